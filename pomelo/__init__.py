@@ -1,0 +1,3 @@
+"""Pomelo runs coding agents as jobs."""
+
+__version__ = "0.1.0"

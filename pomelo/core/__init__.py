@@ -1,0 +1,1 @@
+"""Wire models, errors and settings: what every other package shares."""

@@ -1,0 +1,97 @@
+"""Reading the YAML, JSON and text files that users write, within the stated limits."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pomelo.core.errors import Invalid
+
+MAX_FILE_BYTES = 20 * 1024 * 1024
+MAX_DEPTH = 100
+MAX_VALUES = 5_000_000
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file, with or without a BOM, with its line ends as LF."""
+    try:
+        with path.open("rb") as file:
+            return decode(file.read(MAX_FILE_BYTES + 1), str(path))
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def decode(data: bytes, source: str) -> str:
+    if len(data) > MAX_FILE_BYTES:
+        raise Invalid(f"{source} is larger than the limit of 20 MiB")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"{source}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def parse_json(text: str, source: str, first_line: int = 1) -> Any:
+    """`first_line` is where `text` begins in `source`, for messages."""
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise Invalid(f"{source}:{error.lineno + first_line - 1}: bad JSON: {error.msg}") from None
+    except RecursionError:
+        raise _too_deep(source) from None
+    except ValueError as error:
+        raise Invalid(f"{source}: bad JSON: {error}") from None
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [
+            item.values() if isinstance(item, dict) else item
+            for item in level
+            if isinstance(item, dict | list)
+        ]
+        if not nested:
+            return value
+        level = [child for children in nested for child in children]
+    raise _too_deep(source)
+
+
+def parse_yaml(text: str, source: str, first_line: int = 1) -> Any:
+    """`first_line` is where `text` begins in `source`, for messages."""
+    try:
+        _measure_yaml(text, source)
+        return yaml.load(text, yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
+        raise Invalid(f"{source}:{line}: bad YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise Invalid(f"{source}: bad YAML: {str(error).splitlines()[0]}") from None
+
+
+def _measure_yaml(text: str, source: str) -> None:
+    """Refuses from the event stream, before anything is built, what would be too deep or large once expanded."""
+    anchors: dict[str | None, tuple[int, int]] = {}
+    open_nodes: list[list[Any]] = [[None, 0, 0]]  # anchor, values, depth
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append([event.anchor, 1, 0])
+            anchors[event.anchor] = (1, MAX_DEPTH + 1)  # an alias inside its own anchor never ends
+            values = depth = 0
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values, depth = open_nodes.pop()
+            depth += 1
+            anchors[anchor] = (values, depth)
+        elif isinstance(event, yaml.AliasEvent):
+            values, depth = anchors.get(event.anchor, (1, 0))
+        else:
+            values, depth = 1, 0
+        parent = open_nodes[-1]
+        parent[1] += values
+        parent[2] = max(parent[2], depth)
+        if len(open_nodes) - 1 + depth > MAX_DEPTH:
+            raise _too_deep(source)
+        if parent[1] > MAX_VALUES:
+            raise Invalid(f"{source} expands to more than the limit of {MAX_VALUES:,} values")
+
+
+def _too_deep(source: str) -> Invalid:
+    return Invalid(f"{source} is nested deeper than the limit of {MAX_DEPTH}")
