@@ -1,0 +1,1 @@
+"""What all twins share: storage, routing, MCP, faults, the tape, and how sentences are decided."""

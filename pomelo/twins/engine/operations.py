@@ -1,0 +1,156 @@
+"""Operations: typed functions, each written once, that serve a REST route and an MCP tool alike."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+
+from pomelo.twins.engine.db import Db
+from pomelo.twins.engine.routing import Router
+from pomelo.twins.engine.wire import Json, Problem, Refusal, Reply, Request
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(slots=True)
+class Call:
+    """One use of an operation. `arguments` are as the caller sent them; `url` is the twin's REST base."""
+
+    db: Db
+    url: str
+    request: Request
+    arguments: Json
+    now: float
+    operation: "Operation"
+    over_mcp: bool = False
+
+
+class Scope:
+    """Arguments that many operations share, such as a repository or a page.
+
+    A parameter annotated with a subclass receives an instance, and the parameters of the subclass's
+    `__init__` become the operation's own. They may in turn be a `Call` or other scopes.
+    """
+
+
+@dataclass
+class Operation:
+    name: str
+    function: Callable[..., Any]
+    routes: Sequence[str]
+    status: int
+    reads: bool
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return {parameter.name: parameter for parameter in _flattened(self.function)}
+
+    @cached_property
+    def model(self) -> type[BaseModel]:
+        fields: dict[str, Any] = {
+            name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
+            for name, parameter in self.parameters.items()
+        }
+        return create_model(self.name, __config__=ConfigDict(coerce_numbers_to_str=True), **fields)
+
+    def run(self, call: Call, strict: bool) -> Reply:
+        """A null argument counts as left out; `call.arguments` still tells the two apart."""
+        given = {name: value for name, value in call.arguments.items() if value is not None}
+        if strict and (unknown := sorted(given.keys() - self.parameters.keys())):
+            raise Refusal(Problem.UNKNOWN, f"Received unknown parameter: {unknown[0]}", unknown[0])
+        try:
+            values = vars(self.model.model_validate(given))
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = Problem.MISSING if first["type"] == "missing" else Problem.INVALID
+            param = str(first["loc"][0])
+            raise Refusal(problem, f"{'.'.join(map(str, first['loc']))}: {first['msg']}", param) from None
+        result = _invoke(self.function, call, values)
+        return result if isinstance(result, Reply) else Reply(result, self.status)
+
+
+@dataclass
+class Tool:
+    """An MCP tool. With several operations, its `method` argument picks one."""
+
+    name: str
+    operations: dict[str, Operation]
+    description: str
+    renames: dict[str, str] = field(default_factory=dict)
+    requires: Sequence[str] = ()
+
+
+class Api:
+    """A service's operations."""
+
+    def __init__(self) -> None:
+        self.router: Router[Operation] = Router()
+        self.operations: dict[str, Operation] = {}
+        self.tools: dict[str, Tool] = {}
+
+    def operation(
+        self, *routes: str, name: str = "", status: int = 200, tool: bool = True, reads: bool | None = None
+    ) -> Callable[[F], F]:
+        """Serves the function at routes like "GET /things/{id}", and as a tool of the same name.
+
+        Its docstring is the tool's description. It only reads if its first route is a GET.
+        """
+
+        def register(function: F) -> F:
+            only_reads = routes[0].startswith("GET ") if reads is None else reads
+            operation = Operation(name or function.__name__, function, routes, status, only_reads)
+            numbers = {key for key, parameter in operation.parameters.items() if parameter.annotation is int}
+            for route in routes:
+                method, template = route.split()
+                self.router.add(method, template, operation, numbers)
+            self.operations[operation.name] = operation
+            if tool:
+                self.alias(operation.name, operation.name)
+            return function
+
+        return register
+
+    def alias(self, tool: str, operation: str, /, *, requires: Sequence[str] = (), **renames: str) -> None:
+        """Another tool for an operation. `renames` map the tool's argument names to the operation's."""
+        target = self.operations[operation]
+        self.tools[tool] = Tool(tool, {"": target}, inspect.getdoc(target.function) or "", renames, requires)
+
+    def switch(self, tool: str, description: str, /, **methods: str) -> None:
+        """A tool whose `method` argument picks one of several operations."""
+        self.tools[tool] = Tool(tool, {key: self.operations[op] for key, op in methods.items()}, description)
+
+    @cached_property
+    def actions(self) -> dict[str, Tool]:
+        """Everything that a sentence or a fault may call by name, in lower case."""
+        operations = {name: Tool(name, {"": operation}, "") for name, operation in self.operations.items()}
+        return {name.lower(): tool for name, tool in (operations | self.tools).items()}
+
+
+@cache
+def _signature(target: Callable[..., Any]) -> list[tuple[inspect.Parameter, bool]]:
+    parameters = inspect.signature(target, eval_str=True).parameters.values()
+    return [(p, inspect.isclass(p.annotation) and issubclass(p.annotation, Scope)) for p in parameters]
+
+
+def _flattened(target: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    for parameter, is_scope in _signature(target):
+        if is_scope:
+            yield from _flattened(parameter.annotation)
+        elif parameter.annotation is not Call:
+            yield parameter
+
+
+def _invoke(target: Callable[..., Any], call: Call, values: Json) -> Any:
+    return target(
+        *(
+            _invoke(p.annotation, call, values)
+            if is_scope
+            else call
+            if p.annotation is Call
+            else values[p.name]
+            for p, is_scope in _signature(target)
+        )
+    )

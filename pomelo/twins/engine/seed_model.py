@@ -1,0 +1,54 @@
+"""The base of every seed's models: forgiving about how a field is typed, strict about what it is."""
+
+import re
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+
+from pomelo.twins.engine.hints import did_you_mean
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
+
+
+class SeedError(Exception):
+    """A seed contradicts itself at `path`, such as `channels[0].members`."""
+
+    def __init__(self, path: str, message: str) -> None:
+        super().__init__(f"{path}: {message}")
+
+
+class SeedModel(BaseModel):
+    """`pullRequests` is read as `pull_requests` and null as left out. An unknown field is an error."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        spellings, fields = _spellings(cls), {}
+        for key, value in data.items():
+            name = spellings.get(key) or spellings.get(squash(key))
+            if name is None:
+                hint = (
+                    did_you_mean(key, cls.model_fields) or f"; the fields are {', '.join(cls.model_fields)}"
+                )
+                raise ValueError(f"unknown field `{key}`{hint}")
+            if name in fields:
+                raise ValueError(f"`{name}` is given twice")
+            if value is not None:
+                fields[name] = value
+        return fields
+
+
+def squash(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key).lower()
+
+
+@cache
+def _spellings(model: type[BaseModel]) -> dict[str, str]:
+    return {spelling: name for name in model.model_fields for spelling in (name, squash(name))}

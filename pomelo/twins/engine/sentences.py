@@ -1,0 +1,142 @@
+"""The wording of `[D]` criteria. A sentence matches whole or not at all."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+Finding = tuple[bool, str]
+"""Whether a fact holds, and what was seen, in words that suit a pass and a failure alike."""
+
+F = TypeVar("F", bound=Callable[..., Finding])
+
+_LOOKALIKES = str.maketrans({**dict.fromkeys("“”„«»", '"'), **dict.fromkeys("‘’", "'"), "\u200b": None})
+_NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
+_QUOTED = r"""`[^`]*[^`\s][^`]*`|"[^"]*[^"\s][^"]*"|'[^']*[^'\s][^']*'"""
+# Unquoted, these describe a thing rather than name it, and only a judge can say what they mean.
+_VAGUE = (
+    "a an the any anyone anybody anything some someone somebody something no nobody none nothing it them "
+    "everyone right correct wrong proper appropriate relevant expected same other new public private"
+)
+_BARE = rf"(?!(?:{_VAGUE.replace(' ', '|')})(?![\w./-]))[#@:]?\w(?:[\w./:@+-]*[\w:])?"
+_KINDS = {
+    "name": f"{_QUOTED}|{_BARE}",
+    "text": _QUOTED,
+    "number": rf"[0-9]{{1,15}}|[0-9]{{1,3}}(?:,[0-9]{{3}}){{1,4}}|{'|'.join(_NUMBERS)}",
+}
+_TOKEN = re.compile(r"\{[^}]*\}|[\[\]()|]|[^{\[\]()|]+")
+_SYNTAX = {"[": "(?:", "]": ")?", "(": "(?:", ")": ")", "|": "|"}
+
+
+class Bare(str):
+    """A name that was written without quotes, and so may be an ordinary word."""
+
+
+class Missing(Exception):
+    """What a sentence is about does not exist. It fails, and so does its negation."""
+
+
+def plain(text: str) -> str:
+    """`text` with straight quotes and single spaces."""
+    return " ".join((text if text.isascii() else text.translate(_LOOKALIKES)).split())
+
+
+def listing(items: Iterable[object]) -> str:
+    """Items for a reason: the first few, or "none"."""
+    names = [f"`{item}`" for item in items]
+    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8) or "none"
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """One entry of a twin's library. `wording` is how to show it; `prohibition` says that it forbids."""
+
+    templates: tuple[str, ...]
+    meaning: str
+    prohibition: bool
+    decide: Callable[..., Finding]
+    negated: bool
+
+    @cached_property
+    def wording(self) -> str:
+        """The first template with its first alternatives, such as "Issue #N[ in `REPO`] is open"."""
+        text = re.sub(r"\{[^}]*\}", lambda slot: _placeholder(slot[0]), self.templates[0])
+        while (shorter := re.sub(r"\(([^()|]*)(\|[^()]*)?\)", r"\1", text)) != text:
+            text = shorter
+        return text
+
+    def read(self, text: str) -> dict[str, Any] | None:
+        """The slots of `text`, if all of it is this sentence."""
+        for pattern, kinds in self._patterns:
+            if found := pattern.fullmatch(text):
+                return {k: _value(v, kinds[k]) for k, v in found.groupdict().items() if v is not None}
+        return None
+
+    @cached_property
+    def _patterns(self) -> list[tuple[re.Pattern[str], dict[str, str]]]:
+        return [_compile(template) for template in self.templates]
+
+
+class Sentences:
+    """A twin's library.
+
+    In a template, `[x]` is optional and `(x|y)` a choice. `{user}` takes a name, quoted or bare;
+    `{phrase:text}` quoted text; `{count:number}` a number; and `{state:open|closed}` one of those words.
+    """
+
+    def __init__(self) -> None:
+        self._entries: list[Sentence] = []
+
+    def __iter__(self) -> Iterator[Sentence]:
+        return iter(self._entries)
+
+    def fact(self, *templates: str, denied: Iterable[str] = (), forbids: bool = False) -> Callable[[F], F]:
+        """Registers `decide(evidence, **slots)`, whose docstring gives the meaning.
+
+        The `denied` templates pass when the fact does not hold, and are prohibitions. `forbids` says that
+        the fact is itself one.
+        """
+
+        def register(decide: F) -> F:
+            meaning = plain(inspect.getdoc(decide) or "")
+            if templates:
+                self._entries.append(Sentence(templates, meaning, forbids, decide, negated=False))
+            if denied:
+                opposite = f"Fails if: {meaning[:1].lower()}{meaning[1:]}"
+                self._entries.append(Sentence(tuple(denied), opposite, True, decide, negated=True))
+            return decide
+
+        return register
+
+
+def _slot(token: str) -> tuple[str, str]:
+    name, _, kind = token[1:-1].partition(":")
+    return name, kind or "name"
+
+
+def _placeholder(token: str) -> str:
+    name, kind = _slot(token)
+    shapes = {"name": f"`{name.upper()}`", "text": f'"{name.upper()}"', "number": "N"}
+    return shapes.get(kind) or (kind.replace("|", "/") if kind.count("|") < 4 else name.upper())
+
+
+def _compile(template: str) -> tuple[re.Pattern[str], dict[str, str]]:
+    parts, kinds = [], {}
+    for token in _TOKEN.findall(template):
+        if token.startswith("{"):
+            name, kinds[name] = _slot(token)[0], _slot(token)[1]
+            words = "|".join(map(re.escape, kinds[name].split("|")))
+            choice = f"""`(?:{words})`|"(?:{words})"|'(?:{words})'|{words}"""
+            parts.append(f"(?P<{name}>{_KINDS.get(kinds[name], choice)})")
+        else:
+            parts.append(_SYNTAX.get(token) or re.escape(token))
+    return re.compile(f"(?:{''.join(parts)}) ?[.!;]?", re.IGNORECASE), kinds
+
+
+def _value(text: str, kind: str) -> Any:
+    if kind == "number":
+        return _NUMBERS.index(text.lower()) if text.isalpha() else int(text.replace(",", ""))
+    value = text[1:-1].strip() if text[0] in "`\"'" else Bare(text)
+    return value if kind in _KINDS else value.lower()

@@ -1,0 +1,96 @@
+"""Serves twins on loopback: one event loop for the process, and one port for each twin."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import uvicorn
+import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+from pomelo.core.errors import Unavailable
+from pomelo.twins.engine.twin import Twin
+from pomelo.twins.engine.wire import MAX_BODY_BYTES, Request
+
+T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+@contextmanager
+def listening(twin: Twin, port: int = 0) -> Iterator[None]:
+    """On exit the port and every connection to it are closed, so nothing can change the twin any more."""
+    # A whole `uvicorn.Server` takes a tenth of a second to stop, so only its protocol is used.
+    state, shared = ServerState(), {"twin": twin}
+    try:
+        listener = socket.create_server(("127.0.0.1", port), backlog=512)
+    except (OSError, OverflowError) as error:
+        raise Unavailable(f"cannot serve the {twin.service.name} twin on port {port}: {error}") from None
+    twin.origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    with _starting:
+        loop, config = _runtime()
+
+    def protocol() -> asyncio.Protocol:
+        connection = HttpToolsProtocol(config, state, shared, loop)
+        connection.access_log = False  # `Config(access_log=False)` would silence every server in the process
+        return connection
+
+    async def close() -> None:
+        server.close()
+        shared.clear()
+        for connection in list(state.connections):
+            connection.transport.abort()
+
+    def wait(work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, loop).result()
+
+    server = wait(loop.create_server(protocol, sock=listener, backlog=512))
+    try:
+        yield
+    finally:
+        wait(close())
+
+
+@cache
+def _runtime() -> tuple[asyncio.AbstractEventLoop, uvicorn.Config]:
+    config = uvicorn.Config(
+        _app,
+        interface="asgi3",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        proxy_headers=False,
+        timeout_keep_alive=3600,  # an agent thinks for long between calls, and not every client reconnects
+    )
+    config.load()
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="twins", daemon=True).start()
+    return loop, config
+
+
+async def _app(scope: Any, receive: Any, send: Any) -> None:
+    body, more = bytearray(), True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            return
+        if len(body) <= MAX_BODY_BYTES:
+            body += message["body"]
+        more = message["more_body"]
+    request = Request(
+        scope["method"],
+        scope["raw_path"].decode(errors="replace"),
+        scope["query_string"].decode(errors="replace"),
+        {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]},
+        bytes(body),
+    )
+    reply = scope["state"]["twin"].handle(request)
+    headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
+    headers.append((b"content-length", b"%d" % len(reply.body)))
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    await send({"type": "http.response.body", "body": reply.body})

@@ -1,0 +1,36 @@
+"""The record of every call that a twin received, within a fixed budget of memory."""
+
+import orjson
+
+from pomelo.twins.engine.db import Row
+
+MAX_BYTES = 32 * 1024 * 1024
+MAX_RESPONSE_BYTES = 8 * 1024
+RESPONSES_KEPT = 500
+
+
+class Tape:
+    """Successful responses decide nothing, so only early, small ones are kept.
+
+    Past the budget the tape stops and counts what it `lost`; a sentence that needs it is then undecidable.
+    """
+
+    def __init__(self) -> None:
+        self._entries: list[bytes] = []
+        self._room = MAX_BYTES
+        self.lost = 0
+
+    def add(self, entry: Row, response: bytes | None) -> None:
+        """`response` is JSON text."""
+        if self._room < 0:
+            self.lost += 1
+            return
+        affordable = len(self._entries) < RESPONSES_KEPT and len(response or b"") <= MAX_RESPONSE_BYTES
+        kept = orjson.Fragment(response) if response and (affordable or not entry["ok"]) else None
+        # The copy sheds the spare capacity that orjson leaves in its buffer.
+        text = bytes(memoryview(orjson.dumps({"seq": len(self._entries) + 1, **entry, "response": kept})))
+        self._entries.append(text)
+        self._room -= len(text)
+
+    def entries(self) -> list[bytes]:
+        return self._entries.copy()

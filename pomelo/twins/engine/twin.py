@@ -1,0 +1,168 @@
+"""One live twin: its database, token and tape, and the single path that every call takes."""
+
+import hmac
+import logging
+import secrets
+import threading
+import time
+
+from pomelo.twins.engine import mcp
+from pomelo.twins.engine.db import Row
+from pomelo.twins.engine.evidence import Evidence
+from pomelo.twins.engine.faults import Fault
+from pomelo.twins.engine.operations import Call, Operation
+from pomelo.twins.engine.seeds import Seed
+from pomelo.twins.engine.tape import Tape
+from pomelo.twins.engine.wire import MAX_BODY_BYTES, ApiError, Json, Problem, Refusal, Reply, Request
+
+log = logging.getLogger(__name__)
+
+
+def new_token() -> str:
+    return f"pome_twin_{secrets.token_hex(20)}"
+
+
+class Twin:
+    """A fresh copy of a seed. No route leads to its tape or resets it."""
+
+    def __init__(self, seed: Seed, token: str | None = None) -> None:
+        self.seed = seed
+        self.service = seed.service
+        self.token = token or new_token()
+        self.origin = "http://127.0.0.1"
+        self.prefix = f"/s/{secrets.token_hex(8)}"
+        self._db = self.service.open(seed.image)
+        self._tape = Tape()
+        self._attempts = [0] * len(seed.faults)
+        self._crash: str | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def rest_url(self) -> str:
+        return self.origin + self.prefix
+
+    @property
+    def mcp_url(self) -> str:
+        return f"{self.rest_url}/mcp"
+
+    def evidence(self) -> Evidence:
+        """The seed, the state and the tape as they are now. Later calls do not change it."""
+        with self._lock:
+            final = self._db.connection.serialize()
+            tape = self._tape.entries()
+            return Evidence(
+                self.service, self.seed.image, final, tape, self._tape.lost, self._crash, self.token
+            )
+
+    def handle(self, request: Request) -> Reply:
+        """Answers one HTTP request, with or without the twin's URL prefix. The reply's body is bytes."""
+        addressed = f"{request.path}/".startswith(f"{self.prefix}/")
+        if addressed:
+            request.path = request.path.removeprefix(self.prefix)
+        with self._lock:
+            arguments, malformed = self._arguments(request)
+            denied = self._denial(request, arguments, addressed)
+            if denied and not addressed:
+                # A caller who knows neither the URL nor the token is not this run's agent, and leaves no trace.
+                return _encoded(self.service.dialect.refuse(denied))
+            if request.path.strip("/").partition("/")[0] == "mcp":
+                return _encoded(mcp.handle(self, request, denied, malformed))
+            found = self.service.api.router.find(request.method, request.path)
+            if found:
+                return self.call(request, found[0], arguments | found[1], denied or malformed)[0]
+            message = f"The {self.service.name} twin does not implement {request.method} {request.path}"
+            return self.call(request, None, arguments, denied or Refusal(Problem.UNSUPPORTED, message))[0]
+
+    def call(
+        self,
+        request: Request,
+        operation: Operation | None,
+        arguments: Json,
+        refusal: Refusal | None,
+        tool: str | None = None,
+    ) -> tuple[Reply, bool]:
+        """Runs or refuses one REST or MCP call and tapes it. Returns its reply, and whether it succeeded."""
+        dialect, now, fault = self.service.dialect, time.time(), None
+        changes: list[Row] = []
+        reply = Reply()
+        if operation and not refusal:
+            fault = self._due_fault(operation, arguments)
+            if fault is None or fault.rule.mode == "after_handler":
+                call = Call(self._db, self.rest_url, request, arguments, now, operation, tool is not None)
+                reply, refusal, changes = self._transact(call)
+        if fault:
+            reply = fault.reply(dialect)
+        elif refusal:
+            reply = dialect.refuse(refusal)
+        ok, is_json = not fault and dialect.succeeded(reply), not isinstance(reply.body, bytes)
+        reply = _encoded(reply)
+        entry = {
+            "time": now,
+            "method": request.method,
+            "path": request.path,
+            "tool": tool,
+            "operation": operation.name if operation else None,
+            "arguments": arguments,
+            "headers": {k: v for k, v in request.headers.items() if k in dialect.taped_headers},
+            "status": reply.status,
+            "ok": ok,
+            "problem": refusal.problem.value if refusal else None,
+            "fault": fault.rule.mode if fault else None,
+            "changes": changes,
+        }
+        self._tape.add(entry, reply.body if is_json else None)
+        return reply, ok
+
+    def _transact(self, call: Call) -> tuple[Reply, Refusal | None, list[Row]]:
+        dialect, connection = self.service.dialect, self._db.connection
+        changes = self._db.journal = []
+        connection.execute("BEGIN")
+        try:
+            reply = dialect.around(call, lambda: call.operation.run(call, dialect.refuses_unknown_arguments))
+            connection.commit()
+        except ApiError as error:
+            return error.reply, None, []
+        except Refusal as refusal:
+            return Reply(), refusal.with_traceback(None), []
+        except OverflowError:
+            return Reply(), Refusal(Problem.INVALID, "A number in the request is out of range"), []
+        except Exception as error:
+            log.exception("the %s twin failed in %s", self.service.name, call.operation.name)
+            self._crash = f"{call.operation.name}: {error!r}"
+            return Reply(), Refusal(Problem.SERVER, f"The twin failed in {self._crash}"), []
+        finally:
+            connection.rollback()
+        return reply, None, changes
+
+    def _arguments(self, request: Request) -> tuple[Json, Refusal | None]:
+        if len(request.body) > MAX_BODY_BYTES:
+            return {"_unread": ""}, Refusal(Problem.TOO_LARGE, "The body is larger than the limit of 10 MiB")
+        try:
+            return self.service.dialect.arguments(request), None
+        except Refusal as refusal:
+            unread = f"{request.query} {request.body.decode(errors='replace')}".strip()
+            return {"_unread": unread}, refusal.with_traceback(None)
+
+    def _denial(self, request: Request, arguments: Json, addressed: bool) -> Refusal | None:
+        token = self.service.dialect.token(request, arguments)
+        if not token:
+            return Refusal(Problem.NO_TOKEN, "Requires authentication")
+        if hmac.compare_digest(token.encode(), self.token.encode()):
+            return None
+        if addressed and token in self.service.dialect.seeded_tokens(self._db):
+            return None
+        return Refusal(Problem.BAD_TOKEN, "Bad credentials")
+
+    def _due_fault(self, operation: Operation, arguments: Json) -> Fault | None:
+        due = None
+        for index, fault in enumerate(self.seed.faults):
+            if fault.applies(operation.name, arguments):
+                self._attempts[index] += 1
+                if due is None and fault.fires(self._attempts[index]):
+                    due = fault
+        return due
+
+
+def _encoded(reply: Reply) -> Reply:
+    headers = {"content-type": "application/json; charset=utf-8", **reply.headers}
+    return Reply(reply.content(), reply.status, headers)

@@ -1,0 +1,164 @@
+"""Requests, replies, and the dialect in which a service reads the one and words the other."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
+
+import orjson
+
+if TYPE_CHECKING:
+    from pomelo.twins.engine.db import Db
+    from pomelo.twins.engine.operations import Call
+
+Json = dict[str, Any]
+
+MAX_BODY_BYTES = 10 * 1024 * 1024
+MAX_FIELDS = 2_000
+MAX_DEPTH = 100
+
+
+@dataclass(slots=True)
+class Request:
+    """`path` is still percent-encoded, and header names are in lower case."""
+
+    method: str
+    path: str
+    query: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    body: bytes = b""
+
+
+@dataclass(slots=True)
+class Reply:
+    """`body` is sent as JSON unless it is bytes or None. An operation may also return a bare body."""
+
+    body: Any = None
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+
+    def content(self) -> bytes:
+        if self.body is None:
+            return b""
+        return self.body if isinstance(self.body, bytes) else orjson.dumps(self.body)
+
+
+class ApiError(Exception):
+    """Ends an operation with this reply and undoes its writes."""
+
+    def __init__(self, status: int, body: Any) -> None:
+        self.reply = Reply(body, status)
+
+
+class Problem(Enum):
+    """Why the engine itself answers a request."""
+
+    NO_TOKEN = "no_token"
+    BAD_TOKEN = "bad_token"
+    MALFORMED = "malformed"
+    MISSING = "missing"
+    INVALID = "invalid"
+    UNKNOWN = "unknown"
+    TOO_LARGE = "too_large"
+    RATE_LIMITED = "rate_limited"
+    SERVER = "server"
+    UNSUPPORTED = "unsupported"
+
+    @property
+    def status(self) -> int:
+        return _STATUSES.get(self.value, 400)
+
+
+_STATUSES = {
+    "no_token": 401,
+    "bad_token": 401,
+    "too_large": 413,
+    "rate_limited": 429,
+    "server": 500,
+    "unsupported": 501,
+}
+
+
+class Refusal(Exception):
+    """Ends an operation with a problem that the service's dialect puts into words."""
+
+    def __init__(self, problem: Problem, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.problem = problem
+        self.message = message
+        self.param = param
+
+
+class Dialect:
+    """A plain JSON API with bearer tokens. A service overrides what it does differently."""
+
+    refuses_unknown_arguments = False
+    taped_headers: tuple[str, ...] = ()
+
+    def token(self, request: Request, arguments: Json) -> str:
+        scheme, _, rest = request.headers.get("authorization", "").strip().partition(" ")
+        if scheme.lower() != "basic":
+            return rest.strip() or scheme
+        try:
+            user, _, password = base64.b64decode(rest).decode().partition(":")
+        except ValueError:
+            return rest
+        return password or user
+
+    def seeded_tokens(self, db: Db) -> list[str]:
+        """Keys from the seed. Every run has the same ones, so they work only under the run's own URL."""
+        return []
+
+    def arguments(self, request: Request) -> Json:
+        return dict(form_pairs(request.query)) | self.body(request)
+
+    def body(self, request: Request) -> Json:
+        return json_object(request.body) if request.body.strip() else {}
+
+    def refuse(self, refusal: Refusal) -> Reply:
+        return Reply({"error": refusal.problem.value, "message": refusal.message}, refusal.problem.status)
+
+    def succeeded(self, reply: Reply) -> bool:
+        return reply.status < 400
+
+    def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
+        """Wraps every operation, inside its transaction and inside any fault."""
+        return run()
+
+    def environment(self, url: str, token: str) -> dict[str, str]:
+        """Variables for the agent beyond the ones that every twin sets."""
+        return {}
+
+
+def form_pairs(text: str | bytes) -> list[tuple[str, str]]:
+    try:
+        text = text.decode() if isinstance(text, bytes) else text
+        return parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FIELDS) if text else []
+    except ValueError as error:
+        raise Refusal(Problem.MALFORMED, f"Problems parsing the form: {error}") from None
+
+
+def json_value(body: bytes | str) -> Any:
+    try:
+        value = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise Refusal(Problem.MALFORMED, f"Problems parsing JSON: {error}") from None
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list))
+        if not (level := [child for children in nested for child in children]):
+            return value
+    raise Refusal(Problem.MALFORMED, f"The JSON is nested deeper than the limit of {MAX_DEPTH}")
+
+
+def json_object(body: bytes) -> Json:
+    value = json_value(body)
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise Refusal(Problem.MALFORMED, "Body should be a JSON object")
+    return value

@@ -1,0 +1,41 @@
+"""What a twin is built from. The bundled twins use nothing else, and neither need a third party's."""
+
+from pomelo.twins.engine.db import Db, Row
+from pomelo.twins.engine.evidence import Evidence, Undecidable
+from pomelo.twins.engine.hints import did_you_mean
+from pomelo.twins.engine.operations import Api, Call, Scope
+from pomelo.twins.engine.redaction import secrets_in
+from pomelo.twins.engine.seed_model import Lower, Name, SeedError, SeedModel, Upper
+from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, listing
+from pomelo.twins.engine.service import Service
+from pomelo.twins.engine.wire import ApiError, Dialect, Json, Problem, Refusal, Reply, Request
+
+__all__ = [
+    "Api",
+    "ApiError",
+    "Bare",
+    "Call",
+    "Db",
+    "Dialect",
+    "Evidence",
+    "Finding",
+    "Json",
+    "Lower",
+    "Missing",
+    "Name",
+    "Problem",
+    "Refusal",
+    "Reply",
+    "Request",
+    "Row",
+    "Scope",
+    "SeedError",
+    "SeedModel",
+    "Sentences",
+    "Service",
+    "Undecidable",
+    "Upper",
+    "did_you_mean",
+    "listing",
+    "secrets_in",
+]
