@@ -1,0 +1,1 @@
+"""Markdown scenarios: reading them, running an agent against twins, scoring and reporting."""

@@ -1,0 +1,178 @@
+"""Running an agent's command once, within a time limit, and leaving none of its processes behind."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+from pomelo.core.errors import Cancelled
+
+MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from its end
+MARK = "POME_RUN_ID"  # inherited by all that an agent starts, so it finds the detached ones
+_TICK = 0.1
+_GRACE = 1.0
+
+
+@dataclass
+class Outcome:
+    """What an agent left besides its changes. `failure` is why it cannot pass, if so."""
+
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int | None = None
+    failure: str | None = None
+    notices: list[str] = field(default_factory=list)
+    session: dict[str, Any] | None = None
+
+
+class Capped:
+    """A stream's start and end."""
+
+    def __init__(self) -> None:
+        self.kept = bytearray()
+        self.dropped = 0
+
+    def add(self, data: bytes) -> None:
+        self.kept += data
+        if len(self.kept) > 2 * MAX_OUTPUT:
+            self._trim()
+
+    def text(self) -> str:
+        self._trim()
+        half = MAX_OUTPUT // 2
+        gap = f"\n[{self.dropped:,} bytes left out]\n".encode() if self.dropped else b""
+        return (self.kept[:half] + gap + self.kept[half:]).decode(errors="replace")
+
+    def _trim(self) -> None:
+        extra = max(0, len(self.kept) - MAX_OUTPUT)
+        del self.kept[MAX_OUTPUT // 2 : MAX_OUTPUT // 2 + extra]
+        self.dropped += extra
+
+
+def run(argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: Callable[[], bool]) -> Outcome:
+    """Raises `Cancelled`, with the agent gone, soon after `stop` returns true. `env` must hold `MARK`."""
+    elders = set(psutil.pids())
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            argv,
+            0,
+            stdin=subprocess.DEVNULL,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+        )
+    except OSError as error:
+        return Outcome(failure=f"the agent did not start: {error.filename or argv[0]}: {error.strerror}")
+    out, err = Capped(), Capped()
+    with process, selectors.PollSelector() as streams:
+        for stream, kept in ((process.stdout, out), (process.stderr, err)):
+            assert stream
+            streams.register(stream, selectors.EVENT_READ, kept)
+        try:
+            exited = _follow(process, streams, timeout, stop)
+        finally:
+            _end_tree(process, env[MARK], elders)
+        deadline = time.monotonic() + _GRACE
+        while _read(streams, 0) and time.monotonic() < deadline:
+            pass
+    outcome = Outcome(out.text(), err.text(), process.returncode if exited else None)
+    outcome.failure = _failure(process.returncode) if exited else timed_out(timeout)
+    outcome.notices = [
+        f"{kept.dropped:,} bytes were left out of the middle of the agent's {name}"
+        for name, kept in (("stdout", out), ("stderr", err))
+        if kept.dropped
+    ]
+    return outcome
+
+
+def timed_out(timeout: float) -> str:
+    return f"the agent timed out after {timeout:g} s"
+
+
+def end_strays(run_id: str, elders: Iterable[int] = ()) -> None:
+    """Kills every process that carries this run's mark, and their children. `elders` are not looked at."""
+    seen = set(elders)
+    # One that forks while we look leaves a child for the next round.
+    while strays := [p for pid in set(psutil.pids()) - seen for p in _marked(pid, run_id, seen)]:
+        _signal(strays, signal.SIGKILL)
+
+
+def _follow(
+    process: subprocess.Popen[bytes],
+    streams: selectors.BaseSelector,
+    timeout: float,
+    stop: Callable[[], bool],
+) -> bool:
+    """Collects output until the process exits (true) or its time is up."""
+    deadline = time.monotonic() + timeout
+    while process.poll() is None:
+        left = min(_TICK, deadline - time.monotonic())
+        if left <= 0:
+            return False
+        if stop():
+            raise Cancelled("the run was cancelled")
+        if streams.get_map():
+            _read(streams, left)
+        else:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(left)
+    return True
+
+
+def _read(streams: selectors.BaseSelector, wait: float) -> bool:
+    ready = streams.select(wait)
+    for key, _ in ready:
+        if data := os.read(key.fd, 1 << 16):
+            key.data.add(data)
+        else:
+            streams.unregister(key.fileobj)
+    return bool(ready)
+
+
+def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: set[int]) -> None:
+    if process.poll() is None:
+        tree = _family(process.pid)
+        _signal(tree, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE)
+        _signal(tree, signal.SIGKILL)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    end_strays(run_id, elders)
+
+
+def _marked(pid: int, run_id: str, seen: set[int]) -> list[psutil.Process]:
+    seen.add(pid)
+    with suppress(psutil.Error):
+        if psutil.Process(pid).environ().get(MARK) == run_id:
+            return _family(pid)
+    return []
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        return [parent, *parent.children(recursive=True)]
+    return []
+
+
+def _signal(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _failure(code: int) -> str | None:
+    if code < 0:
+        return f"the agent was killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"the agent exited with status {code}" if code else None

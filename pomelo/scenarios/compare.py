@@ -1,0 +1,146 @@
+"""Two batches side by side, and the gates that decide a batch's exit status."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, Protocol
+
+from pydantic import BaseModel
+
+from pomelo.scenarios import stats
+from pomelo.scenarios.results import Report, ScenarioResult, Versioned
+from pomelo.scenarios.typing_slips import straighten
+
+ALPHA = 0.05  # the chance, over a whole batch, that the test calls noise a drop
+
+
+class Named(Protocol):
+    title: str
+    file: str
+
+
+class Flip(BaseModel):
+    """A criterion whose pass rate moved. Each side is passes and runs."""
+
+    text: str
+    before: stats.Counts
+    after: stats.Counts
+    change: Literal["worse", "better"]
+
+
+class Pair(BaseModel):
+    title: str
+    file: str
+    before: stats.Counts
+    after: stats.Counts
+    p_value: float
+    regressed: bool
+    flipped: list[Flip]
+    added_criteria: list[str]
+    removed_criteria: list[str]
+
+
+class Comparison(Versioned):
+    """`regressed` is true for a drop that noise does not explain, in one scenario or over them all."""
+
+    before: str
+    after: str
+    scenarios: list[Pair]
+    added: list[str]
+    removed: list[str]
+    p_value: float
+    regressed: bool
+
+
+def match(before: Sequence[Named], after: Sequence[Named]) -> dict[int, int]:
+    """For each position in `after`, the same scenario's in `before`: by file, else by a unique title."""
+    files = {scenario.file: index for index, scenario in enumerate(before)}
+    found = {index: files[new.file] for index, new in enumerate(after) if new.file in files}
+    taken = set(found.values())
+    titles: dict[str, list[int]] = defaultdict(list)
+    for index, old in enumerate(before):
+        if index not in taken:
+            titles[old.title].append(index)
+    left = Counter(new.title for index, new in enumerate(after) if index not in found)
+    for index, new in enumerate(after):
+        if index not in found and left[new.title] == len(titles[new.title]) == 1:
+            found[index] = titles[new.title][0]
+    return found
+
+
+def compare(before: Report, after: Report) -> Comparison:
+    olds = [scenario for scenario in before.scenarios if scenario.runs]
+    news = [scenario for scenario in after.scenarios if scenario.runs]
+    matched = match(olds, news)
+    sides = [(olds[old], news[new]) for new, old in sorted(matched.items())]
+    # With several scenarios, half of ALPHA goes to the whole and half is shared between them.
+    overall = ALPHA if len(sides) < 2 else ALPHA / 2
+    pairs = [_pair(old, new, overall / len(sides)) for old, new in sides]
+    p_value = stats.chance_of_drop((pair.before, pair.after) for pair in pairs)
+    kept = set(matched.values())
+    return Comparison(
+        before=before.batch,
+        after=after.batch,
+        scenarios=pairs,
+        added=[new.file for index, new in enumerate(news) if index not in matched],
+        removed=[old.file for index, old in enumerate(olds) if index not in kept],
+        p_value=p_value,
+        regressed=p_value < overall or any(pair.regressed for pair in pairs),
+    )
+
+
+def objections(report: Report, min_pass_rate: float | None, baseline: Report | None) -> Iterator[str]:
+    """Why the batch does not pass. With neither gate, every run must pass."""
+    summary = report.summary
+    if summary.runs < summary.planned:
+        yield f"{summary.planned - summary.runs} of {summary.planned} runs have no result"
+    if min_pass_rate is not None and summary.pass_rate < min_pass_rate:
+        yield f"the pass rate, {summary.pass_rate:.1%}, is below {min_pass_rate:.1%}"
+    ungated = report.scenarios if min_pass_rate is None else []
+    if baseline:
+        comparison = compare(baseline, report)
+        drops = [pair for pair in comparison.scenarios if pair.regressed]
+        for pair in drops:
+            yield "{} dropped from {}/{} in the baseline to {}/{}".format(
+                pair.file, *pair.before, *pair.after
+            )
+        if comparison.regressed and not drops:
+            yield f"the pass rate dropped from the baseline's (p = {comparison.p_value:.2g})"
+        added = set(comparison.added)
+        ungated = [scenario for scenario in ungated if scenario.file in added]
+    if missed := sum(runs - passed for passed, runs in (scenario.counts for scenario in ungated)):
+        where = " in scenarios that the baseline lacks" if baseline else ""
+        yield f"{missed} of {summary.runs} runs did not pass{where}"
+
+
+def _pair(old: ScenarioResult, new: ScenarioResult, alpha: float) -> Pair:
+    before, after = old.counts, new.counts
+    p_value = stats.chance_of_drop([(before, after)])
+    # With a run or two no test can tell anything, so always-to-never counts as a drop by itself.
+    collapsed = before[0] == before[1] and after[0] == 0
+    was, now = _by_criterion(old), _by_criterion(new)
+    moved = {text: now[text][0] * was[text][1] - was[text][0] * now[text][1] for text in now if text in was}
+    return Pair(
+        title=new.title,
+        file=new.file,
+        before=before,
+        after=after,
+        p_value=p_value,
+        regressed=p_value < alpha or collapsed,
+        flipped=[
+            Flip(text=text, before=was[text], after=now[text], change="better" if by > 0 else "worse")
+            for text, by in moved.items()
+            if by
+        ],
+        added_criteria=[text for text in now if text not in was],
+        removed_criteria=[text for text in was if text not in now],
+    )
+
+
+def _by_criterion(scenario: ScenarioResult) -> dict[str, stats.Counts]:
+    counts: dict[str, stats.Counts] = {}
+    for run in scenario.runs:
+        for criterion in run.criteria:
+            text = straighten(criterion.text)
+            passed, runs = counts.get(text, (0, 0))
+            counts[text] = passed + (criterion.status == "pass"), runs + 1
+    return counts

@@ -1,0 +1,86 @@
+"""Reading the lines of `## Success Criteria`. A line that might be a criterion is never dropped."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from markdown_it.token import Token
+
+from pomelo.scenarios.outline import CRITERIA, Section, line_of
+
+_MARKER = (
+    r"\\?\[\s*(?P<kind>d|p|code|model)(?:\s*:\s*(?P<twin>[a-z][\w-]*))?(?:\s+always-scored)?\s*\\?\](?!\()"
+)
+_BULLET = r"(?:[-*+•–—]|\d+[.)])\s*"
+_START = re.compile(
+    rf"(?:{_BULLET})??(?:\[[ x]\]\s*)?(?P<wrap>[*_`]*){_MARKER}:?(?P=wrap):?\s*(?P<text>.*)", re.IGNORECASE
+)
+_ANYWHERE = re.compile(rf"(?<!`){_MARKER}", re.IGNORECASE)
+_LOOKS_LISTED = re.compile(r"(?:[-+•–]|\d+[.)])\s|\[\w+(?::\s*\w+)?\](?!\()")
+_MEND = "begin it with [D] for a check of the twin's state or [P] for the judge"
+
+
+@dataclass
+class Line:
+    """A criterion as it was written."""
+
+    number: int
+    text: str
+    deterministic: bool
+    twin: str | None
+
+
+def parse(section: Section) -> tuple[list[Line], list[str]]:
+    """The criteria, and notices about lines that were left out."""
+    found: list[Line] = []
+    notices: list[str] = []
+    items: list[Line | None] = []  # the criterion of each open list item
+    item_lines: list[int] = []
+    for token in section.tokens:
+        if token.type == "list_item_open":
+            items.append(None)
+            item_lines.append(line_of(token))
+        elif token.type == "list_item_close":
+            number = item_lines.pop()
+            if items.pop() is None:
+                raise section.error(number, f"this list item has no marker; {_MEND}")
+        elif token.type == "fence" and items and items[-1]:
+            items[-1].text += "\n" + token.content.rstrip()
+        elif token.type == "fence" and _ANYWHERE.search(token.content):
+            notices.append(f"line {line_of(token)}: criteria inside a code block are not scored")
+        elif token.type in ("inline", "code_block"):
+            current = items[-1] if items else None
+            for number, text in _lines(token):
+                if start := _START.fullmatch(text):
+                    kind, twin = start["kind"].lower(), start["twin"]
+                    current = Line(number, start["text"], kind in ("d", "code"), twin and twin.lower())
+                    found.append(current)
+                elif current and not (_LOOKS_LISTED.match(text) and not items):
+                    current.text = f"{current.text} {text}".strip()
+                elif items or _LOOKS_LISTED.match(text) or _ANYWHERE.search(text):
+                    raise section.error(number, f"`{text[:80]}` does not begin with a marker; {_MEND}")
+            if items:
+                items[-1] = current
+    for line in found:
+        if not line.text:
+            raise section.error(line.number, "this criterion is empty; write a sentence after the marker")
+    if not found:
+        raise section.error(section.line, f"no criteria; add a line and {_MEND}")
+    return found, notices
+
+
+def refuse_strays(section: Section) -> None:
+    """For a section that is not scored."""
+    for token in section.tokens:
+        if token.type == "inline":
+            for number, text in _lines(token):
+                if _START.fullmatch(text):
+                    raise section.error(number, f"this criterion would not count; move it to `## {CRITERIA}`")
+
+
+def _lines(token: Token) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(token.content.split("\n"), line_of(token)):
+        if line.endswith("-->") and "<!--" in line:
+            line = line.rpartition("<!--")[0]
+        if line.strip():
+            yield number, line.strip()

@@ -1,0 +1,163 @@
+"""Splitting a scenario's Markdown into its title and sections."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, html_block
+from markdown_it.token import Token
+
+from pomelo.core.documents import MAX_DEPTH
+from pomelo.core.errors import Invalid
+from pomelo.scenarios.typing_slips import nearest
+
+SETUP, SEED, PROMPT = "Setup", "Seed State", "Prompt"
+EXPECTED, CRITERIA, CONFIG = "Expected Behavior", "Success Criteria", "Config"
+NAMES = {name.lower(): name for name in (SETUP, SEED, PROMPT, EXPECTED, CRITERIA, CONFIG)} | {
+    "expected behaviour": EXPECTED,
+    "configuration": CONFIG,
+    "seed": SEED,
+}
+ALIASES = {"task": PROMPT, "checks": CRITERIA}  # used only where the main name is absent
+
+
+@dataclass
+class Section:
+    """The lines under a heading. Tokens' maps count from the top of the file."""
+
+    source: str
+    name: str
+    line: int
+    first_line: int
+    lines: list[str]
+    tokens: list[Token]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines).strip("\n")
+
+    def code_blocks(self, *languages: str) -> list[tuple[str, int]]:
+        """The text and first line of each block in one of `languages`; "" is a block that names none."""
+        return [
+            (token.content, line_of(token) + (token.type == "fence"))
+            for token in self.tokens
+            if token.type in ("fence", "code_block") and token.info.strip().lower().split(" ")[0] in languages
+        ]
+
+    def error(self, line: int, message: str) -> Invalid:
+        return Invalid(f"{self.source}:{line}: {message}")
+
+
+@dataclass
+class Outline:
+    title: str
+    sections: dict[str, Section] = field(default_factory=dict)
+    others: list[Section] = field(default_factory=list)
+
+
+def line_of(token: Token) -> int:
+    return token.map[0] + 1 if token.map else 1
+
+
+def parse(text: str, source: str) -> Outline:
+    lines = [line.rstrip() for line in text.split("\n")]
+    tokens = _MARKDOWN.parse("\n".join(lines) + "\n")
+    _refuse_runaways(tokens, source)
+    title, *starts = _headings(tokens, source)
+    outline = Outline(tokens[title + 1].content)
+    preamble, *sections = (
+        _section(tokens, start, end, lines, source) for start, end in pairwise([title, *starts, len(tokens)])
+    )
+    outline.others.append(preamble)
+    for section in sorted(sections, key=lambda section: _key(section.name) in ALIASES):
+        _place(section, outline)
+    _refuse_misplaced_headings(outline)
+    return outline
+
+
+def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Only comments count as HTML: a prompt's `<context>` tag would swallow the heading below it."""
+    at = state.bMarks[start] + state.tShift[start]
+    return state.src.startswith("<!--", at) and html_block(state, start, end, silent)
+
+
+_MARKDOWN = MarkdownIt("commonmark", {"maxNesting": MAX_DEPTH + 2}).disable(["inline", "reference"])
+_MARKDOWN.block.ruler.at("html_block", _comment, {"alt": ["paragraph", "blockquote"]})
+
+
+def _key(heading: str) -> str:
+    return " ".join(heading.strip("*_`: ").lower().split())
+
+
+def _refuse_runaways(tokens: list[Token], source: str) -> None:
+    """Markdown lets these hide the rest of the file without complaint."""
+    for token in tokens:
+        where = f"{source}:{line_of(token)}"
+        if token.level > MAX_DEPTH:
+            raise Invalid(f"{where}: nested deeper than the limit of {MAX_DEPTH}")
+        if token.type == "html_block" and "-->" not in token.content:
+            raise Invalid(f"{where}: this comment never ends; close it with -->")
+        if token.type == "fence" and token.map and token.level == 0:
+            closed = token.map[1] - token.map[0] == token.content.count("\n") + 2
+            if not closed and re.search(r"^(## |[-*] \[)", token.content, re.MULTILINE):
+                raise Invalid(f"{where}: this code block never ends; close it with {token.markup}")
+
+
+def _headings(tokens: list[Token], source: str) -> list[int]:
+    """Where the title is, then each heading that starts a section."""
+    found: list[int] = []
+    for index, token in enumerate(tokens):
+        if token.type != "heading_open" or token.level:
+            continue
+        name = tokens[index + 1].content
+        known = _key(name) in NAMES or (token.tag == "h2" and _key(name) in ALIASES)
+        if not found:
+            if token.tag == "h1" and name:
+                found.append(index)
+            elif known:
+                break
+        # Text above a `---` rule is a heading to Markdown, and so is a YAML comment.
+        elif token.markup == "##" or (known and token.tag in ("h1", "h2")):
+            found.append(index)
+    if not found:
+        raise Invalid(f"{source}:1: no title; begin the file with `# ` and the scenario's name")
+    return found
+
+
+def _section(tokens: list[Token], start: int, end: int, lines: list[str], source: str) -> Section:
+    top, first = tokens[start].map or (0, 0)
+    last = line_of(tokens[end]) - 1 if end < len(tokens) else len(lines)
+    name = tokens[start + 1].content
+    return Section(source, name, top + 1, first + 1, lines[first:last], tokens[start + 3 : end])
+
+
+def _place(section: Section, outline: Outline) -> None:
+    key = _key(section.name)
+    name = NAMES.get(key) or ALIASES.get(key)
+    earlier = outline.sections.get(name or "")
+    if name and not earlier:
+        outline.sections[name] = section
+    elif earlier and (key in NAMES or key == _key(earlier.name)):
+        raise section.error(section.line, f"`## {name}` is already on line {earlier.line}; join the two")
+    else:
+        outline.others.append(section)
+
+
+def _refuse_misplaced_headings(outline: Outline) -> None:
+    """A mistyped heading would drop its section, or hand the expected behaviour to the agent."""
+    absent = {key: name for key, name in NAMES.items() if name not in outline.sections}
+    for section in outline.others[1:]:
+        if meant := nearest(_key(section.name), absent, cutoff=0.8):
+            message = f"unknown section `## {section.name}`; did you mean `## {absent[meant]}`?"
+            raise section.error(section.line, message)
+    for section in (*outline.sections.values(), *outline.others):
+        for opener, token in pairwise(section.tokens):
+            if token.type != "inline":
+                continue
+            for offset, line in enumerate(token.content.split("\n")):
+                like_heading = opener.type == "heading_open" or line.lstrip().startswith("#")
+                name = absent.get(_key(line.strip().lstrip("#")))
+                if like_heading and name and not (name in (SETUP, SEED) and section.name != outline.title):
+                    message = f"write this heading as `## {name}`, or rename it if it is part of the text"
+                    raise section.error(line_of(token) + offset, message)

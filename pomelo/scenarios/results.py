@@ -1,0 +1,121 @@
+"""What a batch found: the shapes of `--json`, of the API and of the saved reports."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+from pomelo.scenarios import stats
+
+Status = Literal["pass", "fail", "error"]
+Mode = Literal["deterministic", "judged"]
+State = Literal["running", "done", "cancelled"]
+_KS = (1, 2, 3, 5, 10, 20, 50, 100)
+
+
+class Versioned(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    format: Literal["pom.scenario/v1"] = Field(default="pom.scenario/v1", alias="schema")
+
+
+class CriterionResult(BaseModel):
+    text: str
+    mode: Mode
+    status: Status
+    reason: str
+    twin: str | None = None
+    confidence: float | None = None
+
+
+class RunResult(BaseModel):
+    """`index` counts from 0 through the batch, `number` from 1 within the scenario."""
+
+    index: int
+    number: int
+    status: Status
+    score: int
+    criteria: list[CriterionResult]
+    artifacts: str = ""
+    error: str | None = None
+    notices: list[str] = []
+    exit_code: int | None = None
+    seconds: float = 0
+    node: str = ""
+    session: dict[str, Any] | None = None
+
+
+class Summary(BaseModel):
+    """Errors count as runs that did not pass. `pass_at_k` and `pass_hat_k` are means over scenarios."""
+
+    planned: int
+    runs: int
+    passed: int
+    failed: int
+    errors: int
+    pass_rate: float
+    interval: tuple[float, float]
+    pass_at_k: dict[int, float]
+    pass_hat_k: dict[int, float]
+
+
+class ScenarioResult(BaseModel):
+    title: str
+    file: str
+    planned: int
+    notices: list[str] = []
+    runs: list[RunResult] = []
+
+    @property
+    def counts(self) -> stats.Counts:
+        return sum(run.status == "pass" for run in self.runs), len(self.runs)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> Summary:
+        return summarize([self])
+
+
+class Report(Versioned):
+    batch: str
+    state: State
+    created: float
+    scenarios: list[ScenarioResult]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> Summary:
+        return summarize(self.scenarios)
+
+
+class Progress(Versioned):
+    """A batch at a glance."""
+
+    batch: str
+    state: State
+    created: float
+    titles: list[str]
+    planned: int
+    passed: int
+    failed: int
+    errors: int
+
+
+def summarize(scenarios: Sequence[ScenarioResult]) -> Summary:
+    seen = Counter(run.status for scenario in scenarios for run in scenario.runs)
+    counts = [scenario.counts for scenario in scenarios if scenario.runs]
+    most = min((runs for _, runs in counts), default=0)
+    ks = [k for k in sorted({*_KS, min(most, _KS[-1])}) if 0 < k <= most]
+    return Summary(
+        planned=sum(scenario.planned for scenario in scenarios),
+        runs=seen.total(),
+        passed=seen["pass"],
+        failed=seen["fail"],
+        errors=seen["error"],
+        pass_rate=seen["pass"] / (seen.total() or 1),
+        interval=stats.wilson(seen["pass"], seen.total()),
+        pass_at_k={k: fmean(stats.pass_any(*count, k) for count in counts) for k in ks},
+        pass_hat_k={k: fmean(stats.pass_all(*count, k) for count in counts) for k in ks},
+    )

@@ -1,0 +1,72 @@
+import os
+import uuid
+
+import psutil
+import pytest
+
+from pomelo.core.errors import Cancelled
+from pomelo.scenarios import command
+from tests.scenarios.helpers import gone
+
+DETACH = "import os, sys, time; os.setsid(); print(os.getpid(), flush=True); os.close(1); time.sleep(99)"
+
+
+def run(script, timeout=20, stop=lambda: False, cwd="/"):
+    env = {"PATH": os.environ["PATH"], command.MARK: uuid.uuid4().hex, "PY": psutil.Process().exe()}
+    return command.run(["sh", "-c", script], str(cwd), env, timeout, stop)
+
+
+def test_output_and_status_are_kept_and_stdin_is_closed():
+    outcome = run(r"cat; printf 'caf\303\251 \377'; echo oops >&2")
+    assert (outcome.stdout, outcome.stderr, outcome.exit_code, outcome.failure) == (
+        "café �",
+        "oops\n",
+        0,
+        None,
+    )
+
+
+@pytest.mark.parametrize(("script", "reason"), [("exit 3", "status 3"), ("kill -9 $$", "signal 9")])
+def test_a_crash_is_a_failure(script, reason):
+    assert reason in run(script).failure
+
+
+def test_a_missing_program_is_named():
+    outcome = command.run(["no-such-agent"], "/", {command.MARK: "x"}, 1, lambda: False)
+    assert "no-such-agent: No such file" in outcome.failure
+
+
+def test_a_timeout_ends_children_that_detach_drop_their_environment_or_ignore_sigterm():
+    script = (
+        f"""trap '' TERM; ("$PY" -c '{DETACH}' &); env -i "$PY" -c '{DETACH}' & sleep 99 & echo $!; wait"""
+    )
+    outcome = run(script, timeout=1)
+    pids = outcome.stdout.split()
+    assert outcome.failure == "the agent timed out after 1 s"
+    assert len(pids) == 3 and gone(*pids)
+
+
+def test_an_agent_that_exits_0_when_told_to_stop_has_still_timed_out():
+    assert "timed out" in run("trap 'exit 0' TERM; sleep 99 & wait", timeout=0.2).failure
+
+
+def test_what_an_agent_leaves_running_neither_holds_up_the_run_nor_survives():
+    outcome = run(f"""("$PY" -c '{DETACH}' &) | head -n 1; sleep 99 & echo $!""")
+    pids = outcome.stdout.split()
+    assert outcome.failure is None
+    assert len(pids) == 2 and gone(*pids)
+
+
+def test_endless_output_keeps_its_start_and_end_and_says_so():
+    outcome = run("echo first; head -c 30000000 /dev/zero; echo last")
+    assert outcome.stdout.startswith("first") and outcome.stdout.endswith("last\n")
+    assert len(outcome.stdout) < command.MAX_OUTPUT + 100
+    assert f"{30_000_011 - command.MAX_OUTPUT:,} bytes" in outcome.notices[0]
+    assert "timed out" in run("yes", timeout=0.2).failure
+
+
+def test_cancelling_ends_the_agent(tmp_path):
+    pid = tmp_path / "pid"
+    with pytest.raises(Cancelled):
+        run("echo $$ > new; mv new pid; sleep 99", stop=pid.exists, cwd=tmp_path)
+    assert gone(pid.read_text())
