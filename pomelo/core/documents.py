@@ -44,11 +44,7 @@ def parse_json(text: str, source: str, first_line: int = 1) -> Any:
         raise Invalid(f"{source}: bad JSON: {error}") from None
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        nested = [
-            item.values() if isinstance(item, dict) else item
-            for item in level
-            if isinstance(item, dict | list)
-        ]
+        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
         if not nested:
             return value
         level = [child for children in nested for child in children]
@@ -59,12 +55,29 @@ def parse_yaml(text: str, source: str, first_line: int = 1) -> Any:
     """`first_line` is where `text` begins in `source`, for messages."""
     try:
         _measure_yaml(text, source)
-        return yaml.load(text, yaml.CSafeLoader)
+        return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         raise Invalid(f"{source}:{line}: bad YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise Invalid(f"{source}: bad YAML: {str(error).splitlines()[0]}") from None
+
+
+class _Loader(yaml.CSafeLoader):
+    """Refuses a repeated key, which would silently drop the first value."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<" and not hasattr(node, "merged"):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        node.merged = True  # type: ignore[attr-defined]  # from here on, an override looks like a repeat
+        super().flatten_mapping(node)
 
 
 def _measure_yaml(text: str, source: str) -> None:

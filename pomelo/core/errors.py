@@ -23,6 +23,10 @@ class PomeloError(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def __repr__(self) -> str:
+        # Flower shows this. The details, which can hold a command's output, stay out of it.
+        return f"{type(self).__name__}({self.code}: {self.message})"
+
     def to_wire(self) -> dict[str, Any]:
         return {"schema": SCHEMA, "error": self.code, "message": self.message, **self.details}
 
@@ -111,6 +115,6 @@ class NeedsTrust(PomeloError):
 
 def from_wire(body: dict[str, Any]) -> PomeloError:
     """The error that `to_wire` described. A code with no class of its own is a guard rail's."""
-    kinds = {kind.code: kind for kind in (PomeloError, *PomeloError.__subclasses__())}
+    kinds = {kind.code: kind for kind in PomeloError.__subclasses__()} | {PomeloError.code: PomeloError}
     details = {key: value for key, value in body.items() if key not in ("schema", "error", "message")}
     return kinds.get(body["error"], Refused)(body["message"], body["error"], details)

@@ -1,0 +1,3 @@
+from pomelo.cli.main import main
+
+main()

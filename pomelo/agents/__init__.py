@@ -1,0 +1,1 @@
+"""What Pomelo knows about each agent CLI, one folder for each."""

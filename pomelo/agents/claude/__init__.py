@@ -1,0 +1,1 @@
+"""Claude Code: launching it, typing to it, its dialogs, hooks and transcript."""

@@ -1,0 +1,135 @@
+"""Claude Code's command line, environment and settings for one session."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pomelo.agents.claude import binary, hooks
+from pomelo.agents.claude.files import ConfigFolder
+from pomelo.core.requests import Limits
+from pomelo.core.settings import write_private
+from pomelo.core.wire import Model
+
+MCP_TIMEOUT_MS = 11 * 60 * 1000  # an agent's longest wait, and a margin
+# They start turns in other sessions with no guard rail, or move the agent out of its workspace.
+NEVER_OFFERED = ("SendMessage", "ListAgents", "EnterWorktree", "ExitWorktree")
+# In the settings too, because the `env` of a user's settings beats the real environment.
+PINNED_ENV = {
+    "CLAUDE_CODE_SIMPLE": "0",  # turns every hook off
+    "CLAUDE_CODE_SAFE_MODE": "0",
+    "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",  # with --add-dir, brings the repo's CLAUDE.md back
+    "CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS": "0",
+}
+# What an enclosing Claude Code leaves in the environment.
+INHERITED = ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_ENTRYPOINT")
+INHERITED_PREFIX = "CLAUDE_CODE_MESSAGING_"
+
+
+class Extras(Model):
+    """The options that are large or may hold credentials. They stay on the node, with the conversation."""
+
+    system_prompt: str | None = None
+    mcp_config: dict[str, Any] | None = None
+    settings: dict[str, Any] | None = None
+    fork_of: str | None = None
+
+
+@dataclass
+class Launch:
+    folder: Path  # private to this session
+    cwd: str
+    repos: list[str]
+    session_id: str
+    limits: Limits
+    extras: Extras
+    briefing: str
+    env: dict[str, str]
+    secret: str
+    hook_url: str
+    mcp_url: str
+    tool_timeout: float
+
+    @property
+    def fifo(self) -> Path:
+        return self.folder / "session-start"
+
+    @property
+    def draft(self) -> Path:
+        """While this file exists, Ctrl-G puts its text in the input box."""
+        return self.folder / "draft"
+
+    def prepare(self) -> tuple[list[str], dict[str, str]]:
+        """Writes the session's files, and returns its command line and environment."""
+        env = {k: v for k, v in self.env.items() if k not in INHERITED and not k.startswith(INHERITED_PREFIX)}
+        env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", **env, **PINNED_ENV, "VISUAL": self._editor()}
+        prompt = "\n\n".join(filter(None, [self.briefing, self.extras.system_prompt]))
+        command = [binary.find(self.env), *self._conversation(), *self._limits()]
+        command += ["--settings", self._write("settings.json", json.dumps(self._settings(env["VISUAL"])))]
+        command += [
+            "--mcp-config",
+            self._write("mcp.json", json.dumps(self._servers())),
+            "--strict-mcp-config",
+        ]
+        command += ["--append-system-prompt-file", self._write("system-prompt.md", prompt)]
+        command += ["--system-prompt-snapshot", "off", "--setting-sources", "user"]
+        return [*command, "--add-dir", *dict.fromkeys([self.cwd, *self.repos])], env
+
+    def _conversation(self) -> list[str]:
+        config = ConfigFolder(self.env)
+        if config.transcript(self.session_id):
+            return ["--resume", self.session_id]
+        if self.extras.fork_of and config.transcript(self.extras.fork_of):
+            return ["--resume", self.extras.fork_of, "--fork-session", "--session-id", self.session_id]
+        return ["--session-id", self.session_id]
+
+    def _limits(self) -> list[str]:
+        limits = self.limits
+        words = ["--permission-mode", limits.permission_mode or "manual"]
+        words += ["--allowed-tools", "mcp__pom", *(limits.allowed_tools or [])]
+        words += ["--disallowed-tools", *NEVER_OFFERED, *(limits.disallowed_tools or [])]
+        if limits.tools is not None:
+            words += ["--tools", ",".join(limits.tools)]
+        return words + (["--model", limits.model] if limits.model else [])
+
+    def _settings(self, editor: str) -> dict[str, Any]:
+        theirs = self.extras.settings or {}
+        ours = hooks.configuration(self.hook_url, self.secret, self.fifo, self.tool_timeout)
+        for event, entries in theirs.get("hooks", {}).items():
+            ours[event] = [*ours.get(event, []), *entries]
+        return {
+            **theirs,
+            "hooks": ours,
+            "disableAllHooks": False,
+            "allowedHttpHookUrls": [self.hook_url, *self._their_hook_urls()],
+            "env": {**theirs.get("env", {}), **PINNED_ENV, "VISUAL": editor},
+            "editorMode": "normal",  # in vim mode one Esc does not interrupt
+            "crossSessionInbound": "refuse",
+            "skipDangerousModePermissionPrompt": self.limits.permission_mode == "bypassPermissions",
+        }
+
+    def _their_hook_urls(self) -> list[str]:
+        """Naming our URL turns the allow-list on, which must not silence the user's own hooks."""
+        return [] if ConfigFolder(self.env).restricts_hook_urls() else ["*"]
+
+    def _servers(self) -> dict[str, Any]:
+        ours = {
+            "type": "http",
+            "url": self.mcp_url,
+            "headers": {"Authorization": f"Bearer {self.secret}"},
+            "alwaysLoad": True,
+            "timeout": MCP_TIMEOUT_MS,
+        }
+        return {"mcpServers": {**(self.extras.mcp_config or {}).get("mcpServers", {}), "pom": ours}}
+
+    def _editor(self) -> str:
+        """Hands Claude the draft, or, when a person presses Ctrl-G, opens their own editor."""
+        own = self.env.get("VISUAL") or self.env.get("EDITOR") or "vi"
+        draft = shlex.quote(str(self.draft))
+        script = f'#!/bin/sh\n[ -e {draft} ] || exec {own} "$@"\ncat {draft} > "$1" && rm {draft}\n'
+        return self._write("editor", script, 0o700)
+
+    def _write(self, name: str, text: str, mode: int = 0o600) -> str:
+        write_private(self.folder / name, text, mode)
+        return str(self.folder / name)

@@ -1,0 +1,171 @@
+"""Building a turn from Claude Code's transcript, as the file grows."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pomelo.agents.claude.files import loads
+from pomelo.core import wire
+
+INLINE_RESULT_CHARS = 64 * 1024
+PREVIEW_CHARS = 2048
+Entry = dict[str, Any]
+
+
+class Transcript:
+    def __init__(self, path: str, offset: int = 0) -> None:
+        self.path, self.offset = path, offset
+
+    def new_entries(self) -> Iterator[Entry]:
+        """The conversation's entries since the last call. A line that is still being written waits."""
+        if size(self.path) <= self.offset:
+            return
+        with open(self.path, "rb") as file:
+            file.seek(self.offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self.offset += len(line)
+                try:
+                    entry = loads(line)
+                except ValueError:
+                    continue
+                if isinstance(entry, dict) and entry.get("type") in ("user", "assistant", "system"):
+                    yield entry
+
+
+def size(path: str | None) -> int:
+    try:
+        return os.stat(path).st_size if path else 0
+    except OSError:
+        return 0
+
+
+class TurnReader:
+    """Fills in `turn` from the entries of one prompt. Very large results go to files in `results`."""
+
+    def __init__(self, turn: wire.Turn, prompt_id: str | None, transcript: Transcript, results: Path) -> None:
+        self.turn, self.prompt_id, self.transcript, self.results = turn, prompt_id, transcript, results
+        self.subagents: list[Transcript] = []
+        self.expected_calls: set[str] = set()  # announced by hooks
+        self.closed = self.interrupted = False
+        self._inside = False
+        self._changed: set[int] = set()
+        self._calls: dict[str, int] = {}
+        self._usage: dict[str, wire.Usage] = {}
+
+    def read(self) -> None:
+        for entry in self.transcript.new_entries():
+            if not entry.get("isSidechain"):
+                self._take(entry)
+        for subagent in self.subagents:
+            for entry in subagent.new_entries():
+                if entry["type"] == "assistant":
+                    self._count(entry["message"])
+
+    def take_changed(self) -> list[int]:
+        """The places of the items that changed since the last call."""
+        changed, self._changed = sorted(self._changed), set()
+        self.turn.usage = sum(self._usage.values(), wire.Usage())
+        return changed
+
+    def has_reply(self, reply: str | None) -> bool:
+        """Whether the turn is on disk up to `reply`, the last words that its Stop hook named."""
+        self.read()
+        if self.closed:
+            return True
+        if not reply or self.turn.model_stop == "tool_use" or not self.expected_calls <= self._calls.keys():
+            return False
+        last = self.turn.items[-1:]
+        return bool(last) and isinstance(last[0], wire.Text) and self._ends_with(reply)
+
+    def add_text(self, text: str) -> None:
+        self._add(wire.Text(text=text))
+
+    def _ends_with(self, reply: str) -> bool:
+        tail = ""
+        for item in reversed(self.turn.items):
+            if not isinstance(item, wire.Text):
+                break
+            tail = item.text + tail
+        return "".join(tail.split()).endswith("".join(reply.split()))
+
+    def _take(self, entry: Entry) -> None:
+        if entry["type"] == "user" and entry.get("promptId"):
+            self._inside = entry["promptId"] == self.prompt_id
+        if not self._inside:
+            return
+        if entry["type"] == "system":
+            self.closed |= entry.get("subtype") == "turn_duration"
+        elif entry["type"] == "assistant":
+            self._assistant(entry)
+        elif not any(entry.get(flag) for flag in ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly")):
+            self._user(entry)
+
+    def _assistant(self, entry: Entry) -> None:
+        message = entry["message"]
+        if entry.get("isApiErrorMessage") or message.get("model") == "<synthetic>":
+            self.closed |= bool(entry.get("isApiErrorMessage"))
+            return
+        self.closed = False
+        self._count(message)
+        self.turn.model_stop = message.get("stop_reason") or None
+        for block in _blocks(message["content"]):
+            if block["type"] == "text" and block["text"].strip():
+                self.add_text(block["text"])
+            elif block["type"] == "tool_use" and block["id"] not in self._calls:
+                self._calls[block["id"]] = len(self.turn.items)
+                self._add(wire.ToolCall(id=block["id"], name=block["name"], input=block["input"]))
+
+    def _user(self, entry: Entry) -> None:
+        for block in _blocks(entry["message"]["content"]):
+            if block["type"] == "tool_result" and block["tool_use_id"] in self._calls:
+                self._result(block, entry.get("toolUseResult"))
+            elif block["type"] == "text" and not entry.get("promptSource") and _is_interrupt(block["text"]):
+                self.interrupted = True
+            elif block["type"] == "text" and not self.turn.prompt:
+                self.turn.prompt = block["text"]
+
+    def _result(self, block: Entry, outcome: Any) -> None:
+        place = self._calls[block["tool_use_id"]]
+        call = self.turn.items[place]
+        assert isinstance(call, wire.ToolCall)
+        parts = _blocks(block.get("content") or "")
+        call.result = "\n".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in parts)
+        call.is_error = bool(block.get("is_error"))
+        self._changed.add(place)
+        persisted = outcome.get("persistedOutputPath") if isinstance(outcome, dict) else None
+        if size(persisted) or len(call.result) > INLINE_RESULT_CHARS:
+            self.results.mkdir(parents=True, exist_ok=True)
+            kept = self.results / hashlib.sha256(call.id.encode()).hexdigest()[:24]
+            if persisted and size(persisted):
+                shutil.copyfile(persisted, kept)  # Claude deletes its own copy after some weeks
+            else:
+                kept.write_text(call.result, encoding="utf-8")
+            with kept.open(encoding="utf-8", errors="replace") as file:
+                call.result, call.result_file, call.truncated = file.read(PREVIEW_CHARS), str(kept), True
+
+    def _count(self, message: Entry) -> None:
+        """One message is split into an entry for each block, and each of them has the whole usage."""
+        usage = message.get("usage") or {}
+        self._usage[message.get("id", "")] = wire.Usage(
+            input_tokens=usage.get("input_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+            cache_read=usage.get("cache_read_input_tokens") or 0,
+            cache_write=usage.get("cache_creation_input_tokens") or 0,
+        )
+
+    def _add(self, item: wire.Text | wire.ToolCall) -> None:
+        self._changed.add(len(self.turn.items))
+        self.turn.items.append(item)
+
+
+def _blocks(content: str | list[Entry]) -> list[Entry]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _is_interrupt(text: str) -> bool:
+    return text.startswith("[Request interrupted by user")

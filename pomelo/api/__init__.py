@@ -1,0 +1,1 @@
+"""The HTTP API: REST, event streams, terminals and MCP, over one set of verbs."""

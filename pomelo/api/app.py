@@ -1,0 +1,83 @@
+"""The FastAPI application."""
+
+import asyncio
+import importlib
+import pkgutil
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from pomelo import __version__
+from pomelo.api import routes
+from pomelo.api.gate import Gate, error_response
+from pomelo.api.services import Services
+from pomelo.core import requests, rpc
+from pomelo.core.errors import Invalid, NotFound, PomeloError
+from pomelo.core.records import Address
+from pomelo.core.settings import Home
+from pomelo.store.connection import RedisError, explain
+
+
+def create(home: Home) -> FastAPI:
+    services = Services(home)
+    mcp = McpEndpoint(services)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
+        background = [asyncio.create_task(work) for work in (services.hub.run(), services.hear_results(), mcp.run())]
+        yield
+        for task in background:
+            task.cancel()
+
+    # FastAPI's own documentation pages load their scripts from the internet.
+    app = FastAPI(title="Pomelo", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.state.services = services
+    for module in pkgutil.iter_modules(routes.__path__):
+        app.include_router(importlib.import_module(f"{routes.__name__}.{module.name}").router)
+    app.add_route("/mcp", mcp, methods=["POST"], include_in_schema=False)  # type: ignore[arg-type]
+    app.add_middleware(Gate, home=home)
+    for kind in (PomeloError, RedisError, RequestValidationError, HTTPException, OSError):
+        app.add_exception_handler(kind, _render)
+    return app
+
+
+async def _render(request: Request, error: Exception) -> Response:
+    if isinstance(error, RedisError):
+        error = explain(error)
+    elif isinstance(error, RequestValidationError):
+        error = requests.invalid(error.errors()[0])
+    elif isinstance(error, HTTPException):
+        status = error.status_code
+        error = (NotFound if status == 404 else Invalid)(f"{request.method} {request.url.path}: {error.detail}")
+        error.http_status = status
+    return error_response(error if isinstance(error, PomeloError) else PomeloError(str(error)))
+
+
+class McpEndpoint:
+    """Admits a call by its session's secret, and holds it until the SDK has loaded."""
+
+    def __init__(self, services: Services) -> None:
+        self._services, self._loaded = services, asyncio.Event()
+        self._manager: Any = None
+
+    async def run(self) -> None:
+        module = await asyncio.to_thread(importlib.import_module, "pomelo.api.mcp_server")
+        self._manager = module.manager(self._services)
+        async with self._manager.run():
+            self._loaded.set()
+            await asyncio.Future()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        secret = Request(scope).headers.get("authorization", "").removeprefix("Bearer ")
+        found = await self._services.call(rpc.call, self._services.home, "host", "identify", secret=secret)
+        scope["state"] |= {"caller": Address(**found), "secret": secret}
+        await self._loaded.wait()
+        await self._manager.handle_request(scope, receive, send)

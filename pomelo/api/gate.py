@@ -1,0 +1,97 @@
+"""Who is calling, and whether they may. Every request passes here first."""
+
+import asyncio
+import hmac
+from typing import Any
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from pomelo import __version__
+from pomelo.core import rpc
+from pomelo.core.documents import MAX_FILE_BYTES
+from pomelo.core.errors import Invalid, PomeloError, Unauthorized
+from pomelo.core.records import Address, Caller
+from pomelo.core.settings import Home
+from pomelo.workers import identity
+
+MAX_BODY_BYTES = 8 * MAX_FILE_BYTES
+OPEN_PATHS = ("/healthz", "/mcp")  # the latter checks a session's secret itself
+
+
+def error_response(error: PomeloError) -> JSONResponse:
+    body: dict[str, Any] = error.to_wire()
+    body["message"] = error.message.encode(errors="replace").decode()
+    return JSONResponse(body, error.http_status)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, home: Home) -> None:
+        self.app, self.home = app, home
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in OPEN_PATHS:
+            return await self.app(scope, receive, send)
+        try:
+            scope["state"]["caller"] = await self._admit(scope, Headers(scope=scope))
+        except PomeloError as error:
+            if scope["type"] == "websocket":
+                return await send({"type": "websocket.close", "code": 1008})
+            return await error_response(error)(scope, receive, send)
+        if scope["type"] == "websocket":
+            return await self.app(scope, receive, send)
+        return await self._until_hang_up(scope, receive, send)
+
+    async def _admit(self, scope: Scope, headers: Headers) -> Caller:
+        caller = await self._identify(scope, headers)
+        if caller and not scope["path"].startswith("/v1/agent/"):
+            raise identity.confined()
+        if (origin := headers.get("origin")) and urlsplit(origin).netloc != headers.get("host"):
+            raise Unauthorized("requests from another origin are refused")
+        if headers.get("pom-version", __version__) != __version__:
+            theirs = headers["pom-version"]
+            raise PomeloError(
+                f"the stack runs Pomelo {__version__} and this is {theirs}; run `pom restart` on its machine"
+            )
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            raise Invalid(f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
+        return caller
+
+    async def _identify(self, scope: Scope, headers: Headers) -> Caller:
+        if (peer := scope["state"].get("peer")) is None:
+            given = headers.get("authorization", "").removeprefix("Bearer ")
+            if not hmac.compare_digest(given.encode(), self.home.token.encode()):
+                raise Unauthorized("this API needs its token; set POM_TOKEN to what `pom token` prints on its machine")
+            return None
+        line = identity.ancestry(peer)
+        if not identity.is_inside(line, self.home):
+            return None
+        if (found := await asyncio.to_thread(rpc.call, self.home, "host", "identify", line=line)) is None:
+            raise identity.confined()
+        return Address(**found)
+
+    async def _until_hang_up(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A caller that goes away cancels its call, so that no wait stays parked for nobody."""
+        inbox: asyncio.Queue[Message] = asyncio.Queue()
+        answered = False
+
+        async def answer(message: Message) -> None:
+            nonlocal answered
+            answered = message["type"] == "http.response.body" and not message.get("more_body")
+            await send(message)
+
+        async def listen() -> None:
+            while (message := await receive())["type"] != "http.disconnect":
+                inbox.put_nowait(message)
+            inbox.put_nowait(message)
+            if not answered:
+                work.cancel()
+
+        work = asyncio.ensure_future(self.app(scope, inbox.get, answer))
+        listening = asyncio.ensure_future(listen())
+        await asyncio.wait([work])
+        listening.cancel()
+        if not work.cancelled():
+            work.result()

@@ -1,0 +1,49 @@
+"""Serves `mcp_tools` on the official SDK. Importing that takes most of a second, so the API does it in a thread."""
+
+from typing import Any
+
+import mcp_types as types
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+
+from pomelo import __version__
+from pomelo.api import mcp_tools
+from pomelo.api.agents import Agents
+from pomelo.api.services import Services
+from pomelo.core import rpc
+from pomelo.core.settings import MAX_PROMPT_BYTES
+
+
+def manager(services: Services) -> StreamableHTTPSessionManager:
+    listed = types.ListToolsResult(
+        tools=[
+            types.Tool(
+                name=name,
+                description=tool.description,
+                input_schema=tool.arguments.model_json_schema(),
+                annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
+            )
+            for name, tool in mcp_tools.TOOLS.items()
+        ]
+    )
+
+    async def list_tools(context: Any, _: Any) -> types.ListToolsResult:
+        await services.call(
+            rpc.call, services.home, "host", "identify", secret=context.request.state.secret, lists_tools=True
+        )
+        return listed
+
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        agents = Agents(services, context.request.state.caller)
+        text, failed = await mcp_tools.call(agents, params.name, params.arguments or {})
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+
+    server: Server[Any] = Server("pom", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
+    # Stateless, so that an agent's connection outlives a restart of the API.
+    return StreamableHTTPSessionManager(
+        server,
+        json_response=True,
+        stateless=True,
+        json_cancel_on_disconnect=True,
+        max_request_body_size=8 * MAX_PROMPT_BYTES,
+    )

@@ -1,0 +1,103 @@
+"""`pom agent` over HTTP. Agents may call these too, within the guard rails."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from fastapi.responses import StreamingResponse
+
+from pomelo.api import watching
+from pomelo.api.agents import Agents
+from pomelo.api.services import WithCaller, WithServices
+from pomelo.core import requests, wire
+from pomelo.sessions import guards, scopes
+
+router = APIRouter(prefix="/v1/agent", tags=["agent"])
+
+
+async def _agents(services: WithServices, caller: WithCaller) -> Agents:
+    return Agents(services, caller)
+
+
+WithAgents = Annotated[Agents, Depends(_agents)]
+
+
+@router.post("/ls")
+async def ls(asked: requests.List, agents: WithAgents) -> wire.Sessions:
+    """The sessions of a workspace."""
+    return await agents.ls(asked)
+
+
+@router.post("/start")
+async def start(asked: requests.Start, agents: WithAgents) -> wire.Started:
+    """Starts or resumes a session, and creates its workspace if it is missing."""
+    return await agents.start(asked)
+
+
+@router.post("/send")
+async def send(asked: requests.Send, agents: WithAgents) -> wire.Sent:
+    """Submits exactly one turn."""
+    return await agents.send(asked)
+
+
+@router.post("/wait")
+async def wait(asked: requests.Wait, agents: WithAgents) -> wire.Waited:
+    """A timeout, a request for permission and a death are answers here, not errors."""
+    return await agents.wait(asked)
+
+
+@router.post("/ask")
+async def ask(asked: requests.Ask, agents: WithAgents) -> wire.Asked:
+    """Send, wait and read."""
+    return await agents.ask(asked)
+
+
+@router.post("/read")
+async def read(asked: requests.Read, agents: WithAgents) -> wire.Turns:
+    """What the agent did in a turn."""
+    return await agents.read(asked)
+
+
+@router.post("/interrupt")
+async def interrupt(asked: requests.Driving, agents: WithAgents) -> wire.Interrupted:
+    """Cancels the running turn."""
+    return await agents.interrupt(asked)
+
+
+@router.post("/stop")
+async def stop(asked: requests.Target, agents: WithAgents) -> wire.Stopped:
+    """Ends the session and every process that it started."""
+    return await agents.stop(asked)
+
+
+@router.post("/answer")
+async def answer(asked: requests.Answer, agents: WithAgents) -> wire.Answered:
+    """Approves or denies a pending request."""
+    return await agents.answer(asked)
+
+
+@router.post("/takeover")
+async def takeover(asked: requests.Takeover, agents: WithAgents) -> wire.Leased:
+    """Hands a session to a person, reopening it if it is not running."""
+    return await agents.takeover(asked)
+
+
+@router.post("/release")
+async def release(asked: requests.Target, agents: WithAgents) -> wire.Leased:
+    """Hands it back."""
+    return await agents.release(asked)
+
+
+@router.post("/watch")
+async def watch(asked: requests.Watch, services: WithServices, caller: WithCaller) -> StreamingResponse:
+    """NDJSON. To go on after a break, pass the last `seq` (at first, the Pom-Seq header) as `after`."""
+    store = services.store
+    place = await services.call(scopes.locate, store, services.home.node, asked, caller)
+    guards.check(guards.Attempt("look", caller, place.project, place.workspace, timeout=asked.timeout))
+    if caller and asked.timeout is None:
+        asked.timeout = guards.MAX_WAIT_S
+    seq, turn = await services.call(watching.starting_point, store, place.project, place.workspace, asked)
+    lines: AsyncIterator[bytes] = watching.lines(services, place.project, place.workspace, asked, seq, turn)
+    return StreamingResponse(
+        lines, headers={"Pom-Seq": str(seq), "Pom-Turn": str(turn or "")}, media_type="application/x-ndjson"
+    )

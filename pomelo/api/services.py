@@ -1,0 +1,106 @@
+"""What every route works with: the store, pub/sub, and running a task."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from fastapi import Depends
+from starlette.requests import HTTPConnection
+
+from pomelo.core import stack
+from pomelo.core.errors import PomeloError
+from pomelo.core.records import Caller
+from pomelo.core.settings import Home
+from pomelo.store import jobs, keys, nodes
+from pomelo.store.change import Change
+from pomelo.store.connection import OUTAGES, RedisError, Store
+from pomelo.store.hub import Hub
+from pomelo.store.jobs import Job
+
+P = ParamSpec("P")
+T = TypeVar("T")
+RECHECK_S = 5
+
+
+class Services:
+    def __init__(self, home: Home) -> None:
+        self.home, self.store, self.hub = home, Store(home.redis_url), Hub(home.redis_url)
+        self._awaited: dict[str, set[asyncio.Queue[bytes | None]]] = {}
+
+    async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """The store blocks, so it is used from a thread."""
+        return await asyncio.to_thread(function, *args, **kwargs)
+
+    async def stash(self, **secrets: Any) -> str | None:
+        """A reference into this node's vault; None if there is nothing to keep."""
+        kept = {name: value for name, value in secrets.items() if value}
+        return await self.call(stack.stash, self.home, kept) if kept else None
+
+    async def run(
+        self,
+        name: str,
+        node: str | None,
+        label: str,
+        request_id: str,
+        params: dict[str, Any],
+        slow: bool = False,
+    ) -> Any:
+        """Runs the task `pomelo.<name>` on a node, or on any, and returns its result or raises its error.
+
+        The same `request_id` joins the same task, so a caller can repeat its call after any failure.
+        """
+        queue = keys.SHARED_QUEUE if node is None else keys.slow_queue(node) if slow else keys.node_queue(node)
+        job = Job(f"pomelo.{name}", queue, label, params, f"{self.home.node}.{request_id}.{name}")
+        heard: asyncio.Queue[bytes | None] = asyncio.Queue()
+        waiters = self._awaited.setdefault(keys.result(job.id), set())
+        waiters.add(heard)
+        try:
+            stored = await self._submit(job, node)
+            while not stored:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(RECHECK_S):
+                        stored = await heard.get()
+                with suppress(*OUTAGES):
+                    stored = stored or await self._submit(job, node)
+            return jobs.outcome(stored)
+        except asyncio.CancelledError:
+            if len(waiters) == 1:
+                with suppress(RedisError):
+                    await asyncio.shield(self.hub.commit(jobs.abandon(job.id)))
+            raise
+        finally:
+            waiters.discard(heard)
+            if not waiters:
+                self._awaited.pop(keys.result(job.id), None)
+
+    async def hear_results(self) -> None:
+        async with self.hub.listen(keys.result(f"{self.home.node}.*")) as results:
+            while True:
+                channel, stored = await results.get()
+                for waiters in [self._awaited.get(channel, set())] if stored else self._awaited.values():
+                    for heard in waiters:
+                        heard.put_nowait(stored)
+
+    async def _submit(self, job: Job, node: str | None) -> bytes | None:
+        if stored := await self.hub.get(keys.result(job.id)):
+            return stored
+        if node not in (None, self.home.node) and not await self.call(nodes.is_alive, self.store, node):
+            await self.hub.commit(Change().job("drop", job.id))  # it must not run long after its caller was told no
+            raise PomeloError(f"the node {node} is down; see `pom status`")
+        await self.hub.commit(job.submit(Change()))
+        return None
+
+
+async def _services(connection: HTTPConnection) -> Services:
+    services: Services = connection.app.state.services
+    return services
+
+
+async def _caller(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.state.caller
+    return caller
+
+
+WithServices = Annotated[Services, Depends(_services)]
+WithCaller = Annotated[Caller, Depends(_caller)]

@@ -1,0 +1,90 @@
+"""Following a workspace's events: at once through pub/sub, and without gaps through its stream."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+import orjson
+
+from pomelo.api.services import RECHECK_S, Services
+from pomelo.core import requests
+from pomelo.core.records import Address
+from pomelo.sessions import waiting
+from pomelo.store import events, keys, sessions
+from pomelo.store.change import event_line
+from pomelo.store.connection import OUTAGES, Store
+
+Event = dict[str, Any]
+
+
+async def follow(services: Services, project: str, workspace: str, seq: int) -> AsyncGenerator[Event | None, None]:
+    """Each event after `seq`, once and in order, and live text. None marks that there is no more for now."""
+    async with services.hub.listen(keys.workspace(project, workspace, "events")) as heard:
+        message = None
+        while True:
+            event = orjson.loads(message) if message else None
+            if event and event.get("seq", seq + 1) == seq + 1:
+                seq = event.get("seq", seq)
+                yield event
+            elif not event or event["seq"] > seq:
+                with suppress(*OUTAGES):  # the hub says when Redis is back
+                    while page := await services.call(events.after, services.store, project, workspace, seq):
+                        for event in map(orjson.loads, page):
+                            if event["seq"] > seq + 1:
+                                yield orjson.loads(event_line(workspace, "replay_cut", missed=event["seq"] - seq - 1))
+                            seq = event["seq"]
+                            yield event
+                yield None
+            message = None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RECHECK_S):
+                    message = (await heard.get())[1]
+
+
+def starting_point(store: Store, project: str, workspace: str, asked: requests.Watch) -> tuple[int, int | None]:
+    """The seq after which the watch begins, and the turn that its `until` means."""
+    seq = (
+        asked.after
+        if asked.after is not None
+        else 0
+        if asked.from_start
+        else events.last_seq(store, project, workspace)
+    )
+    if not (asked.until and asked.role):
+        return seq, None
+    session = sessions.get(store, Address(project=project, workspace=workspace, role=asked.role))
+    return seq, asked.turn or waiting.default_turn(session)
+
+
+async def lines(
+    services: Services, project: str, workspace: str, asked: requests.Watch, seq: int, turn: int | None
+) -> AsyncGenerator[bytes, None]:
+    """NDJSON. An empty line now and then finds out whether the reader is still there."""
+    address = Address(project=project, workspace=workspace, role=asked.role or "")
+    deadline = None if asked.timeout is None else asyncio.get_running_loop().time() + asked.timeout
+    reached = await services.call(_ended, services.store, address, turn) if turn else None
+    caught_up = False
+    async with aclosing(follow(services, project, workspace, seq)) as source:
+        while not (reached and caught_up):
+            try:
+                async with asyncio.timeout_at(deadline if caught_up else None):
+                    event = await anext(source)
+            except TimeoutError:
+                return
+            if event is None:
+                caught_up = True
+                yield b"\n"
+            elif asked.role in (None, event.get("role", asked.role)) and (asked.live or event["event"] != "live_text"):
+                yield orjson.dumps(event) + b"\n"
+                if turn and not reached and (event.get("state") == "died" or "stop_reason" in event.get("detail", ())):
+                    reached = await services.call(_ended, services.store, address, turn)
+    yield event_line(workspace, "watch_end", role=asked.role, reached=reached, for_turn=turn).encode() + b"\n"
+
+
+def _ended(store: Store, address: Address, number: int) -> str | None:
+    session = sessions.get(store, address)
+    turn = sessions.turn_head(store, session, number)
+    if turn and turn.stop_reason not in ("running", "died"):
+        return "turn-end"
+    return "died" if not session.alive or (turn and turn.stop_reason == "died") else None

@@ -1,0 +1,101 @@
+"""`pom`: picks the command's module, and renders errors."""
+
+import importlib
+import json
+import os
+import sys
+from itertools import pairwise
+from typing import NoReturn
+
+from pomelo import __version__
+from pomelo.cli.parsing import Parser
+from pomelo.core.errors import Invalid, PomeloError
+
+# command -> (module, function that fills in its parser, summary)
+COMMANDS = {
+    "agent": ("agent", "register", "start, drive and watch agent sessions"),
+    "ws": ("workspace", "register", "create, list and delete workspaces"),
+    "fleet": ("fleet", "register", "run a batch of tickets unattended"),
+    "scenario": ("scenario", "register", "run and score scenarios"),
+    "twin": ("twin", "register", "serve a twin of a service"),
+    "policy": ("policy", "register", "try the project's tool policy"),
+    "app": ("app", "register", "open the web app"),
+    "up": ("stack", "up", "start the local stack"),
+    "down": ("stack", "down", "stop it, with its agents; all data stays"),
+    "restart": ("stack", "restart", "renew all but the host, so agents live on"),
+    "status": ("stack", "status", "show its addresses, processes and nodes"),
+    "logs": ("stack", "logs", "show its logs"),
+    "token": ("stack", "token", "print the secret of its API and Flower"),
+    "doctor": ("doctor", "register", "name what is missing, and the mend"),
+    "node": ("node", "register", "run this machine as a node of a cluster"),
+    "gc": ("gc", "register", "delete old turns and batches"),
+    "demo": ("stack", "demo", "watch a coder and a reviewer, with no tokens spent"),
+}
+EXAMPLES = """\
+examples:
+  pom agent start feat-login --fresh --role reviewer --tools Read,Grep,Glob --trust
+  pom agent ask feat-login/reviewer "Review the diff on this branch" --json
+"""
+
+
+def main(argv: list[str] | None = None) -> NoReturn:
+    words = sys.argv[1:] if argv is None else argv
+    module = None
+    try:
+        top = _top_parser()
+        known = next((place for place, word in enumerate(words) if _is_command(words, place, word)), len(words))
+        args = top.parse_args(words[: known + 1])
+        name = "ws" if args.command == "workspace" else args.command
+        module = importlib.import_module(f"pomelo.cli.{COMMANDS[name][0]}")
+        parser = Parser(prog=f"pom {name}", description=COMMANDS[name][2].capitalize() + ".")
+        getattr(module, COMMANDS[name][1])(parser)
+        parser.parse_args(words[known + 1 :], args)
+        args.json = getattr(args, "json", False) or args.output == "json"
+        if not hasattr(args, "run"):
+            parser.error("name a command")
+        status = args.run(args) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    except (PomeloError, OSError) as caught:
+        error = caught if isinstance(caught, PomeloError) else PomeloError(str(caught))
+        _report(error, words)
+        status = getattr(module, "INVALID_EXIT", 1) if isinstance(error, Invalid) else error.exit_status
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status)
+
+
+def pome() -> NoReturn:
+    main(["scenario", *sys.argv[1:]])
+
+
+def _is_command(words: list[str], place: int, word: str) -> bool:
+    takes_value = ("-w", "--workspace", "-c", "--config", "-o", "--output")
+    return not word.startswith("-") and (place == 0 or words[place - 1] not in takes_value)
+
+
+def _top_parser() -> Parser:
+    listing = "\n".join(f"  {name:<10}{summary}" for name, (_, _, summary) in COMMANDS.items())
+    top = Parser(prog="pom", description="A job queue for coding agents.", epilog=f"commands:\n{listing}\n\n{EXAMPLES}")
+    top.add_argument("command", choices=[*COMMANDS, "workspace"], metavar="COMMAND", help="see below")
+    top.add_argument("-w", "--workspace", dest="in_workspace", metavar="WS", help="the workspace to work in")
+    top.add_argument("-c", "--config", dest="project_file", metavar="FILE", help="the project's pom.yml")
+    top.add_argument("-o", "--output", choices=["table", "json"], help="json is the same as --json")
+    top.add_argument("--json", dest="output", action="store_const", const="json", help="print JSON")
+    top.add_argument("--version", action="version", version=f"pom {__version__}")
+    return top
+
+
+def _report(error: PomeloError, words: list[str]) -> None:
+    options = words[: words.index("--")] if "--" in words else words
+    pairs = set(pairwise(options))
+    if {"--json", "--output=json", "-ojson"} & set(options) or pairs & {("-o", "json"), ("--output", "json")}:
+        print(json.dumps(error.to_wire()), file=sys.stderr)
+        return
+    from pomelo.cli.output import plain
+
+    print(f"error: {' '.join(plain(error.message).splitlines())}", file=sys.stderr)
+    if output := error.details.get("output"):
+        print(plain(output).rstrip(), file=sys.stderr)

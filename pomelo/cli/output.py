@@ -1,0 +1,95 @@
+"""Output for programs and for people. rich loads only for the latter, and honours NO_COLOR."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+Json = dict[str, Any]
+Cell = object | tuple[object, str]  # a value, or a value and its style
+STATE_STYLES = {
+    "idle": "green",
+    "died": "red",
+    "awaiting_input": "yellow",
+    "needs_trust": "yellow",
+    "thinking": "cyan",
+    "tool_use": "cyan",
+    "compacting": "cyan",
+}
+
+
+def plain(text: object) -> str:
+    """Text that cannot steer a terminal."""
+    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def show(args: argparse.Namespace, reply: Json, for_people: Callable[[Json], None]) -> None:
+    if args.json:
+        print(json.dumps(reply))
+        return
+    for_people(reply)
+    if reply.get("notice"):
+        print(f"note: {plain(reply['notice'])}", file=sys.stderr)
+
+
+@cache
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(
+        highlight=False,
+        markup=False,
+        emoji=False,
+        soft_wrap=True,
+        width=None if sys.stdout.isatty() else 100_000,
+    )
+
+
+def say(*parts: Cell) -> None:
+    """One line of plain and styled parts."""
+    if sys.stdout.isatty():
+        console().print(*map(_text, parts), sep="")
+    else:
+        print("".join(plain(part[0] if isinstance(part, tuple) else part) for part in parts))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
+    from rich.table import Table
+
+    built = Table(box=None, pad_edge=False, header_style="dim")
+    for header in headers:
+        built.add_column(header, overflow="fold")
+    for row in rows:
+        built.add_row(*map(_text, row))
+    return built
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    console().print(table(headers, rows), soft_wrap=False)
+
+
+@contextmanager
+def spinner(args: argparse.Namespace, message: str) -> Iterator[None]:
+    if args.json or not message or not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(_text(message)):
+        yield
+
+
+def _text(cell: Cell) -> Any:
+    from rich.text import Text
+
+    value, style = cell if isinstance(cell, tuple) else (cell, "")
+    return Text(plain(value), style)

@@ -1,0 +1,104 @@
+"""argparse, with Pomelo's errors, and the arguments that several commands share."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from pomelo.core.errors import Invalid
+from pomelo.core.settings import MAX_PROMPT_BYTES
+
+if TYPE_CHECKING:
+    from pomelo.client.transport import Transport
+
+Run = Callable[[argparse.Namespace], int | None]
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # Left to itself argparse imports shutil for the width, at each argument of each command.
+        super().__init__(prog, max_help_position=32, width=100)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"formatter_class": _Formatter, "allow_abbrev": False, **options})
+
+    def error(self, message: str) -> NoReturn:
+        raise Invalid(f"{message}; see `{self.prog} --help`")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        """Lets an optional positional follow an option, which argparse does only from Python 3.12."""
+        namespace, rest = super().parse_known_args(args, namespace)
+        for action in self._actions:
+            if not action.option_strings and action.nargs == "?" and getattr(namespace, action.dest) is None:
+                ended = rest[:1] == ["--"]
+                if len(rest) > ended and (ended or not rest[0].startswith("-") or " " in rest[0]):
+                    setattr(namespace, action.dest, rest[ended])
+                    del rest[: ended + 1]
+        return namespace, rest
+
+
+def command(commands: Any, name: str, run: Run, summary: str, example: str = "", aliases: Sequence[str] = ()) -> Parser:
+    """Adds a sub-command that takes --json."""
+    epilog = "example:\n  " + example.replace("\n", "\n  ") if example else None
+    parser: Parser = commands.add_parser(name, aliases=aliases, help=summary, description=summary, epilog=epilog)
+    return runs(parser, run)
+
+
+def runs(parser: Parser, run: Run) -> Parser:
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+    parser.add_argument("-o", "--output", choices=["table", "json"], default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def connect(args: argparse.Namespace) -> "Transport":
+    from pomelo.client.transport import Transport
+
+    return Transport(project_folder(args), workspace=args.in_workspace)
+
+
+def project_folder(args: argparse.Namespace) -> str:
+    if not args.project_file:
+        return os.getcwd()
+    if not os.path.isfile(args.project_file) or os.path.basename(args.project_file) not in (
+        "pom.yml",
+        "pom.yaml",
+    ):
+        raise Invalid(f"--config must name a project's pom.yml, and {args.project_file} is none")
+    return os.path.dirname(os.path.abspath(str(args.project_file)))
+
+
+def duration(text: str) -> float:
+    from pomelo.core import durations
+
+    return durations.parse(text)
+
+
+def text_file(path: str) -> str:
+    """The text of a prompt's file; `-` is stdin."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(MAX_PROMPT_BYTES + 4)
+        if len(data) > MAX_PROMPT_BYTES + 3:
+            raise Invalid(f"{path} is larger than the limit of 1 MiB")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def json_object(source: str) -> dict[str, Any]:
+    """A JSON object, given inline or as a file's path."""
+    inline = source.lstrip().startswith("{")
+    try:
+        value = json.loads(source if inline else text_file(source))
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{'the inline value' if inline else source} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise Invalid(f"{source} must hold a JSON object")
+    return value

@@ -1,0 +1,139 @@
+"""`pom up`, `down`, `restart`, `status`, `logs`, `token` and `demo`."""
+
+import argparse
+import os
+import sys
+import time
+from collections import deque
+from contextlib import ExitStack
+
+from pomelo import __version__
+from pomelo.cli import output
+from pomelo.cli.output import Json
+from pomelo.cli.parsing import Parser, connect, runs
+from pomelo.core import rpc, stack
+from pomelo.core.errors import SCHEMA, Invalid, PomeloError, Refused
+from pomelo.core.settings import Home
+
+
+def up(parser: Parser) -> None:
+    runs(parser, _up)
+
+
+def down(parser: Parser) -> None:
+    runs(parser, _down)
+
+
+def restart(parser: Parser) -> None:
+    runs(parser, _restart)
+
+
+def status(parser: Parser) -> None:
+    runs(parser, _status)
+
+
+def token(parser: Parser) -> None:
+    runs(parser, _token)
+
+
+def logs(parser: Parser) -> None:
+    parser.add_argument("process", nargs="?", help="api, worker, scenario-worker, host, redis, flower or supervisor")
+    parser.add_argument("-n", "--lines", type=int, default=40, metavar="N", help="of each log (default: 40)")
+    parser.add_argument("-f", "--follow", action="store_true")
+    parser.set_defaults(run=_logs)
+
+
+def demo(parser: Parser) -> None:
+    parser.set_defaults(run=lambda _: os.execv(sys.executable, [sys.executable, "-Pm", "pomelo.testing.demo"]))
+
+
+def operator_home() -> Home:
+    """The local home, for a command that no agent and no command of the stack may run."""
+    home, enclosing = Home.find(), Home.enclosing()
+    if enclosing and enclosing.path == home.path:
+        raise Refused("only a person or an orchestrator can do that, not a command that Pomelo runs", "not_an_operator")
+    return home
+
+
+def _up(args: argparse.Namespace) -> None:
+    home = operator_home()
+    with output.spinner(args, "Starting the stack"):
+        stack.ensure_up(home)
+        stack.wait_until_ready(home)
+    _status(args)
+
+
+def _down(args: argparse.Namespace) -> None:
+    with output.spinner(args, "Stopping the stack"):
+        stack.shut_down(operator_home())
+    output.show(
+        args,
+        {"schema": SCHEMA, "running": False},
+        lambda _: output.say("The stack is down; all data is kept."),
+    )
+
+
+def _restart(args: argparse.Namespace) -> None:
+    home = operator_home()
+    if stack.status(home):
+        with output.spinner(args, "Restarting"):
+            rpc.call(home, "supervisor", "restart", python=sys.executable, version=__version__)
+    _up(args)
+
+
+def _status(args: argparse.Namespace) -> None:
+    transport = connect(args)
+    local = None if transport.url else stack.status(operator_home())
+    reply: Json = {
+        "schema": SCHEMA,
+        "running": bool(local or transport.url),
+        "nodes": [],
+        "processes": [],
+        **(local or {}),
+    }
+    if reply["running"]:
+        try:
+            transport.patience = 0  # it is most needed when something is down
+            reply |= transport.post("/v1/status", {})
+        except PomeloError as error:
+            if transport.url:
+                raise
+            reply["notice"] = error.message
+    output.show(args, reply, _show_status)
+
+
+def _show_status(reply: Json) -> None:
+    if not reply["running"]:
+        return output.say("The stack is down. Any command starts it, or `pom up`.")
+    output.say(("API     ", "dim"), reply["api_url"], ("  (token: `pom token`)", "dim"))
+    if reply["flower_url"]:
+        output.say(("Flower  ", "dim"), reply["flower_url"], ("  (user pom, password: `pom token`)", "dim"))
+    output.say(("Redis   ", "dim"), reply["redis_url"], "\n")
+    output.print_table(("PROCESS", "PID"), [(process["name"], process["pid"]) for process in reply["processes"]])
+    output.say()
+    states = {True: ("up", "green"), False: ("down", "red")}
+    rows = [(n["name"], states[n["alive"]], f"{n['sessions']}/{n['capacity']}", n["version"]) for n in reply["nodes"]]
+    return output.print_table(("NODE", "STATE", "SESSIONS", "VERSION"), rows)
+
+
+def _token(args: argparse.Namespace) -> None:
+    home = operator_home()
+    stack.ensure_up(home)
+    rpc.call(home, "supervisor", "fetch", reference="")  # it also knows the callers that have detached
+    output.show(args, {"schema": SCHEMA, "token": home.token}, lambda reply: print(reply["token"]))
+
+
+def _logs(args: argparse.Namespace) -> None:
+    folder = operator_home().logs
+    paths = [path for path in sorted(folder.glob("*.log")) if args.process in (None, path.stem)]
+    if not paths:
+        raise Invalid(f"no log{f' of {args.process}' if args.process else ''} in {folder}")
+    with ExitStack() as opened:
+        files = {path.stem: opened.enter_context(path.open(errors="replace")) for path in paths}
+        most: int | None = max(args.lines, 0)
+        while most is not None or args.follow:
+            for name, file in files.items():
+                for line in deque(file, most):
+                    print(f"{name}: " * (len(files) > 1) + output.plain(line.rstrip()), flush=True)
+            most = None
+            time.sleep(0.2 * args.follow)

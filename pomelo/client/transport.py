@@ -1,0 +1,204 @@
+"""JSON over HTTP to a node's API. It loads nothing heavy, and repeats a call safely across a restart."""
+
+import http.client
+import json
+import os
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from pomelo import __version__
+from pomelo.core.errors import Invalid, PomeloError, Unavailable, from_wire
+from pomelo.core.settings import Home
+
+Json = dict[str, Any]
+_BROKEN = (OSError, http.client.HTTPException)
+
+
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path: str) -> None:
+        super().__init__("pomelo")
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.connect(self._path)
+
+
+class Transport:
+    """Safe to share between threads. Without a `url` it uses the local stack, and starts it if it is down."""
+
+    patience: float = 60  # seconds for which a call is repeated while a part of the stack is down
+
+    def __init__(
+        self,
+        cwd: str | os.PathLike[str] | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+        project: str | None = None,
+        workspace: str | None = None,
+        home: str | os.PathLike[str] | None = None,
+        env: dict[str, str] | None = None,
+    ) -> None:
+        variables = os.environ if env is None else env
+        self.home = Home(home) if home else Home.find()
+        self.url = url or (None if home or not variables.get("POM_URL") or Home.enclosing() else variables["POM_URL"])
+        self.token = token or variables.get("POM_TOKEN", "")
+        self.cwd = os.path.abspath(cwd or ".")
+        self.project, self.workspace, self.env = project or variables.get("POM_PROJECT"), workspace, env
+        self._idle: list[http.client.HTTPConnection] = []
+        if self.url and (urlsplit(self.url).scheme not in ("http", "https") or not urlsplit(self.url).hostname):
+            raise Invalid(f"POM_URL must look like http://host:port, not {self.url!r}")
+
+    def scope(self, private: bool = False) -> Json:
+        """The fields of `requests.Scope`; with `private`, also the environment, which only a local node gets."""
+        fields: Json = {"workspace": self.workspace, "request_id": os.urandom(16).hex()}
+        if private and not self.url:
+            fields["env"] = dict(os.environ if self.env is None else self.env)
+        if self.project:
+            return {**fields, "project": self.project}
+        if not self.url:
+            return {**fields, "cwd": self.cwd}
+        from pomelo.workspaces import projects
+
+        project = projects.find(self.cwd)
+        return {**fields, "project": project.id, "here": projects.current_branch(project, self.cwd)}
+
+    def call(self, path: str, fields: Json, private: bool = False) -> Json:
+        """Posts the fields that are not None, with the scope. Raises the API's error."""
+        return self.post(path, self.body(fields, private))
+
+    def body(self, fields: Json, private: bool = False) -> Json:
+        scope = self.scope(private)
+        if scope["workspace"] and fields.get("workspace") not in (None, scope["workspace"]):
+            raise Invalid(f"the command names two workspaces, {scope['workspace']} and {fields['workspace']}")
+        return {name: value for part in (scope, fields) for name, value in part.items() if value is not None}
+
+    def post(self, path: str, body: Json) -> Json:
+        connection, _, content = self._request(path, body, streaming=False)
+        self._idle.append(connection)
+        reply: Json = json.loads(content)
+        return reply
+
+    def stream(self, path: str, body: Json) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
+        """The headers and the lines of a streamed answer. A break in it raises Unavailable."""
+        connection, response, _ = self._request(path, body, streaming=True)
+
+        def lines() -> Iterator[bytes]:
+            try:
+                rest = b""
+                while chunk := response.read1(1 << 20):  # unlike readline, it tells a break from the end
+                    *whole, rest = (rest + chunk).split(b"\n")
+                    yield from filter(None, whole)
+            except _BROKEN:
+                raise Unavailable("the stream broke") from None
+            finally:
+                connection.close()
+
+        return response.headers, lines()
+
+    def events(self, fields: Json) -> Iterator[bytes]:
+        """Event lines from now on, each once, across restarts of the API. It has begun when this returns."""
+        body, began = self.body(fields), time.monotonic()
+        headers, first = self.stream("/v1/agent/watch", body)
+        resume = {**body, "after": int(headers["Pom-Seq"]), "turn": int(headers["Pom-Turn"] or 0) or None}
+
+        def resuming(lines: Iterator[bytes]) -> Iterator[bytes]:
+            while True:
+                try:
+                    for line in lines:
+                        resume["after"] = json.loads(line).get("seq", resume["after"])
+                        yield line
+                    return
+                except Unavailable:
+                    self._still_up()
+                    if "timeout" in body:
+                        resume["timeout"] = max(0, body["timeout"] - (time.monotonic() - began))
+                    lines = self.stream("/v1/agent/watch", resume)[1]
+
+        return resuming(first)
+
+    def headers(self) -> dict[str, str]:
+        own = {"Content-Type": "application/json", "Pom-Version": __version__}
+        return {**own, "Authorization": f"Bearer {self.token}"} if self.url else own
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _request(
+        self, path: str, body: Json, streaming: bool
+    ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse, bytes]:
+        payload, reached, give_up = json.dumps(body).encode(), False, 0.0
+        while True:
+            connection, began = self._connection(), time.monotonic()
+            try:
+                if connection.sock is None:
+                    self._connect(connection, reached)
+                    reached = True
+                connection.request("POST", urlsplit(self.url or "").path.rstrip("/") + path, payload, self.headers())
+                response = connection.getresponse()
+                content = b"" if streaming and response.status == 200 else response.read()
+                if response.status == 200:
+                    return connection, response, content
+                raise _error(response.status, content)
+            except (*_BROKEN, Unavailable) as error:
+                connection.close()
+                self.close()
+                if not give_up or (time.monotonic() - began > 5 and not isinstance(error, Unavailable)):
+                    give_up = time.monotonic() + self.patience
+                if time.monotonic() >= give_up:
+                    raise (
+                        error if isinstance(error, Unavailable) else Unavailable(f"the API does not answer: {error}")
+                    ) from None
+                if isinstance(error, Unavailable) and not self.url:
+                    self._still_up()
+                    self._start()  # in case it is the supervisor that is gone
+                time.sleep(0.05)
+            except PomeloError:
+                connection.close()
+                raise
+
+    def _connection(self) -> http.client.HTTPConnection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            if not self.url:
+                return _UnixConnection(self.home.socket("api"))
+        parts = urlsplit(self.url)
+        return (http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection)(parts.netloc)
+
+    def _connect(self, connection: http.client.HTTPConnection, repeating: bool) -> None:
+        try:
+            connection.connect()
+        except OSError as error:
+            if self.url and not repeating:
+                raise PomeloError(f"cannot reach {self.url}: {error.strerror or error}") from None
+            if self.url:
+                raise
+            if repeating:
+                self._still_up()
+            connection.close()
+            self._start()
+            connection.connect()
+
+    def _start(self) -> None:
+        from pomelo.core import stack
+
+        stack.ensure_up(self.home, self.env)
+
+    def _still_up(self) -> None:
+        """A call that `pom down` cut short must not start the stack again."""
+        if not self.url and not os.path.exists(self.home.socket("api")):
+            raise PomeloError("the stack was stopped; `pom up` starts it again")
+
+
+def _error(status: int, content: bytes) -> PomeloError:
+    try:
+        return from_wire(json.loads(content))
+    except (ValueError, KeyError, TypeError):
+        kind = Unavailable if status in (502, 503, 504) else PomeloError
+        return kind(f"the API answered with HTTP {status}; see `pom logs api`")

@@ -1,0 +1,92 @@
+"""Every call that only Linux has, each with its portable path beside it."""
+
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+# POM_PORTABLE=1 takes the portable paths on Linux, to test them.
+LINUX = sys.platform == "linux" and not os.environ.get("POM_PORTABLE")
+_PR_SET_CHILD_SUBREAPER = 36
+_SOL_LOCAL, _LOCAL_PEERPID = 0, 2
+
+
+def lineage(pid: int) -> Iterator[int]:
+    """`pid`, its parent and so on. Raises ProcessLookupError if one of them is gone."""
+    while pid > 0:
+        yield pid
+        pid = _parent(pid) if pid > 1 else 0
+
+
+def command_line(pid: int) -> list[str]:
+    """Empty if the process is gone or hidden."""
+    if LINUX:
+        try:
+            with open(f"/proc/{pid}/cmdline", "rb") as file:
+                return os.fsdecode(file.read()).split("\0")[:-1]
+        except OSError:
+            return []
+    import psutil
+
+    try:
+        return psutil.Process(pid).cmdline()
+    except psutil.Error:
+        return []
+
+
+def children(pid: int) -> list[int]:
+    if LINUX and os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        found: list[int] = []
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as file:
+                    found += map(int, file.read().split())
+        return found
+    import psutil
+
+    try:
+        return [child.pid for child in psutil.Process(pid).children()]
+    except psutil.Error:
+        return []
+
+
+def peer_pid(connection: socket.socket) -> int:
+    """The process at the other end of a unix socket."""
+    if sys.platform == "darwin":
+        return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID)
+    pid: int = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+    return pid
+
+
+def adopt_orphans() -> None:
+    """Keeps detached descendants under this process. It survives exec. Elsewhere they are known by a mark."""
+    if LINUX:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _parent(pid: int) -> int:
+    if LINUX:
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                return int(file.read().rpartition(b")")[2].split()[1])
+        except OSError:
+            # /proc can hide other users' processes, and none of those is ours.
+            return _foreign(pid)
+    import psutil
+
+    try:
+        return psutil.Process(pid).ppid()
+    except psutil.Error:
+        return _foreign(pid)
+
+
+def _foreign(pid: int) -> int:
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return 0
+    raise ProcessLookupError(pid)

@@ -1,0 +1,201 @@
+"""What Redis holds about sessions, sends, workspaces and nodes."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from pomelo.core import names, wire
+from pomelo.core.requests import Limits
+from pomelo.core.wire import Model
+
+WORKING = ("thinking", "tool_use", "compacting")
+STALE_AFTER_MS = 15 * 60 * 1000
+
+
+class Address(Model):
+    """Names one session."""
+
+    project: str
+    workspace: str
+    role: str
+
+    @property
+    def handle(self) -> str:
+        return f"{self.workspace}/{self.role}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.project}:{self.workspace}:{self.role}"
+
+    @property
+    def holder(self) -> str:
+        return names.holder(self.project, self.workspace, self.role)
+
+    @property
+    def address(self) -> "Address":
+        return self.peer(self.role)
+
+    def peer(self, role: str) -> "Address":
+        return Address(project=self.project, workspace=self.workspace, role=role)
+
+
+# Who calls: the agent of that session, or None for an operator (a person or an orchestrator).
+Caller = Address | None
+
+
+class Lease(Model):
+    driver: wire.Driver
+    role: str | None = None  # of the driving agent
+
+
+class Grant(Model):
+    """An answer that waits for the call to be made again."""
+
+    request: str
+    scope: wire.Scope
+    decided_by: str
+    reason: str | None = None
+
+
+class RunningTurn(Model):
+    depth: int
+    origin: wire.Origin
+    prompt_id: str | None
+    offset: int  # where to look for it in the transcript after a crash
+
+
+class Session(Address):
+    node: str
+    epoch: int
+    cli: str = "claude"
+    session_id: str
+    history: str  # names the turns and the node's files; unlike session_id it outlives /clear
+    limits: Limits
+    lease: Lease
+    previous_lease: Lease | None = None
+    started_by: str | None = None  # the role of the agent that started it
+    start_id: str = ""
+    vault: str | None = None
+    had_policy: bool = False
+    state: wire.State = "starting"
+    reason: str | None = None
+    cause: wire.Cause | None = None
+    pid: int | None = None
+    transcript: str | None = None
+    turn: int = 0
+    last_sent: int = 0  # the turn that a plain `wait` means; 0 after a launch or /clear
+    current: RunningTurn | None = None
+    typing: str | None = None  # the id of the send that is being typed
+    requests: list[wire.Permission] = []
+    closed_requests: list[str] = []
+    grants: dict[str, Grant] = {}
+    usage: wire.Usage = Field(default_factory=wire.Usage)
+    last_event: str = ""
+    last_event_ms: int = 0
+
+    @property
+    def alive(self) -> bool:
+        return self.state != "died"
+
+    @property
+    def running(self) -> bool:
+        return self.state in (*WORKING, "awaiting_input")
+
+    @property
+    def phase(self) -> Literal["working", "idle", "waiting", "gone"]:
+        if self.state in WORKING:
+            return "working"
+        return "gone" if self.state == "died" else "idle" if self.state == "idle" else "waiting"
+
+    def pending(self, turn: int) -> wire.Permission | None:
+        """The oldest unanswered request of that turn."""
+        return next((request for request in self.requests if request.turn == turn and self.alive), None)
+
+    def view(self, now_ms: int) -> wire.Session:
+        age_ms = max(0, now_ms - self.last_event_ms)
+        stale = self.state in WORKING and age_ms > STALE_AFTER_MS
+        pending = self.pending(self.turn)
+        return wire.Session(
+            handle=self.handle,
+            project=self.project,
+            workspace=self.workspace,
+            role=self.role,
+            holder=self.holder,
+            driver="claude" if self.cli == "claude" else "none",
+            session_id=self.session_id,
+            alive=self.alive,
+            drivable=self.cli == "claude",
+            state=self.state,
+            turn=self.turn,
+            last_event=self.last_event,
+            last_event_age_s=age_ms // 1000,
+            stale=stale,
+            reason="stale" if stale else "pending_approval" if pending else self.reason,
+            running=self.running,
+            phase=self.phase,
+            pending_permission=pending,
+            lease=self.lease.driver,
+            driven_by=self.peer(self.lease.role).holder if self.lease.role else None,
+            node=self.node,
+            pid=self.pid,
+            usage=self.usage,
+            cause=self.cause,
+        )
+
+
+class Send(Model):
+    """One prompt on its way to a session. Its id makes it type once, however often it is delivered."""
+
+    id: str
+    request_id: str
+    to: Address
+    caller: Caller = None
+    text: str
+    keyed: bool = False
+    command: bool = False
+    queue: bool = False
+    take: bool = False
+    as_person: bool = False
+    depth: int = 0
+    status: Literal["new", "queued", "typing", "typed", "failed"] = "new"
+    turn: int | None = None
+    error: dict[str, Any] | None = None
+    untyped: bool = False  # it failed and is known not to have run, so its key can be used again
+
+    def blocks(self, other: "Send") -> bool:
+        """Whether this record, stored under the same id, stands in for `other`."""
+        return not self.untyped or self.request_id == other.request_id
+
+
+class Checkout(Model):
+    repo: str
+    path: str
+    borrowed: bool = False
+    base_commit: str = ""
+
+
+class Workspace(Model):
+    project: str
+    name: str
+    node: str
+    root: str  # the project's folder on that node
+    epoch: int = 1
+    status: Literal["creating", "ready", "deleted"] = "creating"
+    path: str = ""  # where its agents work
+    base: str = ""
+    checkouts: list[Checkout] = []
+    copied: list[str] = []  # what `workspace.copy` brought, relative to `path`
+
+    def view(self) -> wire.Workspace:
+        borrowed = any(checkout.borrowed for checkout in self.checkouts)
+        return wire.Workspace(name=self.name, node=self.node, path=self.path, base=self.base, borrowed=borrowed)
+
+
+class Node(Model):
+    name: str
+    version: str
+    offered: bool  # started with `pom node`, so it takes other people's work
+    capacity: int  # in sessions
+    sessions: int
+    seen_ms: int = 0  # on Redis's clock
+    alive: bool = True

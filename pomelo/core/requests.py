@@ -1,0 +1,257 @@
+"""What the session verbs take, on every interface."""
+
+import re
+import uuid
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from pomelo.core import durations, names
+from pomelo.core.errors import Invalid
+from pomelo.core.settings import MAX_PROMPT_BYTES
+from pomelo.core.wire import Model, Until
+
+M = TypeVar("M", bound=Model)
+
+
+def parse(kind: type[M], data: Any, source: str = "") -> M:
+    """Validates, or raises Invalid with one line that names the field."""
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise invalid(error.errors()[0], source) from None
+
+
+def invalid(problem: Any, source: str = "") -> Invalid:
+    field = ".".join(str(part) for part in problem["loc"] if part != "body")
+    return Invalid(": ".join(part for part in (source, field, problem["msg"]) if part))
+
+
+def _within_limit(text: str) -> str:
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise Invalid("the text is not valid UTF-8") from None
+    if size > MAX_PROMPT_BYTES:
+        raise Invalid("the text is larger than the limit of 1 MiB")
+    return text
+
+
+def _prompt(text: str) -> str:
+    if not any(char.isprintable() and not char.isspace() for char in _within_limit(text)):
+        raise Invalid("the prompt is blank")
+    return text
+
+
+def _tool_list(value: Any) -> Any:
+    """Splits at commas and blanks, except inside the brackets of `Bash(git add:*)`."""
+    entries = [value] if isinstance(value, str) else value
+    if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
+        return value
+    tools = [tool for entry in entries for tool in re.findall(r"(?:\([^)]*\)|[^,\s])+", entry)]
+    if bad := [tool for tool in tools if not re.fullmatch(r"\w[\w.*-]*(\([^\0]*\))?", tool)]:
+        raise Invalid(f"bad tool name {bad[0][:60]!r}: write it like Read or Bash(git diff:*)")
+    return tools
+
+
+Prompt = Annotated[str, AfterValidator(_prompt)]
+Tools = Annotated[list[str], BeforeValidator(_tool_list)]
+Seconds = Annotated[
+    float,
+    Field(ge=0, le=1e9),
+    BeforeValidator(lambda value: durations.parse(value) if isinstance(value, str) else value),
+]
+PermissionMode = Annotated[
+    Literal["plan", "dontAsk", "manual", "acceptEdits", "auto", "bypassPermissions"],
+    BeforeValidator(lambda value: "manual" if value == "default" else value),
+]
+WorkspaceName = Annotated[str, AfterValidator(names.workspace)]
+Role = Annotated[str, AfterValidator(names.role)]
+TurnNumber = Annotated[int, Field(ge=1)]
+
+
+class Limits(Model):
+    """What a session may do. It stays with the conversation. None means not stated."""
+
+    tools: Tools | None = None
+    allowed_tools: Tools | None = None
+    disallowed_tools: Tools | None = None
+    permission_mode: PermissionMode | None = None
+    model: str | None = Field(default=None, pattern=r"^\w[^\s\x00]{0,300}$")
+    on_ask: Literal["wait", "deny"] | None = Field(default=None, description="deny: never wait for an approval")
+
+    def stated(self) -> dict[str, Any]:
+        return {name: value for name in Limits.model_fields if (value := getattr(self, name)) is not None}
+
+
+class Scope(Model):
+    """Which project and workspace a call is about."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=False)  # FastAPI needs a body's model built
+
+    cwd: str | None = Field(default=None, description="A folder of the project on the API's node")
+    project: str | None = Field(default=None, pattern=r"^[\w.-]{1,100}$", description="Its id, from elsewhere")
+    here: WorkspaceName | None = Field(default=None, description="The workspace that a role alone means")
+    workspace: WorkspaceName | None = None
+    request_id: str = Field(
+        default_factory=lambda: uuid.uuid4().hex,
+        pattern=r"^[\w.-]{8,120}$",
+        description="Repeating a call with the same id repeats no work",
+    )
+
+
+class Private(Scope):
+    """A call that brings what must stay out of Redis."""
+
+    env: dict[str, str] | None = Field(default=None, description="Held in the memory of the API's node only")
+
+
+class Target(Scope):
+    handle: str
+
+
+class List(Scope):
+    all_workspaces: bool = False
+
+
+class Start(Limits, Private):
+    role: Role | None = None
+    fresh: bool = False
+    side: Literal["ask", "review", "fix"] | None = None
+    agent: Literal["claude", "codex", "gemini"] = "claude"
+    trust: bool = False
+    drop_policy: bool = False
+    prompt: Prompt | None = None
+    system_prompt: Annotated[str, AfterValidator(_within_limit)] | None = None
+    extra_mcp_config: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.side and (self.role or self.fresh):
+            raise Invalid("--side names the session itself; leave out --role and --fresh")
+        if self.agent != "claude" and (self.role or self.side or self.prompt or self.stated()):
+            raise Invalid(f"{self.agent} is only hosted for a person, so it takes no role, prompt or limits")
+        if self.fresh and self.role in (None, names.MAIN_ROLE):
+            raise Invalid("--fresh needs a --role other than claude, the main agent")
+        if self.role in names.LISTED_CLIS:
+            raise Invalid(f"the role {self.role} is kept for `start --agent {self.role}`")
+        check_mcp_config(self.extra_mcp_config)
+        return self
+
+
+class Driving(Target):
+    take: bool = False
+    as_person: bool = False
+
+    @model_validator(mode="after")
+    def _one_driver(self) -> Self:
+        if self.take and self.as_person:
+            raise Invalid("--take and --as-person exclude each other")
+        return self
+
+
+class Send(Driving):
+    text: Prompt
+    queue: bool = False
+    detach: bool = Field(default=False, description="With queue: return once the turn is queued")
+    key: str | None = Field(default=None, min_length=1, max_length=500)
+    command: bool = False
+    timeout: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.command and not re.fullmatch(r"/\w[^\x00-\x1f\x7f]{0,700}", self.text):
+            raise Invalid("--command takes one slash command on one line, such as /compact")
+        if self.queue and self.as_person:
+            raise Invalid("--queue and --as-person exclude each other: the queue waits while a person drives")
+        if self.detach and not self.queue:
+            raise Invalid("--detach goes with --queue")
+        return self
+
+
+class Ask(Send):
+    full: bool = False
+
+
+class Wait(Target):
+    until: Annotated[Until, BeforeValidator(lambda value: "turn-end" if value == "turn_end" else value)] = "turn-end"
+    turn: TurnNumber | None = None
+    timeout: Seconds | None = None
+
+
+class Read(Target):
+    turn: TurnNumber | None = None
+    since: Annotated[int, Field(ge=0)] | None = None
+    full: bool = False
+    live: bool = False
+    session_id: str | None = Field(default=None, description="An earlier conversation of the role")
+
+    @model_validator(mode="after")
+    def _one_range(self) -> Self:
+        if self.turn is not None and self.since is not None:
+            raise Invalid("--turn and --since exclude each other")
+        return self
+
+
+class Watch(Scope):
+    role: Role | None = None
+    from_start: bool = False
+    after: int | None = Field(default=None, ge=0, description="Go on after the event with this seq")
+    until: Literal["turn-end", "turn_end"] | None = None
+    turn: TurnNumber | None = Field(default=None, description="The turn that `until` means")
+    live: bool = False
+    timeout: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _until_has_role(self) -> Self:
+        if self.until and not self.role:
+            raise Invalid("--until needs --role")
+        return self
+
+
+class Answer(Target):
+    request: str | None = Field(default=None, max_length=100, description="Default: the one that waits now")
+    deny: bool = False
+    always: bool = False
+    reason: str | None = Field(default=None, max_length=10_000)
+    answers: list[str] = Field(default=[], description="One for each question that the agent asked")
+    as_person: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.deny and self.always:
+            raise Invalid("--always goes with approve; to refuse a call for good, change the policy")
+        return self
+
+
+class Takeover(Private):
+    handle: str | None = None
+    session_id: str | None = None
+    settings: dict[str, Any] | None = None
+    mcp_config: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _names_a_session(self) -> Self:
+        if not self.handle and not self.session_id:
+            raise Invalid("name the session by its handle or with --session-id")
+        check_mcp_config(self.mcp_config)
+        return self
+
+
+class CreateWorkspace(Private):
+    name: WorkspaceName
+    base: str | None = Field(default=None, pattern=r"^[^-\s\x00][^\s\x00]*$")
+
+
+class DeleteWorkspace(Private):
+    name: WorkspaceName
+    force: bool = False
+
+
+def check_mcp_config(config: dict[str, Any] | None) -> None:
+    if config is None:
+        return
+    if not isinstance(config.get("mcpServers"), dict):
+        raise Invalid('the MCP config needs an "mcpServers" object')
+    if any(name.lower() == "pom" or name.lower().startswith("pom__") for name in config["mcpServers"]):
+        raise Invalid("the MCP config cannot define the server `pom`, which is Pomelo's own")

@@ -1,0 +1,23 @@
+"""Calls to the supervisor and the host: one JSON line each way over a unix socket."""
+
+import json
+import socket
+from typing import Any
+
+from pomelo.core.errors import Unavailable, from_wire
+from pomelo.core.settings import Home
+
+
+def call(home: Home, process: str, operation: str, /, **arguments: Any) -> Any:
+    """Raises the process's own error, or Unavailable if it did not answer."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(home.socket(process))
+            connection.sendall(json.dumps([operation, arguments]).encode() + b"\n")
+            with connection.makefile("rb") as replies:
+                reply = json.loads(replies.readline())
+    except (OSError, ValueError):
+        raise Unavailable(f"the {process} does not answer; see `pom status` and `pom logs {process}`") from None
+    if "error" in reply:
+        raise from_wire(reply)
+    return reply["result"]

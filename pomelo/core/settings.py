@@ -1,0 +1,99 @@
+"""Where a node keeps its state, and the variables that change it. The command line imports this: keep it light."""
+
+import os
+import re
+import sys
+import zlib
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pomelo.core import platform
+from pomelo.core.errors import Invalid
+
+SUPERVISOR = "pomelo.workers.supervisor"
+SECRET_VARIABLES = ("POM_TOKEN", "POM_REDIS_URL", "POM_URL", "POME_LLM_API_KEY", "FLOWER_BASIC_AUTH")
+MAX_PROMPT_BYTES = 1024 * 1024
+
+
+class Home:
+    """One node's state folder, `POM_HOME`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.logs = self.path / "logs"
+        self.scratch_mark = self.path / "scratch"
+
+    @classmethod
+    def find(cls) -> "Home":
+        """The stack that this process runs inside, whatever its environment says; else `POM_HOME`."""
+        state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        named = cls(os.environ.get("POM_HOME") or Path(state, "pomelo"))
+        # A scratch stack (tests, --ephemeral) can be nested in another: it reaches none of the outer one's work.
+        return named if named.scratch_mark.exists() else cls.enclosing() or named
+
+    @classmethod
+    def enclosing(cls) -> "Home | None":
+        with suppress(ProcessLookupError):
+            return next((cls(path) for pid in platform.lineage(os.getpid()) if (path := cls.served_by(pid))), None)
+        return None
+
+    @staticmethod
+    def served_by(pid: int) -> str | None:
+        """The home of a node's own process, from the command line that `command` gave it."""
+        words = platform.command_line(pid)
+        return words[4] if len(words) > 4 and words[1:3] == ["-P", "-m"] and words[3].startswith("pomelo.") else None
+
+    def command(self, module: str, *arguments: str, python: str = sys.executable) -> list[str]:
+        return [python, "-P", "-m", module, str(self.path), *arguments]
+
+    @cached_property
+    def run(self) -> Path:
+        """The folder of the sockets. Their paths must be short, and plain enough for a broker URL."""
+        if re.fullmatch(r"[\w./-]{1,80}", str(self.path), re.ASCII):
+            return self.path / "run"
+        name = os.fsencode(self.path)
+        folder = Path(f"/tmp/pom-{os.getuid()}-{zlib.crc32(name):08x}{zlib.adler32(name):08x}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.getuid():
+            raise Invalid(f"{folder} belongs to another user; remove it, or use a shorter POM_HOME")
+        return folder
+
+    def socket(self, name: str) -> str:
+        return str(self.run / f"{name}.sock")
+
+    def create(self) -> None:
+        try:
+            for folder in (self.path, self.logs, self.run):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                folder.chmod(0o700)
+        except OSError as error:
+            raise Invalid(f"cannot use {self.path} as POM_HOME: {error.strerror}") from None
+
+    @property
+    def redis_url(self) -> str:
+        return os.environ.get("POM_REDIS_URL") or f"unix://{self.socket('redis')}"
+
+    @cached_property
+    def node(self) -> str:
+        """The node's name, which the supervisor stored at its first start."""
+        return (self.path / "node").read_text().strip()
+
+    @cached_property
+    def token(self) -> str:
+        """The secret of the TCP API, the app and Flower."""
+        return (self.path / "token").read_text().strip()
+
+
+def without_password(url: str) -> str:
+    password = urlsplit(url).password
+    return re.sub(r"password=[^&]*", "password=***", url.replace(f":{password}@", ":***@") if password else url)
+
+
+def write_private(path: Path, text: str, mode: int = 0o600) -> None:
+    """Replaces the file in one step, readable by this user alone."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
+        file.write(text)
+    draft.replace(path)

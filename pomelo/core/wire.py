@@ -1,0 +1,247 @@
+"""What the session verbs answer, on every interface."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pomelo.core.errors import SCHEMA
+
+State = Literal[
+    "starting",
+    "needs_trust",
+    "idle",
+    "thinking",
+    "tool_use",
+    "compacting",
+    "awaiting_input",
+    "died",
+    "unknown",
+]
+Origin = Literal["human", "orchestrator", "agent"]
+Driver = Literal["person", "orchestrator", "agent"]
+Cause = Literal["killed", "user_exited", "auth_failed", "crashed"]
+StopReason = Literal["running", "end_turn", "cancelled", "error", "died"]
+Scope = Literal["once", "always", "deny"]
+Until = Literal["turn-end", "idle", "awaiting_input"]
+
+
+def omitted() -> Any:
+    """A field that the JSON leaves out while it is None."""
+    return Field(default=None, exclude_if=lambda value: value is None)
+
+
+class Model(BaseModel):
+    # Each process uses a few of the models, so it builds only those.
+    model_config = ConfigDict(defer_build=True, serialize_by_alias=True, validate_by_name=True)
+
+
+class Reply(Model):
+    schema_name: str = Field(default=SCHEMA, alias="schema")
+
+
+class Usage(Model):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
+
+
+class Text(Model):
+    kind: Literal["text"] = "text"
+    text: str
+
+
+class ToolCall(Model):
+    kind: Literal["tool_call"] = "tool_call"
+    id: str
+    name: str
+    input: Any
+    result: str | None = omitted()
+    is_error: bool = False
+    truncated: bool = False
+    result_file: str | None = omitted()  # a very large result stays on its node; `full` reads it
+
+
+Item = Annotated[Text | ToolCall, Field(discriminator="kind")]
+
+
+class TurnError(Model):
+    """The model API's failure: `rate_limit`, `authentication_failed`, `server_error`, `unknown` and so on."""
+
+    code: str
+    message: str
+
+
+class Turn(Model):
+    turn: int
+    origin: Origin
+    depth: int = 0
+    stop_reason: StopReason = "running"
+    prompt: str
+    items: list[Item] = []
+    usage: Usage = Field(default_factory=Usage)
+    driven_by: str | None = omitted()
+    model_stop: str | None = omitted()
+    error: TurnError | None = omitted()
+    cause: Cause | None = omitted()  # of a death during the turn
+    started_at: str | None = omitted()
+    ended_at: str | None = omitted()
+
+    @property
+    def text(self) -> str:
+        """The agent's last words in this turn."""
+        return next((item.text for item in reversed(self.items) if isinstance(item, Text)), "")
+
+
+class Permission(Model):
+    """A call that waits for an answer: a policy's `ask`, or the agent's own prompt or question."""
+
+    id: str
+    kind: Literal["agent", "policy"]
+    tool_name: str
+    tool_input: Any
+    summary: str
+    since_ms: int
+    answer_by: Literal["hook", "policy"]
+    turn: int
+    reason: str | None = omitted()
+
+
+class Session(Model):
+    handle: str
+    project: str
+    workspace: str
+    role: str
+    holder: str
+    driver: Literal["claude", "none"]
+    session_id: str
+    alive: bool
+    drivable: bool
+    state: State
+    turn: int
+    last_event: str
+    last_event_age_s: int
+    stale: bool
+    reason: str | None
+    running: bool
+    phase: Literal["working", "idle", "waiting", "gone"]
+    pending_permission: Permission | None
+    lease: Driver
+    driven_by: str | None = omitted()
+    node: str
+    pid: int | None
+    usage: Usage
+    cause: Cause | None = omitted()
+
+
+class Sessions(Reply):
+    workspace: str | None = omitted()
+    sessions: list[Session]
+
+
+class Started(Reply):
+    session: Session
+    turn: int | None = omitted()  # of the first prompt
+    notice: str | None = omitted()
+
+
+class Sent(Reply):
+    handle: str
+    turn: int | None  # None while a detached send is queued
+    repeated: bool | None = omitted()  # its key was used before, so nothing was typed
+
+
+class Wait(Model):
+    handle: str
+    reached: Literal["turn-end", "idle", "awaiting_input", "timeout", "died"]
+    state: State
+    turn: int
+    for_turn: int | None = omitted()
+    stop_reason: StopReason | Literal["timeout"] | None = omitted()
+    cause: Cause | None = omitted()
+    error: TurnError | None = omitted()
+    pending_permission: Permission | None = omitted()
+
+
+class Waited(Wait, Reply):
+    pass
+
+
+class LiveMessage(Model):
+    message_id: str
+    text: str
+    final: bool
+
+
+class Live(Model):
+    turn: int
+    source: str = "display_hook"
+    text: str
+    messages: list[LiveMessage]
+
+
+class Turns(Reply):
+    handle: str
+    session_id: str
+    turns: list[Turn]
+    state: State | None = omitted()
+    reason: str | None = omitted()
+    running: bool | None = omitted()
+    phase: str | None = omitted()
+    live: Live | None = omitted()
+
+
+class Asked(Reply):
+    handle: str
+    turn: int
+    wait: Wait
+    result: Turn
+
+
+class Interrupted(Reply):
+    handle: str
+    interrupted: bool  # False when no turn was running
+
+
+class Stopped(Reply):
+    stopped: str
+
+
+class Answered(Reply):
+    handle: str
+    id: str
+    request: str
+    allow: bool
+    scope: Scope
+    via: Literal["hook", "policy"]
+
+
+class Leased(Reply):
+    handle: str
+    holder: str
+    lease: Driver
+    notice: str | None = omitted()
+
+
+class Workspace(Model):
+    name: str
+    node: str
+    path: str
+    base: str
+    borrowed: bool  # the branch was already checked out there, so Pomelo never removes it
+
+
+class Workspaces(Reply):
+    project: str
+    workspaces: list[Workspace]
+
+
+class Created(Reply):
+    workspace: Workspace
+
+
+class Deleted(Reply):
+    deleted: str

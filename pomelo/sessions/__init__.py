@@ -1,0 +1,1 @@
+"""The rules of sessions: states, leases, guard rails, the policy, and what each verb answers."""

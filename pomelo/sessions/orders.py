@@ -1,0 +1,103 @@
+"""What the API or a task asks of a host, once the project, the workspace and the caller are known."""
+
+import hashlib
+from typing import Any
+
+from pomelo.core import names, requests, wire
+from pomelo.core.records import Address, Caller, Send, Session, Workspace
+from pomelo.core.wire import Model
+from pomelo.sessions import briefing, guards
+from pomelo.store import sessions
+from pomelo.store.connection import Store
+
+
+class Order(Model):
+    to: Address
+    caller: Caller = None
+    request_id: str
+
+
+class Start(Order):
+    """For a side agent the host picks the role."""
+
+    workspace: Workspace
+    limits: requests.Limits
+    fresh: bool = False
+    side: str | None = None
+    cli: str = "claude"
+    trust: bool = False
+    drop_policy: bool = False
+    prompt: str | None = None
+    system_prompt: str | None = None
+    vault: str | None = None  # holds `env`, `mcp_config` and `settings`
+    inline: dict[str, Any] = {}  # the last two, when the workspace is on another node
+    takeover_of: str | None = None  # a session id: hand it to a person
+
+
+class Interrupt(Order):
+    take: bool = False
+    as_person: bool = False
+
+
+class Answer(Order):
+    answer: requests.Answer
+
+
+def start_role(asked: requests.Start) -> str:
+    return asked.agent if asked.agent != "claude" else asked.side or asked.role or names.MAIN_ROLE
+
+
+def start(asked: requests.Start, workspace: Workspace, caller: Caller = None, **secrets: Any) -> Start:
+    """`secrets` is `vault` or `inline`."""
+    return Start(
+        to=Address(project=workspace.project, workspace=workspace.name, role=start_role(asked)),
+        caller=caller,
+        request_id=asked.request_id,
+        workspace=workspace,
+        limits=requests.Limits(**asked.stated()),
+        fresh=asked.fresh,
+        side=asked.side,
+        cli=asked.agent,
+        trust=asked.trust,
+        drop_policy=asked.drop_policy,
+        prompt=asked.prompt or (briefing.REVIEW_PROMPT if asked.side == "review" else None),
+        system_prompt=asked.system_prompt,
+        **secrets,
+    )
+
+
+def send(asked: requests.Send, to: Address, history: str, caller: Caller = None) -> Send:
+    """A key counts within one conversation, `history`, and for one sender."""
+    identity = (
+        f"{history}\0{caller.role if caller else ''}\0{asked.key}" if asked.key else f"{to.key}\0{asked.request_id}"
+    )
+    return Send(
+        id=hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32],
+        request_id=asked.request_id,
+        to=to,
+        caller=caller,
+        keyed=asked.key is not None,
+        **asked.model_dump(include={"text", "command", "queue", "take", "as_person"}),
+    )
+
+
+class Wait(Model):
+    to: Address
+    until: wire.Until = "turn-end"
+    turn: int | None = None
+    timeout: float | None = None
+    deadline_ms: int | None = None
+
+
+def admit_send(store: Store, asked: requests.Send, to: Address, caller: Caller = None) -> tuple[Send, Session]:
+    """A queued send takes its place in line here, before any task can overtake another."""
+    session = sessions.get(store, to)
+    order = send(asked, to, session.history, caller)
+    if asked.queue and sessions.send_snapshot(store, order.id)[0] is None:
+        sender = sessions.get(store, caller) if caller else None
+        guards.check(
+            guards.Attempt("send", caller, to.project, to.workspace, session, sender, queue=True, take=asked.take)
+        )
+    if asked.queue:
+        sessions.enqueue(store, order)
+    return order, session

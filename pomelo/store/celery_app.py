@@ -1,0 +1,37 @@
+"""The Celery app. The reasons for its settings are in docs/design.md."""
+
+from typing import Any
+
+from celery import Celery
+
+from pomelo.core.settings import Home
+from pomelo.store import keys
+
+
+def _settings() -> dict[str, Any]:
+    url = Home.find().redis_url.replace("unix://", "redis+socket://", 1)
+    if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
+        # Without this kombu does not verify the server, and the result backend refuses the URL.
+        url += ("&" if "?" in url else "?") + "ssl_cert_reqs=required"
+    return {
+        "broker_url": url,
+        "result_backend": url,
+        "task_default_queue": keys.SHARED_QUEUE,
+        "task_acks_late": True,
+        "worker_prefetch_multiplier": 1,
+        "worker_send_task_events": True,
+        "worker_hijack_root_logger": False,
+        "result_backend_always_retry": True,
+        "result_backend_max_sleep_between_retries_ms": 500,
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "broker_channel_error_retry": True,
+        "worker_enable_prefetch_count_reduction": False,
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+        "broker_transport_options": {"visibility_timeout": 30, "unacked_restore_throttle": 1},
+    }
+
+
+# Not the current app, so that importing Pomelo leaves a user's own Celery app alone.
+app = Celery("pomelo", set_as_current=False)
+app.add_defaults(_settings)

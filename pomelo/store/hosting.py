@@ -1,0 +1,77 @@
+"""What a host reads and writes. It has one thread, so these are coroutines."""
+
+import orjson
+
+from pomelo.core import wire
+from pomelo.core.records import Address, Node, Send, Session
+from pomelo.store import keys
+from pomelo.store.change import SCRIPT, Change
+from pomelo.store.connection import connect_async, to_ms
+
+HOUR_MS = 3_600_000
+
+
+class HostStore:
+    def __init__(self, url: str, node: str) -> None:
+        self.node = node
+        self.redis = connect_async(url)
+        self._commit = self.redis.register_script(SCRIPT)
+
+    async def commit(self, change: Change) -> bool:
+        return bool(await self._commit(args=change.arguments()))
+
+    async def applied(self) -> int:
+        """The number of the last journal entry that Redis has."""
+        return int(await self.redis.get(keys.node(self.node, "applied")) or 0)
+
+    async def apply(self, number: int, after: int, change: Change) -> bool:
+        """Commits a journal entry, if the last one stored is still `after`."""
+        key = keys.node(self.node, "applied")
+        return await self.commit(change.expect(after or None, "GET", key).write("SET", key, number))
+
+    async def heartbeat(self, node: Node) -> None:
+        node.seen_ms = to_ms(await self.redis.time())
+        await self.redis.hset(keys.NODES, node.name, node.model_dump_json())
+
+    async def sessions(self, address: Address) -> dict[str, Session]:
+        """All of that session's workspace, by role."""
+        stored = await self.redis.hgetall(keys.sessions(address))
+        return {role: Session.model_validate_json(value) for role, value in stored.items()}
+
+    async def past(self, address: Address, session_id: str) -> Session:
+        stored = await self.redis.hget(keys.workspace(address.project, address.workspace, "past"), session_id)
+        return Session.model_validate_json(stored)
+
+    async def left_running(self) -> list[Session]:
+        found = []
+        for key in await self.redis.smembers(keys.node(self.node, "live")):
+            project, workspace, role = key.split(":")
+            session = (await self.sessions(Address(project=project, workspace=workspace, role=role))).get(role)
+            if session and session.alive and session.node == self.node:
+                found.append(session)
+            else:
+                await self.redis.srem(keys.node(self.node, "live"), key)
+        return found
+
+    async def turn_head(self, session: Session) -> wire.Turn:
+        return wire.Turn.model_validate_json(await self.redis.hget(keys.turns(session.history), session.turn))
+
+    async def send(self, send_id: str) -> Send | None:
+        stored = await self.redis.get(keys.send(send_id))
+        return Send.model_validate_json(stored) if stored else None
+
+    async def queued(self, address: Address, limit: int = 0) -> list[Send]:
+        """Oldest first; all of them unless there is a limit."""
+        ids = await self.redis.lrange(keys.queue(address), 0, limit - 1)
+        stored = await self.redis.mget([keys.send(send_id) for send_id in ids]) if ids else []
+        return [Send.model_validate_json(value) for value in stored if value]
+
+    async def send_ages(self, sender: Address) -> tuple[list[int], Change]:
+        """How long ago, in ms, the agent made each send of the last hour, and the change that spends one more."""
+        key = keys.rate(sender)
+        clock, stored = await self.redis.pipeline(transaction=False).time().get(key).execute()
+        now = to_ms(clock)
+        times = [time for time in orjson.loads(stored or "[]") if now - time < HOUR_MS]
+        change = Change().expect(stored, "GET", key)
+        change.write("SET", key, orjson.dumps([*times, now]).decode(), "PX", HOUR_MS)
+        return [now - time for time in times], change

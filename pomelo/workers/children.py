@@ -1,0 +1,63 @@
+"""How each of a node's processes is started."""
+
+import os
+import shutil
+import socket
+from dataclasses import dataclass, field
+
+from pomelo.core.errors import PomeloError
+from pomelo.core.settings import Home
+
+REDIS_ADVICE = "install it with `sudo apt-get install redis-server` or `brew install redis`, or set POM_REDIS_URL"
+# In the order in which they stop.
+NAMES = ("api", "flower", "scenario-worker", "worker", "host", "redis")
+
+
+@dataclass
+class Child:
+    command: list[str]
+    sockets: list[socket.socket] = field(default_factory=list)
+
+
+def redis_server() -> str:
+    if program := shutil.which("redis-server") or shutil.which("valkey-server"):
+        return program
+    raise PomeloError(f"Redis was not found; {REDIS_ADVICE}")
+
+
+def redis(home: Home) -> Child:
+    program = redis_server()
+    (home.path / "redis").mkdir(exist_ok=True)
+    options = ["--port", "0", "--unixsocket", home.socket("redis"), "--unixsocketperm", "700", "--save", ""]
+    return Child([program, *options, "--appendonly", "yes", "--dir", str(home.path / "redis")])
+
+
+def check_redis(home: Home) -> None:
+    """For a Redis that is not our own."""
+    from pomelo.store.connection import RedisError, Store, explain
+
+    try:
+        Store(home.redis_url).check()
+    except ValueError:
+        raise PomeloError("POM_REDIS_URL must start with redis://, rediss:// or unix://") from None
+    except RedisError as error:
+        raise explain(error) from None
+
+
+def unix_listener(home: Home, name: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    if os.path.exists(home.socket(name)):
+        os.unlink(home.socket(name))
+    listener.bind(home.socket(name))
+    listener.listen(1024)
+    return listener
+
+
+def tcp_listener(address: str, wanted: int, fixed: bool) -> socket.socket:
+    """A port that is taken moves, unless the user chose it."""
+    try:
+        return socket.create_server((address, wanted), backlog=1024)
+    except OSError as error:
+        if fixed or not wanted:
+            raise PomeloError(f"cannot listen on {address}:{wanted}: {error.strerror}") from None
+        return tcp_listener(address, 0, fixed)

@@ -1,0 +1,120 @@
+"""One running agent, and what the parts of the host share about it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pomelo.agents.claude.files import ConfigFolder
+from pomelo.agents.claude.transcript import Transcript, TurnReader
+from pomelo.core import wire
+from pomelo.core.records import Send, Session, Workspace
+from pomelo.sessions.machine import Machine
+from pomelo.workers.host.journal import Journal
+from pomelo.workers.host.terminal import Terminal
+
+log = logging.getLogger(__name__)
+_background: set[asyncio.Task[Any]] = set()
+
+
+def spawn(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    def finished(task: asyncio.Task[Any]) -> None:
+        _background.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("%s failed", task.get_coro(), exc_info=task.exception())
+
+    task = asyncio.create_task(work)
+    _background.add(task)
+    task.add_done_callback(finished)
+    return task
+
+
+@dataclass
+class Typing:
+    send: Send
+    text: str  # as typed
+    entered: bool = False
+    mangled: bool = False  # Claude took something else, and it was blocked
+
+
+@dataclass(eq=False)
+class Agent:
+    machine: Machine
+    workspace: Workspace
+    journal: Journal
+    env: dict[str, str]
+    secret: str
+    mark: str
+    folder: Path  # kept with the conversation
+    run_folder: Path  # of this launch alone
+    terminal: Terminal = field(init=False)
+    config: ConfigFolder = field(init=False)
+    extra_stop_hook: bool = False
+    launched_at: float = field(default_factory=time.monotonic)
+    launched_ms: float = field(default_factory=lambda: time.time() * 1000)
+    trust: bool = False
+    hooks_work: bool = False
+    has_tools: bool = False  # it has fetched Pomelo's MCP tools
+    start_failure: str | None = None
+    cause: wire.Cause | None = None  # known before it exits
+    ending: asyncio.Task[None] | None = None
+    typing: Typing | None = None
+    abandoned: str | None = None  # a prompt that was reported as not submitted, and must not run late
+    dirty: bool = False  # its input box may hold something
+    keys_at: float = 0  # when a person last typed
+    reader: TurnReader | None = None
+    finishing: asyncio.Task[None] | None = None
+    interrupting: bool = False
+    last_offset: int = 0
+    ended_prompt: str | None = None
+    idle_ticks: int = 0
+    subagents: dict[str, Transcript] = field(default_factory=dict)
+    held: dict[str, asyncio.Future[dict[str, Any]]] = field(default_factory=dict)  # permission hooks, by request
+    answers: dict[str, wire.Answered] = field(default_factory=dict)  # the latest, by the id of its call
+    queue_changed: bool = True
+    draining: bool = False
+    watchers: set[Callable[[], None]] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.config = ConfigFolder(self.env)
+
+    @property
+    def session(self) -> Session:
+        return self.machine.session
+
+    def save(self) -> None:
+        self.journal.record(self.session, self.machine.take())
+        self.notify()
+
+    def notify(self) -> None:
+        for watcher in list(self.watchers):
+            watcher()
+
+    def status(self) -> dict[str, Any]:
+        """Claude's own word on what it is doing. A killed process leaves its file behind for the next with its pid."""
+        status = self.config.status(self.terminal.pid)
+        return status if status.get("startedAt", 0) >= self.launched_ms - 1000 else {}
+
+    def is_idle(self) -> bool:
+        return self.status().get("status") in ("idle", "shell")
+
+    async def until(self, condition: Callable[[], Any], timeout: float | None, poll: float | None = None) -> bool:
+        """Looks again at each change of the session, and every `poll` seconds for what only a file shows."""
+        loop = asyncio.get_running_loop()
+        deadline = float("inf") if timeout is None else loop.time() + timeout
+        changed = asyncio.Event()
+        self.watchers.add(changed.set)
+        try:
+            while not condition():
+                if (left := deadline - loop.time()) <= 0 or not self.session.alive:
+                    return False
+                timer = loop.call_later(min(left, poll or 3600), changed.set)
+                await changed.wait()
+                timer.cancel()
+                changed.clear()
+            return True
+        finally:
+            self.watchers.discard(changed.set)

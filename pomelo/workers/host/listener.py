@@ -1,0 +1,55 @@
+"""The loopback HTTP server that Claude's hooks call. Any answer but a 200 blocks a prompt or a tool call."""
+
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import orjson
+import uvicorn
+
+from pomelo.agents.claude import files
+from pomelo.agents.claude.hooks import Hook
+from pomelo.workers.host import events
+from pomelo.workers.host.registry import Registry
+from pomelo.workers.http import Server
+
+Message = dict[str, Any]
+
+
+class HookListener:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/hook"
+
+    async def run(self) -> None:
+        options: dict[str, Any] = {
+            "lifespan": "off",
+            "ws": "none",
+            "access_log": False,
+            "proxy_headers": False,
+        }
+        # If we closed an idle connection just as Claude reused it, that call would be blocked.
+        config = uvicorn.Config(self, log_config=None, timeout_keep_alive=86400, interface="asgi3", **options)
+        await Server(config).serve([self._socket])
+
+    async def __call__(
+        self,
+        scope: Message,
+        receive: Callable[[], Awaitable[Message]],
+        send: Callable[[Message], Awaitable[None]],
+    ) -> None:
+        agent = self._registry.by_secret.get(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
+        status, answer = 401, b"{}"
+        if agent:
+            parts = [await receive()]
+            while parts[-1].get("more_body"):
+                parts.append(await receive())
+            if parts[-1]["type"] == "http.disconnect":
+                return
+            hook = Hook.model_validate(files.loads(b"".join(part["body"] for part in parts)))
+            if agent.session.alive:
+                status, answer = 200, orjson.dumps(await events.on_hook(agent, hook, receive))
+        headers = [(b"content-type", b"application/json"), (b"content-length", str(len(answer)).encode())]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": answer})

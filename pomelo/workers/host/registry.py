@@ -1,0 +1,60 @@
+"""The host's running agents, and the records of those that are not."""
+
+import asyncio
+import weakref
+
+from pomelo.core.records import Address, Session
+from pomelo.core.settings import Home
+from pomelo.sessions.machine import Machine
+from pomelo.store import sessions
+from pomelo.store.hosting import HostStore
+from pomelo.workers.host.agent import Agent
+from pomelo.workers.host.journal import Journal
+
+
+class Registry:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.store = HostStore(home.redis_url, home.node)
+        self.journal = Journal(home.path / "journal", self.store, self._fenced)
+        self.agents: dict[str, Agent] = {}  # by Address.key
+        self.by_secret: dict[str, Agent] = {}
+        self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def lock(self, address: Address) -> asyncio.Lock:
+        """Held while a workspace's roles are read and one of them is launched."""
+        return self._locks.setdefault((address.project, address.workspace), asyncio.Lock())
+
+    async def roles(self, address: Address) -> dict[str, Session]:
+        """The sessions of its workspace, as they are now."""
+        await self.journal.flushed()
+        stored = await self.store.sessions(address)
+        return {
+            role: agent.session if (agent := self.agents.get(found.key)) else found for role, found in stored.items()
+        }
+
+    async def machine(self, address: Address) -> Machine:
+        session = None if address.key in self.agents else (await self.roles(address)).get(address.role)
+        if agent := self.agents.get(address.key):
+            return agent.machine
+        if session is None:
+            raise sessions.missing(address)
+        return Machine(session)
+
+    async def save(self, machine: Machine) -> None:
+        """Returns once Redis has it, so that the caller's next read sees it."""
+        if (agent := self.agents.get(machine.session.key)) and agent.machine is machine:
+            agent.save()
+        else:
+            self.journal.record(machine.session, machine.take())
+        await self.journal.flushed()
+
+    def _fenced(self, project: str, workspace: str, epoch: int) -> None:
+        for agent in self.agents.values():
+            if (agent.session.project, agent.session.workspace, agent.session.epoch) == (
+                project,
+                workspace,
+                epoch,
+            ):
+                agent.cause = "killed"
+                agent.terminal.terminate()

@@ -1,0 +1,90 @@
+"""Watching a new Claude Code until it takes prompts, through whatever dialog it shows first."""
+
+import asyncio
+import time
+
+from pomelo.agents.claude import binary, dialogs, prompts
+from pomelo.workers.host.agent import Agent
+
+START_TIMEOUT_S = 60
+UNKNOWN_DIALOG_S = 4
+HOOKS_TIMEOUT_S = 10
+NO_STATUS_FILE_S = 2
+# Claude stores trust by rewriting one file, and loses answers that come at the same time.
+_answering = asyncio.Lock()
+
+
+async def watch(agent: Agent) -> str | None:
+    """Returns once it is idle or gone, or with the reason why it never will be."""
+    session = agent.session
+    deadline = time.monotonic() + START_TIMEOUT_S
+    screen, shown_at, hooked_at, idle_at = "", time.monotonic(), 0.0, 0.0
+    while session.alive and not agent.ending:
+        now, status = time.monotonic(), agent.status()
+        hooked_at = hooked_at or now * agent.hooks_work
+        idle_at = idle_at or now * (status.get("status") == "idle")
+        if hooked_at and (idle_at or (not status and now - hooked_at > NO_STATUS_FILE_S)):
+            return _ready(agent, str(status.get("version", "")))
+        if idle_at and now - idle_at > HOOKS_TIMEOUT_S:
+            return "Claude Code runs none of Pomelo's hooks; its managed settings may forbid them"
+        if (shown := agent.terminal.text()) != screen:
+            screen, shown_at = shown, now
+        dialog = None if status or hooked_at else dialogs.recognise(screen)
+        if dialog == dialogs.TRUST:
+            await _at_trust_prompt(agent)
+            deadline, shown_at = time.monotonic() + START_TIMEOUT_S, time.monotonic()
+        elif dialog:
+            return dialog
+        elif now > deadline or (screen.strip() and now - shown_at > UNKNOWN_DIALOG_S and "nter to" in screen):
+            return f"Claude Code stopped at an unknown screen; run `claude` there once. {last_words(agent)}"
+        await agent.until(lambda: agent.hooks_work and not hooked_at, 0.004 if hooked_at else 0.02)  # noqa: B023
+    return None
+
+
+def last_words(agent: Agent) -> str:
+    lines = [" ".join(line.split()) for line in agent.terminal.text().splitlines() if any(map(str.isalnum, line))]
+    return f"It shows: {' | '.join(lines[-4:])[:400]}" if lines else ""
+
+
+def _ready(agent: Agent, version: str) -> str | None:
+    if agent.session.had_policy and not binary.fails_closed(version):
+        return (
+            f"Claude Code {version or 'of this version'} may run a tool when the policy cannot be reached; "
+            f"update it to {binary.FAILS_CLOSED_SINCE} or newer"
+        )
+    if agent.session.state in ("starting", "needs_trust"):
+        agent.machine.note("Ready", "idle")
+        agent.save()
+    return None
+
+
+async def _at_trust_prompt(agent: Agent) -> None:
+    def answered() -> bool:
+        return dialogs.recognise(agent.terminal.text()) != dialogs.TRUST
+
+    if not agent.trust and agent.session.state != "needs_trust":
+        agent.machine.note("NeedsTrust", "needs_trust")
+        agent.save()
+    await agent.until(lambda: agent.trust or answered(), None, poll=0.5)
+    if agent.trust and not answered():
+        async with _answering:
+            await _choose_yes(agent)
+            await agent.until(answered, 5, poll=0.01)
+        agent.machine.announce("folder_trusted", holder=agent.session.holder, folder=agent.workspace.path, via="dialog")
+    if agent.session.state == "needs_trust" and answered():
+        agent.machine.note("Trusted", "starting")
+        agent.save()
+
+
+async def _choose_yes(agent: Agent) -> None:
+    """The dialog redraws just after it opens and falls back to No, so Enter waits until Yes has stayed selected."""
+
+    def on_yes() -> bool:
+        return dialogs.trust_is_selected(agent.terminal.text())
+
+    for _ in range(20):
+        if not on_yes():
+            agent.terminal.write(prompts.DOWN)
+        if await agent.until(on_yes, 1, poll=0.01) and not await agent.until(lambda: not on_yes(), 0.25, poll=0.01):
+            return agent.terminal.write(prompts.ENTER)
+    return None

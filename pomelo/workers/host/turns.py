@@ -1,0 +1,202 @@
+"""Following a turn from its prompt to its end."""
+
+import asyncio
+import logging
+from typing import Any
+
+from pomelo.agents.claude import hooks, prompts, transcript
+from pomelo.agents.claude.hooks import Hook
+from pomelo.agents.claude.transcript import Transcript, TurnReader
+from pomelo.core import wire
+from pomelo.core.errors import PomeloError
+from pomelo.core.records import Send
+from pomelo.workers.host.agent import Agent, spawn
+
+REPLY_TIMEOUT_S = 10
+FILE_POLL_S = 0.003
+log = logging.getLogger(__name__)
+
+
+async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
+    """The turn is on disk before the hook is answered, and an unanswered hook drops the prompt."""
+    reader = agent.reader
+    if reader and reader.prompt_id == hook.prompt_id:
+        return {}  # a person typed ahead: it joins this turn, or `follow` opens the next for it
+    if reader and reader.prompt_id is None and agent.session.current:  # a slash command became a prompt
+        reader.prompt_id = agent.session.current.prompt_id = hook.prompt_id
+        return {}
+    await close_previous(agent)
+    typing, offset = agent.typing, transcript.size(agent.session.transcript)
+    unsent = hook.prompt.lstrip().startswith(hooks.UNSENT_PROMPTS)
+    if typing and typing.entered and prompts.is_same(typing.text, hook.prompt):
+        begin_sent(agent, typing.send, hook.prompt_id)
+    elif typing and typing.entered and not unsent:
+        typing.mangled = True
+        agent.notify()
+        return hooks.block_prompt("Pomelo: this is not the prompt that was sent.")
+    elif agent.abandoned and prompts.is_same(agent.abandoned, hook.prompt):
+        return hooks.block_prompt("Pomelo: this prompt was reported as not submitted.")
+    else:
+        by_person = agent.keys_at > 0 and not unsent and (agent.session.lease.driver == "person" or agent.dirty)
+        _read_from(
+            agent,
+            agent.machine.begin_own_turn(hook.prompt, by_person, hook.prompt_id, offset),
+            hook.prompt_id,
+            offset,
+        )
+    return {}
+
+
+def begin_sent(agent: Agent, send: Send, prompt_id: str | None) -> None:
+    offset = transcript.size(agent.session.transcript)
+    agent.typing, agent.dirty = None, False
+    _read_from(agent, agent.machine.begin_sent_turn(send, prompt_id, offset), prompt_id, offset)
+
+
+async def follow(agent: Agent, hook: Hook) -> bool:
+    """Whether the hook belongs to the running turn. Text that a person typed ahead starts one with no prompt hook."""
+    reader = agent.reader
+    if reader and reader.prompt_id in (hook.prompt_id, None):
+        return True
+    if hook.agent_id or hook.prompt_id in (None, agent.ended_prompt):
+        return False
+    await close_previous(agent)
+    if not agent.reader:  # else a parallel call's hook has opened it
+        turn = agent.machine.begin_own_turn("", agent.keys_at > 0, hook.prompt_id, agent.last_offset)
+        _read_from(agent, turn, hook.prompt_id, agent.last_offset)
+    return True
+
+
+async def close_previous(agent: Agent) -> None:
+    reader = agent.reader
+    if agent.finishing:
+        await asyncio.wait([agent.finishing])
+    if reader and agent.reader is reader:
+        end_unannounced(agent)
+
+
+def stopped(agent: Agent, hook: Hook) -> None:
+    """Claude writes a turn's last lines after its Stop hook, so the turn ends a little later."""
+    if agent.finishing:
+        agent.finishing.cancel()
+    agent.finishing = spawn(_finish(agent, hook))
+
+
+async def _finish(agent: Agent, hook: Hook) -> None:
+    reader, reply = agent.reader, hook.last_assistant_message
+    failed = hook.hook_event_name == "StopFailure"
+    if reader is None:
+        return
+    if not failed and (agent.extra_stop_hook or agent.config.may_continue_after_stop()):
+        # Another Stop hook can send the agent back to work. Its next Stop then takes over from here.
+        await agent.until(lambda: _is_over(agent, reader), None, poll=0.02)
+    arrived = await agent.until(
+        lambda: reader.has_reply(None if failed else reply), 1 if failed else REPLY_TIMEOUT_S, FILE_POLL_S
+    )
+    agent.finishing = None
+    if agent.reader is not reader:
+        return
+    if failed:
+        reader.turn.error = wire.TurnError(code=hook.error, message=reply or hook.error)
+    elif not arrived and reply:
+        log.warning("%s: the transcript lacks the reply of turn %s", agent.session.handle, reader.turn.turn)
+        reader.add_text(reply)
+    if failed and hook.error == "authentication_failed":
+        agent.cause = "auth_failed"
+        agent.terminal.terminate()
+    elif reader.interrupted:
+        end(agent, "Interrupted", "cancelled")
+    else:
+        end(agent, hook.hook_event_name, "error" if failed else "end_turn")
+
+
+def _is_over(agent: Agent, reader: TurnReader) -> bool:
+    reader.read()
+    return reader.closed or reader.interrupted or agent.is_idle()
+
+
+def catch_up(agent: Agent) -> bool:
+    """Adds what the transcript has gained to the running turn. False if that is nothing."""
+    if not agent.reader:
+        return False
+    agent.reader.read()
+    if changed := agent.reader.take_changed():
+        agent.machine.progress(changed)
+    return bool(changed)
+
+
+def end(agent: Agent, event: str, stop_reason: wire.StopReason) -> None:
+    catch_up(agent)
+    agent.ended_prompt, agent.reader = agent.reader.prompt_id if agent.reader else None, None
+    agent.machine.end_turn(event, stop_reason)
+    agent.save()
+
+
+def end_unannounced(agent: Agent) -> None:
+    """No hook tells of an interrupt, so a turn that is over and has no whole reply was cancelled."""
+    if reader := agent.reader:
+        reader.read()
+        whole = reader.closed and reader.turn.model_stop == "end_turn" and not reader.interrupted
+        if whole or (reader.prompt_id is None and not agent.interrupting):
+            return end(agent, "Stop", "end_turn")
+        agent.dirty = True  # an early interrupt puts the prompt back in the box
+        end(agent, "Interrupted", "cancelled")
+
+
+async def interrupt(agent: Agent) -> bool:
+    await agent.until(lambda: not agent.typing, 30)
+    reader = agent.reader
+    if reader is None:
+        return False
+    if not agent.interrupting:  # a second Esc would open the Rewind dialog
+        agent.interrupting = True
+        try:
+            await _press_escape(agent, reader)
+        finally:
+            agent.interrupting = False
+    await agent.until(lambda: agent.reader is not reader, 15)
+    return reader.turn.stop_reason == "cancelled"
+
+
+async def _press_escape(agent: Agent, reader: TurnReader) -> None:
+    def over() -> bool:
+        return agent.reader is not reader or agent.is_idle()
+
+    await agent.until(lambda: agent.reader is not reader or not agent.is_idle(), 0.5, FILE_POLL_S)
+    for _ in range(5):
+        if not over():
+            agent.terminal.write(prompts.ESCAPE)
+        if await agent.until(over, 2, FILE_POLL_S) or not agent.status():
+            return await settle(agent, reader)
+    raise PomeloError(f"{agent.session.handle} ignores the interrupt; `pom agent stop` ends it")
+
+
+async def settle(agent: Agent, reader: TurnReader) -> None:
+    """Ends a turn that Claude has left, once its last lines are on disk. An early interrupt writes none."""
+    await agent.until(
+        lambda: agent.reader is not reader or reader.has_reply(None) or reader.interrupted, 0.3, FILE_POLL_S
+    )
+    if agent.reader is reader and not agent.finishing:
+        end_unannounced(agent)
+
+
+async def after_escape(agent: Agent) -> None:
+    """A person pressed a key that may have ended the turn."""
+    if (reader := agent.reader) and await agent.until(agent.is_idle, 1, 0.02):
+        await settle(agent, reader)
+
+
+def tick(agent: Agent) -> None:
+    """Once a second while a turn runs: shows its progress, and notices an end that nothing announced."""
+    if catch_up(agent):
+        agent.save()
+    agent.idle_ticks = agent.idle_ticks + 1 if agent.is_idle() and not agent.finishing and not agent.cause else 0
+    if agent.idle_ticks > 2:
+        end_unannounced(agent)
+
+
+def _read_from(agent: Agent, turn: wire.Turn, prompt_id: str | None, offset: int) -> None:
+    source = Transcript(agent.session.transcript or "", offset)
+    agent.reader = TurnReader(turn, prompt_id, source, agent.folder / "results")
+    agent.last_offset, agent.idle_ticks, agent.abandoned = offset, 0, None
+    agent.save()

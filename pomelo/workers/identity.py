@@ -1,0 +1,34 @@
+"""Who a process is, by where it runs and never by what its environment claims."""
+
+from pomelo.core import platform
+from pomelo.core.errors import Refused
+from pomelo.core.settings import Home
+from pomelo.workers import processes
+from pomelo.workspaces.shell import COMMAND_MARK
+
+
+def ancestry(pid: int) -> list[int]:
+    """A caller whose line breaks while it is read is refused, since it may be anyone."""
+    for _ in range(3):  # an ancestor that exits meanwhile only changes the line
+        try:
+            return list(platform.lineage(pid))
+        except ProcessLookupError:
+            continue
+    raise confined()
+
+
+def orphan_mark(line: list[int]) -> str | None:
+    """Where orphans cannot be adopted: the mark of a caller whose oldest ancestor has it too."""
+    if platform.LINUX:
+        return None
+    oldest = next((pid for pid in reversed(line) if pid > 1), line[0])
+    return processes.variable(oldest, processes.AGENT_MARK) or processes.variable(oldest, COMMAND_MARK)
+
+
+def is_inside(line: list[int], home: Home) -> bool:
+    """Whether the stack ran it: an agent, a check, a policy, or anything that those started."""
+    return any(Home.served_by(pid) == str(home.path) for pid in line) or bool(orphan_mark(line))
+
+
+def confined() -> Refused:
+    return Refused("only a person or an orchestrator can do that, not a command that Pomelo runs", "not_an_operator")

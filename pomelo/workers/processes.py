@@ -1,0 +1,36 @@
+"""Finding and ending what an agent started, even after it detached."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+from pomelo.core import platform
+
+# Set for each launch of an agent. It finds orphans where they cannot be adopted, and proves nothing by itself.
+AGENT_MARK = "POM_AGENT_RUN"
+
+
+def variable(pid: int, name: str) -> str | None:
+    try:
+        return psutil.Process(pid).environ().get(name)
+    except (psutil.Error, OSError):
+        return None
+
+
+def marked(prefix: str) -> list[int]:
+    return [pid for pid in psutil.pids() if (variable(pid, AGENT_MARK) or "").startswith(prefix)]
+
+
+def end_trees(roots: Iterable[int]) -> None:
+    """Each process is frozen before its children are listed, so none can fork out of reach."""
+    waiting, frozen = list(roots), []
+    while waiting:
+        with suppress(psutil.Error):
+            process = psutil.Process(waiting.pop())
+            process.suspend()
+            frozen.append(process)
+            waiting += platform.children(process.pid)
+    for process in frozen:
+        with suppress(psutil.Error):
+            process.kill()

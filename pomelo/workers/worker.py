@@ -1,0 +1,80 @@
+"""A Celery worker. Usage: python -m pomelo.workers.worker HOME worker|scenario-worker"""
+
+import importlib
+import logging
+import os
+import pkgutil
+import signal
+import sys
+import threading
+import warnings
+from typing import Any
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+from celery.worker import state
+
+from pomelo import tasks
+from pomelo.core import platform
+from pomelo.core.settings import Home
+from pomelo.store import jobs, keys
+from pomelo.store.celery_app import app
+from pomelo.store.change import CLAIM_MS
+from pomelo.store.connection import RedisError
+from pomelo.tasks import base
+from pomelo.workers import processes, serving
+
+THREADS = 64
+log = logging.getLogger("pomelo.worker")
+
+
+def sweep_forever(worker: base.Worker) -> None:
+    """Renews this worker's claims, wakes revoked tasks so that Celery discards them, and publishes what is due."""
+    restarted: str | None = worker.name
+    revoked: set[str] = set()
+    while True:
+        pause = 1.0
+        try:
+            jobs.renew(worker.store, list(worker.running))
+            known, revoked = revoked, set(state.revoked)
+            for task_id in revoked - known:
+                jobs.wake(worker.store, task_id)
+            due_in_ms, restarted = jobs.sweep(worker.store, restarted), None
+            pause = min(pause, (due_in_ms or CLAIM_MS) / 1000)
+        except (RedisError, RuntimeError) as error:
+            log.warning("cannot sweep: %s", error)
+        worker.deadline_set.wait(pause)
+        worker.deadline_set.clear()
+
+
+def leave(*_: Any) -> None:
+    """No task needs a warm shutdown: an unfinished one runs again. What it started must not run twice."""
+    processes.end_trees(platform.children(os.getpid()))
+    os._exit(0)
+
+
+def main(home: Home, kind: str) -> None:
+    for module in pkgutil.iter_modules(tasks.__path__):
+        importlib.import_module(f"{tasks.__name__}.{module.name}")
+    worker = base.start_worker(home, f"{kind}@{home.node}")
+    worker.store.redis.ping()  # waits for Redis, where Celery would sleep two seconds between tries
+
+    @signals.worker_ready.connect(weak=False)  # type: ignore[untyped-decorator]
+    def ready(**_: Any) -> None:
+        signal.signal(signal.SIGTERM, leave)
+        threading.Thread(target=sweep_forever, args=(worker,), daemon=True).start()
+
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    for chatty in ("celery.worker.strategy", "celery.app.trace"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    queues = [keys.node_queue(home.node), keys.SHARED_QUEUE] if kind == "worker" else [keys.slow_queue(home.node)]
+    app.set_default()
+    quiet = {"without_mingle": True, "without_gossip": True, "quiet": True, "redirect_stdouts": False}
+    app.Worker(hostname=worker.name, pool="threads", concurrency=THREADS, queues=queues, **quiet).start()
+
+
+if __name__ == "__main__":
+    serving.start_logging()
+    os.environ["C_FORCE_ROOT"] = "1"  # Celery's warning is about pickle, which is off
+    warnings.simplefilter("ignore", SecurityWarning)
+    main(Home(sys.argv[1]), sys.argv[2])

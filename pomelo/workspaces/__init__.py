@@ -1,0 +1,1 @@
+"""Projects, their configuration, and the git worktrees that agents work in."""

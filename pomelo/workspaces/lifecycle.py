@@ -1,0 +1,197 @@
+"""Placing, creating and deleting workspaces."""
+
+import filecmp
+import glob
+import shutil
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from pomelo.core.errors import Invalid, NotFound, PomeloError
+from pomelo.core.records import Workspace
+from pomelo.core.settings import Home
+from pomelo.store import nodes, workspaces
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+from pomelo.workspaces import config, git, shell, worktrees
+
+
+def place(store: Store, project: str, name: str, own_node: str, node: str | None = None) -> Workspace:
+    """The workspace's record. A new one goes to `node`, else to the emptiest that has the project."""
+    while True:
+        known, change = workspaces.snapshot(store, project, name)
+        if known and known.status != "deleted":
+            return known
+        folders = workspaces.project_folders(store, project)
+        # Its branch and its conversations are on the node that it had.
+        chosen = node or (known.node if known and known.node in folders else _emptiest(store, folders, own_node))
+        if chosen is None:
+            raise NotFound(f"no running node has the project {project}; start one with `pom node --project PATH`")
+        epoch = known.epoch + (known.node != chosen) if known else 1
+        workspace = Workspace(project=project, name=name, node=chosen, root=folders[chosen], epoch=epoch)
+        if store.commit(workspaces.put(change, workspace)):
+            return workspace
+
+
+def usable(workspace: Workspace) -> bool:
+    """On its own node: its folders are there, and a borrowed one is still on the branch."""
+    return workspace.status == "ready" and all(
+        git.branch(Path(checkout.path)) == workspace.name if checkout.borrowed else Path(checkout.path).is_dir()
+        for checkout in workspace.checkouts
+    )
+
+
+def create(store: Store, home: Home, placed: Workspace, env: dict[str, str], base: str | None = None) -> Workspace:
+    """Checks out and sets up a placed workspace, unless that is done. If it fails, nothing is left behind."""
+    with _exclusive(home, placed):
+        workspace = workspaces.snapshot(store, placed.project, placed.name)[0] or placed
+        if usable(workspace):
+            return workspace
+        was_ready = workspace.status == "ready"
+        new_branches: list[str] = []
+        workspace.checkouts = []
+        try:
+            settings = config.load(Path(workspace.root))
+            _check_out(home, workspace, settings, base, new_branches)
+            if not all(checkout.borrowed for checkout in workspace.checkouts):
+                workspace.copied = _copy(workspace, settings.workspace.copy_files)
+                _run(workspace, "setup", settings.workspace, env)
+        except (PomeloError, OSError):
+            if not was_ready:  # else a part of it may hold work
+                _remove(workspace)
+                for repo in new_branches:
+                    git.attempt(repo, "branch", "-D", workspace.name)
+                workspaces.forget(store, workspace)
+            raise
+        workspace.status = "ready"
+        _save(store, workspace)
+        return workspace
+
+
+def refuse_unsaved(workspace: Workspace) -> None:
+    owned = [checkout for checkout in workspace.checkouts if not checkout.borrowed]
+    files = [path for checkout in owned for path in worktrees.unsaved(checkout)]
+    folder = Path(workspace.path)
+    if owned and folder.is_dir() and not any(folder.is_relative_to(checkout.path) for checkout in owned):
+        inside = [Path(checkout.path) for checkout in owned]
+        files += [path for path in folder.iterdir() if not any(repo.is_relative_to(path) for repo in inside)]
+    if lost := [path for path in files if not _is_untouched_copy(workspace, path)]:
+        more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
+        raise Invalid(f"{workspace.name} has uncommitted work ({lost[0]}{more}); commit it, or pass --force to lose it")
+
+
+def delete(store: Store, home: Home, workspace: Workspace, env: dict[str, str], force: bool) -> None:
+    """Keeps the branch and the turns. Its sessions must have been stopped."""
+    with _exclusive(home, workspace):
+        if not force:
+            refuse_unsaved(workspace)
+        if not all(checkout.borrowed for checkout in workspace.checkouts) and Path(workspace.path).is_dir():
+            with suppress(*([PomeloError] if force else [])):
+                _run(workspace, "teardown", config.load(Path(workspace.root)).workspace, env)
+        _remove(workspace)
+        workspace.status = "deleted"
+        _save(store, workspace)
+
+
+def _emptiest(store: Store, folders: dict[str, str], own_node: str) -> str | None:
+    able = [n for n in nodes.every(store) if n.name in folders and n.alive and (n.offered or n.name == own_node)]
+    best = max(able, key=lambda node: (node.capacity - node.sessions, node.name == own_node), default=None)
+    return best.name if best else own_node if own_node in folders else None
+
+
+def _exclusive(home: Home, workspace: Workspace) -> AbstractContextManager[None]:
+    return git.locked(home.run / "workspaces" / workspace.project / _folder_name(workspace))
+
+
+def _folder_name(workspace: Workspace) -> str:
+    return workspace.name.replace("/", "+")
+
+
+def _save(store: Store, workspace: Workspace) -> None:
+    change = Change()
+    if workspaces.snapshot(store, workspace.project, workspace.name)[0]:
+        workspaces.fenced(change, workspace.project, workspace.name, workspace.epoch)
+    if not store.commit(workspaces.put(change, workspace)):
+        raise PomeloError(f"the workspace {workspace.name} has moved to another node")
+
+
+def _check_out(home: Home, workspace: Workspace, settings: config.Config, base: str | None, new: list[str]) -> None:
+    root = Path(workspace.root)
+    if settings.repos:
+        folder = root / f"workspace--{_folder_name(workspace)}"
+        main = root / f"workspace--{settings.default_branch or 'main'}"
+        sources = {repo: main / repo if (main / repo / ".git").exists() else root / repo for repo in settings.repos}
+        if absent := [repo for repo, source in sources.items() if not (source / ".git").exists()]:
+            raise Invalid(f"pom.yml lists the repo {absent[0]}, but {root / absent[0]} is no git repository")
+        plan = {source: folder / repo for repo, source in sources.items()}
+    else:
+        repository = git.toplevel(root) or root
+        plan = {repository: home.path / "worktrees" / workspace.project / _folder_name(workspace)}
+    for repo, path in plan.items():
+        checkout, is_new = worktrees.add(repo, path, workspace.name, base)
+        checkout.borrowed |= Path(checkout.path) == repo
+        workspace.checkouts.append(checkout)
+        new += [str(repo)] * is_new
+    first = workspace.checkouts[0]
+    workspace.base = base or git.branch(Path(first.repo)) or first.base_commit
+    if not settings.repos:
+        workspace.path = str(Path(first.path) / root.relative_to(first.repo))
+    elif all(checkout.borrowed for checkout in workspace.checkouts):
+        workspace.path = first.path.removesuffix(f"/{settings.repos[0]}")
+    else:
+        workspace.path = str(folder)
+        for checkout, path in zip(workspace.checkouts, plan.values(), strict=True):
+            if checkout.borrowed and not path.exists():
+                path.symlink_to(checkout.path)
+    Path(workspace.path).mkdir(parents=True, exist_ok=True)
+
+
+def _copy(workspace: Workspace, patterns: list[str]) -> list[str]:
+    """Brings the files that git does not, such as `.env`. It never overwrites."""
+    root, copied = Path(workspace.root), []
+    for pattern in patterns:
+        if Path(pattern).is_absolute() or ".." in Path(pattern).parts:
+            raise Invalid(f"pom.yml: workspace.copy: {pattern!r} must be a path inside the project")
+        for match in glob.glob(pattern, root_dir=root, recursive=True, include_hidden=True):
+            source, target = root / match, Path(workspace.path, match)
+            if match.startswith("workspace--") or ".git" in Path(match).parts:
+                continue
+            for file in source.rglob("*") if source.is_dir() else [source]:
+                destination = target / file.relative_to(source)
+                if (file.is_file() or file.is_symlink()) and not destination.exists() and not destination.is_symlink():
+                    destination.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(file, destination, follow_symlinks=file == source)
+                    copied.append(str(file.relative_to(root)))
+                elif _same_file(file, destination) and not _tracked(destination):  # from an interrupted attempt
+                    copied.append(str(file.relative_to(root)))
+    return sorted(set(copied))
+
+
+def _tracked(path: Path) -> bool:
+    return git.attempt(path.parent, "--literal-pathspecs", "ls-files", "--error-unmatch", path.name).returncode == 0
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
+
+
+def _is_untouched_copy(workspace: Workspace, path: Path) -> bool:
+    name = str(path.relative_to(workspace.path)) if path.is_relative_to(workspace.path) else ""
+    return name in workspace.copied and _same_file(path, Path(workspace.root, name))
+
+
+def _run(workspace: Workspace, step: str, setup: config.WorkspaceSetup, env: dict[str, str]) -> None:
+    env = {**env, "POM_WORKSPACE": workspace.name, "POM_PROJECT_ROOT": workspace.root}
+    for number, command in enumerate(getattr(setup, step), 1):
+        finished = shell.run(command, workspace.path, env, setup.timeout)
+        if finished.status:
+            message = f"command {number} of workspace.{step} in pom.yml {finished} for {workspace.name}"
+            raise PomeloError(message, details={"output": finished.output[-2000:]})
+
+
+def _remove(workspace: Workspace) -> None:
+    owned = [checkout for checkout in workspace.checkouts if not checkout.borrowed]
+    for checkout in owned:
+        worktrees.remove(checkout)
+    folder = Path(workspace.root, f"workspace--{_folder_name(workspace)}")
+    if owned and workspace.path == str(folder):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,67 @@
+"""Finding the project that a folder belongs to."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from pomelo.core.errors import Invalid
+from pomelo.workspaces import config, git
+
+
+@dataclass(frozen=True)
+class Project:
+    id: str
+    root: Path
+    config: config.Config
+
+
+def find_root(folder: Path) -> Path:
+    """The nearest folder with `pom.yml`, else the repository. A worktree's own copy of the file never counts."""
+    folder = folder.resolve()
+    repository = git.toplevel(folder)
+    if repository and (common := git.common_dir(repository)) != git.git_dir(repository):
+        main = common.parent if common.name == ".git" else common
+        folder, repository = main / folder.relative_to(repository), main
+    root = next((parent for parent in (folder, *folder.parents) if config.find(parent)), repository)
+    if root is None:
+        raise Invalid(f"{folder} is in no project: run this in a git repository or under a pom.yml")
+    return root
+
+
+def find(folder: str | Path) -> Project:
+    root = find_root(Path(folder))
+    settings = config.load(root)
+    return Project(_identify(root, settings.session), root, settings)
+
+
+def current_branch(project: Project, folder: str | Path) -> str:
+    """The workspace that a command in `folder` means, unless the folder is one that Pomelo made."""
+    checkout = git.toplevel(Path(folder).resolve())
+    found = git.branch(checkout) if checkout and not project.config.repos else None
+    return found or project.config.default_branch or "main"
+
+
+def _identify(root: Path, session: str | None) -> str:
+    if session:
+        return session if re.fullmatch(r"[\w.-]{1,60}", session, re.ASCII) and session[0] != "." else _id(session)
+    repository = git.toplevel(root)
+    if repository and (remote := _remote(repository, (git.common_dir(repository) / "config").stat().st_mtime_ns)):
+        return _id(str(Path(remote, root.relative_to(repository))))
+    return _id(str(root))
+
+
+@lru_cache(maxsize=256)
+def _remote(repository: Path, _config_changed: int) -> str:
+    """The same for the https and ssh forms of one remote, and free of credentials."""
+    url = git.attempt(repository, "config", "--get", "remote.origin.url").stdout.strip()
+    if url.startswith((".", "/", "file://")):
+        return str((repository / url.removeprefix("file://")).resolve()).removesuffix("/.git").removesuffix(".git")
+    return re.sub(r"^(\w+://)?([^/]*@)?", "", url).replace(":", "/", 1).rstrip("/").removesuffix(".git")
+
+
+def _id(name: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.rpartition("/")[2].lower()).strip("-")[:30] or "project"
+    return f"{slug}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"

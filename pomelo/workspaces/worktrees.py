@@ -1,0 +1,67 @@
+"""One branch of one repository, checked out."""
+
+from pathlib import Path
+
+from pomelo.core.errors import Invalid
+from pomelo.core.records import Checkout
+from pomelo.workspaces import git
+
+
+def add(repo: Path, path: Path, branch: str, base: str | None) -> tuple[Checkout, bool]:
+    """The checkout, and whether the branch is new. One that exists elsewhere is borrowed."""
+    start = git.commit_of(repo, base or "HEAD")
+    if start is None:
+        raise Invalid(f"no commit {base!r} in {repo}" if base else f"{repo} has no commit yet; make one first")
+    checkout = Checkout(repo=str(repo), path=str(path), base_commit=start)
+    with git.locked(_lock(repo)):
+        if existing := _checked_out_at(repo, branch):
+            return checkout.model_copy(update={"path": str(existing), "borrowed": existing != path}), False
+        if path.exists() and any(path.iterdir()):
+            raise Invalid(f"{path} is in the way of the workspace {branch}; move it or pick another name")
+        local, remote = f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
+        known = git.run(repo, "for-each-ref", "--format=%(refname)", local, remote).split("\n")
+        if local in known:
+            git.run(repo, "worktree", "add", "--quiet", str(path), branch)
+        elif remote in known and not base:
+            git.run(repo, "worktree", "add", "--quiet", "--track", "-b", branch, str(path), remote)
+        else:
+            git.run(repo, "worktree", "add", "--quiet", "--no-track", "-b", branch, str(path), start)
+    return checkout, local not in known
+
+
+def remove(checkout: Checkout) -> None:
+    """Keeps the branch."""
+    repo = Path(checkout.repo)
+    with git.locked(_lock(repo)):
+        if Path(checkout.path).exists():
+            git.run(repo, "worktree", "remove", "--force", "--force", checkout.path)
+        else:
+            git.attempt(repo, "worktree", "remove", "--force", checkout.path)
+
+
+def unsaved(checkout: Checkout) -> list[Path]:
+    """The files that removing it would lose, ignored ones aside; its folder, if its commits are on no branch."""
+    path = Path(checkout.path)
+    if not path.exists():
+        return []
+    if git.branch(path) is None and not git.run(path, "for-each-ref", "--count=1", "--contains", "HEAD"):
+        return [path]
+    listed = git.run(path, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    return [path / entry[3:] for entry in listed.split("\0") if entry]
+
+
+def _lock(repo: Path) -> Path:
+    # Git's own locks fail at once instead of waiting, so changes to one repository's worktrees take turns.
+    return git.common_dir(repo) / "pomelo.lock"
+
+
+def _checked_out_at(repo: Path, branch: str) -> Path | None:
+    for entry in git.run(repo, "worktree", "list", "--porcelain").split("\n\n"):
+        lines = entry.split("\n")
+        if f"branch refs/heads/{branch}" in lines:
+            path = Path(lines[0].removeprefix("worktree "))
+            # Git locks a worktree as "initializing" until its files are all there.
+            if path.exists() and "locked initializing" not in lines:
+                return path.resolve()
+            git.run(repo, "worktree", "remove", "--force", "--force", str(path))
+    return None
