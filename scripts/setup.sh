@@ -1,0 +1,61 @@
+# Sourced by the scripts beside it: installs what is missing, says so, and puts it on PATH.
+# Usage: root=...; . setup.sh; need_python EXTRA; need_program NAME APT_PACKAGE BREW_FORMULA CONDA_PACKAGE
+
+say() { echo "pomelo: $*" >&2; }
+have() { command -v "$1" >/dev/null 2>&1; }
+PATH="$PATH:$root/.tools/bin"
+
+need_python() {
+    stamp="$root/.venv/.installed-$1"
+    if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+        [ -x "$root/.venv/bin/python" ] || make_venv
+        say "installing the Python packages into .venv"
+        "$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$root[$1]" >&2
+        "$root/.venv/bin/python" -m compileall -q "$root/pomelo" >&2
+        cp "$root/pyproject.toml" "$stamp"
+    fi
+}
+
+make_venv() {
+    for python in python3 python3.14 python3.13 python3.12 python3.11; do
+        if have $python && $python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            say "creating .venv with $($python --version)"
+            $python -m venv "$root/.venv" >&2 && return
+            rm -rf "$root/.venv"
+            say "Python cannot create a virtual environment; on Debian, install python3-venv"
+            exit 1
+        fi
+    done
+    say "Python 3.11 or newer was not found"
+    exit 1
+}
+
+# Fails if no package manager could install it.
+need_program() {
+    have "$1" && return
+    sudo=$([ "$(id -u)" = 0 ] || echo "sudo")
+    if have apt-get && { [ -z "$sudo" ] || sudo -n true 2>/dev/null; }; then
+        apt_install "$2"
+    elif have brew && [ -n "$3" ]; then
+        say "installing $3 with brew"
+        brew install "$3" >&2
+    elif have micromamba && [ -n "$4" ]; then
+        say "installing $4 into .tools with micromamba"
+        micromamba create --yes --quiet --prefix "$root/.tools" --channel conda-forge "$4" >&2
+    elif have apt-get && have sudo && [ -t 0 ]; then
+        apt_install "$2"
+    fi
+    have "$1"
+}
+
+apt_install() {
+    say "installing $1 with apt-get"
+    $sudo apt-get update -qq >&2 && $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null
+}
+
+need_redis() {
+    have valkey-server || need_program redis-server redis-server redis redis-server || {
+        say "redis-server could not be installed; install it, or set POM_REDIS_URL"
+        exit 1
+    }
+}
