@@ -57,7 +57,7 @@ class ScriptedModel(ThreadingHTTPServer):
         self.server_close()
 
     def answer(self, body: str, request: Block) -> int | list[Block]:
-        tools = [tool["name"] for tool in request.get("tools", [])]
+        tools = [tool["name"] for tool in request.get("tools", []) if tool["name"] != "DeferredToolPlaceholder"]
         if not tools:  # a side job, such as naming the conversation
             return script.next_step("", 0)
         prompt, calls = script.current_turn(request["messages"])

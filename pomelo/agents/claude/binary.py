@@ -30,7 +30,7 @@ def find(env: Mapping[str, str]) -> str:
 
 def bundled() -> str | None:
     spec = importlib.util.find_spec("claude_agent_sdk")
-    return shutil.which(Path(spec.origin).parent / "_bundled" / "claude") if spec and spec.origin else None
+    return shutil.which(f"{Path(spec.origin).parent}/_bundled/claude") if spec and spec.origin else None
 
 
 def fails_closed(version: str) -> bool:
