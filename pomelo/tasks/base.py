@@ -45,6 +45,8 @@ class Worker:
     deadline_set: threading.Event = field(default_factory=threading.Event)
 
 
+# Set before a worker kills its children on the way out, so that no task takes their death for a result.
+leaving = threading.Event()
 _workers: list[Worker] = []
 
 

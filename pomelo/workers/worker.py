@@ -49,6 +49,7 @@ def sweep_forever(worker: base.Worker) -> None:
 
 def leave(*_: Any) -> None:
     """No task needs a warm shutdown: an unfinished one runs again. What it started must not run twice."""
+    base.leaving.set()
     processes.end_trees(platform.children(os.getpid()))
     os._exit(0)
 
