@@ -1,0 +1,73 @@
+"""What the app shows of all projects at once. Its cost follows what is alive, not all that ever ran.
+
+pom:overview:ended     zset    P:W:R -> when it ended, for the sessions that ended last
+pom:overview:deaths    zset    the same for those that nobody stopped, until they are resumed or dismissed
+pom:link:NONCE         string  a sign-in link that was used; expires
+"""
+
+from collections.abc import Iterable
+
+from pomelo.core import passes
+from pomelo.core.records import Address, Session
+from pomelo.store import keys, workspaces
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+
+ENDED, DEATHS = "pom:overview:ended", "pom:overview:deaths"
+KEPT = {ENDED: 200, DEATHS: 1000}
+UNASKED_CAUSES = ("crashed", "auth_failed")
+
+
+def note_life(change: Change, session: Session) -> None:
+    """For the commit in which a session is launched or dies."""
+    for index, most in KEPT.items():
+        if session.alive:
+            change.write("ZREM", index, session.key)
+        elif index == ENDED or session.cause in UNASKED_CAUSES:
+            change.write("ZADD", index, session.last_event_ms, session.key)
+            change.write("ZREMRANGEBYRANK", index, 0, -most - 1)
+
+
+def dismiss(store: Store, address: Address) -> None:
+    store.commit(Change().write("ZREM", DEATHS, address.key))
+
+
+def deaths(store: Store) -> list[str]:
+    return list(store.redis.zrange(DEATHS, 0, -1))
+
+
+def live_keys(store: Store) -> set[str]:
+    names = store.redis.hkeys(keys.NODES)
+    return set(store.redis.sunion([keys.node(name, "live") for name in names])) if names else set()
+
+
+def shown_keys(store: Store) -> set[str]:
+    return live_keys(store) | set(store.redis.zunion(list(KEPT)))
+
+
+def sessions(store: Store, session_keys: Iterable[str]) -> list[Session]:
+    """Those that still exist."""
+    pipe = store.redis.pipeline(transaction=False)
+    for key in session_keys:
+        project, workspace, role = key.split(":")
+        pipe.hget(keys.workspace(project, workspace, "sessions"), role)
+    return [Session.model_validate_json(stored) for stored in pipe.execute() if stored]
+
+
+def worktrees(store: Store) -> list[dict[str, str]]:
+    """The workspaces that have a worktree of their own now."""
+    return [
+        {"project": project, "name": name, "node": place.partition(":")[0]}
+        for project in workspaces.projects(store)
+        for place, name in sorted(store.redis.hgetall(keys.project(project, "paths")).items())
+    ]
+
+
+def projects_with(store: Store, workspace: str) -> list[str]:
+    known = workspaces.projects(store)
+    return [project for project in known if store.redis.hexists(keys.project(project, "workspaces"), workspace)]
+
+
+def use_link(store: Store, code: str) -> bool:
+    """True the first time. The code must be valid."""
+    return bool(store.redis.set(f"pom:link:{passes.nonce(code)}", 1, nx=True, ex=passes.LIFETIMES_S["link"]))
