@@ -50,6 +50,7 @@ def create(home: Home) -> FastAPI:
 
 
 async def _render(request: Request, error: Exception) -> Response:
+    await request.app.state.services.count_refusal(error)
     if isinstance(error, RedisError):
         error = explain(error)
     elif isinstance(error, RequestValidationError):

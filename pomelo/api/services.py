@@ -9,10 +9,10 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from pomelo.core import stack
-from pomelo.core.errors import PomeloError
+from pomelo.core.errors import PomeloError, Refused
 from pomelo.core.records import Caller
 from pomelo.core.settings import Home
-from pomelo.store import jobs, keys, nodes
+from pomelo.store import jobs, keys, metrics, nodes
 from pomelo.store.change import Change
 from pomelo.store.connection import OUTAGES, RedisError, Store
 from pomelo.store.hub import Hub
@@ -73,6 +73,11 @@ class Services:
             waiters.discard(heard)
             if not waiters:
                 self._awaited.pop(keys.result(job.id), None)
+
+    async def count_refusal(self, error: Exception) -> None:
+        if isinstance(error, Refused):
+            with suppress(RedisError):
+                await self.hub.commit(metrics.count(Change(), "refusals", code=error.code))
 
     async def hear_results(self) -> None:
         async with self.hub.listen(keys.result(f"{self.home.node}.*")) as results:

@@ -8,7 +8,7 @@ from pomelo.core import wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Caller, Lease, RunningTurn, Send, Session
-from pomelo.store import sessions
+from pomelo.store import metrics, sessions
 from pomelo.store.change import Change
 
 CLASSES: dict[wire.Driver, wire.Origin] = {
@@ -147,6 +147,7 @@ class Machine:
         session.cause, session.pid, session.reason = cause, None, None
         self.note("Killed" if cause == "killed" else "Died", "died", cause=cause)
         sessions.set_live(self.change, session)
+        metrics.count(self.change, "deaths", cause=cause)
         self.wake("gone")
 
     def close_request(self, request: wire.Permission) -> None:
@@ -166,6 +167,7 @@ class Machine:
         self.session.usage += turn.usage
         self.drop_prompts()
         sessions.put_turn(self.change, self.session, turn)
+        metrics.count_turn(self.change, turn)
         self.wake(turn.turn)
         return True
 
