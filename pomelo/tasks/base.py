@@ -14,7 +14,7 @@ from pomelo.core import rpc
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import Home
 from pomelo.core.wire import Model
-from pomelo.store import jobs
+from pomelo.store import history, jobs
 from pomelo.store.celery_app import app
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store, explain
@@ -127,8 +127,9 @@ class PomeloTask(Task):  # type: ignore[misc]
         recorded = bool(self.request.get(jobs.RECORDED_HEADER))
         if job.id in worker.running or not jobs.claim(worker.store, job, worker.name, recorded):
             raise Ignore
+        job.params.setdefault(history.BEGAN, time.time())
         if job.params.get("parked") and jobs.is_abandoned(worker.store, job.id):
-            jobs.drop(worker.store, job.id)
+            history.end(worker.store, job, worker.name, "revoked")
             self.send_event("task-revoked", terminated=False, signum=None, expired=False)
             raise Ignore
         while True:
@@ -149,7 +150,8 @@ class PomeloTask(Task):  # type: ignore[misc]
 
     def after_return(self, status: str, result: Any, task_id: str, *_: Any) -> None:
         """Celery has stored the result by now."""
-        jobs.drop(_workers[0].store, task_id)
+        outcome, field = ("succeeded", "result") if status == "SUCCESS" else ("failed", "exception")
+        history.end(_workers[0].store, self.job_of(self.request), _workers[0].name, outcome, **{field: repr(result)})
         log.info("%s %s [%s]: %r", self.name, self.request.get("argsrepr"), task_id, result)
 
 
@@ -170,6 +172,6 @@ def task(name: str, base: type[PomeloTask] = PomeloTask, **options: Any) -> Call
 @signals.task_revoked.connect  # type: ignore[untyped-decorator]
 def _forget_revoked(sender: Any, request: Any, **_: Any) -> None:
     if isinstance(sender, PomeloTask) and _workers:
-        jobs.drop(_workers[0].store, request.id)
+        history.end(_workers[0].store, sender.job_of(request), _workers[0].name, "revoked")
         if sender.revoked:  # not on Celery's own thread
             threading.Thread(target=sender.revoked, args=(Run(_workers[0], sender.job_of(request)),)).start()
