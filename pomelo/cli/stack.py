@@ -111,9 +111,15 @@ def _show_status(reply: Json) -> None:
     output.say(("Redis   ", "dim"), reply["redis_url"], "\n")
     output.print_table(("PROCESS", "PID"), [(process["name"], process["pid"]) for process in reply["processes"]])
     output.say()
-    states = {True: ("up", "green"), False: ("down", "red")}
-    rows = [(n["name"], states[n["alive"]], f"{n['sessions']}/{n['capacity']}", n["version"]) for n in reply["nodes"]]
-    return output.print_table(("NODE", "STATE", "SESSIONS", "VERSION"), rows)
+    return show_nodes(reply)
+
+
+def show_nodes(reply: Json) -> None:
+    def state(node: Json) -> tuple[str, str]:
+        return ("down", "red") if not node["alive"] else ("draining", "yellow") if node["draining"] else ("up", "green")
+
+    rows = [(n["name"], state(n), f"{n['sessions']}/{n['capacity']}", n["version"]) for n in reply["nodes"]]
+    output.print_table(("NODE", "STATE", "SESSIONS", "VERSION"), rows)
 
 
 def _token(args: argparse.Namespace) -> None:

@@ -65,6 +65,7 @@ class Transport:
         from pomelo.workspaces import projects
 
         project = projects.find(self.cwd)
+        fields["policy"] = project.policy != "none"
         return {**fields, "project": project.id, "here": projects.current_branch(project, self.cwd)}
 
     def call(self, path: str, fields: Json, private: bool = False) -> Json:

@@ -68,6 +68,13 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def memory_limit() -> int | None:
+    """The bytes that this process's container may use, if it is limited."""
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
+        return int(file.read())
+    return None
+
+
 def _parent(pid: int) -> int:
     if LINUX:
         try:

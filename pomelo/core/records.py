@@ -19,6 +19,11 @@ class Address(Model):
     workspace: str
     role: str
 
+    @staticmethod
+    def from_key(key: str) -> "Address":
+        project, workspace, role = key.split(":")
+        return Address(project=project, workspace=workspace, role=role)
+
     @property
     def handle(self) -> str:
         return f"{self.workspace}/{self.role}"
@@ -77,6 +82,7 @@ class Session(Address):
     start_id: str = ""
     vault: str | None = None
     had_policy: bool = False
+    ticket: bool = False  # another node may take its work over, so it runs only under this node's lease
     state: wire.State = "starting"
     reason: str | None = None
     cause: wire.Cause | None = None
@@ -197,5 +203,7 @@ class Node(Model):
     offered: bool  # started with `pom node`, so it takes other people's work
     capacity: int  # in sessions
     sessions: int
+    home: str = ""  # tells two nodes apart that were given one name
+    draining: bool = False
     seen_ms: int = 0  # on Redis's clock
     alive: bool = True

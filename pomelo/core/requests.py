@@ -92,6 +92,7 @@ class Scope(Model):
     cwd: str | None = Field(default=None, description="A folder of the project on the API's node")
     project: str | None = Field(default=None, pattern=r"^[\w.-]{1,100}$", description="Its id, from elsewhere")
     here: WorkspaceName | None = Field(default=None, description="The workspace that a role alone means")
+    policy: bool | None = Field(default=None, description="Whether the caller's own copy of the project has one")
     workspace: WorkspaceName | None = None
     request_id: str = Field(
         default_factory=lambda: uuid.uuid4().hex,

@@ -80,6 +80,10 @@ class Home:
         """The node's name, which the supervisor stored at its first start."""
         return (self.path / "node").read_text().strip()
 
+    @property
+    def id(self) -> str:
+        return (self.path / "id").read_text()
+
     @cached_property
     def token(self) -> str:
         """The secret of the TCP API, the app and Flower."""

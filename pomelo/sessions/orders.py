@@ -27,6 +27,7 @@ class Start(Order):
     cli: str = "claude"
     trust: bool = False
     drop_policy: bool = False
+    ticket: bool = False
     prompt: str | None = None
     system_prompt: str | None = None
     vault: str | None = None  # holds `env`, `mcp_config` and `settings`

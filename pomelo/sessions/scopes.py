@@ -16,11 +16,14 @@ class Place:
     project: str
     workspace: str
     local: projects.Project | None = None  # when the call came from a folder of this node
+    policy: bool | None = None  # when it came from a copy on no node
 
     def register(self, store: Store, node: str) -> None:
         """Lets this node host the project's workspaces."""
         if self.local:
-            workspaces.register_project(store, self.project, node, str(self.local.root))
+            projects.register(store, node, self.local)
+        elif self.policy is not None:
+            workspaces.expect_policy(store, self.project, self.policy)
 
 
 def locate(store: Store, node: str, scope: requests.Scope, caller: Caller = None, named: str | None = None) -> Place:
@@ -31,7 +34,7 @@ def locate(store: Store, node: str, scope: requests.Scope, caller: Caller = None
     if caller:  # wherever it has gone with `cd`
         return Place(scope.project or caller.project, named or caller.workspace)
     if scope.project:
-        return Place(scope.project, named or scope.here or "main")
+        return Place(scope.project, named or scope.here or "main", policy=scope.policy)
     if not scope.cwd or "\0" in scope.cwd:
         raise Invalid("name the project, with `project` (its id) or `cwd` (a folder of it)")
     project = projects.find(scope.cwd)

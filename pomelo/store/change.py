@@ -44,6 +44,11 @@ class Change:
         self.parts["jobs"].append({"action": action, "id": task_id, **fields})
         return self
 
+    def include(self, other: "Change") -> "Change":
+        for name, part in other.parts.items():
+            self.parts[name] += part
+        return self
+
     def arguments(self) -> list[bytes | int]:
         return [orjson.dumps(self.parts), CLAIM_MS]
 

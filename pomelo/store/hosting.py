@@ -4,7 +4,7 @@ import orjson
 
 from pomelo.core import wire
 from pomelo.core.records import Address, Node, Send, Session
-from pomelo.store import keys
+from pomelo.store import keys, nodes
 from pomelo.store.change import SCRIPT, Change
 from pomelo.store.connection import connect_async, to_ms
 
@@ -30,8 +30,15 @@ class HostStore:
         return await self.commit(change.expect(after or None, "GET", key).write("SET", key, number))
 
     async def heartbeat(self, node: Node) -> None:
-        node.seen_ms = to_ms(await self.redis.time())
-        await self.redis.hset(keys.NODES, node.name, node.model_dump_json())
+        clock, seen = await self.redis.pipeline(transaction=False).time().hvals(keys.NODES_SEEN).execute()
+        await self.commit(nodes.beat(node, to_ms(clock), seen))
+
+    async def moved(self, sessions: list[Session]) -> list[Session]:
+        """Those whose workspace now has another epoch."""
+        pipe = self.redis.pipeline(transaction=False)
+        for session in sessions:
+            pipe.hget(keys.workspace(session.project, session.workspace), "epoch")
+        return [s for s, epoch in zip(sessions, await pipe.execute(), strict=True) if epoch != str(s.epoch)]
 
     async def sessions(self, address: Address) -> dict[str, Session]:
         """All of that session's workspace, by role."""
@@ -45,8 +52,8 @@ class HostStore:
     async def left_running(self) -> list[Session]:
         found = []
         for key in await self.redis.smembers(keys.node(self.node, "live")):
-            project, workspace, role = key.split(":")
-            session = (await self.sessions(Address(project=project, workspace=workspace, role=role))).get(role)
+            address = Address.from_key(key)
+            session = (await self.sessions(address)).get(address.role)
             if session and session.alive and session.node == self.node:
                 found.append(session)
             else:

@@ -2,10 +2,14 @@
 
     pom:format                       string  the version of this layout
     pom:nodes                        hash    name -> Node, renewed by its host
+    pom:nodes:seen                   hash    name -> the time of its last heartbeat
+    pom:nodes:since                  string  the time of the first heartbeat after all nodes were silent
+    pom:nodes:draining               set     names
     pom:node:N:applied               string  the last journal entry of N's host that is stored
     pom:node:N:live                  set     P:W:R of the sessions that run on N
     pom:projects                     set     project ids
     pom:project:P:folders            hash    node -> the project's folder there
+    pom:project:P:policies           hash    node -> none, ready or missing
     pom:project:P:workspaces         hash    name -> Workspace
     pom:project:P:paths              hash    node:path -> the name of the workspace there
     pom:ws:P:W                       hash    epoch (raised when it moves), seq (of its last event)
@@ -30,6 +34,9 @@ from pomelo.core.records import Address
 
 FORMAT = "pom:format"
 NODES = "pom:nodes"
+NODES_SEEN = "pom:nodes:seen"
+NODES_SINCE = "pom:nodes:since"
+NODES_DRAINING = "pom:nodes:draining"
 PROJECTS = "pom:projects"
 JOBS = "pom:jobs"
 SHARED_QUEUE = "pomelo"

@@ -7,7 +7,7 @@ import orjson
 from pomelo.core import wire
 from pomelo.core.errors import NotFound
 from pomelo.core.records import Address, Send, Session
-from pomelo.store import keys
+from pomelo.store import keys, overview
 from pomelo.store.change import Change, event_line
 from pomelo.store.connection import Store
 
@@ -55,6 +55,15 @@ def put(change: Change, session: Session) -> None:
 
 def set_live(change: Change, session: Session) -> None:
     change.write("SADD" if session.alive else "SREM", keys.node(session.node, "live"), session.key)
+    overview.note_life(change, session)
+
+
+def live_on(store: Store, node: str) -> list[Session]:
+    return [get(store, Address.from_key(key)) for key in store.redis.smembers(keys.node(node, "live"))]
+
+
+def forget_live(change: Change, node: str, address: Address) -> None:
+    change.write("SREM", keys.node(node, "live"), address.key)
 
 
 def archive(change: Change, session: Session) -> None:
@@ -67,7 +76,8 @@ def put_turn(change: Change, session: Session, turn: wire.Turn, changed: Iterabl
     key, number = keys.turns(session.history), turn.turn
     if head:
         change.write("HSET", key, number, turn.model_dump_json(exclude={"items"}))
-    change.write("HSET", key, f"{number}:count", len(turn.items))
+    if turn.items:
+        change.write("HSET", key, f"{number}:count", len(turn.items))
     for place in changed:
         change.write("HSET", key, f"{number}:{place}", turn.items[place].model_dump_json())
 
@@ -81,7 +91,9 @@ def turn_head(store: Store, session: Session, number: int) -> wire.Turn | None:
 def turns(store: Store, session: Session, numbers: Sequence[int]) -> list[wire.Turn]:
     key = keys.turns(session.history)
     heads = store.redis.hmget(key, [name for n in numbers for name in (n, f"{n}:count")]) if numbers else []
-    found = [(n, head, int(count)) for n, head, count in zip(numbers, heads[::2], heads[1::2], strict=True) if head]
+    found = [
+        (n, head, int(count or 0)) for n, head, count in zip(numbers, heads[::2], heads[1::2], strict=True) if head
+    ]
     places = [f"{number}:{place}" for number, _, count in found for place in range(count)]
     items = iter(store.redis.hmget(key, places) if places else [])
     return [

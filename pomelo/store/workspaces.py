@@ -9,9 +9,16 @@ from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
 
-def register_project(store: Store, project: str, node: str, folder: str) -> None:
-    change = Change().write("SADD", keys.PROJECTS, project)
+def register_project(store: Store, project: str, node: str, folder: str, policy: str) -> None:
+    change = (
+        Change().write("SADD", keys.PROJECTS, project).write("HSET", keys.project(project, "policies"), node, policy)
+    )
     store.commit(change.write("HSET", keys.project(project, "folders"), node, folder))
+
+
+def expect_policy(store: Store, project: str, expected: bool) -> None:
+    """A remote caller's word on the policy counts like a node's. No node has this name."""
+    store.redis.hset(keys.project(project, "policies"), "(caller)", "ready" if expected else "none")
 
 
 def projects(store: Store) -> list[str]:
@@ -21,6 +28,12 @@ def projects(store: Store) -> list[str]:
 def project_folders(store: Store, project: str) -> dict[str, str]:
     """The project's folder on each node that has it."""
     return dict(store.redis.hgetall(keys.project(project, "folders")))
+
+
+def folders_of_node(store: Store, node: str) -> dict[str, str]:
+    """By project."""
+    folders = {project: store.redis.hget(keys.project(project, "folders"), node) for project in projects(store)}
+    return {project: folder for project, folder in folders.items() if folder}
 
 
 def snapshot(store: Store, project: str, name: str) -> tuple[Workspace | None, Change]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pomelo.core import requests, stack
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import Home
-from pomelo.store import jobs, workspaces
+from pomelo.store import jobs
 from pomelo.store.connection import Store
 from pomelo.tasks.base import PomeloTask, Run
 from pomelo.workspaces import projects
@@ -58,5 +58,5 @@ def _scope(folder: str) -> dict[str, str]:
     if not os.environ.get("POM_REDIS_URL"):
         stack.ensure_up(home)
     if stack.status(home):
-        workspaces.register_project(Store(home.redis_url, patient=True), project.id, home.node, str(project.root))
+        projects.register(Store(home.redis_url, patient=True), home.node, project)
     return {"project": project.id, "here": projects.current_branch(project, folder)}

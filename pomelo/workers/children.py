@@ -32,12 +32,17 @@ def redis(home: Home) -> Child:
     return Child([program, *options, "--appendonly", "yes", "--dir", str(home.path / "redis")])
 
 
-def check_redis(home: Home) -> None:
+def check_redis(home: Home, joining: bool = False) -> None:
     """For a Redis that is not our own."""
+    from pomelo.store import nodes
     from pomelo.store.connection import RedisError, Store, explain
 
     try:
-        Store(home.redis_url).check()
+        store = Store(home.redis_url)
+        store.check()
+        if joining and any(n.name == home.node and n.alive and n.home != home.id for n in nodes.every(store)):
+            (home.path / "node").unlink()
+            raise PomeloError(f"a node named {home.node} is already up; pick another with --name or POM_NODE")
     except ValueError:
         raise PomeloError("POM_REDIS_URL must start with redis://, rediss:// or unix://") from None
     except RedisError as error:

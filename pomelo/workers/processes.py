@@ -22,8 +22,8 @@ def marked(prefix: str) -> list[int]:
     return [pid for pid in psutil.pids() if (variable(pid, AGENT_MARK) or "").startswith(prefix)]
 
 
-def end_trees(roots: Iterable[int]) -> None:
-    """Each process is frozen before its children are listed, so none can fork out of reach."""
+def freeze(roots: Iterable[int]) -> list[psutil.Process]:
+    """Each process is stopped before its children are listed, so none can fork out of reach."""
     waiting, frozen = list(roots), []
     while waiting:
         with suppress(psutil.Error):
@@ -31,6 +31,16 @@ def end_trees(roots: Iterable[int]) -> None:
             process.suspend()
             frozen.append(process)
             waiting += platform.children(process.pid)
-    for process in frozen:
+    return frozen
+
+
+def thaw(frozen: list[psutil.Process]) -> None:
+    for process in reversed(frozen):
+        with suppress(psutil.Error):
+            process.resume()
+
+
+def end_trees(roots: Iterable[int]) -> None:
+    for process in freeze(roots):
         with suppress(psutil.Error):
             process.kill()

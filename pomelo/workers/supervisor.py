@@ -59,7 +59,7 @@ class Supervisor:
         if "redis" in self.names:
             children.redis_server()  # raises if there is none
         else:
-            children.check_redis(self.home)
+            children.check_redis(self.home, joining=True)
         await self._adopt(earlier.get("processes", {}))
         for name, default in DEFAULT_PORTS.items():
             if name in self.names:
@@ -81,9 +81,10 @@ class Supervisor:
         sockets = [self.sockets[key] for key in (name, f"{name}-tcp") if key in self.sockets]
         arguments = [str(listener.fileno()) for listener in sockets]
         if name == "host":
-            arguments += [f"{self.url('api')}/mcp", *self.offered]
+            arguments += [f"{self.url('api')}/mcp", *self.offered[:1]]
         module = {"api": "api", "host": "workers.host", "flower": "workers.flower"}.get(name, "workers.worker")
-        arguments += [name] * (module == "workers.worker")
+        if module == "workers.worker":
+            arguments += [name, *self.offered[1:] * (name == "scenario-worker")]
         return Child(self.home.command(f"pomelo.{module}", *arguments, python=self.python), sockets)
 
     def url(self, name: str) -> str | None:
@@ -236,6 +237,8 @@ class Supervisor:
             )
         elif wanted and wanted != self.home.node:
             raise Invalid(f"{self.home.path} is the home of the node {self.home.node}; give {wanted} another POM_HOME")
+        if not (self.home.path / "id").exists():
+            write_private(self.home.path / "id", secrets.token_hex(8))
         if os.environ.get("POM_TOKEN") and self.offered:
             write_private(self.home.path / "token", os.environ["POM_TOKEN"])
         elif not (self.home.path / "token").exists():

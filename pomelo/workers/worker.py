@@ -1,4 +1,4 @@
-"""A Celery worker. Usage: python -m pomelo.workers.worker HOME worker|scenario-worker"""
+"""A Celery worker. Usage: python -m pomelo.workers.worker HOME worker|scenario-worker [PROJECT_FOLDER...]"""
 
 import importlib
 import logging
@@ -7,7 +7,10 @@ import pkgutil
 import signal
 import sys
 import threading
+import time
 import warnings
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from celery import signals
@@ -16,13 +19,16 @@ from celery.worker import state
 
 from pomelo import tasks
 from pomelo.core import platform
+from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
+from pomelo.sessions import burial
 from pomelo.store import jobs, keys
 from pomelo.store.celery_app import app
 from pomelo.store.change import CLAIM_MS
 from pomelo.store.connection import RedisError
 from pomelo.tasks import base
 from pomelo.workers import processes, serving
+from pomelo.workspaces import offers
 
 THREADS = 64
 log = logging.getLogger("pomelo.worker")
@@ -32,6 +38,7 @@ def sweep_forever(worker: base.Worker) -> None:
     """Renews this worker's claims, wakes revoked tasks so that Celery discards them, and publishes what is due."""
     restarted: str | None = worker.name
     revoked: set[str] = set()
+    bury_at = 0.0
     while True:
         pause = 1.0
         try:
@@ -39,12 +46,23 @@ def sweep_forever(worker: base.Worker) -> None:
             known, revoked = revoked, set(state.revoked)
             for task_id in revoked - known:
                 jobs.wake(worker.store, task_id)
+            if worker.name.startswith("worker@") and time.monotonic() > bury_at:
+                burial.bury_lost(worker.store)
+                bury_at = time.monotonic() + 2
             due_in_ms, restarted = jobs.sweep(worker.store, restarted), None
             pause = min(pause, (due_in_ms or CLAIM_MS) / 1000)
-        except (RedisError, RuntimeError) as error:
+        except (RedisError, PomeloError, RuntimeError) as error:
             log.warning("cannot sweep: %s", error)
         worker.deadline_set.wait(pause)
         worker.deadline_set.clear()
+
+
+def offer_forever(worker: base.Worker, roots: list[Path]) -> None:
+    while roots:
+        for root in roots:
+            with suppress(RedisError):
+                offers.refresh(worker.store, worker.home, root)
+        time.sleep(offers.REFRESH_S)
 
 
 def leave(*_: Any) -> None:
@@ -54,11 +72,13 @@ def leave(*_: Any) -> None:
     os._exit(0)
 
 
-def main(home: Home, kind: str) -> None:
+def main(home: Home, kind: str, roots: list[Path]) -> None:
     for module in pkgutil.iter_modules(tasks.__path__):
         importlib.import_module(f"{tasks.__name__}.{module.name}")
     worker = base.start_worker(home, f"{kind}@{home.node}")
     worker.store.redis.ping()  # waits for Redis, where Celery would sleep two seconds between tries
+
+    threading.Thread(target=offer_forever, args=(worker, roots), daemon=True).start()
 
     @signals.worker_ready.connect(weak=False)  # type: ignore[untyped-decorator]
     def ready(**_: Any) -> None:
@@ -78,4 +98,4 @@ if __name__ == "__main__":
     serving.start_logging()
     os.environ["C_FORCE_ROOT"] = "1"  # Celery's warning is about pickle, which is off
     warnings.simplefilter("ignore", SecurityWarning)
-    main(Home(sys.argv[1]), sys.argv[2])
+    main(Home(sys.argv[1]), sys.argv[2], [Path(root) for root in sys.argv[3:]])

@@ -12,7 +12,7 @@ from pomelo.core.settings import Home
 from pomelo.store import nodes, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.workspaces import config, git, shell, worktrees
+from pomelo.workspaces import config, git, projects, shell, worktrees
 
 
 def place(store: Store, project: str, name: str, own_node: str, node: str | None = None) -> Workspace:
@@ -22,10 +22,9 @@ def place(store: Store, project: str, name: str, own_node: str, node: str | None
         if known and known.status != "deleted":
             return known
         folders = workspaces.project_folders(store, project)
-        # Its branch and its conversations are on the node that it had.
-        chosen = node or (known.node if known and known.node in folders else _emptiest(store, folders, own_node))
+        chosen = node or _choose(store, project, folders, own_node, known.node if known else None)
         if chosen is None:
-            raise NotFound(f"no running node has the project {project}; start one with `pom node --project PATH`")
+            raise NotFound(f"no node takes work of the project {project}; see `pom node ls` and `pom doctor --nodes`")
         epoch = known.epoch + (known.node != chosen) if known else 1
         workspace = Workspace(project=project, name=name, node=chosen, root=folders[chosen], epoch=epoch)
         if store.commit(workspaces.put(change, workspace)):
@@ -92,10 +91,16 @@ def delete(store: Store, home: Home, workspace: Workspace, env: dict[str, str], 
         _save(store, workspace)
 
 
-def _emptiest(store: Store, folders: dict[str, str], own_node: str) -> str | None:
-    able = [n for n in nodes.every(store) if n.name in folders and n.alive and (n.offered or n.name == own_node)]
+def _choose(store: Store, project: str, folders: dict[str, str], own_node: str, earlier: str | None) -> str | None:
+    able = nodes.can_take(store, project, own_node)
+    if earlier in [node.name for node in able]:  # its branch and its conversations are there
+        return earlier
     best = max(able, key=lambda node: (node.capacity - node.sessions, node.name == own_node), default=None)
-    return best.name if best else own_node if own_node in folders else None
+    if best or any(node.draining for node in nodes.every(store) if node.name == own_node):
+        return best.name if best else None
+    # This node has yet to send its first heartbeat, or is alone with a policy that will deny every call.
+    alone = list(folders) == [own_node] and projects.find(folders[own_node]).policy == "missing"
+    return own_node if alone or own_node in nodes.with_project(store, project) else None
 
 
 def _exclusive(home: Home, workspace: Workspace) -> AbstractContextManager[None]:

@@ -6,9 +6,13 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from pomelo.core.errors import Invalid
 from pomelo.workspaces import config, git
+
+if TYPE_CHECKING:
+    from pomelo.store.connection import Store
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,18 @@ class Project:
     id: str
     root: Path
     config: config.Config
+
+    @property
+    def policy(self) -> Literal["none", "ready", "missing"]:
+        """Missing when its command names a file of the project that is not there, or that cannot be run."""
+        words = (self.config.agents.policy or "").split()
+        if not words:
+            return "none"
+        scripts = [
+            self.root / word for word in words[:2] if re.fullmatch(r"[\w.-]*(/[\w.-]+)+|[\w-]+\.(py|sh|js)", word)
+        ]
+        runs = "/" not in words[0] or not scripts or os.access(scripts[0], os.X_OK)
+        return "ready" if runs and all(script.exists() for script in scripts) else "missing"
 
 
 def find_root(folder: Path) -> Path:
@@ -37,6 +53,13 @@ def find(folder: str | Path) -> Project:
     return Project(_identify(root, settings.session), root, settings)
 
 
+def register(store: "Store", node: str, project: Project) -> None:
+    """Lets that node host the project's workspaces."""
+    from pomelo.store import workspaces  # a remote client finds its project without loading Redis
+
+    workspaces.register_project(store, project.id, node, str(project.root), project.policy)
+
+
 def current_branch(project: Project, folder: str | Path) -> str:
     """The workspace that a command in `folder` means, unless the folder is one that Pomelo made."""
     checkout = git.toplevel(Path(folder).resolve())
@@ -46,11 +69,11 @@ def current_branch(project: Project, folder: str | Path) -> str:
 
 def _identify(root: Path, session: str | None) -> str:
     if session:
-        return session if re.fullmatch(r"[\w.-]{1,60}", session, re.ASCII) and session[0] != "." else _id(session)
+        return session if re.fullmatch(r"[\w.-]{1,60}", session, re.ASCII) and session[0] != "." else slug(session)
     repository = git.toplevel(root)
     if repository and (remote := _remote(repository, (git.common_dir(repository) / "config").stat().st_mtime_ns)):
-        return _id(str(Path(remote, root.relative_to(repository))))
-    return _id(str(root))
+        return slug(str(Path(remote, root.relative_to(repository))))
+    return slug(str(root))
 
 
 @lru_cache(maxsize=256)
@@ -62,6 +85,6 @@ def _remote(repository: Path, _config_changed: int) -> str:
     return re.sub(r"^(\w+://)?([^/]*@)?", "", url).replace(":", "/", 1).rstrip("/").removesuffix(".git")
 
 
-def _id(name: str) -> str:
-    slug = re.sub(r"[^a-z0-9]+", "-", name.rpartition("/")[2].lower()).strip("-")[:30] or "project"
-    return f"{slug}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"
+def slug(name: str) -> str:
+    short = re.sub(r"[^a-z0-9]+", "-", name.rpartition("/")[2].lower()).strip("-")[:30] or "project"
+    return f"{short}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"

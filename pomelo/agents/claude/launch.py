@@ -2,12 +2,14 @@
 
 import json
 import shlex
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pomelo.agents.claude import binary, hooks
 from pomelo.agents.claude.files import ConfigFolder
+from pomelo.agents.claude.transcript import has_conversation
 from pomelo.core.requests import Limits
 from pomelo.core.settings import write_private
 from pomelo.core.wire import Model
@@ -78,11 +80,12 @@ class Launch:
 
     def _conversation(self) -> list[str]:
         config = ConfigFolder(self.env)
-        if config.transcript(self.session_id):
+        if has_conversation(own := config.transcript(self.session_id)):
             return ["--resume", self.session_id]
-        if self.extras.fork_of and config.transcript(self.extras.fork_of):
-            return ["--resume", self.extras.fork_of, "--fork-session", "--session-id", self.session_id]
-        return ["--session-id", self.session_id]
+        new = ["--session-id", str(uuid.uuid4()) if own else self.session_id]
+        if self.extras.fork_of and has_conversation(config.transcript(self.extras.fork_of)):
+            return ["--resume", self.extras.fork_of, "--fork-session", *new]
+        return new
 
     def _limits(self) -> list[str]:
         limits = self.limits

@@ -37,6 +37,11 @@ class Transcript:
                     yield entry
 
 
+def has_conversation(path: Path | None) -> bool:
+    """An agent that is killed as its first turn begins leaves a file that can be neither resumed nor reused."""
+    return path is not None and any(entry["type"] == "user" for entry in Transcript(str(path)).new_entries())
+
+
 def size(path: str | None) -> int:
     try:
         return os.stat(path).st_size if path else 0
@@ -52,7 +57,7 @@ class TurnReader:
         self.subagents: list[Transcript] = []
         self.expected_calls: set[str] = set()  # announced by hooks
         self.closed = self.interrupted = False
-        self._inside = False
+        self._inside = self._copied = False
         self._changed: set[int] = set()
         self._calls: dict[str, int] = {}
         self._usage: dict[str, wire.Usage] = {}
@@ -95,7 +100,9 @@ class TurnReader:
 
     def _take(self, entry: Entry) -> None:
         if entry["type"] == "user" and entry.get("promptId"):
-            self._inside = entry["promptId"] == self.prompt_id
+            if entry.get("promptSource"):  # a fork copies its past under the id of its own first prompt
+                self._copied = entry.get("turnPromptId", entry["promptId"]) != entry["promptId"]
+            self._inside = entry["promptId"] == self.prompt_id and not self._copied
         if not self._inside:
             return
         if entry["type"] == "system":

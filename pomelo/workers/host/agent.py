@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.core import wire
@@ -37,6 +39,7 @@ class Typing:
     send: Send
     text: str  # as typed
     entered: bool = False
+    retyped: bool = False
     mangled: bool = False  # Claude took something else, and it was blocked
 
 
@@ -56,6 +59,7 @@ class Agent:
     launched_at: float = field(default_factory=time.monotonic)
     launched_ms: float = field(default_factory=lambda: time.time() * 1000)
     trust: bool = False
+    frozen: list[psutil.Process] = field(default_factory=list)
     hooks_work: bool = False
     has_tools: bool = False  # it has fetched Pomelo's MCP tools
     start_failure: str | None = None
@@ -63,6 +67,7 @@ class Agent:
     ending: asyncio.Task[None] | None = None
     typing: Typing | None = None
     abandoned: str | None = None  # a prompt that was reported as not submitted, and must not run late
+    last_typed: str = ""
     dirty: bool = False  # its input box may hold something
     keys_at: float = 0  # when a person last typed
     reader: TurnReader | None = None

@@ -39,7 +39,9 @@ def end(registry: Registry, agent: Agent, cause: wire.Cause | None = None) -> as
 
 async def _end(registry: Registry, agent: Agent, asked: bool) -> None:
     terminal = agent.terminal
-    if asked:
+    if agent.frozen:
+        processes.end_trees([terminal.pid])
+    elif asked:
         terminal.terminate()
     if not await agent.until(lambda: terminal.exit_status() is not None, GRACE_S, poll=0.005):
         processes.end_trees([terminal.pid])

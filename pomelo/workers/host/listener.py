@@ -1,6 +1,7 @@
 """The loopback HTTP server that Claude's hooks call. Any answer but a 200 blocks a prompt or a tool call."""
 
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -48,7 +49,8 @@ class HookListener:
             if parts[-1]["type"] == "http.disconnect":
                 return
             hook = Hook.model_validate(files.loads(b"".join(part["body"] for part in parts)))
-            if agent.session.alive:
+            cut_off = agent.session.ticket and time.time() > self._registry.lease_until
+            if agent.session.alive and not (cut_off and hook.hook_event_name == "PreToolUse"):
                 status, answer = 200, orjson.dumps(await events.on_hook(agent, hook, receive))
         headers = [(b"content-type", b"application/json"), (b"content-length", str(len(answer)).encode())]
         await send({"type": "http.response.start", "status": status, "headers": headers})

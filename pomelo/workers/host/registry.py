@@ -8,6 +8,7 @@ from pomelo.core.settings import Home
 from pomelo.sessions.machine import Machine
 from pomelo.store import sessions
 from pomelo.store.hosting import HostStore
+from pomelo.workers import processes
 from pomelo.workers.host.agent import Agent
 from pomelo.workers.host.journal import Journal
 
@@ -16,9 +17,10 @@ class Registry:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.store = HostStore(home.redis_url, home.node)
-        self.journal = Journal(home.path / "journal", self.store, self._fenced)
+        self.journal = Journal(home.path / "journal", self.store, self.fence)
         self.agents: dict[str, Agent] = {}  # by Address.key
         self.by_secret: dict[str, Agent] = {}
+        self.lease_until = 0.0  # see lease.py
         self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
     def lock(self, address: Address) -> asyncio.Lock:
@@ -49,7 +51,8 @@ class Registry:
             self.journal.record(machine.session, machine.take())
         await self.journal.flushed()
 
-    def _fenced(self, project: str, workspace: str, epoch: int) -> None:
+    def fence(self, project: str, workspace: str, epoch: int) -> None:
+        """Kills the agents of a workspace that has moved on from that epoch."""
         for agent in self.agents.values():
             if (agent.session.project, agent.session.workspace, agent.session.epoch) == (
                 project,
@@ -57,4 +60,4 @@ class Registry:
                 epoch,
             ):
                 agent.cause = "killed"
-                agent.terminal.terminate()
+                processes.end_trees([agent.terminal.pid])

@@ -15,7 +15,7 @@ from pomelo.core.requests import Limits
 from pomelo.sessions import delegation, guards, orders
 from pomelo.sessions.machine import Machine, lease_of
 from pomelo.store import sessions
-from pomelo.workers.host import startup
+from pomelo.workers.host import deaths, startup
 from pomelo.workers.host.agent import Agent
 from pomelo.workers.host.launcher import Launcher
 from pomelo.workers.host.registry import Registry
@@ -70,7 +70,9 @@ class Starts:
             ]
             order.to, order.fresh = order.to.peer(f"{order.side}-{max(taken, default=0) + 1}"), True
         known = roles.get(order.to.role)
-        if (agent := self.registry.agents.get(order.to.key)) and agent.ending:
+        if (agent := self.registry.agents.get(order.to.key)) and agent.session.epoch < order.workspace.epoch:
+            deaths.end(self.registry, agent, "killed")
+        if agent and agent.ending:
             await asyncio.wait([agent.ending])
         elif agent:
             return agent, None if repeated else self._reuse(order, agent)
@@ -151,6 +153,7 @@ class Starts:
                 parent.session.vault,
             )
             session.had_policy |= parent.session.had_policy
+            order.ticket = parent.session.ticket
         else:
             stashed = stack.fetch(self.registry.home, order.vault) or order.inline
             extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
@@ -159,7 +162,7 @@ class Starts:
             env = stashed.get("env") or stack.fetch(self.registry.home, session.vault).get("env") or dict(os.environ)
         limits.permission_mode = limits.permission_mode or settings.permission_mode or "manual"
         extras.system_prompt = order.system_prompt or extras.system_prompt
-        session.limits, session.start_id = limits, order.request_id
+        session.limits, session.start_id, session.ticket = limits, order.request_id, order.ticket
         session.node, session.epoch = self.registry.home.node, order.workspace.epoch
         session.had_policy = bool(settings.policy) or (session.had_policy and not order.drop_policy)
         agent = self.launcher.launch(machine, order.workspace, extras, env)

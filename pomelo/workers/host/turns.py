@@ -21,6 +21,8 @@ async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
     """The turn is on disk before the hook is answered, and an unanswered hook drops the prompt."""
     reader = agent.reader
     if reader and reader.prompt_id == hook.prompt_id:
+        if agent.session.lease.driver != "person" and prompts.is_same(agent.last_typed, hook.prompt):
+            return hooks.block_prompt("Pomelo: this prompt is already running.")
         return {}  # a person typed ahead: it joins this turn, or `follow` opens the next for it
     if reader and reader.prompt_id is None and agent.session.current:  # a slash command became a prompt
         reader.prompt_id = agent.session.current.prompt_id = hook.prompt_id
@@ -29,6 +31,7 @@ async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
     typing, offset = agent.typing, transcript.size(agent.session.transcript)
     unsent = hook.prompt.lstrip().startswith(hooks.UNSENT_PROMPTS)
     if typing and typing.entered and prompts.is_same(typing.text, hook.prompt):
+        agent.last_typed = typing.text
         begin_sent(agent, typing.send, hook.prompt_id)
     elif typing and typing.entered and not unsent:
         typing.mangled = True
@@ -49,7 +52,7 @@ async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
 
 def begin_sent(agent: Agent, send: Send, prompt_id: str | None) -> None:
     offset = transcript.size(agent.session.transcript)
-    agent.typing, agent.dirty = None, False
+    agent.typing, agent.dirty = None, bool(agent.typing and agent.typing.retyped)
     _read_from(agent, agent.machine.begin_sent_turn(send, prompt_id, offset), prompt_id, offset)
 
 

@@ -1,4 +1,4 @@
-"""Typing one prompt, once. Only Enter is ever repeated, and never while a dialog is up."""
+"""Typing one prompt so that it runs once. No key is pressed while a dialog is up."""
 
 import asyncio
 import time
@@ -39,6 +39,11 @@ async def deliver(agent: Agent, typing: Typing) -> None:
         agent.machine.typing(send)
         agent.save()
         await (_command(agent, typing) if send.command else _prompt(agent, typing))
+        if typing.mangled and send.status == "typing":  # it was blocked, so nothing ran: the box held something
+            await agent.until(lambda: send.status != "typing", KEYS_SETTLE_S)
+            if send.status == "typing" and await agent.until(agent.is_idle, 2, 0.01):
+                typing.mangled, typing.retyped, agent.dirty = False, True, True
+                await _prompt(agent, typing)
     finally:
         if agent.typing is typing:
             agent.typing = None

@@ -1,0 +1,97 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import failure, prompts, reply, session
+
+WORK = "work/claude"
+
+
+@pytest.mark.parametrize(
+    ("sent", "received"),
+    [
+        ("!touch x", "!touch x"),
+        ("/help me", "\\/help me"),
+        ("  /clear", "\\/clear"),
+        ("\u200b/clear", "\\/clear"),
+        ("/tmp/file is broken", "/tmp/file is broken"),
+        ("/a/b", "/a/b"),
+        ("exit", "\\exit"),
+        (" :q ", "\\:q"),
+        ("C:\\dir\\", "C:\\dir\\"),
+        ("see a.png", "see a.png"),
+        ("-v is broken", "-v is broken"),
+        ("nice :smile", "nice :smile"),
+        ("ask @", "ask @"),
+        ("?", "?"),
+        ("one\r\ntwo", "one\ntwo"),
+        ("\x1b[31mred\x1b[0m \x1b[201~text", "red text"),
+        ("zero\u200bwidth", "zerowidth"),
+    ],
+)
+def test_a_prompt_is_one_ordinary_turn(shared, sent, received):
+    shared.model.reset()
+    before = session(shared, WORK).turn
+    asked = reply(shared.pom("agent", "ask", WORK, "--json", "--", sent))
+    assert (asked["turn"], asked["result"]["prompt"]) == (before + 1, sent)
+    assert prompts(shared) == [received]
+    assert not (shared.folder("work") / "x").exists()
+
+
+def test_a_long_prompt_arrives_unwrapped_while_the_cores_are_busy(shared):
+    shared.model.reset()
+    text = "\n".join(f"{n}\t漢字とかな\tline." for n in range(200))
+    burners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        reply(shared.pom("agent", "ask", WORK, "--file", "-", "--json", input=text))
+    finally:
+        for burner in burners:
+            burner.kill()
+            burner.wait()
+    assert prompts(shared) == [text]
+
+
+def test_a_file_with_a_bom_and_crlf_gives_the_same_prompt(shared, tmp_path):
+    shared.model.reset()
+    (tmp_path / "p.txt").write_bytes("\ufeffcafé\r\nsecond\r\n".encode())
+    reply(shared.pom("agent", "ask", WORK, "--file", str(tmp_path / "p.txt"), "--json"))
+    assert prompts(shared) == ["café\nsecond"]
+
+
+def test_a_prompt_at_the_limit_is_typed_and_one_past_it_refused(project, handle):
+    text = "word " * (1024 * 1024 // 5) + "x"
+    assert project.client.ask(handle, text).wait.stop_reason == "end_turn"
+    assert prompts(project)[0] == text
+    assert (
+        "1 MiB"
+        in failure(project.pom("agent", "send", handle, "--file", "-", "--json", input=text + "y"), 1)["message"]
+    )
+
+
+def test_the_same_key_types_nothing(shared):
+    shared.model.reset()
+    first = shared.client.ask(WORK, "once", key="ticket-7")
+    again = shared.client.send(WORK, "once", key="ticket-7")
+    assert (again.turn, again.repeated) == (first.turn, True)
+    assert prompts(shared) == ["once"]
+
+
+def test_compact_runs_only_as_a_command(project, handle):
+    project.client.ask(handle, "something to compact")
+    watched = project.client.watch("work", role="claude", timeout=20)
+    asked = reply(project.pom("agent", "ask", handle, "--command", "/compact", "--json"))
+    assert (asked["turn"], asked["wait"]["stop_reason"]) == (2, "end_turn")
+    assert next(line for line in watched if line["event"] == "PreCompact")["state"] == "compacting"
+    assert project.client.ask(handle, "::say after").result.text == "after"
+
+
+def test_commands_that_open_a_dialog_or_clear_leave_the_session_usable(project, handle):
+    before = project.client.ask(handle, "first")
+    old_id = session(project, handle).session_id
+    for command in ("/cost", "/nosuch", "/clear"):
+        assert project.client.ask(handle, command, command=True, timeout=20).wait.reached == "turn-end"
+    after = project.client.ask(handle, "::say still here")
+    assert (after.turn, after.result.text) == (before.turn + 4, "still here")
+    assert session(project, handle).session_id != old_id
+    assert prompts(project) == ["first", "::say still here"]
