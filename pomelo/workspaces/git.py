@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pomelo.core.errors import PomeloError
 
@@ -15,27 +16,31 @@ LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_
 
 def attempt(folder: str | Path, *arguments: str, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
     """`env` is added to this process's environment."""
-    inherited = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
-    try:
-        return subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env={**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(env or {})},
-        )
-    except FileNotFoundError:
-        raise PomeloError("git is not installed, or not on PATH") from None
+    return _start(folder, arguments, env, stdin=subprocess.DEVNULL, encoding="utf-8", errors="replace")
 
 
 def run(folder: str | Path, *arguments: str, env: dict[str, str] | None = None) -> str:
-    done = attempt(folder, *arguments, env=env)
+    return pipe(folder, *arguments, env=env).decode(errors="replace").rstrip("\n")
+
+
+def pipe(folder: str | Path, *arguments: str, stdin: bytes = b"", env: dict[str, str] | None = None) -> bytes:
+    done: subprocess.CompletedProcess[bytes] = _start(folder, arguments, env, input=stdin)
     if done.returncode:
-        said = (done.stderr or done.stdout).strip().splitlines() or ["no message"]
+        said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines() or ["no message"]
         reason = next((line for line in said if line.startswith(("fatal:", "error:"))), said[-1])
         raise PomeloError(f"git {arguments[0]} failed in {folder}: {reason}")
-    return done.stdout.rstrip("\n")
+    return done.stdout
+
+
+def _start(
+    folder: str | Path, arguments: tuple[str, ...], env: dict[str, str] | None, **options: Any
+) -> subprocess.CompletedProcess[Any]:
+    inherited = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
+    env = {**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(env or {})}
+    try:
+        return subprocess.run(["git", "-C", str(folder), *arguments], capture_output=True, env=env, **options)
+    except FileNotFoundError:
+        raise PomeloError("git is not installed, or not on PATH") from None
 
 
 def commit_of(folder: str | Path, revision: str) -> str | None:
