@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,14 @@ def child_environment(env: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in (*SECRET_VARIABLES, *LOCATION_VARIABLES)}
 
 
-def run(command: str, folder: str | Path, env: dict[str, str], timeout: float, stdin: bytes = b"") -> Finished:
+def run(
+    command: str,
+    folder: str | Path,
+    env: dict[str, str],
+    timeout: float,
+    stdin: bytes = b"",
+    started: Callable[[int], None] = lambda group: None,
+) -> Finished:
     """At the timeout the whole process group ends. A server that the command leaves behind does not hold it up."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as source:
         source.write(stdin)
@@ -44,6 +52,7 @@ def run(command: str, folder: str | Path, env: dict[str, str], timeout: float, s
             stderr=output,
             start_new_session=True,
         )
+        started(process.pid)
         expired = threading.Event()
 
         def end() -> None:
