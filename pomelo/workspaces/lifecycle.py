@@ -39,6 +39,15 @@ def usable(workspace: Workspace) -> bool:
     )
 
 
+def layout(home: Home, workspace: Workspace, settings: config.Config) -> dict[Path, Path]:
+    """Where each repository's worktree goes."""
+    root, name = Path(workspace.root), _folder_name(workspace)
+    return {
+        source: root / f"workspace--{name}" / repo if repo else home.path / "worktrees" / workspace.project / name
+        for repo, source in projects.repositories(root, settings).items()
+    }
+
+
 def create(store: Store, home: Home, placed: Workspace, env: dict[str, str], base: str | None = None) -> Workspace:
     """Checks out and sets up a placed workspace, unless that is done. If it fails, nothing is left behind."""
     with _exclusive(home, placed):
@@ -120,17 +129,8 @@ def _save(store: Store, workspace: Workspace) -> None:
 
 
 def _check_out(home: Home, workspace: Workspace, settings: config.Config, base: str | None, new: list[str]) -> None:
-    root = Path(workspace.root)
-    if settings.repos:
-        folder = root / f"workspace--{_folder_name(workspace)}"
-        main = root / f"workspace--{settings.default_branch or 'main'}"
-        sources = {repo: main / repo if (main / repo / ".git").exists() else root / repo for repo in settings.repos}
-        if absent := [repo for repo, source in sources.items() if not (source / ".git").exists()]:
-            raise Invalid(f"pom.yml lists the repo {absent[0]}, but {root / absent[0]} is no git repository")
-        plan = {source: folder / repo for repo, source in sources.items()}
-    else:
-        repository = git.toplevel(root) or root
-        plan = {repository: home.path / "worktrees" / workspace.project / _folder_name(workspace)}
+    root, plan = Path(workspace.root), layout(home, workspace, settings)
+    folder = root / f"workspace--{_folder_name(workspace)}"
     for repo, path in plan.items():
         checkout, is_new = worktrees.add(repo, path, workspace.name, base)
         checkout.borrowed |= Path(checkout.path) == repo

@@ -60,6 +60,15 @@ def register(store: "Store", node: str, project: Project) -> None:
     workspaces.register_project(store, project.id, node, str(project.root), project.policy)
 
 
+def repositories(root: Path, settings: config.Config) -> dict[str, Path]:
+    """By their names in `repos`. A project without that has one, named ""."""
+    main = root / f"workspace--{settings.default_branch or 'main'}"
+    sources = {repo: main / repo if (main / repo / ".git").exists() else root / repo for repo in settings.repos}
+    if absent := [repo for repo, source in sources.items() if not (source / ".git").exists()]:
+        raise Invalid(f"pom.yml lists the repo {absent[0]}, but {root / absent[0]} is no git repository")
+    return sources or {"": git.toplevel(root) or root}
+
+
 def current_branch(project: Project, folder: str | Path) -> str:
     """The workspace that a command in `folder` means, unless the folder is one that Pomelo made."""
     checkout = git.toplevel(Path(folder).resolve())
