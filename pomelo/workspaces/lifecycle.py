@@ -52,6 +52,8 @@ def create(store: Store, home: Home, placed: Workspace, env: dict[str, str], bas
     """Checks out and sets up a placed workspace, unless that is done. If it fails, nothing is left behind."""
     with _exclusive(home, placed):
         workspace = workspaces.snapshot(store, placed.project, placed.name)[0] or placed
+        if workspace.node != placed.node:
+            raise PomeloError(f"the workspace {workspace.name} has moved to another node")
         if usable(workspace):
             return workspace
         was_ready = workspace.status == "ready"
