@@ -1,6 +1,7 @@
 """Reading the YAML, JSON and text files that users write, within the stated limits."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +54,19 @@ def parse_json(text: str, source: str, first_line: int = 1) -> Any:
 
 def parse_yaml(text: str, source: str, first_line: int = 1) -> Any:
     """`first_line` is where `text` begins in `source`, for messages."""
+    return _read_yaml(lambda: yaml.load(text, _Loader), text, source, first_line)
+
+
+def compose_yaml(text: str, source: str) -> yaml.Node | None:
+    """The nodes, which know their lines and hold each value as it was typed."""
+    root: yaml.Node | None = _read_yaml(lambda: yaml.compose(text, yaml.CBaseLoader), text, source, 1)
+    return root
+
+
+def _read_yaml(read: Callable[[], Any], text: str, source: str, first_line: int) -> Any:
     try:
         _measure_yaml(text, source)
-        return yaml.load(text, _Loader)
+        return read()
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         raise Invalid(f"{source}:{line}: bad YAML: {error.problem}") from None
