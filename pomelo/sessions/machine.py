@@ -153,6 +153,7 @@ class Machine:
     def close_request(self, request: wire.Permission) -> None:
         self.session.requests.remove(request)
         self.session.closed_requests = [*self.session.closed_requests[-49:], request.id]
+        self.wake("answered")
 
     def drop_prompts(self) -> None:
         """The agent's own prompts end with its turn; a policy's requests can be answered later."""

@@ -16,7 +16,7 @@ LIVE_TTL_S = 3600
 
 
 def topic(address: Address, what: str | int) -> str:
-    """A turn's number (it ended), `idle`, `input` (a request opened) or `gone`."""
+    """A turn's number (it ended), `idle`, `input` (a request opened), `answered` (one closed) or `gone`."""
     return f"{address.key}:{what}"
 
 
