@@ -44,12 +44,20 @@ class WorkspaceSetup(Section):
     timeout: requests.Seconds = 1800
 
 
+class FleetCommands(Section):
+    on_done: OneOrMore = []
+    on_blocked: OneOrMore = []
+    on_end: OneOrMore = []
+    timeout: requests.Seconds = 300
+
+
 class Config(Section):
     session: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     default_branch: str | None = None
     repos: Annotated[list[str], BeforeValidator(lambda value: list(value) if isinstance(value, dict) else value)] = []
     agents: Agents = Field(default_factory=Agents)
     workspace: WorkspaceSetup = Field(default_factory=WorkspaceSetup)
+    fleet: FleetCommands = Field(default_factory=FleetCommands)
 
 
 def find(folder: Path) -> Path | None:
