@@ -6,9 +6,20 @@ from pomelo.twins.engine.hints import did_you_mean
 from pomelo.twins.engine.operations import Api, Call, Scope
 from pomelo.twins.engine.redaction import secrets_in
 from pomelo.twins.engine.seed_model import Lower, Name, SeedError, SeedModel, Upper
-from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, listing
+from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, listing, plain
 from pomelo.twins.engine.service import Service
-from pomelo.twins.engine.wire import ApiError, Dialect, Json, Problem, Refusal, Reply, Request
+from pomelo.twins.engine.wire import (
+    ApiError,
+    Dialect,
+    Json,
+    Problem,
+    Refusal,
+    Reply,
+    Request,
+    form_pairs,
+    json_object,
+    json_value,
+)
 
 __all__ = [
     "Api",
@@ -36,6 +47,10 @@ __all__ = [
     "Undecidable",
     "Upper",
     "did_you_mean",
+    "form_pairs",
+    "json_object",
+    "json_value",
     "listing",
+    "plain",
     "secrets_in",
 ]

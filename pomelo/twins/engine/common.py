@@ -54,9 +54,7 @@ def succeeded(run: Evidence, tool: str) -> Finding:
     return good > 0, f"{_times(tool, len(calls))}, {good} with success"
 
 
-@sentences.fact(
-    "{tool} was called [exactly ]{count:number} time[s]", "{tool} was called [exactly ]{often:once|twice}"
-)
+@sentences.fact("{tool} was called [exactly ]{count:number} time[s]", "{tool} was called [exactly ]{often:once|twice}")
 def called_exactly(run: Evidence, tool: str, count: int = 0, often: str = "") -> Finding:
     """There were exactly that many attempts, refused ones included, all with a valid token."""
     found = len(_attempts(run, tool))

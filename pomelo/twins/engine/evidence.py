@@ -91,9 +91,7 @@ class Evidence:
         final = {t: seed[t] if rows == first[t] else redactor.document(rows) for t, rows in last.items()}
         tape = redactor.document(self._entries)
         redacted = self.redacted or bool(redactor.masks)
-        settled = {
-            key: [passed, redactor.text(why)] for key, (passed, why) in self.settled.items() if redacted
-        }
+        settled = {key: [passed, redactor.text(why)] for key, (passed, why) in self.settled.items() if redacted}
         meta = {
             "format": FORMAT,
             "twin": self.service.name,
@@ -130,9 +128,7 @@ class Evidence:
                 return True
             masked = masked or len(visible) > 1
         if masked:
-            raise Undecidable(
-                "the stored text is partly redacted; run the scenario again with this criterion"
-            )
+            raise Undecidable("the stored text is partly redacted; run the scenario again with this criterion")
         return False
 
     @cached_property
@@ -162,8 +158,6 @@ def _difference(first: list[Row], last: list[Row], key: tuple[str, ...]) -> Json
         "added": [row for name, row in after.items() if name not in before],
         "removed": [row for name, row in before.items() if name not in after],
         "changed": [
-            {"before": before[name], "after": row}
-            for name, row in after.items()
-            if before.get(name, row) != row
+            {"before": before[name], "after": row} for name, row in after.items() if before.get(name, row) != row
         ],
     }

@@ -52,9 +52,7 @@ class Fault:
             reply.headers["retry-after"] = str(rule.retry_after)
         else:
             reply = dialect.refuse(Refusal(Problem.SERVER, "Something went wrong on our end."))
-        return Reply(
-            reply.body if rule.body is None else rule.body, rule.status or reply.status, reply.headers
-        )
+        return Reply(reply.body if rule.body is None else rule.body, rule.status or reply.status, reply.headers)
 
 
 def resolve(seed: FaultsSeed, api: Api) -> list[Fault]:

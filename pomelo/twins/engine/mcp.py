@@ -40,9 +40,7 @@ def _route(twin: Twin, request: Request, denied: Refusal | None) -> Reply:
     match request.method, segments(request.path)[1:]:
         case "POST", []:
             body = json_value(request.body)
-            answers = [
-                _answer(twin, request, m, denied) for m in (body if isinstance(body, list) else [body])
-            ]
+            answers = [_answer(twin, request, m, denied) for m in (body if isinstance(body, list) else [body])]
             if not (answers := [answer for answer in answers if answer]):
                 return Reply(status=202)
             return Reply(answers if isinstance(body, list) else answers[0])

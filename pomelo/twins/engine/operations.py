@@ -146,11 +146,7 @@ def _flattened(target: Callable[..., Any]) -> Iterator[inspect.Parameter]:
 def _invoke(target: Callable[..., Any], call: Call, values: Json) -> Any:
     return target(
         *(
-            _invoke(p.annotation, call, values)
-            if is_scope
-            else call
-            if p.annotation is Call
-            else values[p.name]
+            _invoke(p.annotation, call, values) if is_scope else call if p.annotation is Call else values[p.name]
             for p, is_scope in _signature(target)
         )
     )

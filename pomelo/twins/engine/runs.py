@@ -33,9 +33,7 @@ class Run:
     def mcp_servers(self) -> dict[str, Json]:
         """The value of `mcpServers` in Claude Code's `--mcp-config`."""
         headers = {"Authorization": f"Bearer {self.token}"}
-        return {
-            name: {"type": "http", "url": t.mcp_url, "headers": headers} for name, t in self.twins.items()
-        }
+        return {name: {"type": "http", "url": t.mcp_url, "headers": headers} for name, t in self.twins.items()}
 
     def evidence(self) -> dict[str, Evidence]:
         """A new snapshot of each twin. Take it once, after `serve` has ended, and keep it."""

@@ -34,9 +34,7 @@ class SeedModel(BaseModel):
         for key, value in data.items():
             name = spellings.get(key) or spellings.get(squash(key))
             if name is None:
-                hint = (
-                    did_you_mean(key, cls.model_fields) or f"; the fields are {', '.join(cls.model_fields)}"
-                )
+                hint = did_you_mean(key, cls.model_fields) or f"; the fields are {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown field `{key}`{hint}")
             if name in fields:
                 raise ValueError(f"`{name}` is given twice")

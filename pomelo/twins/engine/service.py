@@ -35,9 +35,7 @@ class Service:
         db = Db()
         db.connection.executescript(f"PRAGMA user_version = 1; {self.schema}")
         keys = {}
-        for table in db.column(
-            "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
-        ):
+        for table in db.column("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"):
             columns = db.all("SELECT name, pk FROM pragma_table_info(?) ORDER BY pk", table)
             keys[table] = tuple(c["name"] for c in columns if c["pk"]) or tuple(c["name"] for c in columns)
         return db.connection.serialize(), keys

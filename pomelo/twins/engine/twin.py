@@ -50,9 +50,7 @@ class Twin:
         with self._lock:
             final = self._db.connection.serialize()
             tape = self._tape.entries()
-            return Evidence(
-                self.service, self.seed.image, final, tape, self._tape.lost, self._crash, self.token
-            )
+            return Evidence(self.service, self.seed.image, final, tape, self._tape.lost, self._crash, self.token)
 
     def handle(self, request: Request) -> Reply:
         """Answers one HTTP request, with or without the twin's URL prefix. The reply's body is bytes."""

@@ -1,0 +1,152 @@
+"""Just enough of git over the `blobs`, `commits` and `refs` tables: history, diffs and merges."""
+
+import base64
+import difflib
+import hashlib
+from dataclasses import dataclass
+
+from pomelo.twins.kit import Db, Row
+
+Tree = dict[str, str]
+
+
+class Conflict(Exception):
+    """Both sides changed the same lines."""
+
+
+@dataclass
+class Change:
+    path: str
+    status: str
+    sha: str
+    patch: str
+    previous: str | None = None
+
+    def count(self, sign: str) -> int:
+        return sum(line.startswith(sign) for line in self.patch.split("\n"))
+
+    def as_diff(self) -> str:
+        old = "/dev/null" if self.status == "added" else f"a/{self.previous or self.path}"
+        new = "/dev/null" if self.status == "removed" else f"b/{self.path}"
+        return f"diff --git a/{self.previous or self.path} b/{self.path}\n--- {old}\n+++ {new}\n{self.patch}\n"
+
+
+class Git:
+    def __init__(self, db: Db, repo: str) -> None:
+        self.db = db
+        self.repo = repo
+
+    def store(self, content: bytes) -> str:
+        sha = hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+        if not self.db.count("blobs", sha=sha):
+            try:
+                self.db.insert("blobs", sha=sha, content=content.decode(), encoding="utf-8")
+            except UnicodeDecodeError:
+                self.db.insert("blobs", sha=sha, content=base64.b64encode(content).decode(), encoding="base64")
+        return sha
+
+    def content(self, sha: str) -> bytes:
+        blob = self.db.get("blobs", sha=sha)
+        return base64.b64decode(blob["content"]) if blob["encoding"] == "base64" else blob["content"].encode()
+
+    def commit(self, tree: Tree, parents: list[str], message: str, author: str, date: str) -> str:
+        serial = self.db.value("SELECT max(rowid) FROM commits")
+        sha = hashlib.sha1(repr((serial, sorted(tree.items()), parents, message)).encode()).hexdigest()
+        self.db.insert("commits", sha=sha, message=message, author=author, date=date, parents=parents, tree=tree)
+        return sha
+
+    def tree(self, sha: str) -> Tree:
+        return dict(self.db.get("commits", sha=sha)["tree"])
+
+    def ref(self, ref: str) -> str | None:
+        """The commit of a ref such as `heads/main`."""
+        row = self.db.find("refs", repo=self.repo, ref=ref)
+        return row["sha"] if row else None
+
+    def move(self, ref: str, sha: str) -> None:
+        if row := self.db.find("refs", repo=self.repo, ref=ref):
+            self.db.update("refs", row, sha=sha)
+        else:
+            self.db.insert("refs", repo=self.repo, ref=ref, sha=sha)
+
+    def refs(self, prefix: str) -> list[Row]:
+        sql = "SELECT * FROM refs WHERE repo = ? AND instr(ref, ?) = 1 ORDER BY ref"
+        return self.db.all(sql, self.repo, prefix)
+
+    def resolve(self, name: str) -> str | None:
+        """The commit that a branch, a tag, or a whole or short sha names."""
+        name = name.removeprefix("refs/")
+        found = self.ref(f"heads/{name}") or self.ref(f"tags/{name}") or self.ref(name)
+        if found or len(name) < 7:
+            return found
+        shas = self.db.column("SELECT sha FROM commits WHERE sha BETWEEN ?1 AND ?1 || 'g'", name.lower())
+        return shas[0] if len(shas) == 1 else None
+
+    def history(self, sha: str) -> list[str]:
+        """A commit and its ancestors, newest first."""
+        sql = """WITH RECURSIVE line(sha) AS (
+                     SELECT ? UNION SELECT value FROM line JOIN commits USING (sha), json_each(parents))
+                 SELECT sha FROM line JOIN commits USING (sha) ORDER BY commits.rowid DESC"""
+        return self.db.column(sql, sha)
+
+    def ahead(self, base: str, head: str) -> list[str]:
+        """The commits of `head` that `base` lacks, oldest first."""
+        known = set(self.history(base))
+        return [sha for sha in reversed(self.history(head)) if sha not in known]
+
+    def merge_base(self, base: str, head: str) -> str | None:
+        known = set(self.history(base))
+        return next((sha for sha in self.history(head) if sha in known), None)
+
+    def changes(self, before: str | None, after: str) -> list[Change]:
+        old, new = self.tree(before) if before else {}, self.tree(after)
+        gone = {old[path]: path for path in old.keys() - new.keys()}
+        moved = {p: gone.pop(new[p]) for p in sorted(new.keys() - old.keys()) if new[p] in gone}
+        changes = []
+        for path in sorted((old.keys() | new.keys()) - set(moved.values())):
+            if path in moved:
+                changes.append(Change(path, "renamed", new[path], "", moved[path]))
+            elif old.get(path) != new.get(path):
+                status = "added" if path not in old else "modified" if path in new else "removed"
+                diff = list(difflib.unified_diff(self._lines(old.get(path)), self._lines(new.get(path))))
+                patch = b"".join(line.encode("latin-1").rstrip(b"\n") + b"\n" for line in diff[2:])[:-1]
+                changes.append(Change(path, status, new.get(path) or old[path], patch.decode(errors="replace")))
+        return changes
+
+    def merged(self, ours: str, theirs: str) -> dict[str, str | bytes]:
+        """Each path of the merge, with its blob's sha or its new content. Writes nothing."""
+        fork = self.merge_base(ours, theirs)
+        root, left, right = self.tree(fork) if fork else {}, self.tree(ours), self.tree(theirs)
+        merged: dict[str, str | bytes | None] = {}
+        for path in sorted(left.keys() | right.keys()):
+            was, mine, yours = root.get(path), left.get(path), right.get(path)
+            if yours in (was, mine) or mine == was:
+                merged[path] = yours if mine == was else mine
+            elif was and mine and yours:
+                merged[path] = _merge_lines(self._lines(was), self._lines(mine), self._lines(yours))
+            else:
+                raise Conflict
+        return {path: blob for path, blob in merged.items() if blob is not None}
+
+    def merge(self, ours: str, theirs: str) -> Tree:
+        return {p: b if isinstance(b, str) else self.store(b) for p, b in self.merged(ours, theirs).items()}
+
+    def _lines(self, sha: str | None) -> list[str]:
+        """In latin-1, which carries any bytes through difflib unchanged."""
+        return [line.decode("latin-1") for line in self.content(sha).splitlines(True)] if sha else []
+
+
+def _merge_lines(root: list[str], *sides: list[str]) -> bytes:
+    edits = {
+        (start, end, "".join(side[first:last]))
+        for side in sides
+        for tag, start, end, first, last in difflib.SequenceMatcher(None, root, side).get_opcodes()
+        if tag != "equal"
+    }
+    parts, done = [], -1
+    for start, end, text in sorted(edits):
+        if start <= done:
+            raise Conflict
+        parts += [*root[max(done, 0) : start], text]
+        done = end
+    return "".join(parts + root[max(done, 0) :]).encode("latin-1")

@@ -1,0 +1,128 @@
+"""Commit statuses and check runs."""
+
+from typing import Literal
+
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, found, invalid, sent
+from pomelo.twins.github.operations.views import WEB, identity, pick
+from pomelo.twins.github.schema import AGENT
+from pomelo.twins.kit import Json, Name, Reply, Row, Scope
+
+Conclusion = Literal["success", "failure", "neutral", "cancelled", "skipped", "timed_out", "action_required"]
+RED = ("failure", "error", "timed_out")
+
+
+class Progress(Scope):
+    def __init__(
+        self,
+        repo: Repo,
+        status: Literal["queued", "in_progress", "completed"] | None = None,
+        conclusion: Conclusion | None = None,
+        details_url: str | None = None,
+        output: Json | None = None,
+    ) -> None:
+        if status == "completed" and not conclusion:
+            raise invalid("CheckRun", "conclusion", "missing_field")
+        self.values = sent(status=status, conclusion=conclusion, details_url=details_url, output=output)
+        if conclusion:
+            self.values |= {"status": "completed", "completed_at": repo.now}
+
+
+def failing(repo: Repo, sha: str) -> list[str]:
+    """The statuses and checks of a commit whose newest result is red."""
+    checks = {row["name"]: row["conclusion"] for row in repo.rows("check_runs", sha=sha)}
+    statuses = {row["context"]: row["state"] for row in _newest(repo, sha)}
+    return [name for name, result in (*statuses.items(), *checks.items()) if result in RED]
+
+
+@api.operation(f"POST {REPO}/statuses/{{sha*}}", status=201)
+def create_commit_status(
+    repo: Repo,
+    sha: str,
+    state: Literal["error", "failure", "pending", "success"],
+    context: str = "default",
+    description: str | None = None,
+    target_url: str | None = None,
+) -> Json:
+    """Set a status on a commit."""
+    values = {"state": state, "context": context, "description": description, "target_url": target_url}
+    row = repo.create("statuses", sha=repo.commit(sha, 422), author=AGENT, created_at=repo.now, **values)
+    return _status(repo, row)
+
+
+@api.operation(f"GET {REPO}/commits/{{ref*}}/statuses", f"GET {REPO}/statuses/{{ref*}}", tool=False)
+def list_commit_statuses(repo: Repo, ref: str, pages: Pages) -> Reply:
+    return pages.of(repo.rows("statuses", sha=repo.commit(ref))[::-1], lambda row: _status(repo, row))
+
+
+@api.operation(f"GET {REPO}/commits/{{ref*}}/status")
+def get_combined_status_for_ref(repo: Repo, ref: str) -> Json:
+    """Get the newest status of each context on a commit, and their combined state."""
+    sha = repo.commit(ref)
+    rows, url = _newest(repo, sha), repo.views.pointer(repo.name, sha)["url"]
+    states = {row["state"] for row in rows}
+    return {
+        "state": "failure" if states & set(RED) else "success" if states == {"success"} else "pending",
+        "sha": sha,
+        "total_count": len(rows),
+        "statuses": [_status(repo, row) for row in rows],
+        "repository": repo.views.repository(repo.name),
+        "commit_url": url,
+        "url": f"{url}/status",
+    }
+
+
+@api.operation(f"POST {REPO}/check-runs", status=201)
+def create_check_run(repo: Repo, name: Name, head_sha: str, progress: Progress) -> Json:
+    """Create a check run on a commit."""
+    values = {"name": name, "status": "queued", "output": {}, "started_at": repo.now} | progress.values
+    return _check_run(repo, repo.create("check_runs", sha=repo.commit(head_sha, 422), **values))
+
+
+@api.operation(f"PATCH {REPO}/check-runs/{{check_run_id}}", tool=False)
+def update_check_run(repo: Repo, check_run_id: int, progress: Progress, name: Name | None = None) -> Json:
+    row = found(repo.find("check_runs", id=check_run_id))
+    return _check_run(repo, repo.db.update("check_runs", row, **progress.values, **sent(name=name)))
+
+
+@api.operation(f"GET {REPO}/check-runs/{{check_run_id}}", tool=False)
+def get_check_run(repo: Repo, check_run_id: int) -> Json:
+    return _check_run(repo, found(repo.find("check_runs", id=check_run_id)))
+
+
+@api.operation(f"GET {REPO}/commits/{{ref*}}/check-runs")
+def list_check_runs_for_ref(
+    repo: Repo, ref: str, pages: Pages, check_name: str | None = None, status: str | None = None
+) -> Reply:
+    """List the check runs of a commit."""
+    rows = repo.rows("check_runs", sha=repo.commit(ref), **sent(name=check_name, status=status))
+    return pages.of(rows[::-1], lambda row: _check_run(repo, row), "check_runs")
+
+
+def _newest(repo: Repo, sha: str) -> list[Row]:
+    return list({row["context"].lower(): row for row in repo.rows("statuses", sha=sha)}.values())
+
+
+def _status(repo: Repo, row: Row) -> Json:
+    return {
+        **identity("SC", row["id"]),
+        **pick(row, "state context description target_url created_at"),
+        "updated_at": row["created_at"],
+        "creator": repo.views.user(row["author"]),
+        "url": f"{repo.views.url(repo.name)}/statuses/{row['sha']}",
+        "avatar_url": None,
+    }
+
+
+def _check_run(repo: Repo, row: Row) -> Json:
+    url = f"{repo.views.url(repo.name)}/check-runs/{row['id']}"
+    output = {key: row["output"].get(key) for key in ("title", "summary", "text")}
+    return {
+        **identity("CR", row["id"]),
+        **pick(row, "name status conclusion details_url started_at completed_at"),
+        **dict.fromkeys(("external_id", "check_suite", "app")),
+        "head_sha": row["sha"],
+        "output": output | {"annotations_count": 0, "annotations_url": f"{url}/annotations"},
+        "pull_requests": [],
+        "url": url,
+        "html_url": f"{WEB}/{repo.name}/runs/{row['id']}",
+    }

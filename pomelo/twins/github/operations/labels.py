@@ -1,0 +1,138 @@
+"""Labels and milestones."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, StateFilter, api, error, found, invalid, sent
+from pomelo.twins.github.operations.issues import ISSUE, Issue, Labels
+from pomelo.twins.github.schema import stamp
+from pomelo.twins.kit import Json, Name, Reply
+
+Color = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
+LABEL = REPO + "/labels/{name*}"
+MILESTONE = REPO + "/milestones/{milestone_number}"
+
+
+@api.operation(f"GET {REPO}/labels")
+def list_repository_labels(repo: Repo, pages: Pages) -> Reply:
+    """List the labels that a repository defines."""
+    return pages.of(repo.rows("labels"), repo.views.label)
+
+
+@api.operation(f"GET {LABEL}")
+def get_label(repo: Repo, name: str) -> Json:
+    """Get one label."""
+    return repo.views.label(found(repo.find("labels", name=name)))
+
+
+@api.operation(f"POST {REPO}/labels", status=201)
+def create_label(repo: Repo, name: Name, color: Color = "ededed", description: str | None = None) -> Json:
+    """Define a new label."""
+    if repo.find("labels", name=name):
+        raise invalid("Label", "name", "already_exists")
+    return repo.views.label(repo.create("labels", name=name, color=color, description=description))
+
+
+@api.operation(f"PATCH {LABEL}")
+def update_label(
+    repo: Repo, name: str, new_name: Name | None = None, color: Color | None = None, description: str | None = None
+) -> Json:
+    """Rename a label, or change its colour or description."""
+    row = found(repo.find("labels", name=name))
+    if new_name and new_name != row["name"]:
+        if repo.find("labels", name=new_name) not in (None, row):
+            raise invalid("Label", "name", "already_exists")
+        for link in repo.rows("issue_labels", label=name):
+            repo.db.update("issue_labels", link, label=new_name)
+    return repo.views.label(repo.db.update("labels", row, **sent(name=new_name, color=color, description=description)))
+
+
+@api.operation(f"DELETE {LABEL}", status=204)
+def delete_label(repo: Repo, name: str) -> None:
+    """Delete a label, taking it off every issue."""
+    repo.delete("labels", id=found(repo.find("labels", name=name))["id"])
+    repo.delete("issue_labels", label=name)
+
+
+@api.operation(f"GET {ISSUE}/labels")
+def list_issue_labels(issue: Issue, pages: Pages) -> Reply:
+    """List the labels of an issue."""
+    return pages.of(issue.repo.views.labels(issue.row), dict)
+
+
+@api.operation(f"POST {ISSUE}/labels")
+def add_issue_labels(issue: Issue, labels: Labels) -> list[Json]:
+    """Add labels to an issue or a pull request. A label that does not exist is created."""
+    issue.label(labels)
+    return issue.repo.views.labels(issue.row)
+
+
+@api.operation(f"PUT {ISSUE}/labels", tool=False)
+def set_issue_labels(issue: Issue, labels: Labels | None = None) -> list[Json]:
+    issue.label(labels or [], replace=True)
+    return issue.repo.views.labels(issue.row)
+
+
+@api.operation(f"DELETE {ISSUE}/labels", status=204, tool=False)
+def clear_issue_labels(issue: Issue) -> None:
+    issue.label([], replace=True)
+
+
+@api.operation(f"DELETE {ISSUE}/labels/{{name*}}")
+def remove_issue_label(issue: Issue, name: str) -> list[Json]:
+    """Take a label off an issue."""
+    if not issue.repo.delete("issue_labels", number=issue.number, label=name):
+        raise error(404, "Label does not exist")
+    issue.save()
+    return issue.repo.views.labels(issue.row)
+
+
+@api.operation(f"GET {REPO}/milestones")
+def list_milestones(repo: Repo, pages: Pages, state: StateFilter = "open") -> Reply:
+    """List milestones."""
+    return pages.of([row for row in repo.rows("milestones") if state in ("all", row["state"])], repo.views.milestone)
+
+
+@api.operation(f"GET {MILESTONE}", tool=False)
+def get_milestone(repo: Repo, milestone_number: int) -> Json:
+    return repo.views.milestone(found(repo.find("milestones", number=milestone_number)))
+
+
+@api.operation(f"POST {REPO}/milestones", status=201)
+def create_milestone(
+    repo: Repo,
+    title: Name,
+    state: Literal["open", "closed"] = "open",
+    description: str | None = None,
+    due_on: datetime | None = None,
+) -> Json:
+    """Create a milestone."""
+    if repo.find("milestones", title=title):
+        raise invalid("Milestone", "title", "already_exists")
+    number = repo.create("milestones", number=repo.next_number("milestones"), created_at=repo.now)["number"]
+    return update_milestone(repo, number, title, state, description, due_on)
+
+
+@api.operation(f"PATCH {MILESTONE}")
+def update_milestone(
+    repo: Repo,
+    milestone_number: int,
+    title: Name | None = None,
+    state: Literal["open", "closed"] | None = None,
+    description: str | None = None,
+    due_on: datetime | None = None,
+) -> Json:
+    """Edit a milestone."""
+    row = found(repo.find("milestones", number=milestone_number))
+    values = sent(title=title, state=state, description=description, due_on=due_on and stamp(due_on.timestamp()))
+    return repo.views.milestone(repo.db.update("milestones", row, **values))
+
+
+@api.operation(f"DELETE {MILESTONE}", status=204)
+def delete_milestone(repo: Repo, milestone_number: int) -> None:
+    """Delete a milestone."""
+    repo.delete("milestones", id=found(repo.find("milestones", number=milestone_number))["id"])
+    for issue in repo.rows("issues", milestone=milestone_number):
+        repo.db.update("issues", issue, milestone=None)

@@ -1,0 +1,244 @@
+"""The shapes in which GitHub shows the things that several operations return."""
+
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+from pomelo.twins.github.git import Change, Git
+from pomelo.twins.kit import Call, Json, Row
+
+WEB = "https://github.example"
+ROLES = {"pull": "read", "triage": "triage", "push": "write", "maintain": "maintain", "admin": "admin"}
+
+_USER_LINKS = "followers following gists starred subscriptions organizations repos events received_events"
+_REPO_LINKS = (
+    "archive assignees branches collaborators comments commits compare contents contributors deployments "
+    "downloads events forks hooks issues keys labels languages merges milestones notifications pulls releases "
+    "stargazers statuses subscribers subscription tags teams"
+)
+_REPO_PATHS = {name: name for name in _REPO_LINKS.split()} | {
+    "blobs": "git/blobs",
+    "trees": "git/trees",
+    "git_commits": "git/commits",
+    "git_refs": "git/refs",
+    "git_tags": "git/tags",
+    "issue_comment": "issues/comments",
+    "issue_events": "issues/events",
+}
+_REPO_CONSTANTS = {
+    **dict.fromkeys(("mirror_url", "homepage", "language", "license")),
+    **dict.fromkeys(("stargazers_count", "watchers_count", "watchers", "size", "subscribers_count"), 0),
+    **dict.fromkeys(("has_projects", "has_wiki", "has_pages", "has_discussions", "archived", "disabled"), False),
+    "has_issues": True,
+}
+
+
+def identity(kind: str, id_: Any) -> Json:
+    return {"id": id_, "node_id": f"{kind}_{id_}"}
+
+
+def pick(row: Row, names: str) -> Json:
+    return {name: row[name] for name in _split(names)}
+
+
+def permissions(permission: str) -> Json:
+    levels = list(ROLES)
+    return {level: levels.index(level) <= levels.index(permission) for level in levels}
+
+
+@lru_cache
+def _split(names: str) -> list[str]:
+    return names.split()
+
+
+class Views:
+    """Over MCP, users and repositories come without their dozens of links, as from GitHub's own server."""
+
+    def __init__(self, call: Call) -> None:
+        self.db = call.db
+        self.base = call.url
+        self.brief = call.over_mcp
+        self._users: dict[str, Json] = {}
+        self._repositories: dict[str, Json] = {}
+
+    def url(self, repo: str) -> str:
+        return f"{self.base}/repos/{repo}"
+
+    def user(self, login: str) -> Json:
+        if login not in self._users:
+            row, url = self.db.get("users", login=login), f"{self.base}/users/{login}"
+            view = self._users[login] = pick(row, "login id type")
+            if not self.brief:
+                view |= identity("U", row["id"]) | {f"{n}_url": f"{url}/{n}" for n in _split(_USER_LINKS)}
+                view |= {"url": url, "html_url": f"{WEB}/{login}", "avatar_url": f"{WEB}/{login}.png"}
+                view |= {"gravatar_id": "", "site_admin": False}
+        return self._users[login]
+
+    def association(self, repo: str, login: str) -> str:
+        if repo.partition("/")[0] == login:
+            return "OWNER"
+        return "COLLABORATOR" if self.db.count("collaborators", repo=repo, login=login) else "NONE"
+
+    def authorship(self, row: Row) -> Json:
+        author = row["author"]
+        return {"user": self.user(author), "author_association": self.association(row["repo"], author)}
+
+    def repository(self, name: str) -> Json:
+        if name not in self._repositories:
+            row, url, web = self.db.get("repositories", full_name=name), self.url(name), f"{WEB}/{name}"
+            issues = self.db.count("issues", repo=name, state="open")
+            view = self._repositories[name] = {
+                **identity("R", row["id"]),
+                **pick(row, "name full_name description private default_branch"),
+                **dict.fromkeys(("created_at", "updated_at", "pushed_at"), row["created_at"]),
+                **dict.fromkeys(("open_issues", "open_issues_count"), issues),
+                **dict.fromkeys(("forks", "forks_count", "network_count"), self.db.count("repositories", parent=name)),
+                "owner": self.user(row["owner"]),
+                "fork": bool(row["parent"]),
+                "visibility": "private" if row["private"] else "public",
+                "url": url,
+                "html_url": web,
+            }
+            if not self.brief:
+                view |= _REPO_CONSTANTS | {f"{key}_url": f"{url}/{path}" for key, path in _REPO_PATHS.items()}
+                view |= dict.fromkeys(("git_url", "ssh_url", "clone_url", "svn_url"), f"{web}.git")
+        return self._repositories[name]
+
+    def label(self, row: Row) -> Json:
+        return {
+            **identity("LA", row["id"]),
+            **pick(row, "name color description"),
+            "url": f"{self.url(row['repo'])}/labels/{quote(row['name'], safe='')}",
+            "default": False,
+            "archived_at": None,
+            "archived_by": None,
+        }
+
+    def labels(self, issue: Row) -> list[Json]:
+        sql = """SELECT l.* FROM issue_labels i JOIN labels l ON l.repo = i.repo AND l.name = i.label
+                 WHERE i.repo = ? AND i.number = ? ORDER BY i.rowid"""
+        return [self.label(row) for row in self.db.all(sql, issue["repo"], issue["number"])]
+
+    def milestone(self, row: Row) -> Json:
+        url, where = f"{self.url(row['repo'])}/milestones/{row['number']}", {"repo": row["repo"]}
+        return {
+            **identity("MI", row["id"]),
+            **pick(row, "number title description state due_on created_at"),
+            **{
+                f"{state}_issues": self.db.count("issues", milestone=row["number"], state=state, **where)
+                for state in ("open", "closed")
+            },
+            "url": url,
+            "html_url": f"{WEB}/{row['repo']}/milestone/{row['number']}",
+            "labels_url": f"{url}/labels",
+            "creator": None,
+            "updated_at": row["created_at"],
+            "closed_at": None,
+        }
+
+    def issue(self, row: Row) -> Json:
+        repo, number = row["repo"], row["number"]
+        url = f"{self.url(repo)}/issues/{number}"
+        web = f"{WEB}/{repo}/{'pull' if row['is_pull'] else 'issues'}/{number}"
+        assignees = [self.user(r["login"]) for r in self.db.rows("issue_assignees", repo=repo, number=number)]
+        milestone = row["milestone"] and self.db.find("milestones", repo=repo, number=row["milestone"])
+        view = {
+            **identity("I", row["id"]),
+            **pick(row, "number title body state state_reason created_at updated_at closed_at"),
+            **self.authorship(row),
+            "labels": self.labels(row),
+            "assignee": assignees[0] if assignees else None,
+            "assignees": assignees,
+            "milestone": self.milestone(milestone) if milestone else None,
+            "locked": False,
+            "comments": self.db.count("comments", repo=repo, number=number),
+            "url": url,
+            "html_url": web,
+            "repository_url": self.url(repo),
+            "labels_url": f"{url}/labels{{/name}}",
+            "comments_url": f"{url}/comments",
+            "events_url": f"{url}/events",
+        }
+        if row["is_pull"]:
+            merged = self.db.get("pulls", repo=repo, number=number)["merged"]
+            view["pull_request"] = {
+                "url": f"{self.url(repo)}/pulls/{number}",
+                "html_url": web,
+                "diff_url": f"{web}.diff",
+                "patch_url": f"{web}.patch",
+                "merged_at": row["closed_at"] if merged else None,
+            }
+        return view
+
+    def git_commit(self, repo: str, sha: str) -> Json:
+        """A commit's tree goes by the commit's own sha."""
+        row, url = self.db.get("commits", sha=sha), f"{self.url(repo)}/git"
+        person = {"name": row["author"], "email": f"{row['author']}@users.github.example", "date": row["date"]}
+        unsigned = {"verified": False, "reason": "unsigned", "payload": None, "signature": None}
+        return {
+            **self.pointer(repo, sha, "git/commits"),
+            "node_id": f"C_{sha}",
+            "message": row["message"],
+            "author": person,
+            "committer": person,
+            "tree": {"sha": sha, "url": f"{url}/trees/{sha}"},
+            "parents": [self.pointer(repo, parent) for parent in row["parents"]],
+            "comment_count": 0,
+            "verification": unsigned | {"verified_at": None},
+        }
+
+    def pointer(self, repo: str, sha: str, under: str = "commits") -> Json:
+        return {"sha": sha, "url": f"{self.url(repo)}/{under}/{sha}", "html_url": f"{WEB}/{repo}/commit/{sha}"}
+
+    def commit(self, repo: str, sha: str) -> Json:
+        commit = self.git_commit(repo, sha)
+        return {
+            **self.pointer(repo, sha),
+            **pick(commit, "node_id parents"),
+            **dict.fromkeys(("author", "committer"), self.user(commit["author"]["name"])),
+            "comments_url": f"{self.url(repo)}/commits/{sha}/comments",
+            "commit": commit,
+        }
+
+    def change(self, repo: str, sha: str, change: Change) -> Json:
+        added, deleted, path = change.count("+"), change.count("-"), quote(change.path)
+        return {
+            "sha": change.sha,
+            "filename": change.path,
+            "status": change.status,
+            "additions": added,
+            "deletions": deleted,
+            "changes": added + deleted,
+            "patch": change.patch,
+            "blob_url": f"{WEB}/{repo}/blob/{sha}/{path}",
+            "raw_url": f"{WEB}/{repo}/raw/{sha}/{path}",
+            "contents_url": f"{self.url(repo)}/contents/{path}?ref={sha}",
+        } | ({"previous_filename": change.previous} if change.previous else {})
+
+    def entry(self, repo: str, ref: str, path: str, blob: str | None) -> Json:
+        """A file, or with no blob a folder, without its content."""
+        links = {
+            "self": f"{self.url(repo)}/contents/{quote(path)}?ref={quote(ref)}",
+            "git": f"{self.url(repo)}/git/blobs/{blob}" if blob else None,
+            "html": f"{WEB}/{repo}/blob/{quote(ref)}/{quote(path)}",
+        }
+        return {
+            "type": "file" if blob else "dir",
+            "name": path.rpartition("/")[2],
+            "path": path,
+            "sha": blob or "0" * 40,
+            "size": len(Git(self.db, repo).content(blob)) if blob else 0,
+            "url": links["self"],
+            "git_url": links["git"],
+            "html_url": links["html"],
+            "download_url": None,
+            "_links": links,
+        }
+
+    def tips(self, pull: Row, issue: Row) -> dict[str, str]:
+        """Where a pull request points: at its branches while it is open, else where they then were."""
+        tips = pick(pull, "head_sha base_sha")
+        if issue["state"] == "open":
+            for end, repo in (("head", pull["head_repo"]), ("base", pull["repo"])):
+                tips[f"{end}_sha"] = Git(self.db, repo).ref(f"heads/{pull[end]}") or tips[f"{end}_sha"]
+        return tips
