@@ -1,8 +1,10 @@
 """The loopback HTTP server that Claude's hooks call. Any answer but a 200 blocks a prompt or a tool call."""
 
+import asyncio
 import socket
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -10,16 +12,21 @@ import uvicorn
 
 from pomelo.agents.claude import files
 from pomelo.agents.claude.hooks import Hook
+from pomelo.store.change import Change
+from pomelo.store.connection import RedisError
+from pomelo.store.metrics import Tally
 from pomelo.workers.host import events
+from pomelo.workers.host.agent import spawn
 from pomelo.workers.host.registry import Registry
 from pomelo.workers.http import Server
 
 Message = dict[str, Any]
+TALLY_S = 2
 
 
 class HookListener:
     def __init__(self, registry: Registry) -> None:
-        self._registry = registry
+        self._registry, self._tally = registry, Tally()
         self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/hook"
 
@@ -51,7 +58,21 @@ class HookListener:
             hook = Hook.model_validate(files.loads(b"".join(part["body"] for part in parts)))
             cut_off = agent.session.ticket and time.time() > self._registry.lease_until
             if agent.session.alive and not (cut_off and hook.hook_event_name == "PreToolUse"):
+                began = time.perf_counter()
                 status, answer = 200, orjson.dumps(await events.on_hook(agent, hook, receive))
+                if hook.hook_event_name != "PermissionRequest":  # that one waits for a person
+                    self._count(time.perf_counter() - began)
         headers = [(b"content-type", b"application/json"), (b"content-length", str(len(answer)).encode())]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
+
+    def _count(self, seconds: float) -> None:
+        """In memory at first, so that no hook waits for Redis."""
+        if not self._tally:
+            spawn(self._store_tally())
+        self._tally.observe("hook_seconds", seconds)
+
+    async def _store_tally(self) -> None:
+        await asyncio.sleep(TALLY_S)
+        with suppress(RedisError):
+            await self._registry.store.commit(self._tally.add_to(Change()))
