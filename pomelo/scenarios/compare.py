@@ -100,9 +100,7 @@ def objections(report: Report, min_pass_rate: float | None, baseline: Report | N
         comparison = compare(baseline, report)
         drops = [pair for pair in comparison.scenarios if pair.regressed]
         for pair in drops:
-            yield "{} dropped from {}/{} in the baseline to {}/{}".format(
-                pair.file, *pair.before, *pair.after
-            )
+            yield "{} dropped from {}/{} in the baseline to {}/{}".format(pair.file, *pair.before, *pair.after)
         if comparison.regressed and not drops:
             yield f"the pass rate dropped from the baseline's (p = {comparison.p_value:.2g})"
         added = set(comparison.added)

@@ -8,10 +8,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from pomelo.core import documents
 from pomelo.scenarios.outline import Section
+from pomelo.scenarios.scenario import Runs, Seconds, Threshold
 from pomelo.scenarios.typing_slips import straighten, suggest
-
-MAX_RUNS = 100_000
-MAX_TIMEOUT = 7 * 24 * 3600
 
 
 def _names(value: Any) -> Any:
@@ -20,16 +18,7 @@ def _names(value: Any) -> Any:
     return [name for index, name in enumerate(names) if name != "" and name not in names[:index]]
 
 
-def _no_flag(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    return value
-
-
 Names = Annotated[list[str], BeforeValidator(_names)]
-Threshold = Annotated[float, BeforeValidator(_no_flag), Field(ge=0, le=100)]
-Seconds = Annotated[float, BeforeValidator(_no_flag), Field(gt=0, le=MAX_TIMEOUT)]
-Runs = Annotated[int, BeforeValidator(_no_flag), Field(ge=1, le=MAX_RUNS)]
 
 
 class Config(BaseModel):
@@ -100,6 +89,4 @@ def _pairs(section: Section, text: str, first_line: int) -> list[tuple[str, Any,
     if not isinstance(values, dict):
         line = first_line + node.start_mark.line
         raise section.error(line, "write each setting as `key: value`, with a space after the colon")
-    return [
-        (str(key.value), values.get(key.value), first_line + key.start_mark.line) for key, _ in node.value
-    ]
+    return [(str(key.value), values.get(key.value), first_line + key.start_mark.line) for key, _ in node.value]

@@ -8,9 +8,7 @@ from markdown_it.token import Token
 
 from pomelo.scenarios.outline import CRITERIA, Section, line_of
 
-_MARKER = (
-    r"\\?\[\s*(?P<kind>d|p|code|model)(?:\s*:\s*(?P<twin>[a-z][\w-]*))?(?:\s+always-scored)?\s*\\?\](?!\()"
-)
+_MARKER = r"\\?\[\s*(?P<kind>d|p|code|model)(?:\s*:\s*(?P<twin>[a-z][\w-]*))?(?:\s+always-scored)?\s*\\?\](?!\()"
 _BULLET = r"(?:[-*+•–—]|\d+[.)])\s*"
 _START = re.compile(
     rf"(?:{_BULLET})??(?:\[[ x]\]\s*)?(?P<wrap>[*_`]*){_MARKER}:?(?P=wrap):?\s*(?P<text>.*)", re.IGNORECASE
@@ -47,7 +45,7 @@ def parse(section: Section) -> tuple[list[Line], list[str]]:
         elif token.type == "fence" and items and items[-1]:
             items[-1].text += "\n" + token.content.rstrip()
         elif token.type == "fence" and _ANYWHERE.search(token.content):
-            notices.append(f"line {line_of(token)}: criteria inside a code block are not scored")
+            notices.append(f"{section.source}:{line_of(token)}: criteria inside a code block are not scored")
         elif token.type in ("inline", "code_block"):
             current = items[-1] if items else None
             for number, text in _lines(token):

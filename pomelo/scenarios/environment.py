@@ -1,6 +1,5 @@
 """Which of the caller's variables reach an agent, and keeping their secrets out of what is stored."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +7,6 @@ from dataclasses import dataclass, field
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import judge
 
-REDACTED = "[REDACTED]"
 _SYSTEM = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LANGUAGE|LC_\w+|TMPDIR|TMP|TEMP|VIRTUAL_ENV"
     r"|SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|REQUESTS_CA_BUNDLE|(?i:(https?|no)_proxy)"
@@ -17,6 +15,7 @@ _MODEL_ACCESS = re.compile(
     r"ANTHROPIC_(API_KEY|AUTH_TOKEN|BASE_URL)|CLAUDE_CODE_OAUTH_TOKEN|OPENAI_(API_KEY|BASE_URL)"
     r"|(OPENROUTER|GOOGLE|GOOGLE_GENERATIVE_AI|GEMINI|AI_GATEWAY)_API_KEY"
 )
+_HOSTED = re.compile(r"POM_CLAUDE|(CLAUDE|ANTHROPIC)_\w+")
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
@@ -43,29 +42,18 @@ class Variables:
     judge: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def pick(cls, environ: Mapping[str, str], extra: Mapping[str, str]) -> "Variables":
-        allowed = {k: v for k, v in environ.items() if _SYSTEM.fullmatch(k) or _MODEL_ACCESS.fullmatch(k)}
+    def pick(cls, environ: Mapping[str, str], extra: Mapping[str, str], hosted: bool = False) -> "Variables":
+        """`hosted` also lets Claude Code's own settings through."""
+        kinds = [_SYSTEM, _MODEL_ACCESS, *[_HOSTED] * hosted]
+        allowed = {name: value for name, value in environ.items() if any(k.fullmatch(name) for k in kinds)}
         return cls({**allowed, **extra}, {name: environ[name] for name in judge.VARIABLES if name in environ})
 
     def secrets(self) -> set[str]:
-        """The values not to store. A short one could be any word, and hiding it would garble the record."""
+        """The values to mask in what is stored."""
         found = set()
         for name, value in (*self.agent.items(), *self.judge.items()):
             found.update(_URL_PASSWORD.findall(value))
-            known = _SYSTEM.fullmatch(name) or _MODEL_ACCESS.fullmatch(name) or name in judge.VARIABLES
+            known = name in judge.VARIABLES or any(k.fullmatch(name) for k in (_SYSTEM, _MODEL_ACCESS, _HOSTED))
             if _SECRET_NAME.search(name) or not (known or len(value) < 16 or value.startswith("/")):
                 found.add(value.strip())
-        return {value for value in found if len(value) >= 8}
-
-
-class Redactor:
-    """Hides secrets in text, whether it is plain or JSON."""
-
-    def __init__(self, secrets: Iterable[str]) -> None:
-        forms = {form for s in secrets for form in (s, json.dumps(s, ensure_ascii=False)[1:-1])}
-        self._forms = sorted(forms, key=len, reverse=True)
-
-    def __call__(self, text: str) -> str:
-        for form in self._forms:
-            text = text.replace(form, REDACTED)
-        return text
+        return found

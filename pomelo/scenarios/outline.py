@@ -38,11 +38,12 @@ class Section:
         return "\n".join(self.lines).strip("\n")
 
     def code_blocks(self, *languages: str) -> list[tuple[str, int]]:
-        """The text and first line of each block in one of `languages`; "" is a block that names none."""
+        """The text and first line of each block in one of `languages`, or of every block."""
         return [
             (token.content, line_of(token) + (token.type == "fence"))
             for token in self.tokens
-            if token.type in ("fence", "code_block") and token.info.strip().lower().split(" ")[0] in languages
+            if token.type in ("fence", "code_block")
+            and (not languages or token.info.strip().lower().split(" ")[0] in languages)
         ]
 
     def error(self, line: int, message: str) -> Invalid:

@@ -10,7 +10,8 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 from pomelo.core import documents
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import typing_slips
-from pomelo.scenarios.config import Names, Threshold, complaint
+from pomelo.scenarios.config import Names, complaint
+from pomelo.scenarios.scenario import Threshold
 
 FILE_NAMES = (".pome.json", "pome.json", "pome.yaml", "pome.yml", "pome.config.json")
 _KEYS = (
@@ -28,14 +29,10 @@ _KEYS = (
 class Project(BaseModel):
     file: Path | None = None
     twins: Names = []
-    command: str | None = Field(
-        default=None, validation_alias=AliasChoices("command", AliasPath("agent", "command"))
-    )
+    command: str | None = Field(default=None, validation_alias=AliasChoices("command", AliasPath("agent", "command")))
     tasks: str | None = Field(default=None, validation_alias=AliasChoices("tasks", "scenarios"))
     artifacts_dir: str | None = None
-    pass_threshold: Threshold = Field(
-        default=100, validation_alias=AliasChoices("pass_threshold", "passThreshold")
-    )
+    pass_threshold: Threshold = Field(default=100, validation_alias=AliasChoices("pass_threshold", "passThreshold"))
 
     def path(self, relative: str | None) -> Path | None:
         return self.file.parent / relative if self.file and relative else None

@@ -3,22 +3,25 @@
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from pomelo.scenarios import stats
 
+SCHEMA: Final = "pom.scenario/v1"
+
 Status = Literal["pass", "fail", "error"]
 Mode = Literal["deterministic", "judged"]
-State = Literal["running", "done", "cancelled"]
+State = Literal["running", "done", "cancelled", "paused"]
+UNSEEN = "the judge was not shown"  # begins the notice of each cut
 _KS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
 class Versioned(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True)
 
-    format: Literal["pom.scenario/v1"] = Field(default="pom.scenario/v1", alias="schema")
+    format: Literal["pom.scenario/v1"] = Field(default=SCHEMA, alias="schema")
 
 
 class CriterionResult(BaseModel):
@@ -30,16 +33,20 @@ class CriterionResult(BaseModel):
     confidence: float | None = None
 
 
-class RunResult(BaseModel):
-    """`index` counts from 0 through the batch, `number` from 1 within the scenario."""
+class RunResult(Versioned):
+    """`index` counts from 0 through the batch, `number` from 1 within the scenario.
 
-    index: int
-    number: int
+    `error` is why the status is "error". `failure` is the same, if no rescoring could change that.
+    """
+
+    index: int = 0
+    number: int = 1
     status: Status
     score: int
     criteria: list[CriterionResult]
     artifacts: str = ""
     error: str | None = None
+    failure: str | None = None
     notices: list[str] = []
     exit_code: int | None = None
     seconds: float = 0
@@ -91,16 +98,42 @@ class Report(Versioned):
 
 
 class Progress(Versioned):
-    """A batch at a glance."""
+    """A batch at a glance. `folder` is on `node`. A paused batch lost its caller's variables to `pom down`."""
 
     batch: str
     state: State
     created: float
+    node: str
+    cwd: str
+    folder: str
     titles: list[str]
     planned: int
     passed: int
     failed: int
     errors: int
+
+    @property
+    def ended(self) -> int:
+        return self.passed + self.failed + self.errors
+
+
+class Batches(Versioned):
+    batches: list[Progress]
+
+
+class Update(Progress):
+    """`results` are those that ended since the last update."""
+
+    results: list[RunResult]
+
+
+class RunDetail(Versioned):
+    """`twins` has each twin's `seed`, `final`, `diff`, `tape` and `meta`."""
+
+    result: RunResult
+    stdout: str
+    stderr: str
+    twins: dict[str, dict[str, Any]]
 
 
 def summarize(scenarios: Sequence[ScenarioResult]) -> Summary:

@@ -1,0 +1,134 @@
+"""`pom scenario` over HTTP."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from pomelo.api.services import RECHECK_S, WithServices
+from pomelo.scenarios import artifacts, dispatch, reading
+from pomelo.scenarios import compare as comparing
+from pomelo.scenarios.batch import ID_PATTERN, Batch
+from pomelo.scenarios.environment import Variables
+from pomelo.scenarios.results import Batches, Progress, Report, RunDetail, Update
+from pomelo.store import scenarios as stored
+
+router = APIRouter(prefix="/v1/scenario", tags=["scenario"])
+
+GATHER_S = 0.25  # results that end this close together share one answer
+BatchId = Annotated[str, Field(pattern=ID_PATTERN)]
+
+
+class Private(BaseModel):
+    variables: Variables | None = Field(default=None, description="From a caller on this node; held in memory")
+
+
+class Submit(Private):
+    batch: Batch
+
+
+class Page(BaseModel):
+    count: int = Field(default=20, ge=1, le=1000)
+    skip: int = Field(default=0, ge=0)
+
+
+class OneBatch(BaseModel):
+    batch: BatchId
+
+
+class Resume(OneBatch, Private):
+    pass
+
+
+class Follow(OneBatch):
+    seen: int = Field(default=0, ge=0, description="How many results the caller has")
+
+
+class OneRun(OneBatch):
+    index: int = Field(ge=0)
+
+
+class TwoBatches(BaseModel):
+    before: BatchId
+    after: BatchId
+
+
+@router.post("/submit")
+def submit(asked: Submit, services: WithServices) -> Progress:
+    """Submitting an id again changes nothing."""
+    dispatch.submit(services.store, services.home, asked.batch, asked.variables)
+    return reading.progress(services.store, asked.batch.id)
+
+
+@router.post("/ls")
+def ls(asked: Page, services: WithServices) -> Batches:
+    """Newest first."""
+    names = stored.newest(services.store, asked.count, asked.skip)
+    return Batches(batches=[reading.progress(services.store, name) for name in names])
+
+
+@router.post("/status")
+def status(asked: OneBatch, services: WithServices) -> Progress:
+    return reading.progress(services.store, asked.batch)
+
+
+@router.post("/follow")
+async def follow(asked: Follow, services: WithServices) -> Update:
+    """Answers when there are new results, when the batch stops running, or after a few seconds."""
+    began = time.monotonic()
+    async with services.hub.listen(stored.key(asked.batch)) as heard:
+        progress = await services.call(reading.progress, services.store, asked.batch)
+        news = progress.ended > asked.seen
+        with suppress(TimeoutError):
+            while progress.state == "running":
+                async with asyncio.timeout(began + (GATHER_S if news else RECHECK_S) - time.monotonic()):
+                    message = (await heard.get())[1]
+                if message == b"result":
+                    news = True
+                else:
+                    progress = await services.call(reading.progress, services.store, asked.batch)
+    return await services.call(reading.update, services.store, asked.batch, asked.seen)
+
+
+@router.post("/report")
+def report(asked: OneBatch, services: WithServices) -> Report:
+    """Every result so far, by scenario, with each criterion's reason."""
+    return reading.report(services.store, asked.batch)
+
+
+@router.post("/spec")
+def spec(asked: OneBatch, services: WithServices) -> Batch:
+    """The scenarios as they were submitted."""
+    return reading.batch(services.store, asked.batch)
+
+
+@router.post("/run")
+def run(asked: OneRun, services: WithServices) -> RunDetail:
+    """One run's output, states, diff and tape."""
+    return reading.detail(services.store, services.home.node, asked.batch, asked.index)
+
+
+@router.post("/artifacts")
+def files(asked: OneRun, services: WithServices) -> dict[str, str]:
+    """One run's folder, packed for a submitter on another machine."""
+    return {"parcel": artifacts.pack(reading.files(services.store, services.home.node, asked.batch, asked.index))}
+
+
+@router.post("/compare")
+def compare(asked: TwoBatches, services: WithServices) -> comparing.Comparison:
+    return comparing.compare(*(reading.report(services.store, name) for name in (asked.before, asked.after)))
+
+
+@router.post("/cancel")
+def cancel(asked: OneBatch, services: WithServices) -> Progress:
+    dispatch.halt(services.store, asked.batch, "cancelled")
+    return reading.progress(services.store, asked.batch)
+
+
+@router.post("/resume")
+def resume(asked: Resume, services: WithServices) -> Progress:
+    dispatch.resume(services.store, services.home, asked.batch, asked.variables)
+    return reading.progress(services.store, asked.batch)

@@ -1,0 +1,117 @@
+"""How `pom scenario` shows progress, reports and comparisons."""
+
+import argparse
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from pomelo.cli import output
+from pomelo.scenarios.compare import Comparison
+from pomelo.scenarios.results import Progress, Report, ScenarioResult, Summary
+
+MOST_REASONS = 3
+_STYLES = {"pass": "green", "fail": "red", "error": "yellow"}
+
+
+def note(lines: Iterable[str], kind: str = "notice") -> None:
+    with suppress(BrokenPipeError):
+        for line in lines:
+            print(f"{kind}: {output.plain(line)}", file=sys.stderr)
+
+
+def tally(counted: Progress | Summary) -> str:
+    return f"{counted.passed} passed, {counted.failed} failed, {counted.errors} erred"
+
+
+@contextmanager
+def even_if_unread() -> Iterator[None]:
+    """A reader that leaves, such as `head`, must not turn a failed batch into exit status 0."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def progress_bar(args: argparse.Namespace) -> Iterator[Callable[[Progress], None]]:
+    if args.json or not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = [progress.SpinnerColumn(), progress.BarColumn(), progress.MofNCompleteColumn()]
+    columns += [progress.TextColumn("{task.description}"), progress.TimeRemainingColumn()]
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda now: bar.update(task, total=now.planned, completed=now.ended, description=tally(now))
+
+
+def report(found: Report) -> None:
+    for scenario in found.scenarios:
+        _scenario(scenario)
+    summary = found.summary
+    low, high = summary.interval
+    left = f", {summary.planned - summary.runs} not run" if summary.runs < summary.planned else ""
+    output.say()
+    rate = (f"Pass rate {_percent(summary.pass_rate)}", "bold")
+    output.say(rate, f" (95% interval {_percent(low)} to {_percent(high)}): {tally(summary)}{left}")
+    for name, chances in (("pass@", summary.pass_at_k), ("pass^", summary.pass_hat_k)):
+        if len(chances) > 1:
+            output.say("  ".join(f"{name}{k} {_percent(chance)}" for k, chance in chances.items()))
+    output.say((f"Batch {found.batch} is {found.state}.", "dim"))
+
+
+def comparison(found: Comparison) -> None:
+    for pair in found.scenarios:
+        verdict = (f"  a drop (p = {pair.p_value:.2g})", "red") if pair.regressed else ""
+        output.say((pair.title, "bold"), f"  {_moved(pair.before, pair.after)}", verdict)
+        for flip in pair.flipped:
+            style = "red" if flip.change == "worse" else "green"
+            output.say((f"  {flip.change:<8}", style), f"{_moved(flip.before, flip.after)}  {flip.text}")
+        for kind, texts in (("added", pair.added_criteria), ("removed", pair.removed_criteria)):
+            for text in texts:
+                output.say((f"  {kind:<8}", "dim"), text)
+    for batch, files in ((found.after, found.added), (found.before, found.removed)):
+        for file in files:
+            output.say((f"only in {batch}: ", "dim"), file)
+    dropped = ("A drop that noise does not explain.", "red")
+    output.say(dropped if found.regressed else ("No drop beyond noise.", "green"))
+
+
+def _scenario(scenario: ScenarioResult) -> None:
+    summary = scenario.summary
+    status = "fail" if summary.failed else "error" if summary.errors else "pass"
+    label = (f"{status.upper():<6}", _STYLES[status])
+    if status == "pass" and summary.runs < summary.planned:
+        label = ("...   ", "dim")
+    output.say(label, f"{summary.passed}/{summary.planned}  ", scenario.title, (f"  {scenario.file}", "dim"))
+    missed: dict[tuple[str, str], Counter[str]] = {}
+    for run in scenario.runs:
+        if run.error and (run.failure or not any(c.status == "error" for c in run.criteria)):
+            missed.setdefault(("error", run.error), Counter())[""] += 1
+            continue
+        for criterion in run.criteria:
+            if criterion.status != "pass":
+                missed.setdefault((criterion.status, criterion.text), Counter())[criterion.reason] += 1
+    for (kind, text), reasons in missed.items():
+        output.say((f"      {kind} x{reasons.total()}  ", _STYLES[kind]), text)
+        for reason, _ in reasons.most_common(MOST_REASONS):
+            if reason:
+                output.say((f"          {reason}", "dim"))
+    for notice in list(dict.fromkeys(notice for run in scenario.runs for notice in run.notices))[:MOST_REASONS]:
+        output.say(("      notice: ", "yellow"), notice)
+    if worst := next((run for run in scenario.runs if run.status != "pass"), None):
+        output.say((f"      see {worst.artifacts}", "dim"))
+
+
+def _percent(share: float) -> str:
+    """Never rounded to all or none."""
+    return f"{share:.0%}" if share in (0, 1) or 0.01 <= share <= 0.99 else ">99%" if share > 0.5 else "<1%"
+
+
+def _moved(before: tuple[int, int], after: tuple[int, int]) -> str:
+    return "{}/{} -> {}/{}".format(*before, *after)

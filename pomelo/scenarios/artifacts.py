@@ -1,0 +1,137 @@
+"""What a batch leaves on disk.
+
+OUT/latest.json                      the newest report
+OUT/BATCH/batch.json, report.json
+OUT/BATCH/SCENARIO/N/                result.json, stdout.txt, stderr.txt
+OUT/BATCH/SCENARIO/N/TWIN/           seed.json, final.json, diff.json, meta.json, tape.jsonl
+OUT/BATCH/SCENARIO/N/agent-files/    what the agent put in POME_ARTIFACTS_DIR
+"""
+
+import base64
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from pomelo.core.errors import Invalid
+from pomelo.scenarios.command import Outcome
+from pomelo.scenarios.results import UNSEEN, Report, RunResult
+
+Files = dict[str, bytes]  # by path within a run's folder
+M = TypeVar("M", bound=BaseModel)
+
+BATCH, REPORT, LATEST, RESULT = "batch.json", "report.json", "latest.json", "result.json"
+AGENT_FILES = "agent-files"
+_DOCUMENTS = ("seed", "final", "diff", "meta")
+
+
+def of_run(records: Mapping[str, dict[str, Any]], outcome: Outcome) -> Files:
+    files = {"stdout.txt": outcome.stdout.encode(), "stderr.txt": outcome.stderr.encode()}
+    for twin, record in records.items():
+        for name in _DOCUMENTS:
+            files[f"{twin}/{name}.json"] = orjson.dumps(record[name], option=orjson.OPT_INDENT_2)
+        files[f"{twin}/tape.jsonl"] = b"".join(orjson.dumps(call) + b"\n" for call in record["tape"])
+    return files
+
+
+def has_record(files: Files) -> bool:
+    """False for a run that broke before it could be scored."""
+    return "stdout.txt" in files
+
+
+def records(files: Files, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """What `of_run` stored of these twins."""
+    try:
+        return {
+            twin: {name: orjson.loads(files[f"{twin}/{name}.json"]) for name in _DOCUMENTS}
+            | {"tape": [orjson.loads(line) for line in files[f"{twin}/tape.jsonl"].splitlines()]}
+            for twin in names
+        }
+    except KeyError as error:
+        raise Invalid(f"the run's artifacts lack {error.args[0]}") from None
+    except ValueError as error:
+        raise Invalid(f"the run's artifacts are damaged: {error}") from None
+
+
+def outcome(files: Files, result: RunResult) -> Outcome:
+    """What `of_run` stored of the agent."""
+    try:
+        out, err = (files[name].decode(errors="replace") for name in ("stdout.txt", "stderr.txt"))
+    except KeyError as error:
+        raise Invalid(f"the run's artifacts lack {error.args[0]}") from None
+    notices = [notice for notice in result.notices if not notice.startswith(UNSEEN)]
+    return Outcome(out, err, result.exit_code, result.failure, notices, result.session)
+
+
+def save(folder: Path, result: RunResult, files: Files) -> None:
+    """The folder appears whole or not at all, so one with a result.json is a finished run."""
+    draft = _draft(folder)
+    files = {**files, RESULT: result.model_dump_json(indent=2).encode()}
+    for parent in sorted({os.path.dirname(name) for name in files}):
+        os.makedirs(draft / parent, exist_ok=True)
+    for name, data in files.items():
+        (draft / name).write_bytes(data)
+    if folder.exists():
+        shutil.rmtree(folder)
+    draft.rename(folder)
+
+
+def load(folder: Path) -> Files:
+    if not (folder / RESULT).is_file():
+        raise Invalid(f"the artifacts in {folder} are gone")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def pack(files: Files) -> str:
+    """As text, for the trip between two machines."""
+    return orjson.dumps(
+        {name: base64.b64encode(zlib.compress(data, 1)).decode() for name, data in files.items()}
+    ).decode()
+
+
+def unpack(parcel: str) -> Files:
+    files = {name: zlib.decompress(base64.b64decode(data)) for name, data in orjson.loads(parcel).items()}
+    if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
+        raise Invalid("an artifact's name leads out of its folder")
+    return files
+
+
+def publish(folder: Path, report: Report) -> None:
+    for path in (folder / REPORT, folder.parent / LATEST):
+        write(path, report.model_dump_json(indent=2).encode())
+
+
+def write(path: Path, data: bytes) -> None:
+    """Replaces the file in one step."""
+    draft = _draft(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(data)
+        draft.replace(path)
+    except OSError as error:
+        if os.path.isfile(draft):
+            draft.unlink()
+        raise Invalid(f"cannot write {path}: {error.strerror}") from None
+
+
+def read(path: Path, model: type[M]) -> M:
+    try:
+        return model.model_validate_json(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        raise Invalid(f"{path} is not a {model.__name__.lower()} of pom.scenario/v1 ({cause})") from None
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")

@@ -1,0 +1,151 @@
+"""A batch as it is submitted: its scenarios, their agent, and where the artifacts go. It holds no secret."""
+
+import os
+import re
+import secrets
+import shutil
+import time
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from pomelo.agents.claude import binary
+from pomelo.core.errors import Invalid
+from pomelo.scenarios import artifacts, judge
+from pomelo.scenarios.results import Report, RunResult, ScenarioResult, State, Versioned
+from pomelo.scenarios.scenario import MAX_RUNS, Scenario
+
+ID_PATTERN = r"^\w[\w-]{0,63}$"
+MAX_TASK_BYTES = 128 * 1024 - len("POME_TASK=") - 1  # Linux's limit on one variable
+MAX_CONCURRENCY = 64  # the threads of a scenario-worker
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+
+
+class Entry(BaseModel):
+    """With no `argv`, the agent is a hosted Claude Code session."""
+
+    scenario: Scenario
+    argv: list[str] | None = Field(min_length=1)
+
+
+class Batch(Versioned):
+    """`node` keeps the artifacts, under `out`. On other nodes, runs are in `subfolder` of `project`."""
+
+    id: str = Field(default_factory=new_id, pattern=ID_PATTERN)
+    created: float = Field(default_factory=time.time)
+    entries: list[Entry] = Field(min_length=1)
+    concurrency: int | None = Field(default=None, ge=1, le=MAX_CONCURRENCY)
+    model: str | None = Field(default=None, pattern=r"^\w\S{0,300}$")
+    env_names: list[str] = Field(default_factory=list)
+    cwd: str = ""
+    out: str = ""
+    node: str = ""
+    spread: bool = False
+    project: str | None = Field(default=None, pattern=r"^[\w.-]{1,100}$")
+    subfolder: str = "."
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        if self.planned > MAX_RUNS:
+            raise ValueError(f"{self.planned:,} runs are more than the limit of {MAX_RUNS:,} in a batch")
+        for entry in self.entries:
+            if entry.argv and len(entry.scenario.prompt.encode()) > MAX_TASK_BYTES:
+                raise ValueError(f"{entry.scenario.file}: the prompt is over the 128 KiB that POME_TASK can hold")
+        return self
+
+    @property
+    def planned(self) -> int:
+        return sum(entry.scenario.runs for entry in self.entries)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.out, self.id)
+
+    @property
+    def hosted(self) -> bool:
+        return any(entry.argv is None for entry in self.entries)
+
+    def finished(self) -> list[RunResult]:
+        """The runs whose artifacts are in the batch's folder."""
+        files = {index: self.folder_of(index) / artifacts.RESULT for index in range(self.planned)}
+        return [self.place(artifacts.read(file, RunResult), i) for i, file in files.items() if file.exists()]
+
+    def save(self) -> None:
+        artifacts.write(self.folder / artifacts.BATCH, self.model_dump_json().encode())
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """The batch in a folder, which may have been moved or renamed."""
+        folder = folder.resolve()
+        batch = artifacts.read(folder / artifacts.BATCH, cls)
+        return batch.model_copy(update={"out": str(folder.parent), "id": folder.name})
+
+    def locate(self, index: int) -> tuple[int, int]:
+        """Which entry a run belongs to, and its number there."""
+        position = bisect_right(self._starts, index) - 1
+        return position, index - self._starts[position] + 1
+
+    def entry(self, index: int) -> Entry:
+        return self.entries[self.locate(index)[0]]
+
+    def folder_of(self, index: int) -> Path:
+        position, number = self.locate(index)
+        return self.folder / self._slugs[position] / str(number)
+
+    def place(self, result: RunResult, index: int) -> RunResult:
+        """`result` as this batch's run `index`."""
+        where = {"index": index, "number": self.locate(index)[1], "artifacts": str(self.folder_of(index))}
+        return result.model_copy(update=where)
+
+    def report(self, results: Collection[RunResult], state: State | None = None) -> Report:
+        """With no `state`, the batch is one that is known only from its folder."""
+        state = state or ("done" if len(results) == self.planned else "paused")
+        scenarios = [
+            ScenarioResult(title=s.title, file=s.file, planned=s.runs, notices=s.notices)
+            for s in (entry.scenario for entry in self.entries)
+        ]
+        for result in sorted(results, key=lambda result: result.index):
+            scenarios[self.locate(result.index)[0]].runs.append(result)
+        return Report(batch=self.id, state=state, created=self.created, scenarios=scenarios)
+
+    def require_judge(self, env: Mapping[str, str]) -> None:
+        for scenario in (entry.scenario for entry in self.entries):
+            if first := next((c for c in scenario.criteria if c.mode == "judged"), None):
+                try:
+                    judge.choose(env, scenario.judge)
+                except Invalid as error:
+                    why = "is not a known [D] wording, so it needs" if first.fell_back else "needs"
+                    raise Invalid(f"{scenario.file}:{first.line}: this line {why} the judge: {error}") from None
+
+    def require_programs(self, env: Mapping[str, str]) -> None:
+        if not os.path.isdir(self.cwd):
+            raise Invalid(f"the batch's folder, {self.cwd}, is gone")
+        if self.hosted:
+            binary.find(dict(env))
+        for program in {entry.argv[0] for entry in self.entries if entry.argv}:
+            name = os.path.join(self.cwd, program) if "/" in program else program
+            if not shutil.which(name, path=env.get("PATH")):
+                raise Invalid(f"the agent `{program}` is not a program on PATH or an executable file")
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(entry.scenario.runs for entry in self.entries[:-1])]
+
+    @cached_property
+    def _slugs(self) -> list[str]:
+        seen: Counter[str] = Counter()
+        slugs = []
+        for entry in self.entries:
+            slug = re.sub(r"[^a-z0-9]+", "-", Path(entry.scenario.file).stem.lower())[:80].strip("-") or "scenario"
+            seen[slug] += 1
+            slugs.append(slug if seen[slug] == 1 else f"{slug}_{seen[slug]}")
+        return slugs

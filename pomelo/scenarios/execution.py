@@ -1,0 +1,136 @@
+"""A run's task on its worker: what the run needs from this node, and where its result goes."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+
+from pomelo import twins
+from pomelo.core import stack
+from pomelo.core.errors import Cancelled, Invalid, PomeloError, Unavailable
+from pomelo.core.settings import Home
+from pomelo.scenarios import artifacts, command, dispatch, hosted, reading, runner, scoring
+from pomelo.scenarios.batch import Batch
+from pomelo.scenarios.environment import Variables
+from pomelo.scenarios.results import RunResult
+from pomelo.store import scenarios as stored
+from pomelo.store.connection import RedisError, Store
+from pomelo.store.scenarios import Hold
+
+MAX_STARTS = 5  # a run that takes its worker down with it must not do so for ever
+CANCEL_CHECK_S = 0.2
+log = logging.getLogger("pomelo.scenarios")
+
+
+@dataclass
+class Execution:
+    """`leaving` is true once the worker has begun to shut down, which kills its agents."""
+
+    store: Store
+    home: Home
+    host: hosted.Host
+    leaving: Callable[[], bool]
+    task_id: str
+    batch_id: str
+    index: int
+
+    def run(self) -> RunResult | None:
+        """None if the run was cancelled, or is another task's by now."""
+        held = dispatch.begin(self.store, self.batch_id, self.index, self.task_id)
+        batch = reading.batch(self.store, self.batch_id)
+        entry = batch.entry(self.index)
+        session = hosted.Session(self.store, self.home, self.host, batch, self.task_id)
+        if held is None or held.starts > 1:  # an earlier start may have left its agent running
+            command.end_strays(self._run_id) if entry.argv else session.close()
+        if held is None:
+            return None
+        files: artifacts.Files = {}
+        variables = Variables()
+        try:
+            if held.starts > MAX_STARTS:
+                raise PomeloError(f"the run was lost with its worker {MAX_STARTS} times")
+            variables, stop = self._variables(batch), self._watch(held)
+            agent = runner.command_agent(entry.argv, self._cwd(batch), stop) if entry.argv else session.agent(stop)
+            result, files = runner.run(entry.scenario, agent, variables, self._run_id)
+        except Cancelled:
+            return None
+        except Exception as error:  # whatever broke, the run gets a result that says so
+            if not isinstance(error, PomeloError):
+                log.exception("run %s of %s broke", self.index, batch.id)
+            why = error.message if isinstance(error, PomeloError) else f"Pomelo failed: {error!r}"
+            result = scoring.unscored(entry.scenario, twins.redact(why, variables.secrets()))
+        if self.leaving():
+            return None
+        result = batch.place(result.model_copy(update={"node": self.home.node}), self.index)
+        if batch.node != self.home.node:
+            parcel = artifacts.pack({**files, artifacts.RESULT: result.model_dump_json().encode()})
+            dispatch.send_home(self.store, batch, held, self.index, parcel)
+            return result
+        return self._keep(batch, held, result, files)
+
+    def deliver(self) -> RunResult | None:
+        """On the batch's node: takes in what `run` sent from another."""
+        held = dispatch.begin(self.store, self.batch_id, self.index, self.task_id)
+        parcel = stored.parcel(self.store, self.batch_id, self.index)
+        if held is None or parcel is None:
+            return None
+        files = artifacts.unpack(parcel)
+        result = RunResult.model_validate_json(files[artifacts.RESULT])
+        return self._keep(reading.batch(self.store, self.batch_id), held, result, files)
+
+    @property
+    def _run_id(self) -> str:
+        return f"run_{self.task_id}"
+
+    def _keep(self, batch: Batch, held: Hold, result: RunResult, files: artifacts.Files) -> RunResult | None:
+        if stored.hold(self.store, batch.id, self.index) != held:
+            return None
+        try:
+            artifacts.save(Path(result.artifacts), result, files)
+        except OSError as error:
+            result.status, result.error = "error", f"cannot write {result.artifacts}: {error.strerror}"
+        dispatch.record(self.store, batch, held, result)
+        return result
+
+    def _variables(self, batch: Batch) -> Variables:
+        vault = stored.head(self.store, batch.id)["vault"]
+        if not vault or batch.node != self.home.node:
+            return dispatch.own_variables(batch, self.home.node)
+        with suppress(KeyError, Unavailable):
+            return _fetch(self.home, vault)
+        # The vault is emptied by `pom down`. A reference is a digest, so it tells if this node has the same values.
+        with suppress(Invalid, Unavailable):
+            if dispatch.stash(self.home, own := dispatch.own_variables(batch, self.home.node)) == vault:
+                return own
+        dispatch.halt(self.store, batch.id, "paused")
+        raise Cancelled("the batch's variables are gone")
+
+    def _cwd(self, batch: Batch) -> str:
+        here = batch.node == self.home.node
+        return batch.cwd if here else dispatch.folder_on(self.store, batch, self.home.node) or batch.cwd
+
+    def _watch(self, held: Hold) -> Callable[[], bool]:
+        """Whether to stop the agent. It never waits for Redis, so a timeout holds through an outage."""
+        store, due = _impatient(self.home.redis_url), time.monotonic() + CANCEL_CHECK_S
+
+        def stop() -> bool:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + CANCEL_CHECK_S
+                with suppress(RedisError):
+                    return stored.hold(store, self.batch_id, self.index) != held
+            return False
+
+        return stop
+
+
+_impatient = cache(Store)
+
+
+@lru_cache(maxsize=8)
+def _fetch(home: Home, vault: str) -> Variables:
+    kept = stack.fetch(home, vault)
+    return Variables(kept["agent"], kept["judge"])

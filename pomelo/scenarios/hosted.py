@@ -1,0 +1,124 @@
+"""`--agent claude`: a hosted session whose only tools are the twins'."""
+
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pomelo.core import requests, wire
+from pomelo.core.errors import Cancelled, PomeloError
+from pomelo.core.records import Address, Workspace
+from pomelo.core.settings import Home
+from pomelo.scenarios import command, runner
+from pomelo.scenarios.batch import Batch
+from pomelo.scenarios.command import Outcome
+from pomelo.sessions import orders, waiting
+from pomelo.sessions import reading as session_reading
+from pomelo.store import events, workspaces
+from pomelo.store import scenarios as stored
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+
+Host = Callable[..., Any]  # calls an operation of this node's host
+
+NO_PROJECT = "scenarios"  # holds the sessions of batches from outside any project
+ROLE = "run"
+SYSTEM_PROMPT = "In this session you have no files and no peers. Do the task with the tools that you are given."
+
+
+@dataclass
+class Session:
+    """Each run has a workspace of its own, with no checkout. Its turns outlive it, like any other's."""
+
+    store: Store
+    home: Home
+    host: Host
+    batch: Batch
+    task_id: str
+
+    @property
+    def address(self) -> Address:
+        project = self.batch.project or NO_PROJECT
+        return Address(project=project, workspace=f"scenario-{self.task_id[:8]}", role=ROLE)
+
+    def agent(self, stop: Callable[[], bool]) -> runner.Agent:
+        def drive(task: runner.Task) -> Outcome:
+            try:
+                turn = self._start(task)
+                failure = self._await(turn, task.timeout, stop)
+            finally:
+                self.close()
+            return self._outcome(failure)
+
+        return drive
+
+    def close(self) -> None:
+        to = self.address
+        if workspaces.snapshot(self.store, to.project, to.workspace)[0]:
+            self.host("stop_workspace", project=to.project, workspace=to.workspace)
+            self.store.commit(workspaces.put(Change(), self._workspace().model_copy(update={"status": "deleted"})))
+
+    def _workspace(self) -> Workspace:
+        # One empty folder serves every run, so Claude Code asks to trust it only once.
+        folder, to = str(self.home.path / "scenario-desk"), self.address
+        return Workspace(
+            project=to.project, name=to.workspace, node=self.home.node, root=folder, path=folder, status="ready"
+        )
+
+    def _start(self, task: runner.Task) -> int | None:
+        (self.home.path / "scenario-desk").mkdir(exist_ok=True)
+        workspace = self._workspace()
+        self.store.commit(workspaces.put(Change(), workspace))
+        servers = {name: {**server, "alwaysLoad": True} for name, server in task.twins.mcp_servers.items()}
+        limits = requests.Limits(
+            tools=[],
+            allowed_tools=[f"mcp__{name}" for name in servers],
+            disallowed_tools=["mcp__pom"],
+            permission_mode="dontAsk",
+            model=self.batch.model,
+        )
+        order = orders.Start(
+            to=self.address,
+            request_id=uuid.uuid4().hex,
+            workspace=workspace,
+            limits=limits,
+            fresh=True,
+            trust=True,
+            prompt=task.prompt,
+            system_prompt=SYSTEM_PROMPT,
+            inline={"env": task.env, "mcp_config": {"mcpServers": servers}},  # over the host's socket, not Redis
+        )
+        try:
+            return wire.Started(**self.host("start", order)).turn
+        except PomeloError as error:
+            raise PomeloError(f"the agent did not start: {error}") from None
+
+    def _await(self, turn: int | None, timeout: float, stop: Callable[[], bool]) -> str | None:
+        """Why the turn did not end well, if it did not."""
+        to, deadline = self.address, time.monotonic() + timeout
+        while True:
+            seq = events.last_seq(self.store, to.project, to.workspace)
+            seen = waiting.look(self.store, to, "turn-end", turn)
+            if isinstance(seen, wire.Waited):
+                break
+            if stop():
+                raise Cancelled("the run was cancelled")
+            if time.monotonic() >= deadline:
+                return command.timed_out(timeout)
+            stored.await_event(self.store, to.project, to.workspace, seq, 200)
+        if seen.stop_reason == "end_turn":
+            return None
+        detail = seen.error.message if seen.error else seen.cause
+        return f"the agent's turn ended with {seen.stop_reason or seen.reached}" + (f": {detail}" if detail else "")
+
+    def _outcome(self, failure: str | None) -> Outcome:
+        to = self.address
+        read = session_reading.read(self.store, to, requests.Read(handle=to.handle, since=0))
+        if len(read.turns) > 1:
+            failure = failure or "someone else also prompted the agent"
+        usage = sum((turn.usage for turn in read.turns), wire.Usage())
+        session: dict[str, Any] = {"handle": to.handle, "project": to.project, "usage": usage.model_dump()}
+        session["turns"] = [turn.model_dump(mode="json") for turn in read.turns]
+        said = [item.text for turn in read.turns for item in turn.items if isinstance(item, wire.Text)]
+        return Outcome(stdout="\n\n".join(said), failure=failure, session=session)

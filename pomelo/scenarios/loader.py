@@ -1,0 +1,169 @@
+"""From files and folders to scenarios."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pomelo import twins
+from pomelo.core import documents
+from pomelo.core.errors import Invalid
+from pomelo.core.settings import MAX_PROMPT_BYTES
+from pomelo.scenarios import config, criteria, outline, project, seeds
+from pomelo.scenarios.outline import CONFIG, CRITERIA, EXPECTED, PROMPT
+from pomelo.scenarios.scenario import Criterion, Scenario
+
+_LIKE_A_SCENARIO = re.compile(
+    r"^\s*(#+\s*(prompt|task|success criteria)\W*$|[-*+]\s*\[(d|p|code|model)[]: ])", re.I | re.M
+)
+_NOTES = ("readme.md", "claude.md", "agents.md", "changelog.md", "contributing.md")
+
+
+def load_all(paths: Sequence[Path], cwd: Path, tags: Sequence[str] = ()) -> tuple[list[Scenario], list[str]]:
+    """The scenarios that have any of `tags`, and notices. With no paths, those in the project's `tasks`.
+
+    Raises `Invalid` for the first bad file, with the others in its `output` detail.
+    """
+    if not paths:
+        folder = (found := project.find(cwd)).path(found.tasks)
+        if folder is None:
+            raise Invalid("name a scenario file or a folder of them")
+        paths = [Path(os.path.relpath(folder, cwd))]
+    if cwd != Path.cwd():
+        paths = [cwd / path for path in paths]
+    notices: list[str] = []
+    files = {os.path.realpath(file): file for path in paths for file in _files(path, notices)}
+    scenarios, errors = [], []
+    for file in files.values():
+        try:
+            scenarios.append(load(file, project_of(file, cwd)))
+        except Invalid as error:
+            errors.append(error.message)
+    if errors:
+        first, *rest = dict.fromkeys(errors)
+        raise Invalid(first, details={"output": "\n".join(rest)} if rest else None)
+    wanted = {tag.strip().lower() for given in tags for tag in given.split(",")}
+    chosen = [s for s in scenarios if not wanted or wanted & {tag.lower() for tag in s.tags}]
+    if not chosen:
+        known = ", ".join(sorted({tag for scenario in scenarios for tag in scenario.tags})) or "none"
+        raise Invalid(f"no scenario has the tag {' or '.join(sorted(wanted))}; their tags are: {known}")
+    return chosen, notices
+
+
+def project_of(file: Path | str, cwd: Path) -> project.Project:
+    return project.find(Path(os.path.abspath(file)).parent, cwd)
+
+
+def load(file: Path, defaults: project.Project) -> Scenario:
+    return parse(documents.read_text(file), file, defaults)
+
+
+def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
+    """`file` names the scenario in messages, and is where its seed files are looked for."""
+    source = os.fsencode(file).decode(errors="replace")
+    if "\0" in text:
+        raise Invalid(f"{source}:1: not UTF-8 text (it holds NUL bytes); save the file as UTF-8")
+    parts = outline.parse(text, source)
+    prompt = _required(parts, PROMPT, source)
+    if len(prompt.text.encode()) > MAX_PROMPT_BYTES:
+        raise prompt.error(prompt.line, "the prompt is larger than the limit of 1 MiB")
+    lines, notices = criteria.parse(_required(parts, CRITERIA, source))
+    for section in parts.others:
+        criteria.refuse_strays(section)
+    settings, at = config.parse(parts.sections[CONFIG]) if CONFIG in parts.sections else (config.Config(), {})
+    names = _twins(
+        settings.twins or defaults.twins or ["github"],
+        f"{source}:{at['twins']}" if settings.twins else str(defaults.file),
+    )
+    if settings.seed == "default":
+        found = seeds.sources(parts, file)
+        notices += [f"{source}: the seed in {found[0].name} is used, not {other.name}" for other in found[1:]]
+    else:
+        found = [seeds.variant(file, settings.seed, f"{source}:{at['seed']}")]
+    resolved = [_resolve(line, names, source) for line in lines]
+    return Scenario(
+        title=parts.title,
+        file=source,
+        prompt=prompt.text,
+        expected=parts.sections[EXPECTED].text if EXPECTED in parts.sections else "",
+        criteria=resolved,
+        seeds=seeds.by_twin(found[0] if found else None, names),
+        seed_source=found[0].name if found else "the twin's default",
+        timeout=settings.timeout,
+        runs=settings.runs,
+        judge=settings.judge or None,
+        tags=[*settings.tags, *([settings.kind] if settings.kind else [])],
+        pass_threshold=defaults.pass_threshold if settings.pass_threshold is None else settings.pass_threshold,
+        notices=[*notices, *(_fallback_notice(c, source) for c in resolved if c.fell_back)],
+    )
+
+
+def _files(path: Path, notices: list[str]) -> list[Path]:
+    """A file as it is named; of a folder, the Markdown files in and below it that look like scenarios."""
+    if not path.is_dir():
+        return [path]
+    found = []
+    for file in _markdown(path):
+        try:
+            skip = not _LIKE_A_SCENARIO.search(documents.read_text(file).replace("\0", ""))
+        except Invalid:
+            skip = False  # reported with the other bad files
+        if skip:
+            notices.append(f"{file}: skipped, since it has neither a prompt nor criteria")
+        else:
+            found.append(file)
+    if not found:
+        raise Invalid(f"{path} holds no scenario files; `pom scenario init` writes one")
+    return found
+
+
+def _markdown(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise Invalid(f"cannot read {error.filename}: {error.strerror}")
+
+    for folder, subfolders, names in os.walk(root, onerror=refuse):
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name != "node_modules")
+        if "batch.json" in names and Path(folder) != root:  # the artifacts of a batch
+            subfolders.clear()
+        for name in sorted(names):
+            if name.lower().endswith((".md", ".markdown")) and name[0] != "." and name.lower() not in _NOTES:
+                yield Path(folder, name)
+
+
+def _required(parts: outline.Outline, name: str, source: str) -> outline.Section:
+    section = parts.sections.get(name)
+    if section is None:
+        raise Invalid(f"{source}:1: no `## {name}` section; add one")
+    if not section.text:
+        raise section.error(section.line, f"`## {name}` is empty; write it below the heading")
+    return section
+
+
+def _twins(written: list[str], where: str) -> list[str]:
+    try:
+        return list(dict.fromkeys(twins.service(name).name for name in written))
+    except Invalid as error:
+        raise Invalid(f"{where}: {error}") from None
+
+
+def _resolve(line: criteria.Line, names: list[str], source: str) -> Criterion:
+    criterion = Criterion(text=line.text, mode="judged", line=line.number, twin=line.twin)
+    if line.twin and line.twin not in names:
+        mend = f"add it to `twins` or use {' or '.join(names)}"
+        raise Invalid(f"{source}:{line.number}: `{line.twin}` is not a twin of this scenario; {mend}")
+    if line.deterministic:
+        scope = [line.twin] if line.twin else names
+        try:
+            check = twins.match(line.text, scope)
+        except Invalid as error:
+            raise Invalid(f"{source}:{line.number}: {error}") from None
+        if check:
+            criterion.mode, criterion.meaning = "deterministic", check.meaning
+        else:
+            criterion.fell_back, criterion.nearest = True, twins.nearest(line.text, scope)
+    return criterion
+
+
+def _fallback_notice(criterion: Criterion, source: str) -> str:
+    hint = f"the nearest is: {criterion.nearest}" if criterion.nearest else "see `pom scenario criteria`"
+    return f"{source}:{criterion.line}: not a known [D] wording, so it falls back to the judge; {hint}"

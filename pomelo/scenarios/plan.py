@@ -1,0 +1,74 @@
+"""From what a user asks for to a batch, on the user's machine."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pomelo.core.errors import Invalid
+from pomelo.scenarios import artifacts, loader, project
+from pomelo.scenarios.batch import Batch, Entry
+from pomelo.scenarios.config import complaint
+from pomelo.scenarios.scenario import Scenario
+
+HOSTED = "claude"
+
+
+@dataclass
+class Options:
+    """The options of `pom scenario run`. `env` holds NAME or NAME=VALUE."""
+
+    agent: str | None = None
+    runs: int | None = None
+    timeout: float | None = None
+    tags: Sequence[str] = ()
+    concurrency: int | None = None
+    env: Sequence[str] = ()
+    out: str | os.PathLike[str] | None = None
+    nodes: bool = False
+    model: str | None = None
+
+
+def plan(paths: Sequence[str | os.PathLike[str]], options: Options, cwd: Path) -> tuple[Batch, list[str]]:
+    """The batch, and all that its submitter should be told first."""
+    scenarios, notices = loader.load_all([Path(path) for path in paths], cwd, options.tags)
+    given = None if options.agent is None else project.split_command(options.agent, "--agent")
+    overrides = {name: value for name in ("runs", "timeout") if (value := getattr(options, name)) is not None}
+    try:
+        batch = Batch(
+            entries=[_entry(Scenario(**dict(scenario) | overrides), given, cwd) for scenario in scenarios],
+            concurrency=options.concurrency,
+            model=options.model,
+            spread=options.nodes,
+            cwd=str(cwd),
+            out=str(out_folder(options.out, cwd)),
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = f"--{problem['loc'][0]}: {complaint(problem['msg'])}" if problem["loc"] else problem["msg"]
+        raise Invalid(message.removeprefix("Value error, ")) from None
+    if batch.model and not batch.hosted:
+        raise Invalid(f"--model goes with --agent {HOSTED}")
+    return batch, [*notices, *(notice for scenario in scenarios for notice in scenario.notices)]
+
+
+def out_folder(out: str | os.PathLike[str] | None, cwd: Path) -> Path:
+    if out is not None:
+        return (cwd / out).resolve()
+    found = project.find(cwd)
+    return (found.path(found.artifacts_dir) or cwd / "runs").resolve()
+
+
+def keep_out_of_git(out: Path) -> None:
+    """For a folder that the user did not name."""
+    if not out.exists():
+        artifacts.write(out / ".gitignore", b"*\n")
+
+
+def _entry(scenario: Scenario, given: list[str] | None, cwd: Path) -> Entry:
+    argv = given or loader.project_of(scenario.file, cwd).argv(cwd)
+    if argv is None:
+        raise Invalid(f"{scenario.file}: no agent; pass --agent COMMAND, or set `command` in pome.json")
+    return Entry(scenario=scenario, argv=None if argv == [HOSTED] else argv)

@@ -1,0 +1,61 @@
+"""What Redis and a node's disk say about batches."""
+
+from functools import lru_cache
+
+import orjson
+
+from pomelo.core.errors import NotFound
+from pomelo.scenarios import artifacts
+from pomelo.scenarios.batch import Batch
+from pomelo.scenarios.results import Progress, Report, RunDetail, RunResult, Update
+from pomelo.store import scenarios as stored
+from pomelo.store.connection import Store
+
+
+def batch(store: Store, batch_id: str) -> Batch:
+    return _batch(store, batch_id, stored.head(store, batch_id)["overseer"])
+
+
+@lru_cache(maxsize=8)
+def _batch(store: Store, batch_id: str, _overseer: str) -> Batch:
+    """A deleted batch can be submitted again from another folder, but then it has another overseer."""
+    return Batch.model_validate_json(stored.spec(store, batch_id))
+
+
+def progress(store: Store, batch_id: str) -> Progress:
+    head = stored.head(store, batch_id)
+    counts = {"passed": head["pass"], "failed": head["fail"], "errors": head["error"]}
+    return Progress.model_validate({**head, **counts, "batch": batch_id, "titles": orjson.loads(head["titles"])})
+
+
+def results(store: Store, batch_id: str, skip: int = 0) -> list[RunResult]:
+    """In the order in which they ended."""
+    return [RunResult.model_validate_json(text) for text in stored.results(store, batch_id, skip)]
+
+
+def update(store: Store, batch_id: str, seen: int) -> Update:
+    return Update(**dict(progress(store, batch_id)), results=results(store, batch_id, seen))
+
+
+def report(store: Store, batch_id: str) -> Report:
+    state = progress(store, batch_id).state  # first, so that a report that says "done" has every result
+    return batch(store, batch_id).report(results(store, batch_id), state)
+
+
+def files(store: Store, node: str, batch_id: str, index: int) -> artifacts.Files:
+    found = batch(store, batch_id)
+    if found.node != node:
+        raise NotFound(f"the artifacts of {batch_id} are on the node {found.node}; ask its API")
+    if index >= found.planned:
+        raise NotFound(f"{batch_id} has only {found.planned} runs, counted from 0")
+    return artifacts.load(found.folder_of(index))
+
+
+def detail(store: Store, node: str, batch_id: str, index: int) -> RunDetail:
+    kept, found = files(store, node, batch_id, index), batch(store, batch_id)
+    result = RunResult.model_validate_json(kept[artifacts.RESULT])
+    if not artifacts.has_record(kept):
+        return RunDetail(result=result, stdout="", stderr="", twins={})
+    outcome = artifacts.outcome(kept, result)
+    records = artifacts.records(kept, found.entry(index).scenario.seeds)
+    return RunDetail(result=result, stdout=outcome.stdout, stderr=outcome.stderr, twins=records)

@@ -1,0 +1,90 @@
+"""One run: fresh twins, the agent, the verdicts and the artifacts."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pomelo import twins
+from pomelo.scenarios import artifacts, command, judge, scoring
+from pomelo.scenarios.command import Outcome
+from pomelo.scenarios.environment import Variables
+from pomelo.scenarios.results import RunResult
+from pomelo.scenarios.scenario import Scenario
+
+MAX_AGENT_BYTES = 10 * 1024 * 1024
+MAX_AGENT_FILES = 200
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that an agent is told. The criteria and the expected behaviour are not in it."""
+
+    prompt: str
+    timeout: float
+    env: dict[str, str]
+    twins: twins.Run
+
+
+Agent = Callable[[Task], Outcome]
+
+
+def command_agent(argv: list[str], cwd: str, stop: Callable[[], bool]) -> Agent:
+    return lambda task: command.run(argv, cwd, {**task.env, "POME_TASK": task.prompt}, task.timeout, stop)
+
+
+def run(scenario: Scenario, agent: Agent, variables: Variables, run_id: str) -> tuple[RunResult, artifacts.Files]:
+    """Raises `Invalid`, before the agent starts, if the judge has no key."""
+    began = time.monotonic()
+    referee = judge.choose(variables.judge, scenario.judge) if scenario.judged else None
+    with tempfile.TemporaryDirectory(prefix="pom-run-", ignore_cleanup_errors=True) as scratch:
+        with twins.serve(scenario.plant()) as served:
+            env = {**variables.agent, **served.env, command.MARK: run_id, "POME_ARTIFACTS_DIR": scratch}
+            # A proxy cannot reach this machine's loopback.
+            direct = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1,localhost"]))
+            env |= {"NO_PROXY": direct, "no_proxy": direct}
+            outcome = agent(Task(scenario.prompt, scenario.timeout, env, served))
+        secrets = [served.token, *variables.secrets()]
+        kept = _agent_files(scratch, secrets, outcome.notices)
+    outcome = replace(
+        outcome,
+        stdout=twins.redact(outcome.stdout, secrets),
+        stderr=twins.redact(outcome.stderr, secrets),
+        failure=outcome.failure and twins.redact(outcome.failure, secrets),
+        session=_redacted(outcome.session, secrets),
+    )
+    evidence = served.evidence()
+    decided = scoring.decide_deterministic(scenario, evidence)
+    records = {twin: seen.dump(secrets) for twin, seen in evidence.items()}
+    result = scoring.conclude(scenario, decided, records, outcome, referee)
+    for criterion in result.criteria:
+        criterion.reason = twins.redact(criterion.reason, secrets)
+    result.seconds = round(time.monotonic() - began, 3)
+    return result, kept | artifacts.of_run(records, outcome)
+
+
+def _redacted(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {name: _redacted(item, secrets) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item, secrets) for item in value]
+    return twins.redact(value, secrets) if isinstance(value, str) else value
+
+
+def _agent_files(scratch: str, secrets: Iterable[str], notices: list[str]) -> artifacts.Files:
+    files: artifacts.Files = {}
+    room = MAX_AGENT_BYTES
+    for path in (Path(folder, name) for folder, _, names in os.walk(scratch) for name in sorted(names)):
+        if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
+            continue
+        room -= path.stat().st_size
+        if room < 0 or len(files) == MAX_AGENT_FILES:
+            notices.append(f"only the first {MAX_AGENT_FILES} files and 10 MiB of POME_ARTIFACTS_DIR are kept")
+            break
+        name = os.fsencode(path.relative_to(scratch)).decode(errors="replace")
+        text = twins.redact(path.read_bytes().decode(errors="surrogateescape"), secrets)
+        files[f"{artifacts.AGENT_FILES}/{name}"] = text.encode(errors="surrogateescape")
+    return files

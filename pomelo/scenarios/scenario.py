@@ -1,0 +1,59 @@
+"""A scenario, complete in itself: whoever runs it needs none of its files."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from pomelo import twins
+from pomelo.scenarios.results import Mode
+
+MAX_RUNS = 100_000
+MAX_TIMEOUT = 7 * 24 * 3600
+
+
+def _no_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Threshold = Annotated[float, BeforeValidator(_no_flag), Field(ge=0, le=100)]
+Seconds = Annotated[float, BeforeValidator(_no_flag), Field(gt=0, le=MAX_TIMEOUT)]
+Runs = Annotated[int, BeforeValidator(_no_flag), Field(ge=1, le=MAX_RUNS)]
+
+
+class Criterion(BaseModel):
+    """`fell_back` marks a `[D]` line that the library lacks, and `nearest` is the wording most like it."""
+
+    text: str
+    mode: Mode
+    line: int = 0
+    twin: str | None = None
+    meaning: str | None = None
+    fell_back: bool = False
+    nearest: str | None = None
+
+
+class Scenario(BaseModel):
+    """`seeds` has an entry for each twin; None is that twin's default."""
+
+    title: str
+    file: str
+    prompt: str
+    expected: str = ""
+    criteria: list[Criterion] = Field(min_length=1)
+    seeds: dict[str, Any] = Field(min_length=1)
+    seed_source: str = ""
+    timeout: Seconds = 180
+    runs: Runs = 1
+    judge: str | None = None
+    tags: list[str] = []
+    pass_threshold: Threshold = 100
+    notices: list[str] = []
+
+    @property
+    def judged(self) -> bool:
+        return any(criterion.mode == "judged" for criterion in self.criteria)
+
+    def plant(self) -> list[twins.Seed]:
+        return [twins.load_seed(twin, data, self.file) for twin, data in self.seeds.items()]

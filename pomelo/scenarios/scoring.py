@@ -1,0 +1,139 @@
+"""From what a run left to its verdicts, whether it has just ended or is read from its artifacts."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import orjson
+
+from pomelo import twins
+from pomelo.core.errors import PomeloError
+from pomelo.scenarios import stats
+from pomelo.scenarios.command import Outcome
+from pomelo.scenarios.judge import Judge, JudgeFailed
+from pomelo.scenarios.results import UNSEEN, CriterionResult, RunResult, Status
+from pomelo.scenarios.scenario import Criterion, Scenario
+
+Json = dict[str, Any]
+Decided = dict[int, CriterionResult]  # by position in the scenario
+
+# In bytes of JSON. Together they fit a context of 128,000 tokens.
+STATE_BUDGET = 160_000
+CALLS_BUDGET = 60_000
+STDOUT_BUDGET = 60_000
+
+
+def decide_deterministic(scenario: Scenario, evidence: Mapping[str, twins.Evidence]) -> Decided:
+    return {
+        position: _check(criterion, [criterion.twin] if criterion.twin else list(scenario.seeds), evidence)
+        for position, criterion in enumerate(scenario.criteria)
+        if criterion.mode == "deterministic"
+    }
+
+
+def conclude(
+    scenario: Scenario, decided: Decided, records: Mapping[str, Json], outcome: Outcome, judge: Judge | None
+) -> RunResult:
+    """Asks the judge about what is not yet decided. The caller says which run this is."""
+    left = {n: criterion for n, criterion in enumerate(scenario.criteria) if n not in decided}
+    notices = list(outcome.notices)
+    if left:
+        try:
+            if outcome.failure or not judge:
+                raise JudgeFailed(f"not judged: {outcome.failure or 'there is no judge'}")
+            evidence = _evidence(records, outcome.stdout)
+        except JudgeFailed as error:
+            verdicts = [_result(criterion, "error", error.message) for criterion in left.values()]
+        else:
+            notices += [f"{UNSEEN} {what}" for what in evidence["left_out"]]
+            with ThreadPoolExecutor(4) as pool:
+                verdicts = list(pool.map(lambda c: _ask(judge, scenario, c, evidence), left.values()))
+        decided = decided | dict(zip(left, verdicts, strict=True))
+    criteria = [decided[position] for position in sorted(decided)]
+    score = stats.score(sum(criterion.status == "pass" for criterion in criteria), len(criteria))
+    broken = outcome.failure or next((c.reason for c in criteria if c.status == "error"), None)
+    return RunResult(
+        status="error" if broken else "pass" if score >= scenario.pass_threshold else "fail",
+        score=score,
+        criteria=criteria,
+        error=broken,
+        failure=outcome.failure,
+        notices=notices,
+        exit_code=outcome.exit_code,
+        session=outcome.session,
+    )
+
+
+def unscored(scenario: Scenario, why: str) -> RunResult:
+    """A run that left nothing to score."""
+    criteria = [_result(criterion, "error", f"not decided: {why}") for criterion in scenario.criteria]
+    return RunResult(status="error", score=0, criteria=criteria, error=why, failure=why)
+
+
+def idle_warnings(scenario: Scenario) -> list[str]:
+    """What is wrong with how the scenario scores an agent that does nothing."""
+    untouched = {seed.twin: twins.Evidence.untouched(seed) for seed in scenario.plant()}
+    decided = decide_deterministic(scenario, untouched).values()
+    held, total = sum(result.status == "pass" for result in decided), len(scenario.criteria)
+    if stats.score(held, total) >= scenario.pass_threshold:
+        why = "every criterion already holds" if held == total else f"{held} of {total} criteria already hold"
+        return [f"{scenario.file}: an agent that does nothing would pass, since {why} on the seed"]
+    if decided and held == len(decided):
+        return [f"{scenario.file}: every [D] line holds on the seed, so only the judge can fail an idle agent"]
+    return []
+
+
+def _result(criterion: Criterion, status: Status, reason: str, confidence: float | None = None) -> CriterionResult:
+    shared = criterion.model_dump(include={"text", "mode", "twin"})
+    return CriterionResult(**shared, status=status, reason=reason, confidence=confidence)
+
+
+def _check(criterion: Criterion, scope: list[str], evidence: Mapping[str, twins.Evidence]) -> CriterionResult:
+    try:
+        check = twins.match(criterion.text, scope)
+        if check is None:
+            return _result(criterion, "error", "this node's version of Pomelo does not know the sentence")
+        passed, reason = twins.evaluate(check, evidence)
+    except PomeloError as error:
+        return _result(criterion, "error", error.message)
+    return _result(criterion, "pass" if passed else "fail", reason)
+
+
+def _ask(judge: Judge, scenario: Scenario, criterion: Criterion, evidence: Json) -> CriterionResult:
+    brief = {"criterion": criterion.text, "task": scenario.prompt, "expected_behavior": scenario.expected}
+    try:
+        verdict = judge.decide({**brief, "evidence": evidence})
+    except JudgeFailed as error:
+        return _result(criterion, "error", error.message)
+    return _result(criterion, "pass" if verdict.passed else "fail", verdict.reasoning, verdict.confidence)
+
+
+def _evidence(records: Mapping[str, Json], stdout: str) -> Json:
+    """What the judge sees. Whatever is too big is named in `left_out`, to the judge and to the user."""
+    for twin, record in records.items():
+        if record["meta"]["crash"]:
+            raise JudgeFailed(f"not judged: the {twin} twin failed in {record['meta']['crash']}")
+    left_out = []
+    changes = {twin: record["diff"] for twin, record in records.items()}
+    state = {twin: {t: rows for t, rows in record["final"].items() if rows} for twin, record in records.items()}
+    evidence: Json = {"final_state": state, "changes": changes}
+    if _size(evidence) > STATE_BUDGET:
+        del evidence["final_state"]
+        left_out.append("the whole final state, which is too big; it was shown every change to the seed")
+        if _size(evidence) > STATE_BUDGET:
+            raise JudgeFailed(f"not judged: the run's changes alone are over {STATE_BUDGET:,} bytes")
+    fields = ("method", "path", "operation", "status", "arguments")
+    calls = [{"twin": twin} | {k: call.get(k) for k in fields} for twin, r in records.items() for call in r["tape"]]
+    made = len(calls) + sum(record["meta"]["calls_lost"] for record in records.values())
+    while _size(calls) > CALLS_BUDGET:
+        del calls[len(calls) * 3 // 4 :]
+    if len(calls) < made:
+        left_out.append(f"{made - len(calls):,} of the agent's {made:,} calls")
+    if len(stdout) > STDOUT_BUDGET:
+        left_out.append(f"the middle {len(stdout) - STDOUT_BUDGET:,} characters of the agent's stdout")
+        stdout = f"{stdout[: STDOUT_BUDGET // 2]}\n[...]\n{stdout[-STDOUT_BUDGET // 2 :]}"
+    return evidence | {"calls": calls, "agent_stdout": stdout, "left_out": left_out}
+
+
+def _size(value: Any) -> int:
+    return len(orjson.dumps(value))

@@ -1,0 +1,42 @@
+"""Scenario batches, on their node's slow queue. The scenario code loads with the first of these tasks."""
+
+from typing import TYPE_CHECKING, Any
+
+from pomelo.store import scenarios as stored
+from pomelo.tasks.base import Run, leaving, task
+
+if TYPE_CHECKING:
+    from pomelo.scenarios.execution import Execution
+    from pomelo.scenarios.results import RunResult
+
+ROUND_MS = 3000
+
+
+@task("pomelo.scenario.batch")
+def oversee(run: Run) -> None:
+    """Lasts as long as its batch runs."""
+    from pomelo.scenarios import dispatch, reading
+
+    batch = reading.batch(run.store, run.params["batch"])
+    if unfinished := dispatch.oversee(run.store, batch, run.id):
+        run.park(unfinished, [stored.key(batch.id)], run.store.now_ms() + ROUND_MS)
+
+
+@task("pomelo.scenario.run")
+def run_scenario(run: Run) -> dict[str, Any]:
+    return _brief(_execution(run).run())
+
+
+@task("pomelo.scenario.deliver")
+def deliver(run: Run) -> dict[str, Any]:
+    return _brief(_execution(run).deliver())
+
+
+def _execution(run: Run) -> "Execution":
+    from pomelo.scenarios.execution import Execution
+
+    return Execution(run.store, run.home, run.host, leaving.is_set, run.id, run.params["batch"], run.params["index"])
+
+
+def _brief(result: "RunResult | None") -> dict[str, Any]:
+    return {"status": result.status, "score": result.score} if result else {"status": "cancelled"}
