@@ -45,7 +45,11 @@ def show(args: argparse.Namespace, reply: Json, for_people: Callable[[Json], Non
 def console() -> "Console":
     from rich.console import Console
 
-    return Console(
+    class Piped(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError
+
+    return Piped(
         highlight=False,
         markup=False,
         emoji=False,

@@ -3,9 +3,11 @@
 import http.client
 import json
 import os
+import select
 import socket
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -139,7 +141,7 @@ class Transport:
             try:
                 if connection.sock is None:
                     self._connect(connection, reached)
-                    reached = True
+                reached = True
                 connection.request("POST", urlsplit(self.url or "").path.rstrip("/") + path, payload, self.headers())
                 response = connection.getresponse()
                 content = b"" if streaming and response.status == 200 else response.read()
@@ -164,11 +166,12 @@ class Transport:
                 raise
 
     def _connection(self) -> http.client.HTTPConnection:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            if not self.url:
-                return _UnixConnection(self.home.socket("api"))
+        with suppress(IndexError):
+            while _is_closed(connection := self._idle.pop()):
+                connection.close()
+            return connection
+        if not self.url:
+            return _UnixConnection(self.home.socket("api"))
         parts = urlsplit(self.url)
         return (http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection)(parts.netloc)
 
@@ -195,6 +198,15 @@ class Transport:
         """A call that `pom down` cut short must not start the stack again."""
         if not self.url and not os.path.exists(self.home.socket("api")):
             raise PomeloError("the stack was stopped; `pom up` starts it again")
+
+
+def _is_closed(connection: http.client.HTTPConnection) -> bool:
+    """An idle connection has something to read only when the other end has closed it."""
+    if connection.sock is None:
+        return True
+    poller = select.poll()
+    poller.register(connection.sock, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def _error(status: int, content: bytes) -> PomeloError:

@@ -68,6 +68,8 @@ def _read_yaml(read: Callable[[], Any], text: str, source: str, first_line: int)
         _measure_yaml(text, source)
         return read()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner's own limit, far above ours
+            raise _too_deep(source) from None
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         raise Invalid(f"{source}:{line}: bad YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:

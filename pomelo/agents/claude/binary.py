@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pomelo.core.errors import PomeloError
 
-# The oldest version on which a failed hook was seen to block the call (`onFailure`).
-FAILS_CLOSED_SINCE = "2.1.358"
+# Its release notes add `onFailure`; before it, a hook that could not be reached let the call through.
+FAILS_CLOSED_SINCE = "2.1.295"
 INSTALL = "install it with `npm install -g @anthropic-ai/claude-code`, or set POM_CLAUDE to its path"
 
 

@@ -3,6 +3,7 @@
 import re
 
 TRUST = "trust"
+_YES = "yes,(itrustthis|addit)"  # for its folder, and for each further repository of the workspace
 _BLOCKING = {
     "choosethetextstyle": "Claude Code has not been set up for this user; run `claude` once and answer its questions",
     "selectloginmethod": "Claude Code is not logged in; run `claude auth login`",
@@ -18,13 +19,18 @@ _BLOCKING = {
 def recognise(screen: str) -> str | None:
     """`TRUST`, or what to tell the user about another dialog."""
     squeezed = _squeeze(screen)
-    if "yes,itrustthis" in squeezed:  # folder, or repository
+    if re.search(_YES, squeezed):
         return TRUST
     return next((advice for marker, advice in _BLOCKING.items() if marker in squeezed), None)
 
 
 def trust_is_selected(screen: str) -> bool:
-    return bool(re.search(r"❯(\d\.)?yes,itrustthis", _squeeze(screen)))
+    return bool(re.search(rf"❯(\d\.)?{_YES}", _squeeze(screen)))
+
+
+def is_same(screen: str, other: str) -> bool:
+    """Whether two screens show one dialog, whatever is selected in it."""
+    return _squeeze(screen).replace("❯", "") == _squeeze(other).replace("❯", "")
 
 
 def _squeeze(screen: str) -> str:

@@ -69,7 +69,8 @@ async def _at_trust_prompt(agent: Agent) -> None:
     if agent.trust and not answered():
         async with _answering:
             await _choose_yes(agent)
-            await agent.until(answered, 5, poll=0.01)
+            asked = agent.terminal.text()
+            await agent.until(lambda: not dialogs.is_same(asked, agent.terminal.text()), 5, poll=0.01)
         agent.machine.announce("folder_trusted", holder=agent.session.holder, folder=agent.workspace.path, via="dialog")
     if agent.session.state == "needs_trust" and answered():
         agent.machine.note("Trusted", "starting")
