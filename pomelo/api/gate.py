@@ -1,16 +1,17 @@
 """Who is calling, and whether they may. Every request passes here first."""
 
 import asyncio
-import hmac
 from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
+from starlette.requests import HTTPConnection
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pomelo import __version__
-from pomelo.core import rpc
+from pomelo.api import pages
+from pomelo.core import passes, rpc
 from pomelo.core.documents import MAX_FILE_BYTES
 from pomelo.core.errors import Invalid, PomeloError, Unauthorized
 from pomelo.core.records import Address, Caller
@@ -19,12 +20,21 @@ from pomelo.workers import identity
 
 MAX_BODY_BYTES = 8 * MAX_FILE_BYTES
 OPEN_PATHS = ("/healthz", "/mcp")  # the latter checks a session's secret itself
+SIGN_IN = "/v1/app/sign-in"
+SUBPROTOCOL = "pom"  # a browser cannot set a WebSocket's headers, so it offers this protocol and then its pass
 
 
 def error_response(error: PomeloError) -> JSONResponse:
     body: dict[str, Any] = error.to_wire()
     body["message"] = error.message.encode(errors="replace").decode()
     return JSONResponse(body, error.http_status)
+
+
+def credential(scope: Scope) -> str:
+    match scope.get("subprotocols"):
+        case [name, str(given)] if name == SUBPROTOCOL:
+            return given
+    return Headers(scope=scope).get("authorization", "").removeprefix("Bearer ")
 
 
 class Gate:
@@ -39,13 +49,13 @@ class Gate:
         except PomeloError as error:
             if scope["type"] == "websocket":
                 return await send({"type": "websocket.close", "code": 1008})
-            return await error_response(error)(scope, receive, send)
+            return await _refusal(scope, error)(scope, receive, send)
         if scope["type"] == "websocket":
-            return await self.app(scope, receive, send)
+            return await self.app(scope, receive, _agreeing(send) if SUBPROTOCOL in scope["subprotocols"] else send)
         return await self._until_hang_up(scope, receive, send)
 
     async def _admit(self, scope: Scope, headers: Headers) -> Caller:
-        caller = await self._identify(scope, headers)
+        caller = await self._identify(scope)
         if caller and not scope["path"].startswith("/v1/agent/"):
             raise identity.confined()
         if (origin := headers.get("origin")) and urlsplit(origin).netloc != headers.get("host"):
@@ -59,10 +69,9 @@ class Gate:
             raise Invalid(f"the request is larger than the limit of {MAX_BODY_BYTES >> 20} MiB")
         return caller
 
-    async def _identify(self, scope: Scope, headers: Headers) -> Caller:
+    async def _identify(self, scope: Scope) -> Caller:
         if (peer := scope["state"].get("peer")) is None:
-            given = headers.get("authorization", "").removeprefix("Bearer ")
-            if not hmac.compare_digest(given.encode(), self.home.token.encode()):
+            if not self._has_secret(HTTPConnection(scope)):
                 raise Unauthorized("this API needs its token; set POM_TOKEN to what `pom token` prints on its machine")
             return None
         line = identity.ancestry(peer)
@@ -71,6 +80,17 @@ class Gate:
         if (found := await asyncio.to_thread(rpc.call, self.home, "host", "identify", line=line)) is None:
             raise identity.confined()
         return Address(**found)
+
+    def _has_secret(self, call: HTTPConnection) -> bool:
+        home, path, given = self.home, call.scope["path"], credential(call.scope)
+        if passes.is_token(home, given) or passes.is_valid(home, "app", given):
+            return True
+        if path == SIGN_IN:
+            return passes.is_valid(home, "link", given)
+        if path == "/" and passes.is_valid(home, "link", call.query_params.get("code", "")):
+            return True  # only the page's script uses the code up, so a chat's link preview does not
+        is_file = path == "/" or path.startswith("/app/")
+        return is_file and passes.is_valid(home, "files", call.cookies.get(passes.cookie_name(home), ""))
 
     async def _until_hang_up(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A caller that goes away cancels its call, so that no wait stays parked for nobody."""
@@ -95,3 +115,16 @@ class Gate:
         listening.cancel()
         if not work.cancelled():
             work.result()
+
+
+def _refusal(scope: Scope, error: PomeloError) -> Response:
+    if scope["path"] == "/" and "text/html" in Headers(scope=scope).get("accept", ""):
+        return HTMLResponse(pages.sign_in(), error.http_status, pages.headers(pages.sign_in()))
+    return error_response(error)
+
+
+def _agreeing(send: Send) -> Send:
+    async def agree(message: Message) -> None:
+        await send({**message, "subprotocol": SUBPROTOCOL} if message["type"] == "websocket.accept" else message)
+
+    return agree

@@ -49,8 +49,8 @@ def sessions(store: Store, session_keys: Iterable[str]) -> list[Session]:
     """Those that still exist."""
     pipe = store.redis.pipeline(transaction=False)
     for key in session_keys:
-        project, workspace, role = key.split(":")
-        pipe.hget(keys.workspace(project, workspace, "sessions"), role)
+        address = Address.from_key(key)
+        pipe.hget(keys.sessions(address), address.role)
     return [Session.model_validate_json(stored) for stored in pipe.execute() if stored]
 
 

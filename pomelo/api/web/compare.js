@@ -1,0 +1,35 @@
+/* Two scenario batches side by side. */
+
+import { h } from "./dom.js";
+import { rate } from "./results.js";
+import { badge, card, notice, table } from "./widgets.js";
+
+/** `link(report)` is the title of that report's column. */
+export function comparisonView({ before, after, comparison }, link) {
+  const side = (report, { file, title }) =>
+    (report.scenarios.find((one) => one.file === file) ?? report.scenarios.find((one) => one.title === title))?.summary;
+  const flip = ({ text, before, after, change }) =>
+    h("p.small.prose", badge(change, `${before.join("/")} → ${after.join("/")}`), " ", text);
+  const changes = (pair) => [
+    pair.regressed && h("p.strong.tone.bad", `Regressed (p = ${pair.p_value.toPrecision(2)})`),
+    pair.flipped.map(flip),
+    pair.added_criteria.map((text) => h("p.small.muted.prose", `New: ${text}`)),
+    pair.removed_criteria.map((text) => h("p.small.muted.prose", `Gone: ${text}`)),
+  ];
+  const paired = comparison.scenarios.map((pair) => [pair.title, side(before, pair), side(after, pair), changes(pair)]);
+  const rows = [
+    ["All scenarios", before.summary, after.summary],
+    ...paired,
+    ...comparison.added.map((file) => [file, null, side(after, { file }), h("p.muted", "Only after")]),
+    ...comparison.removed.map((file) => [file, side(before, { file }), null, h("p.muted", "Only before")]),
+  ];
+  const columns = [
+    ["Scenario", ([title, , , changed]) => [h("p.strong", title), changed], "name"],
+    [["Before ", link(before)], (row) => rate(row[1])],
+    [["After ", link(after)], (row) => rate(row[2])],
+  ];
+  const verdict = comparison.regressed
+    ? notice("bad", "The results dropped by more than noise explains.")
+    : notice("plain", paired.length ? "No drop beyond noise." : "These batches have no results of the same scenario.");
+  return [verdict, card("Comparison", null, h(".grid", table(columns, rows, () => ({}))))];
+}

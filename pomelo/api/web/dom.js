@@ -1,0 +1,83 @@
+/* Pages describe themselves with `h`, and `mount` keeps the document in step, so focus, selection and open
+   sections outlive an update. A string only ever becomes a text node. */
+
+const UNSAFE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069]/g;
+const PROPERTIES = /^(on|value$|disabled$|selected$)/;
+const described = new WeakMap();
+let paint = () => {};
+let due = false;
+
+/** Control and direction characters could hide a part of a command, so they are spelled out. */
+export function plain(text) {
+  const spelled = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`.replace("\\u00", "\\x");
+  return String(text).replaceAll("\r\n", "\n").replace(UNSAFE, spelled);
+}
+
+/** `h("a.link", {href}, ...children)`. The props are optional, and `key` tells siblings apart. */
+export function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const props = children[0]?.constructor === Object ? { ...children.shift() } : {};
+  props.class = [...classes, props.class].filter(Boolean).join(" ") || null;
+  return new Part(tag || "div", props, listed(children));
+}
+
+export function mount(root, view) {
+  paint = () => fill(root, listed([view()]));
+  paint();
+}
+
+export function redraw() {
+  if (due) return;
+  due = true;
+  requestAnimationFrame(() => {
+    due = false;
+    paint();
+  });
+}
+
+class Part {
+  constructor(tag, { key, ...props }, children) {
+    Object.assign(this, { tag, key, props, children, kind: `${tag} ${key ?? ""}` });
+  }
+}
+
+function listed(children) {
+  return children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+}
+
+function fill(parent, children) {
+  const kindOf = (child) => (child instanceof Part ? child.kind : child instanceof Element ? child : "text");
+  const spare = Map.groupBy(parent.childNodes, (node) => kindOf(described.get(node) ?? node));
+  const nodes = children.map((child) => {
+    const node = spare.get(kindOf(child))?.shift();
+    return child instanceof Element ? child : child instanceof Part ? element(node, child) : text(node, child);
+  });
+  for (const unused of spare.values()) unused.forEach((node) => node.remove());
+  let place = parent.firstChild;
+  for (const node of nodes) {
+    if (node === place) place = place.nextSibling;
+    else parent.insertBefore(node, place);
+  }
+}
+
+function text(node = new Text(), value) {
+  const data = plain(value);
+  if (node.data !== data) node.data = data;
+  return node;
+}
+
+function element(node, part) {
+  node ??= document.createElement(part.tag);
+  const before = described.get(node)?.props ?? {};
+  for (const name of Object.keys({ ...before, ...part.props })) {
+    const value = part.props[name];
+    if (value === before[name]) continue;
+    if (name === "style") node.style.cssText = value ?? "";
+    else if (PROPERTIES.test(name)) node[name] = value ?? null;
+    else if (value == null || value === false) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  described.set(node, part);
+  fill(node, part.children);
+  return node;
+}

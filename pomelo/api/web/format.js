@@ -1,0 +1,31 @@
+/* Numbers, times and states in words. */
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const TONES = {
+  good: "idle done pass end_turn up live better",
+  busy: "starting thinking tool_use compacting running",
+  wait: "awaiting_input needs_trust blocked paused stale error draining",
+  bad: "died failed fail down worse",
+};
+
+export const count = (number) => number.toLocaleString("en");
+export const compact = (number) => COMPACT.format(number);
+export const percent = (share) => `${Math.round(share * 100)}%`;
+export const words = (name) => name.replaceAll("_", " ");
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const date = (ms) => new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const json = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].split(" ").includes(state)) ?? "plain";
+
+/** What a fleet's budget counts: every kind. */
+export const tokens = (usage) => Object.values(usage).reduce((sum, amount) => sum + amount, 0);
+
+export function duration(ms) {
+  const seconds = Math.max(0, Math.floor(ms / 1000));
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"]].find(([size]) => seconds >= size) ?? [1, "s"];
+  const rest = unit === "h" ? ` ${Math.floor((seconds % size) / 60)}m` : "";
+  return `${Math.floor(seconds / size)}${unit}${rest}`;
+}
+
+/** The address of a page of the app. */
+export const page = (name, params = {}) => `#/${name}?${new URLSearchParams(params)}`.replace(/\?$/, "");

@@ -1,0 +1,44 @@
+/* What the API's feed has said so far. */
+
+import { call, connect } from "./api.js";
+import { redraw } from "./dom.js";
+
+export const live = {
+  loaded: false,
+  connected: false,
+  problem: null, // why it is not connected
+  sessions: new Map(),
+  nodes: [],
+  workspaces: [],
+  deaths: [],
+  scenarios: [],
+  fleets: [],
+  blocked: [],
+  flower: false,
+};
+let skewMs = 0;
+
+/** The server's time, since a phone's clock may differ. */
+export const now = () => Date.now() + skewMs;
+
+/** `heard` gets each message, once `live` holds it. */
+export function follow(heard) {
+  connect("app/live", {
+    silenceMs: 8000,
+    message(message) {
+      const { now, all, sessions, ...parts } = message;
+      skewMs = now - Date.now();
+      if (all) live.sessions.clear();
+      for (const session of sessions) live.sessions.set(session.key, session);
+      Object.assign(live, parts, { loaded: true, connected: true, problem: null });
+      heard(message);
+      redraw();
+    },
+    broke(reason) {
+      Object.assign(live, { connected: false, problem: reason ?? "The API does not answer" });
+      // A browser does not say why a socket was refused. If the pass has expired, this leads to the sign-in.
+      if (!reason) call("status").catch(() => {});
+      redraw();
+    },
+  });
+}

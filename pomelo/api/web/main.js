@@ -1,0 +1,99 @@
+/* The shell: navigation, the state of the connection, the theme, and which page shows. */
+
+import { toast } from "./actions.js";
+import { fleetsPage, scenariosPage } from "./batches.js";
+import { h, mount, plain, redraw } from "./dom.js";
+import { page } from "./format.js";
+import { flowerLink, flowerPage, taskPage, workspacePage } from "./links.js";
+import { follow, live } from "./live.js";
+import { allNeeds } from "./needs.js";
+import { overviewPage } from "./overview.js";
+import { loading } from "./resource.js";
+import { comparePage, scenarioPage } from "./scenario.js";
+import { sessionPage } from "./session.js";
+import { badge, empty } from "./widgets.js";
+
+// Each makes {title, view} from the address's parameters. It may add `kind`, `leave`, `heard` for the feed's
+// messages, and `shows`, which takes new parameters and says whether the page can stay.
+const PAGES = new Map(Object.entries({
+  "": overviewPage,
+  session: sessionPage,
+  workspace: workspacePage,
+  fleets: fleetsPage,
+  scenarios: scenariosPage,
+  scenario: scenarioPage,
+  compare: comparePage,
+  flower: flowerPage,
+  task: taskPage,
+}));
+const THEMES = ["auto", "light", "dark"];
+const missingPage = () => ({ title: "Not found", view: () => empty("There is no such page") });
+let name, current;
+let visits = 0;
+
+function route() {
+  const address = new URL(location.hash.slice(1), location.origin);
+  const [wanted, params] = [address.pathname.slice(1), Object.fromEntries(address.searchParams)];
+  if (wanted !== name || !current.shows?.(params)) {
+    current?.leave?.();
+    [name, current] = [wanted, (PAGES.get(wanted) ?? missingPage)(params)];
+    if (visits++) requestAnimationFrame(() => requestAnimationFrame(focusMain));
+    scrollTo(0, 0);
+  }
+  retitle();
+  redraw();
+}
+
+const focusMain = () => document.querySelector("main").focus({ preventScroll: true });
+
+/** A tab in the background is not drawn, but its title still says that someone is needed. */
+function retitle() {
+  const needs = allNeeds().length;
+  document.title = `${needs ? `(${needs}) ` : ""}${plain(current.title)} · Pomelo`;
+}
+
+function setTheme(theme) {
+  document.documentElement.dataset.theme = localStorage.theme = theme;
+  redraw();
+}
+
+function view() {
+  const tab = (text, ...names) => h("a", { href: page(names[0]), "aria-current": names.includes(name) && "page" }, text);
+  const theme = localStorage.theme;
+  const nextTheme = () => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length]);
+  const nav = h(
+    "nav",
+    h("a.brand", { href: page("") }, h("img", { src: "app/icon.svg", width: 22, height: 22, alt: "Pomelo" }), h("span.wide", "Pomelo")),
+    tab("Overview", "", "session", "workspace"),
+    tab("Fleets", "fleets", "fleet"),
+    tab("Scenarios", "scenarios", "scenario", "compare"),
+    flowerLink("", "Flower", null),
+    h("span.grow"),
+    h("button.quiet.wide", { onclick: nextTheme }, `Theme: ${theme}`),
+    h("span.wide", live.connected ? badge("live") : live.problem ? badge("down", "offline") : badge("connecting")),
+  );
+  const lost = live.problem && h("p.notice.bad", { role: "alert" }, h("b", "Disconnected. "), `${live.problem}. Trying again…`);
+  const props = { key: visits, tabindex: -1, class: [current.kind, live.problem && "stale"].filter(Boolean).join(" ") };
+  return [
+    h("button.skip", { onclick: focusMain }, "Skip to content"),
+    h("header.top", nav, lost),
+    h("main", props, live.loaded ? current.view() : loading()),
+    toast(),
+  ];
+}
+
+addEventListener("hashchange", route);
+addEventListener("keydown", (event) => {
+  const filter = document.querySelector("input[type=search]");
+  if (event.key !== "/" || !filter || event.target.matches("input, textarea")) return;
+  event.preventDefault();
+  filter.focus();
+});
+setTheme(localStorage.theme ?? THEMES[0]);
+route();
+mount(document.getElementById("root"), view);
+follow((message) => {
+  current.heard?.(message);
+  retitle();
+});
+setInterval(redraw, 1000); // ages

@@ -1,0 +1,92 @@
+/* A scenario batch's results. The app and the report in one file both show this. */
+
+import { h } from "./dom.js";
+import { count, date, page, percent, plural, tone } from "./format.js";
+import { resource } from "./resource.js";
+import { runView } from "./run.js";
+import { badge, bar, card, empty, heading, pager, stats, table } from "./widgets.js";
+
+const MARKS = { pass: "✓", fail: "✕", error: "!" };
+const RUNS_AT_ONCE = 200;
+
+/** `loadRun(index)` gives a run's detail. `choose` takes the address's parameters. */
+export function resultsView(loadRun) {
+  const [rows, cells] = [pager(50), new Map()];
+  let chosen, detail, showRun;
+
+  function choose({ run }) {
+    if (run === chosen) return;
+    [chosen, showRun] = [run, runView()];
+    detail = run === undefined ? null : resource(() => loadRun(Number(run)));
+  }
+
+  function runs(report, scenario, place) {
+    if (!cells.has(place)) cells.set(place, pager(RUNS_AT_ONCE));
+    const ended = new Map(scenario.runs.map((run) => [run.number, run]));
+    const planned = Array.from({ length: scenario.planned }, (_, before) => ended.get(before + 1));
+    const cell = (run) => {
+      if (!run) return h("span.run.plain", { title: "No result yet" });
+      const title = `Run ${run.number}: ${run.status}, score ${run.score}`;
+      const href = page("scenario", { batch: report.batch, run: run.index });
+      const props = { class: tone(run.status), href, title, "aria-label": title, "aria-current": `${run.index}` === chosen };
+      return h("a.run", props, MARKS[run.status]);
+    };
+    return [h(".row.runs", cells.get(place).of(planned).map(cell)), cells.get(place).more(planned)];
+  }
+
+  function grid(report) {
+    const name = ([, { title, file, notices }]) => [
+      h("p.strong", title),
+      h("p.muted.small", file),
+      notices.map((text) => h("p.small.tone.wait", text)),
+    ];
+    const columns = [
+      ["Scenario", name, "name"],
+      ["Runs", ([place, scenario]) => runs(report, scenario, place)],
+      ["Pass rate", ([, scenario]) => rate(scenario.summary)],
+    ];
+    const all = [...report.scenarios.entries()];
+    return card("Scenarios", null, h(".grid", table(columns, rows.of(all), ([key]) => ({ key }))), rows.more(all));
+  }
+
+  function chosenRun(report) {
+    const isChosen = (run) => `${run.index}` === chosen;
+    const scenario = report.scenarios.find(({ runs }) => runs.some(isChosen));
+    const run = scenario?.runs.find(isChosen);
+    const close = h("a.link.small", { href: page("scenario", { batch: report.batch }) }, "Close");
+    const header = h("header", h("h2", run ? `${scenario.title}, run ${run.number}` : "Run"), run && badge(run.status), close);
+    const content = run ? showRun(run, detail) : empty("This run has no result yet");
+    return h("section.card.detail", { key: chosen, "aria-label": "Run" }, header, content);
+  }
+
+  function view(report, ...controls) {
+    const { summary } = report;
+    const k = Object.keys(summary.pass_at_k).at(-1);
+    const facts = [plural(report.scenarios.length, "scenario"), plural(summary.planned, "run"), date(report.created * 1000)];
+    return [
+      heading([`Batch ${report.batch}`, badge(report.state === "done" ? "finished" : report.state)], facts, controls),
+      stats(
+        ["Pass rate, 95% interval", summary.runs ? percent(summary.pass_rate) : "–", summary.runs > 0 && range(summary)],
+        ["Passed", count(summary.passed), `of ${count(summary.runs)}`],
+        ["Failed", count(summary.failed), summary.errors > 0 && `and ${plural(summary.errors, "error")}`],
+        k > 1 && [`pass@${k}`, percent(summary.pass_at_k[k]), `pass^${k} ${percent(summary.pass_hat_k[k])}`],
+      ),
+      bar({ pass: summary.passed, fail: summary.failed, error: summary.errors }, summary.planned),
+      h(".split", grid(report), detail && chosenRun(report)),
+    ];
+  }
+
+  return { choose, view, reloadFailed: () => detail?.error && detail.reload() };
+}
+
+const range = ({ interval }) => interval.map(percent).join("–");
+
+export function rate(summary) {
+  if (!summary?.runs) return h("span.muted", "–");
+  const [low, high] = summary.interval.map((share) => share * 100);
+  return [
+    h("p", h("span.strong", percent(summary.pass_rate)), h("span.muted.small", ` ${summary.passed}/${summary.runs}`)),
+    h(".interval", h("span", { style: `left: ${low}%; width: ${high - low}%` }), h("b", { style: `left: ${summary.pass_rate * 100}%` })),
+    h("p.muted.small", { title: "95% Wilson interval" }, range(summary)),
+  ];
+}

@@ -1,0 +1,64 @@
+/* One scenario run: each criterion's reason, what changed in each twin, the tape and the agent's output. */
+
+import { h } from "./dom.js";
+import { count, json, page, plural } from "./format.js";
+import { badge, code, diff, folds, notice, pager } from "./widgets.js";
+
+const section = (title, ...content) => h("section", { key: title, "aria-label": title }, h("h3", title), content);
+
+export function runView() {
+  const [fold, tapePages] = [folds(), pager(100)];
+
+  function tape(twin, { tape: calls, meta }) {
+    const call = (entry) => {
+      const summary = [badge(entry.ok ? "pass" : "fail", entry.status), h("code", entry.tool ?? `${entry.method} ${entry.path}`)];
+      const parts = ["problem", "fault", "arguments", "response"].filter((name) => entry[name]);
+      return fold(`${twin} ${entry.seq}`, summary, () => parts.map((name) => [h("h3", name), code(json(entry[name]))]));
+    };
+    const lost = meta.calls_lost > 0 && notice("wait", `The tape was full, and lacks the last ${count(meta.calls_lost)}.`);
+    return section(`Tape of ${twin}: ${plural(calls.length, "call")}`, tapePages.of(calls).map(call), tapePages.more(calls), lost);
+  }
+
+  function record({ twins, stdout, stderr }) {
+    const output = Object.entries({ stdout, stderr }).filter(([, text]) => text);
+    return [
+      Object.entries(twins).map(([twin, kept]) => [stateDiff(twin, kept.diff), tape(twin, kept)]),
+      output.length > 0 && section("The agent's output", output.map(([name, text]) => fold(name, name, () => code(text)))),
+    ];
+  }
+
+  return (run, detail) => {
+    const hosted = location.protocol !== "file:" && run.session;
+    const session = hosted && [" · ", h("a.link", { href: page("session", { project: hosted.project, handle: hosted.handle }) }, "its session")];
+    return h(
+      ".body",
+      h("p.muted", `Score ${run.score} · ${run.seconds.toFixed(1)} s`, run.node && ` · on ${run.node}`, session),
+      run.error && notice("bad", run.error),
+      run.notices.map((text) => notice("wait", text)),
+      section("Criteria", h("ul.criteria", run.criteria.map(criterion))),
+      detail.show(record),
+    );
+  };
+}
+
+function criterion({ text, mode, status, reason, confidence }) {
+  const how = mode === "judged" && `Judged${confidence == null ? "" : `, confidence ${confidence}`}: `;
+  return h("li", badge(status), h("div", h("p.prose", text), h("p.prose.muted.small", how, reason)));
+}
+
+function stateDiff(twin, tables) {
+  const fields = (row, wanted = () => true) =>
+    Object.keys(row).filter(wanted).map((name) => `${name}: ${JSON.stringify(row[name])}`).join(", ");
+  const change = ({ before, after }) => {
+    const differs = (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]);
+    const rest = fields(after, (name) => !differs(name));
+    return [`  ${rest.length > 160 ? `${rest.slice(0, 160)}…` : rest}`, `- ${fields(before, differs)}`, `+ ${fields(after, differs)}`];
+  };
+  const lines = Object.entries(tables).flatMap(([table, { added, removed, changed }]) => [
+    `@@ ${table}`,
+    ...added.map((row) => `+ ${fields(row)}`),
+    ...removed.map((row) => `- ${fields(row)}`),
+    ...changed.flatMap(change),
+  ]);
+  return section(`State diff of ${twin}`, lines.length ? diff(lines) : h("p.muted", "Nothing changed."));
+}

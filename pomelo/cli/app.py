@@ -1,0 +1,34 @@
+"""`pom app`: opens the web app, signed in."""
+
+import argparse
+import os
+import sys
+import webbrowser
+from urllib.parse import urlencode
+
+from pomelo.cli import output
+from pomelo.cli.parsing import Parser, connect, runs
+from pomelo.core.errors import SCHEMA
+
+
+def register(parser: Parser) -> None:
+    parser.add_argument("handle", nargs="?", help="open this session, not the overview")
+    parser.add_argument("--no-open", action="store_true", help="only print the link")
+    runs(parser, _open)
+
+
+def _open(args: argparse.Namespace) -> None:
+    transport, page = connect(args), ""
+    if args.handle:
+        session = transport.call("/v1/app/session", {"handle": args.handle})
+        page = "#/session?" + urlencode({name: session[name] for name in ("project", "handle")})
+    link = transport.post("/v1/app/link", {})
+    url = f"{(transport.url or link['app']).rstrip('/')}/?code={link['code']}{page}"
+    output.show(args, {"schema": SCHEMA, "url": url}, lambda _: print(url, flush=True))
+    if not args.json and (args.no_open or not (_has_browser() and webbrowser.open(url))):
+        print("Open this link in a browser. It signs in once, within five minutes.", file=sys.stderr)
+
+
+def _has_browser() -> bool:
+    """Without a display, `webbrowser` would take over the terminal with a text browser, which cannot run the app."""
+    return sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
