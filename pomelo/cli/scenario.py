@@ -71,6 +71,7 @@ def _run_options(run: Parser) -> None:
 def _gates(parser: Parser) -> None:
     add = parser.add_argument
     add("--junit", metavar="FILE", help="write the results as JUnit XML")
+    add("--html", metavar="FILE", help="write the results as one page that needs no server")
     add("--min-pass-rate", type=_rate, metavar="RATE", help="pass at this share of runs: 0.9 or 90%%")
     add("--baseline", metavar="FILE", help="pass unless results dropped from this report by more than noise")
 

@@ -81,4 +81,8 @@ def conclude(args: argparse.Namespace, report: Report, baseline: Report | None) 
             views.note(objections, "failed")
     if args.junit:
         artifacts.write(Path(args.junit), junit.render(report))
+    if args.html:
+        from pomelo.cli import scenario_html
+
+        scenario_html.write(Path(args.html), report, baseline)
     return int(bool(objections))

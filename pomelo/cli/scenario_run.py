@@ -54,8 +54,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _refuse_conflicts(args: argparse.Namespace) -> None:
-    if args.detach and (args.ephemeral or args.junit or args.baseline or args.min_pass_rate is not None):
-        raise Invalid("--detach does not wait, so it takes no --ephemeral, --junit, --baseline or --min-pass-rate")
+    if args.detach and (args.ephemeral or args.junit or args.html or args.baseline or args.min_pass_rate is not None):
+        raise Invalid(
+            "--detach does not wait, so it takes no --ephemeral, --junit, --html, --baseline or --min-pass-rate"
+        )
     if args.ephemeral and args.nodes:
         raise Invalid("--ephemeral has no other nodes; leave out --nodes")
 
