@@ -20,6 +20,7 @@ import orjson
 
 from pomelo.core.errors import NotFound
 from pomelo.store import keys
+from pomelo.store import metrics
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
@@ -159,7 +160,7 @@ def post(change: Change, batch: str, index: int, content: str) -> Change:
 def record(change: Change, batch: str, index: int, status: str, result: str) -> Change:
     change.write("HDEL", key(batch, "holds"), index).write("HDEL", key(batch, "parcels"), index)
     change.write("RPUSH", key(batch, "results"), result).write("HINCRBY", key(batch), status, 1)
-    return change.write("PUBLISH", key(batch), "result")
+    return metrics.count(change, "scenario_runs", outcome=status).write("PUBLISH", key(batch), "result")
 
 
 def put_back(change: Change, batch: str, index: int) -> Change:
