@@ -73,6 +73,7 @@ def _answer(twin: Twin, request: Request, message: Any, denied: Refusal | None) 
             result = {}
         case "tools/list":
             result = {"tools": _catalogue(twin.service.api)}
+            twin.tools_listed.set()
         case "tools/call":
             reply, ok = _call(twin, request, params.get("name"), params.get("arguments"), denied)
             text = reply.content().decode(errors="replace") or orjson.dumps({"status": reply.status}).decode()

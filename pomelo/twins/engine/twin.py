@@ -31,6 +31,7 @@ class Twin:
         self.token = token or new_token()
         self.origin = "http://127.0.0.1"
         self.prefix = f"/s/{secrets.token_hex(8)}"
+        self.tools_listed = threading.Event()  # an MCP client has asked for them
         self._db = self.service.open(seed.image)
         self._tape = Tape()
         self._attempts = [0] * len(seed.faults)
