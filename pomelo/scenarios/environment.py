@@ -17,6 +17,7 @@ _MODEL_ACCESS = re.compile(
 )
 _HOSTED = re.compile(r"POM_CLAUDE|(CLAUDE|ANTHROPIC)_\w+")
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
+_KEY_LIKE = re.compile(r"(?!/)(.{16,}|(?=.*\d).{10,})", re.DOTALL)  # masking plain words would garble the record
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 
 
@@ -54,6 +55,6 @@ class Variables:
         for name, value in (*self.agent.items(), *self.judge.items()):
             found.update(_URL_PASSWORD.findall(value))
             known = name in judge.VARIABLES or any(k.fullmatch(name) for k in (_SYSTEM, _MODEL_ACCESS, _HOSTED))
-            if _SECRET_NAME.search(name) or not (known or len(value) < 16 or value.startswith("/")):
+            if _SECRET_NAME.search(name) or (not known and _KEY_LIKE.fullmatch(value)):
                 found.add(value.strip())
         return found

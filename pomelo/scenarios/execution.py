@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from pomelo import twins
 from pomelo.core import stack
@@ -22,6 +23,7 @@ from pomelo.store.scenarios import Hold
 
 MAX_STARTS = 5  # a run that takes its worker down with it must not do so for ever
 CANCEL_CHECK_S = 0.2
+T = TypeVar("T")
 log = logging.getLogger("pomelo.scenarios")
 
 
@@ -54,7 +56,7 @@ class Execution:
                 raise PomeloError(f"the run was lost with its worker {MAX_STARTS} times")
             variables, stop = self._variables(batch), self._watch(held)
             agent = runner.command_agent(entry.argv, self._cwd(batch), stop) if entry.argv else session.agent(stop)
-            result, files = runner.run(entry.scenario, agent, variables, self._run_id)
+            result, files = _patiently(lambda: runner.run(entry.scenario, agent, variables, self._run_id))
         except Cancelled:
             return None
         except Exception as error:  # whatever broke, the run gets a result that says so
@@ -128,6 +130,15 @@ class Execution:
 
 
 _impatient = cache(Store)
+
+
+def _patiently(attempt: Callable[[], T]) -> T:
+    for _ in range(2):
+        try:
+            return attempt()
+        except hosted.ToolsMissing as error:
+            log.warning("%s; trying again", error)
+    return attempt()
 
 
 @lru_cache(maxsize=8)

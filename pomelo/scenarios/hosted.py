@@ -6,16 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pomelo.agents.claude import offered
 from pomelo.core import requests, wire
-from pomelo.core.errors import Cancelled, PomeloError
-from pomelo.core.records import Address, Workspace
+from pomelo.core.errors import Cancelled, PomeloError, from_wire
+from pomelo.core.records import Address, Send, Workspace
 from pomelo.core.settings import Home
 from pomelo.scenarios import command, runner
 from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.command import Outcome
 from pomelo.sessions import orders, waiting
 from pomelo.sessions import reading as session_reading
-from pomelo.store import events, workspaces
+from pomelo.store import events, sessions, workspaces
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -24,7 +25,12 @@ Host = Callable[..., Any]  # calls an operation of this node's host
 
 NO_PROJECT = "scenarios"  # holds the sessions of batches from outside any project
 ROLE = "run"
+CONNECT_TIMEOUT_S = 30
 SYSTEM_PROMPT = "In this session you have no files and no peers. Do the task with the tools that you are given."
+
+
+class ToolsMissing(PomeloError):
+    """The agent could not have acted, and would pass every prohibition. The run is worth another try."""
 
 
 @dataclass
@@ -45,10 +51,14 @@ class Session:
     def agent(self, stop: Callable[[], bool]) -> runner.Agent:
         def drive(task: runner.Task) -> Outcome:
             try:
-                turn = self._start(task)
-                failure = self._await(turn, task.timeout, stop)
+                self._start(task)
+                failure = self._await(self._prompt(task), task.timeout, stop)
             finally:
                 self.close()
+            transcript = sessions.get(self.store, self.address).transcript
+            had = offered.first_servers(transcript) if transcript else None
+            if had is not None and (absent := task.twins.twins.keys() - had):
+                raise ToolsMissing(f"Claude Code began its turn without the tools of {min(absent)}")
             return self._outcome(failure)
 
         return drive
@@ -66,7 +76,7 @@ class Session:
             project=to.project, name=to.workspace, node=self.home.node, root=folder, path=folder, status="ready"
         )
 
-    def _start(self, task: runner.Task) -> int | None:
+    def _start(self, task: runner.Task) -> None:
         (self.home.path / "scenario-desk").mkdir(exist_ok=True)
         workspace = self._workspace()
         self.store.commit(workspaces.put(Change(), workspace))
@@ -85,14 +95,23 @@ class Session:
             limits=limits,
             fresh=True,
             trust=True,
-            prompt=task.prompt,
             system_prompt=SYSTEM_PROMPT,
             inline={"env": task.env, "mcp_config": {"mcpServers": servers}},  # over the host's socket, not Redis
         )
         try:
-            return wire.Started(**self.host("start", order)).turn
+            self.host("start", order)
         except PomeloError as error:
             raise PomeloError(f"the agent did not start: {error}") from None
+
+    def _prompt(self, task: runner.Task) -> int | None:
+        for name, twin in task.twins.twins.items():
+            if not twin.tools_listed.wait(CONNECT_TIMEOUT_S):
+                raise ToolsMissing(f"Claude Code did not connect to the {name} twin")
+        send_id = uuid.uuid4().hex
+        sent = Send(**self.host("send", Send(id=send_id, request_id=send_id, to=self.address, text=task.prompt)))
+        if sent.error:
+            raise from_wire(sent.error)
+        return sent.turn
 
     def _await(self, turn: int | None, timeout: float, stop: Callable[[], bool]) -> str | None:
         """Why the turn did not end well, if it did not."""

@@ -19,8 +19,7 @@ from itertools import islice
 import orjson
 
 from pomelo.core.errors import NotFound
-from pomelo.store import keys
-from pomelo.store import metrics
+from pomelo.store import keys, metrics
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
