@@ -14,7 +14,7 @@ def add(repo: Path, path: Path, branch: str, base: str | None) -> tuple[Checkout
         raise Invalid(f"no commit {base!r} in {repo}" if base else f"{repo} has no commit yet; make one first")
     checkout = Checkout(repo=str(repo), path=str(path), base_commit=start)
     with git.locked(_lock(repo)):
-        if existing := _checked_out_at(repo, branch):
+        if existing := _find(repo, branch):
             return checkout.model_copy(update={"path": str(existing), "borrowed": existing != path}), False
         if path.exists() and any(path.iterdir()):
             raise Invalid(f"{path} is in the way of the workspace {branch}; move it or pick another name")
@@ -39,6 +39,17 @@ def remove(checkout: Checkout) -> None:
             git.attempt(repo, "worktree", "remove", "--force", checkout.path)
 
 
+def checked_out_at(repo: Path, branch: str) -> Path | None:
+    with git.locked(_lock(repo)):
+        return _find(repo, branch)
+
+
+def set_branch(repo: Path, branch: str, commit: str) -> None:
+    """Git refuses if it is checked out."""
+    with git.locked(_lock(repo)):
+        git.run(repo, "branch", "--quiet", "--force", "--no-track", branch, commit)
+
+
 def unsaved(checkout: Checkout) -> list[Path]:
     """The files that removing it would lose, ignored ones aside; its folder, if its commits are on no branch."""
     path = Path(checkout.path)
@@ -55,7 +66,7 @@ def _lock(repo: Path) -> Path:
     return git.common_dir(repo) / "pomelo.lock"
 
 
-def _checked_out_at(repo: Path, branch: str) -> Path | None:
+def _find(repo: Path, branch: str) -> Path | None:
     for entry in git.run(repo, "worktree", "list", "--porcelain").split("\n\n"):
         lines = entry.split("\n")
         if f"branch refs/heads/{branch}" in lines:
