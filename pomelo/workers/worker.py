@@ -15,7 +15,7 @@ from typing import Any
 
 from celery import signals
 from celery.exceptions import SecurityWarning
-from celery.worker import state
+from celery.worker import control, state
 
 from pomelo import tasks
 from pomelo.core import platform
@@ -57,6 +57,18 @@ def sweep_forever(worker: base.Worker) -> None:
         worker.deadline_set.clear()
 
 
+def sweep_after_revokes(worker: base.Worker) -> None:
+    """Celery tells the caller at once that a task is revoked, so its queued turn must be withdrawn at once too."""
+
+    def revoke(*arguments: Any, **named: Any) -> Any:
+        try:
+            return control.revoke(*arguments, **named)
+        finally:
+            worker.deadline_set.set()
+
+    control.Panel.data["revoke"] = revoke
+
+
 def offer_forever(worker: base.Worker, roots: list[Path]) -> None:
     while roots:
         for root in roots:
@@ -78,6 +90,7 @@ def main(home: Home, kind: str, roots: list[Path]) -> None:
     worker = base.start_worker(home, f"{kind}@{home.node}")
     worker.store.redis.ping()  # waits for Redis, where Celery would sleep two seconds between tries
 
+    sweep_after_revokes(worker)
     threading.Thread(target=offer_forever, args=(worker, roots), daemon=True).start()
 
     @signals.worker_ready.connect(weak=False)  # type: ignore[untyped-decorator]
