@@ -12,7 +12,7 @@ from pomelo.core import rpc
 from pomelo.core.durations import now_ms
 from pomelo.core.records import Session
 from pomelo.scenarios import reading
-from pomelo.store import keys, metrics, nodes, overview, scenarios
+from pomelo.store import keys, metrics, nodes, overview, scenarios, workspaces
 from pomelo.store.connection import Store
 from pomelo.store.hub import Heard
 
@@ -24,9 +24,11 @@ _FIELDS = {"handle", "project", "workspace", "role", "state", "turn", "lease", "
 _FIELDS |= {"alive", "running", "drivable", "stale", "session_id"}
 
 
-def row(session: Session) -> Json:
+def row(store: Store, session: Session) -> Json:
     fields = session.view(now_ms()).model_dump(mode="json", include=_FIELDS)
     requests = [request.model_dump(mode="json") for request in session.requests if session.alive]
+    if requests:
+        fields["folder"] = workspaces.get(store, session.project, session.workspace).path
     return fields | {
         "key": session.key,
         "driver": session.lease.role,
@@ -81,7 +83,11 @@ class Feed:
 
     def _read(self, changed: Iterable[str] | None, parts: set[str]) -> Json:
         found = overview.sessions(self._store, overview.shown_keys(self._store) if changed is None else changed)
-        message: Json = {"now": now_ms(), "all": changed is None, "sessions": [row(session) for session in found]}
+        message: Json = {
+            "now": now_ms(),
+            "all": changed is None,
+            "sessions": [row(self._store, session) for session in found],
+        }
         if changed is None:
             message["flower"] = bool(rpc.call(self._services.home, "supervisor", "status")["flower_url"])
         if any(session.last_event == "Launched" or not session.alive for session in found):

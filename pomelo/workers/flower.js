@@ -24,6 +24,13 @@ function linkToApp(address) {
     document.querySelector(".detail-actions").prepend(link("Open in Pomelo", `#/task?${task}`, "btn btn-primary me-2"));
   }
 
+  // The id's column is the last and often out of sight, so a task's name opens the task too.
+  $("#tasks-table").on("draw.dt", () => {
+    for (const row of document.querySelectorAll("#tasks-table tbody tr[id]")) {
+      row.querySelector("a").href = `/task/${encodeURIComponent(row.id)}`;
+    }
+  });
+
   const about = new URLSearchParams(location.hash.slice(1)).get("about");
   if (about !== null && document.querySelector("#tasks-table")) {
     $(() => $("#tasks-table").DataTable().search(about && `args:${JSON.stringify(about)}`).draw());

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 import re
 import socket
 import sys
@@ -125,4 +126,5 @@ def main(home: Home, listener: socket.socket) -> None:
 
 if __name__ == "__main__":
     serving.start_logging()
+    logging.getLogger("tornado.access").disabled = True  # it would log sign-in links
     main(Home(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])))

@@ -63,5 +63,6 @@ class Story(Events):  # type: ignore[misc]
             steps = [] if known and known.name else [("task-received", began), ("task-started", began)]
             if event["type"] != "task-started" and not (known and known.state in states.READY_STATES):
                 steps.append((event["type"], event["timestamp"]))
+                event["runtime"] = event["timestamp"] - began
             for kind, at in steps:
                 self.state.event(shown({**event, "type": kind, "timestamp": at, "local_received": None, "clock": 0}))

@@ -50,9 +50,8 @@ def sign_in(request: Request, response: Response, services: WithServices) -> dic
 def session(asked: requests.Target, services: WithServices) -> dict[str, Any]:
     from pomelo.api import feed
 
-    return feed.row(
-        sessions.get(services.store, scopes.address(services.store, services.home.node, asked, asked.handle))
-    )
+    store = services.store
+    return feed.row(store, sessions.get(store, scopes.address(store, services.home.node, asked, asked.handle)))
 
 
 @router.post("/v1/app/workspace")
@@ -62,7 +61,7 @@ def workspace(asked: requests.Scope, services: WithServices) -> list[dict[str, A
 
     store, name = services.store, asked.workspace or ""
     projects = [asked.project] if asked.project else overview.projects_with(store, name)
-    return [feed.row(found) for project in projects for found in sessions.of_workspaces(store, project, [name])]
+    return [feed.row(store, found) for project in projects for found in sessions.of_workspaces(store, project, [name])]
 
 
 @router.post("/v1/app/dismiss")

@@ -1,6 +1,7 @@
 /* Numbers, times and states in words. */
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const PERCENT = new Intl.NumberFormat("en", { style: "percent", roundingMode: "halfEven" });
 const TONES = {
   good: "idle done pass end_turn up live better",
   busy: "starting thinking tool_use compacting running",
@@ -10,7 +11,6 @@ const TONES = {
 
 export const count = (number) => number.toLocaleString("en");
 export const compact = (number) => COMPACT.format(number);
-export const percent = (share) => `${Math.round(share * 100)}%`;
 export const words = (name) => name.replaceAll("_", " ");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const date = (ms) => new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
@@ -19,6 +19,11 @@ export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].spl
 
 /** What a fleet's budget counts: every kind. */
 export const tokens = (usage) => Object.values(usage).reduce((sum, amount) => sum + amount, 0);
+
+/** Only all and none are shown as 100% and 0%. */
+export function percent(share) {
+  return share > 0.99 && share < 1 ? ">99%" : share > 0 && share < 0.01 ? "<1%" : PERCENT.format(share);
+}
 
 export function duration(ms) {
   const seconds = Math.max(0, Math.floor(ms / 1000));

@@ -45,7 +45,7 @@ function approval(session, request) {
   return need(
     session, request.id, "wait", `wants to use ${request.tool_name}`, request.since_ms,
     request.reason && h("p.muted.prose", `Policy: ${request.reason}`),
-    toolInput(request.tool_name, request.tool_input),
+    toolInput(request.tool_name, request.tool_input, session.folder),
     retried && h("p.muted.small", retried),
     h(
       ".row",

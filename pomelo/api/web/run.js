@@ -28,11 +28,11 @@ export function runView() {
   }
 
   return (run, detail) => {
-    const hosted = location.protocol !== "file:" && run.session;
+    const hosted = run.session;
     const session = hosted && [" · ", h("a.link", { href: page("session", { project: hosted.project, handle: hosted.handle }) }, "its session")];
     return h(
       ".body",
-      h("p.muted", `Score ${run.score} · ${run.seconds.toFixed(1)} s`, run.node && ` · on ${run.node}`, session),
+      h("p.muted", `Score ${run.score} · ${run.seconds.toFixed(2)} s`, run.node && ` · on ${run.node}`, session),
       run.error && notice("bad", run.error),
       run.notices.map((text) => notice("wait", text)),
       section("Criteria", h("ul.criteria", run.criteria.map(criterion))),

@@ -6,11 +6,15 @@ import { changes, code, diff } from "./widgets.js";
 
 const isText = (value) => typeof value === "string";
 
-export function toolInput(name, input) {
+/** A file in `folder`, the session's own, is named from there. Any other keeps its whole path. */
+export function toolInput(name, input, folder) {
   if (input?.constructor !== Object) return code(json(input));
   const rest = { ...input };
   const take = (field) => isText(input[field]) && delete rest[field] && input[field];
-  const parts = [take("file_path") && h("code.strong", input.file_path), take("command") && code(input.command)];
+  const inside = (path) => folder && path.startsWith(`${folder}/`) && !path.split("/").includes("..");
+  const file = (path) => h("code.strong", { title: path }, inside(path) ? path.slice(folder.length + 1) : path);
+  if (rest.replace_all === false) delete rest.replace_all;
+  const parts = [take("file_path") && file(input.file_path), take("command") && code(input.command)];
   if (isText(input.old_string) && isText(input.new_string)) {
     parts.push(diff(changes(take("old_string"), take("new_string"))));
   } else if (name === "Write" && input.content && take("content")) {

@@ -1,0 +1,17 @@
+import pytest
+
+from tests.app.helpers import Browser
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    """Playwright keeps an event loop running, so it must end before other modules start their own."""
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    """Fails the test if a page threw, or broke its content security policy."""
+    yield chromium
+    assert chromium.close_pages() == []

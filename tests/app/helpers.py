@@ -1,0 +1,110 @@
+"""A headless Chromium, and plain HTTP to the API and Flower."""
+
+import json
+import shutil
+import urllib.error
+import urllib.request
+from urllib.parse import urlencode
+
+from playwright.sync_api import expect, sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
+
+from pomelo.core import stack
+from pomelo.testing.sandbox import eventually
+
+PATIENCE_MS = 20_000
+PHONE = {"viewport": {"width": 375, "height": 740}, "is_mobile": True, "has_touch": True}
+MARKUP = "</script><img src=x onerror=document.title='ran'><script>document.title='ran'</script>"
+expect.set_options(timeout=PATIENCE_MS)
+
+
+class Browser:
+    def __enter__(self):
+        program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+        assert program, "these tests need chromium on PATH"
+        self._playwright = sync_playwright().start()
+        self._chromium = self._playwright.chromium.launch(executable_path=program)
+        self._problems = []
+        return self
+
+    def __exit__(self, *_):
+        self._chromium.close()
+        self._playwright.stop()
+
+    def blank(self, **options):
+        """A page with no cookies and no storage."""
+        context = self._chromium.new_context(**{"viewport": {"width": 1360, "height": 850}, **options})
+        context.set_default_timeout(PATIENCE_MS)
+        context.on("weberror", lambda error: self._problems.append(error.error.stack))
+        context.on("console", lambda said: "Security Policy" in said.text and self._problems.append(said.text))
+        return context.new_page()
+
+    def open(self, project, /, name="", options=None, **params):
+        """Signs in, and opens that page of the app."""
+        link = project.client.post("/v1/app/link", {})
+        page = self.blank(**(options or {}))
+        page.goto(f"{link['app']}/?code={link['code']}#/{name}?{urlencode(params)}")
+        expect(page.get_by_text("live", exact=True)).to_be_attached()
+        return page
+
+    def session(self, project, handle, **options):
+        return self.open(project, "session", options, project=project_id(project), handle=handle)
+
+    def close_pages(self):
+        for context in self._chromium.contexts:
+            context.close()
+        problems, self._problems = self._problems, []
+        return problems
+
+
+def project_id(project):
+    return project.client.call("/v1/ws/ls", {})["project"]
+
+
+def button(where, name):
+    return where.get_by_role("button", name=name, exact=True)
+
+
+def stayed_text(page):
+    return page.locator("main img, main script:not([type])").count() == 0 and page.title() != "ran"
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+
+def address(sandbox, name):
+    return stack.status(sandbox.home)[f"{name}_url"]
+
+
+def fetch(url, secret=None, method="GET", **headers):
+    """The status and the text."""
+    headers |= {"Authorization": f"Bearer {secret}"} if secret else {}
+    request = urllib.request.Request(url, b"" if method == "POST" else None, headers, method=method)
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=20) as response:
+            return response.status, response.read().decode()
+    except urllib.error.HTTPError as refusal:
+        with refusal:
+            return refusal.status, refusal.read().decode()
+
+
+def flower(sandbox, path, method="GET"):
+    return fetch(address(sandbox, "flower") + path, sandbox.home.token, method)
+
+
+def flower_task(sandbox, name, label, state):
+    """Waits until Flower shows such a task."""
+
+    def look():
+        tasks = json.loads(flower(sandbox, f"/api/tasks?{urlencode({'taskname': name})}")[1]).values()
+        return next((task for task in tasks if (task["args"], task["state"]) == (label, state)), None)
+
+    return eventually(look)
+
+
+def scrape(sandbox):
+    """Each sample's value, by its name and then its labels' values."""
+    text = fetch(address(sandbox, "api") + "/metrics", sandbox.home.token)[1]
+    families = text_string_to_metric_families(text)
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}

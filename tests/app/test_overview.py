@@ -1,0 +1,99 @@
+"""The overview, and each thing that needs a person."""
+
+import os
+import signal
+
+from playwright.sync_api import expect
+
+from pomelo.testing.script import tool
+from tests.app.helpers import MARKUP, PHONE, button, fits, stayed_text
+from tests.support import bash, calls, reach, session
+
+ASKING_POLICY = {
+    "pom.yml": "agents:\n  policy: ./policy.sh\n",
+    "policy.sh": '#!/bin/sh\necho \'{"decision": "ask", "reason": "it deploys"}\'\n',
+}
+
+
+def need(page, handle):
+    return page.get_by_role("region", name="Needs you").get_by_role("article", name=handle)
+
+
+def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(browser, pomelo_projects):
+    project = pomelo_projects({"app.py": "keep\nold line\n"})
+    page, client = browser.open(project), project.client
+    handle = client.start("asking").session.handle
+    card, file = need(page, handle), project.folder("asking") / "app.py"
+    expect(page.get_by_role("row", name=handle)).to_contain_text("idle")
+
+    edit = tool("Edit", file_path=str(file), old_string="keep\nold line", new_string="keep\nnew line")
+    client.ask(handle, f"{tool('Read', file_path=str(file))}\n{edit}")
+    expect(card.locator(".diff > *")).to_have_text(["  keep", "- old line", "+ new line"])
+    assert page.title().startswith("(")
+    card.get_by_role("textbox").fill("not that file")
+    client.start("bystander")  # an update must not wipe what is being typed
+    expect(page.get_by_role("row", name="bystander/claude")).to_be_visible()
+    button(card, "Deny").click()
+    client.wait(handle, until="idle", timeout=20)
+    expect(card).to_have_count(0)
+    assert "not that file" in calls(client.read(handle).turns[0])[1].result
+    assert file.read_text() == "keep\nold line\n"
+
+    command = f'touch {"long" * 50} && echo "{MARKUP}" >> runs.txt'
+    client.ask(handle, f"{bash(command)}\n{bash(command)}")
+    expect(card.locator("pre")).to_have_text(command)
+    assert stayed_text(page)
+    button(card, "Always").click()
+    reach(project, handle, "idle")
+    assert len((file.parent / "runs.txt").read_text().splitlines()) == 2
+
+    options = [{"label": "Red", "description": "warm"}, {"label": "Blue", "description": "cold"}]
+    asked = [{"question": f"{part}?", "header": part, "options": options, "multiSelect": False} for part in "AB"]
+    client.ask(handle, tool("AskUserQuestion", questions=asked))
+    card.get_by_role("group", name="A?").get_by_label("Blue").check()
+    card.get_by_role("group", name="B?").get_by_role("textbox").fill("Green")
+    page.keyboard.press("Enter")
+    reach(project, handle, "idle")
+    result = calls(client.read(handle).turns[0])[0].result
+    assert '"A?"="Blue"' in result and '"B?"="Green"' in result
+
+    page.get_by_role("main").press("/")
+    page.keyboard.type("bystander")
+    expect(page.get_by_role("row", name=handle)).to_have_count(0)
+    expect(page.get_by_role("row", name="bystander/claude")).to_be_visible()
+
+
+def test_allow_lets_the_retry_of_a_call_that_the_policy_held_back_through(browser, pomelo_projects):
+    project = pomelo_projects(ASKING_POLICY)
+    handle = project.client.start("held").session.handle
+    project.client.ask(handle, bash("touch deployed"))
+    page = browser.open(project, options=PHONE)
+    expect(need(page, handle)).to_contain_text("it deploys")
+    assert fits(page)
+    button(need(page, handle), "Allow once").tap()
+    expect(need(page, handle)).to_have_count(0)
+    reach(project, handle, "idle")
+    project.client.ask(handle, bash("touch deployed"))
+    assert (project.folder("held") / "deployed").exists()
+
+
+def test_a_folder_is_trusted_and_a_death_is_resumed_or_dismissed(browser, pomelo_projects):
+    project, handle = pomelo_projects(trusted=False), "untrusted/claude"
+    assert project.pom("agent", "start", "untrusted").returncode == 7
+    page = browser.open(project)
+    button(need(page, handle), "Trust").click()
+    reach(project, handle, "idle")
+    assert session(project, handle).lease == "orchestrator"
+
+    os.kill(session(project, handle).pid, signal.SIGKILL)
+    expect(need(page, handle)).to_contain_text("died: crashed")
+    button(need(page, handle), "Resume").click()
+    reach(project, handle, "idle")
+    expect(need(page, handle)).to_have_count(0)
+
+    os.kill(session(project, handle).pid, signal.SIGKILL)
+    button(need(page, handle), "Dismiss").click()
+    expect(need(page, handle)).to_have_count(0)
+    page.reload()
+    expect(page.get_by_role("row", name=handle)).to_contain_text("died: crashed")
+    expect(need(page, handle)).to_have_count(0)

@@ -1,0 +1,86 @@
+"""A scenario batch in the app, and as one file."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.app.helpers import MARKUP, PHONE, fits, flower_task, scrape, stayed_text
+from tests.scenarios.helpers import TRIAGE, workbench
+
+EVERY_OTHER = """if mkdir odd; then triage; else rmdir odd; fi; printf '<b>bold</b> \\033[31mred'"""
+
+
+@pytest.fixture(scope="module")
+def batches(pomelo_sandbox):
+    """One batch that passes, then one that passes every other run and is also written as report.html."""
+    project = pomelo_sandbox.project()
+    text = TRIAGE.replace("Sort the new report", f"Sort `{MARKUP}`")
+    workbench(project.path, text=text)
+    good = project.client.scenarios.run("s.md", runs=4)
+    (project.path / "good.json").write_text(good.model_dump_json())
+    counted = scrape(pomelo_sandbox)
+    workbench(project.path, EVERY_OTHER, text)
+    options = ["--runs", "4", "-j", "1", "--html", "report.html", "--baseline", "good.json", "--json"]
+    mixed = json.loads(project.pom("scenario", "run", "s.md", *options).stdout)
+    return project, good.batch, mixed["batch"], counted
+
+
+def shows_the_mixed_batch(page):
+    grid, run = page.get_by_role("region", name="Scenarios"), page.get_by_role("region", name="Run", exact=True)
+    expect(grid).to_contain_text(MARKUP)
+    expect(grid.get_by_role("link")).to_have_text(["✓", "✕", "✓", "✕"])
+    expect(grid).to_contain_text("15%–85%")
+    grid.get_by_role("link", name="Run 2: fail").click()
+    expect(run.get_by_role("listitem").first).to_contain_text("the labels of shop/till#1: none")
+    expect(run).to_contain_text("Nothing changed.")
+    grid.get_by_role("link", name="Run 3: pass").click()
+    expect(run.get_by_role("region", name="State diff")).to_contain_text('label: "bug"')
+    run.get_by_text("POST /repos/shop/till/issues/1/assignees").click()
+    expect(run.get_by_role("region", name="Tape")).to_contain_text('"assignees": [')
+    run.get_by_text("stdout").click()
+    expect(run).to_contain_text("<b>bold</b> \\x1b[31mred")
+    assert stayed_text(page)
+
+
+def shows_the_drop(page):
+    comparison = page.get_by_role("region", name="Comparison")
+    expect(comparison).to_contain_text("4/4 → 2/4 Issue #1 has the `bug` label applied")
+    expect(comparison.get_by_role("row", name="All scenarios").get_by_role("cell")).to_contain_text(["", "100%", "50%"])
+
+
+def test_the_app_shows_a_batch_and_compares_it_with_another(browser, batches):
+    project, good, mixed, _ = batches
+    page = browser.open(project, "scenario", batch=mixed)
+    shows_the_mixed_batch(page)
+    page.get_by_label("Compare with").select_option(good)
+    shows_the_drop(page)
+
+
+def test_the_html_report_is_the_same_view_and_needs_nothing_else(browser, batches):
+    project, *_ = batches
+    page = browser.blank(offline=True, **PHONE)
+    page.goto((project.path / "report.html").as_uri())
+    shows_the_mixed_batch(page)
+    shows_the_drop(page)
+    assert fits(page)
+
+
+def test_a_failed_run_is_a_failure_in_flower_and_in_the_metrics(batches):
+    project, _, mixed, before = batches
+    assert "status=fail" in flower_task(project.sandbox, "pomelo.scenario.run", f"{mixed} run 2", "FAILURE")["result"]
+    flower_task(project.sandbox, "pomelo.scenario.run", f"{mixed} run 1", "SUCCESS")
+    sample = ("pomelo_scenario_runs_total", "fail")
+    assert scrape(project.sandbox)[sample] - before[sample] == 2
+
+
+def test_results_appear_while_a_batch_runs_and_it_can_be_cancelled(browser, project):
+    workbench(project.path, "until rm go 2> /dev/null; do sleep 0.05; done; triage")
+    batch = project.client.scenarios.submit("s.md", runs=3, concurrency=1).batch
+    page = browser.open(project, "scenario", batch=batch)
+    expect(page.get_by_title("No result yet")).to_have_count(3)
+    (project.path / "go").touch()
+    expect(page.get_by_role("link", name="Run 1: pass")).to_be_visible()
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
