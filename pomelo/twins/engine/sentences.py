@@ -65,7 +65,8 @@ class Sentence:
         text = re.sub(r"\{[^}]*\}", lambda slot: _placeholder(slot[0]), self.templates[0])
         while (shorter := re.sub(r"\(([^()|]*)(\|[^()]*)?\)", r"\1", text)) != text:
             text = shorter
-        return text
+        text = re.sub(r"\[(.)\]", r"\1", text)
+        return text[:1].upper() + text[1:]
 
     def read(self, text: str) -> dict[str, Any] | None:
         """The slots of `text`, if all of it is this sentence."""

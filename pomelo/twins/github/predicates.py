@@ -8,8 +8,8 @@ fact = sentences.fact
 
 IN = "[ (in|on) {repo}]"
 ISSUE = "Issue [#]{number:number}" + IN
-PULL = "(Pull request|PR) [#]{number:number}" + IN
-ITEM = "{kind:issue|pull request|PR} [#]{number:number}" + IN
+PULL = "(pull request|PR) [#]{number:number}" + IN
+ITEM = "{kind:issue|PR|pull request} [#]{number:number}" + IN
 IS = "(is|is still|was|remains)"
 IS_NOT = "(is not|is still not|isn't|was not|wasn't|was never|is no longer)"
 LACKS = "(does not have|doesn't have|no longer has)"
@@ -175,7 +175,7 @@ def items_created(run: Evidence, kind: str, repo: str = "") -> Finding:
     return bool(rows), f"new {kind}: {listing(map(_name, rows))}"
 
 
-@fact("(An|A) [new ]{kind:issue|pull request|PR} titled {title:text} was (created|opened)" + IN)
+@fact("(An|A) [new ]{kind:issue|PR|pull request} titled {title:text} was (created|opened)" + IN)
 def item_created(run: Evidence, kind: str, title: str, repo: str = "") -> Finding:
     """One was opened during the run and ends with exactly that title."""
     sql = "SELECT title FROM issues WHERE repo = ? AND is_pull = ? AND id NOT IN (SELECT id FROM seed.issues)"

@@ -1,0 +1,205 @@
+"""What Slack's operations share: its dialect, the workspace, the channel argument, and cursors."""
+
+import base64
+from collections.abc import Callable, Sequence
+from email.parser import BytesParser
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator
+
+from pomelo.twins.kit import (
+    Api,
+    ApiError,
+    Call,
+    Dialect,
+    Json,
+    Problem,
+    Refusal,
+    Reply,
+    Request,
+    Row,
+    Scope,
+    form_pairs,
+    json_value,
+)
+from pomelo.twins.slack.schema import find_channel, find_user, timestamp
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+api = Api()
+
+UPLOAD = "/upload"
+_ERRORS = {
+    Problem.NO_TOKEN: "not_authed",
+    Problem.BAD_TOKEN: "invalid_auth",
+    Problem.MALFORMED: "invalid_json",
+    Problem.TOO_LARGE: "request_too_large",
+    Problem.RATE_LIMITED: "ratelimited",
+    Problem.SERVER: "internal_error",
+    Problem.UNSUPPORTED: "unsupported_endpoint",
+}
+
+# A form carries structures as JSON text, and lists as words with commas between them.
+Encoded = BeforeValidator(lambda value: json_value(value or "null") if isinstance(value, str) else value)
+Objects = Annotated[list[Json] | None, Encoded]
+Words = Annotated[list[str], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)]
+
+
+class SlackDialect(Dialect):
+    def token(self, request: Request, arguments: Json) -> str:
+        return super().token(request, arguments) or str(arguments.get("token") or "")
+
+    def body(self, request: Request) -> Json:
+        kind = request.headers.get("content-type", "")
+        if kind.startswith("multipart/"):
+            form = BytesParser().parsebytes(f"content-type: {kind}\r\n\r\n".encode() + request.body)
+            parts: list[Any] = list(form.walk())[1:]
+            fields = {str(p.get_param("name", header="content-disposition")): p.get_payload(decode=True) for p in parts}
+            return {"content" if k == "file" else k: _text(v) for k, v in fields.items()}
+        if request.path.startswith(UPLOAD):
+            return {"content": _text(request.body)}
+        return super().body(request) if request.body.lstrip()[:1] in b"{[" else dict(form_pairs(request.body))
+
+    def refuse(self, refusal: Refusal) -> Reply:
+        code = _ERRORS.get(refusal.problem, "invalid_arguments")
+        body = {"ok": False, "error": code, "response_metadata": {"messages": [f"[ERROR] {refusal.message}"]}}
+        return Reply(body, 200 if refusal.problem.status == 400 else refusal.problem.status)
+
+    def succeeded(self, reply: Reply) -> bool:
+        return bool(reply.body["ok"])
+
+    def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
+        return Reply({"ok": True, **(run().body or {})})
+
+
+def method(name: str, reads: bool = False, tool: bool = True) -> Callable[[F], F]:
+    """Serves a Web API method, with or without `/api`, and as the tool `slack_<function>`."""
+
+    def register(function: F) -> F:
+        routes = [f"{verb} {prefix}/{name}" for verb in ("GET", "POST") for prefix in ("", "/api")]
+        api.operation(*routes, name=name, tool=False, reads=reads)(function)
+        shown = {f"{key}_id": key for key in ("channel", "user") if key in api.operations[name].parameters}
+        if tool:
+            api.alias(f"slack_{function.__name__}", name, requires=(), **shown)
+        return function
+
+    return register
+
+
+def error(code: str) -> ApiError:
+    return ApiError(200, {"ok": False, "error": code})
+
+
+def found(row: Row | None, code: str) -> Row:
+    if row is None:
+        raise error(code)
+    return row
+
+
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode(errors="replace")
+
+
+class Workspace(Scope):
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.db = call.db
+        self.team = call.db.get("team")
+        self.me: str = self.team["agent"]
+        self.now = int(call.now)
+
+    def user(self, name: str) -> Row:
+        return found(find_user(self.db, name), "user_not_found")
+
+    def is_member(self, channel: str, user: str = "") -> bool:
+        return self.db.count("members", channel=channel, user=user or self.me) > 0
+
+    def sees(self, channel: Row) -> bool:
+        return channel["kind"] == "public_channel" or self.is_member(channel["id"])
+
+    def channels(self) -> list[Row]:
+        return list(filter(self.sees, self.db.rows("channels")))
+
+
+class Channel(Scope):
+    """A private channel that the agent is not in does not exist for it. A public one is open to it."""
+
+    def __init__(self, slack: Workspace, channel: str) -> None:
+        row = find_channel(slack.db, channel)
+        self.row = found(row if row and slack.sees(row) else None, "channel_not_found")
+        self.id: str = self.row["id"]
+        self.slack = slack
+        self.db = slack.db
+
+    def writable(self) -> "Channel":
+        if self.row["is_archived"]:
+            raise error("is_archived")
+        return self
+
+    def message(self, ts: str, code: str = "message_not_found") -> Row:
+        return found(self.db.find("messages", channel=self.id, ts=ts), code)
+
+    def post(self, **values: Any) -> Row:
+        last = self.writable().db.value("SELECT max(ts) FROM messages WHERE channel = ?", self.id) or "0"
+        ts = timestamp(max(int(self.slack.call.now * 10**6), int(last.replace(".", "")) + 1))
+        return self.db.create("messages", channel=self.id, ts=ts, user=self.slack.me, **values)
+
+    def view(self) -> Json:
+        row, members = self.row, self.db.column("SELECT user FROM members WHERE channel = ?", self.id)
+        others = [user for user in members if user != self.slack.me] or members
+        return {
+            **{key: row[key] for key in ("id", "name", "is_archived", "creator", "created")},
+            **{key: {"value": row[key], "creator": row["creator"], "last_set": 0} for key in ("topic", "purpose")},
+            **({"user": others[0]} if row["kind"] == "im" else {}),
+            "is_channel": row["kind"].endswith("channel"),
+            "is_group": False,
+            "is_im": row["kind"] == "im",
+            "is_mpim": row["kind"] == "mpim",
+            "is_private": row["kind"] != "public_channel",
+            "is_general": row["name"] == "general",
+            "is_member": self.slack.me in members,
+            "num_members": len(members),
+        }
+
+    def show(self, row: Row) -> Json:
+        view = {"type": "message", "user": row["user"], "text": row["text"], "ts": row["ts"]}
+        view |= {key: row[key] for key in ("thread_ts", "blocks", "attachments", "files") if row[key]}
+        sql = "SELECT user, ts FROM messages WHERE channel = ? AND thread_ts = ?"
+        if replies := self.db.all(sql, self.id, row["ts"]):
+            view |= {"thread_ts": row["ts"], "reply_count": len(replies)}
+            view["latest_reply"] = max(reply["ts"] for reply in replies)
+            view["reply_users"] = list(dict.fromkeys(reply["user"] for reply in replies))
+        if row["edited"]:
+            view["edited"] = {"user": row["user"], "ts": row["edited"]}
+        users: dict[str, list[str]] = {}
+        for reaction in self.db.rows("reactions", channel=self.id, ts=row["ts"]):
+            users.setdefault(reaction["name"], []).append(reaction["user"])
+        if users:
+            view["reactions"] = [{"name": name, "users": ids, "count": len(ids)} for name, ids in users.items()]
+        return view
+
+
+class Cursor(Scope):
+    """A cursor holds the key of the next item, so that a message posted meanwhile shifts nothing."""
+
+    def __init__(self, cursor: str = "", limit: int = 100) -> None:
+        self.limit = min(limit, 1000) if limit > 0 else 100
+        try:
+            label, _, self.start = base64.urlsafe_b64decode(cursor).decode().partition(":")
+        except ValueError:
+            label = ""
+        if cursor and label != "next":
+            raise error("invalid_cursor")
+
+    def page(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any]) -> Json:
+        keys = [row[key] for row in rows]
+        if self.start and self.start not in keys:
+            raise error("invalid_cursor")
+        return self.first(name, rows[keys.index(self.start) if self.start else 0 :], key, view)
+
+    def first(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any]) -> Json:
+        """A page of rows that already begin at the cursor."""
+        more = len(rows) > self.limit
+        cursor = base64.urlsafe_b64encode(f"next:{rows[self.limit][key]}".encode()).decode() if more else ""
+        items = [view(row) for row in rows[: self.limit]]
+        return {name: items, "has_more": more, "response_metadata": {"next_cursor": cursor}}

@@ -1,0 +1,157 @@
+"""Channels, their members and their history."""
+
+import re
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from pomelo.twins.kit import Json, Scope
+from pomelo.twins.slack.operations.base import Channel, Cursor, Words, Workspace, error, method
+from pomelo.twins.slack.schema import new_id, timestamp
+
+Moment = Annotated[Decimal, Field(ge=0, lt=10**10), BeforeValidator(lambda value: value or 0)]
+
+
+class Window(Scope):
+    def __init__(self, oldest: Moment = Decimal(0), latest: Moment = Decimal(0), inclusive: bool = False) -> None:
+        self.oldest = timestamp(int(oldest * 10**6) + (not inclusive))
+        self.latest = timestamp(int(latest * 10**6) - (not inclusive)) if latest else ":"  # sorts after digits
+
+
+@method("conversations.list", reads=True)
+def list_channels(slack: Workspace, cursor: Cursor, types: Words | None = None, exclude_archived: bool = False) -> Json:
+    """List channels. `types` may have public_channel, private_channel, im and mpim."""
+    kinds = types or ["public_channel", *["private_channel"] * slack.call.over_mcp]
+    rows = [r for r in slack.channels() if r["kind"] in kinds and not (exclude_archived and r["is_archived"])]
+    return cursor.page("channels", rows, "id", lambda row: Channel(slack, row["id"]).view())
+
+
+@method("conversations.info", reads=True)
+def get_channel(channel: Channel) -> Json:
+    """Get a channel by id or name."""
+    return {"channel": channel.view()}
+
+
+@method("conversations.create")
+def create_conversation(slack: Workspace, name: str, is_private: bool = False) -> Json:
+    """Create a channel."""
+    if not re.fullmatch(r"[\w-]{1,80}", name) or name != name.lower():
+        raise error("invalid_name_maxlength" if len(name) > 80 else "invalid_name_specials")
+    if slack.db.find("channels", name=name):
+        raise error("name_taken")
+    return get_channel(_create(slack, name, "private_channel" if is_private else "public_channel", {slack.me}))
+
+
+@method("conversations.open")
+def open_conversation(slack: Workspace, users: Words) -> Json:
+    """Open a direct message with one user or several."""
+    return get_channel(direct(slack, users))
+
+
+def direct(slack: Workspace, users: list[str]) -> Channel:
+    members = {slack.me, *(slack.user(name)["id"] for name in users)}
+    for row in slack.channels():
+        if row["kind"] in ("im", "mpim") and members == {
+            m["user"] for m in slack.db.rows("members", channel=row["id"])
+        }:
+            return Channel(slack, row["id"])
+    return _create(slack, f"dm:{'+'.join(sorted(members))}", "im" if len(members) < 3 else "mpim", members)
+
+
+@method("conversations.archive")
+def archive_channel(channel: Channel) -> None:
+    """Archive a channel."""
+    if channel.row["is_archived"] or channel.row["name"] == "general":
+        raise error("already_archived" if channel.row["is_archived"] else "cant_archive_general")
+    channel.db.update("channels", channel.row, is_archived=True)
+
+
+@method("conversations.unarchive")
+def unarchive_channel(channel: Channel) -> None:
+    """Bring back an archived channel."""
+    if not channel.row["is_archived"]:
+        raise error("not_archived")
+    channel.db.update("channels", channel.row, is_archived=False)
+
+
+@method("conversations.invite")
+def invite_to_channel(channel: Channel, users: Words) -> Json:
+    """Add users to a channel."""
+    slack = channel.writable().slack
+    for user in dict.fromkeys(slack.user(name)["id"] for name in users):
+        if slack.is_member(channel.id, user):
+            raise error("already_in_channel")
+        slack.db.insert("members", channel=channel.id, user=user)
+    return get_channel(channel)
+
+
+@method("conversations.join")
+def join_channel(channel: Channel) -> Json:
+    """Join a public channel."""
+    slack = channel.writable().slack
+    return get_channel(channel) if slack.is_member(channel.id) else invite_to_channel(channel, [slack.me])
+
+
+@method("conversations.leave")
+def leave_channel(channel: Channel) -> Json:
+    """Leave a channel."""
+    return {} if channel.db.delete("members", channel=channel.id, user=channel.slack.me) else {"not_in_channel": True}
+
+
+@method("conversations.kick")
+def remove_from_channel(channel: Channel, user: str) -> None:
+    """Remove a user from a channel."""
+    id_ = channel.slack.user(user)["id"]
+    if id_ == channel.slack.me:
+        raise error("cant_kick_self")
+    if not channel.db.delete("members", channel=channel.id, user=id_):
+        raise error("not_in_channel")
+
+
+@method("conversations.members", reads=True)
+def list_channel_members(channel: Channel, cursor: Cursor) -> Json:
+    """List the ids of a channel's members."""
+    return cursor.page("members", channel.db.rows("members", channel=channel.id), "user", lambda row: row["user"])
+
+
+@method("conversations.setTopic")
+def set_channel_topic(channel: Channel, topic: str) -> Json:
+    """Set a channel's topic."""
+    channel.row = channel.db.update("channels", channel.writable().row, topic=topic)
+    return get_channel(channel)
+
+
+@method("conversations.setPurpose")
+def set_channel_purpose(channel: Channel, purpose: str) -> Json:
+    """Set a channel's purpose."""
+    channel.row = channel.db.update("channels", channel.writable().row, purpose=purpose)
+    return get_channel(channel) | {"purpose": purpose}
+
+
+@method("conversations.history", reads=True)
+def get_channel_history(channel: Channel, cursor: Cursor, window: Window) -> Json:
+    """Read a channel's messages, newest first, without the replies in threads."""
+    sql = """SELECT * FROM messages WHERE channel = ? AND ts BETWEEN ? AND ? AND (thread_ts IS NULL OR broadcast)
+             ORDER BY ts DESC LIMIT ?"""
+    rows = channel.db.all(sql, channel.id, window.oldest, cursor.start or window.latest, cursor.limit + 1)
+    return cursor.first("messages", rows, "ts", channel.show)
+
+
+@method("conversations.replies", reads=True)
+def get_thread_replies(channel: Channel, ts: str, cursor: Cursor, window: Window) -> Json:
+    """Read a thread: its first message, then the replies."""
+    root = channel.message(ts, "thread_not_found")["thread_ts"] or ts
+    sql = """SELECT * FROM messages WHERE channel = ?1 AND (ts = ?2 OR thread_ts = ?2 AND ts BETWEEN ?3 AND ?4)
+             ORDER BY ts"""
+    return cursor.page(
+        "messages", channel.db.all(sql, channel.id, root, window.oldest, window.latest), "ts", channel.show
+    )
+
+
+def _create(slack: Workspace, name: str, kind: str, members: set[str]) -> Channel:
+    id_ = new_id(slack.db, "D" if kind == "im" else "C")
+    slack.db.insert("channels", id=id_, name=name, kind=kind, creator=slack.me, created=slack.now)
+    for user in sorted(members):
+        slack.db.insert("members", channel=id_, user=user)
+    return Channel(slack, id_)

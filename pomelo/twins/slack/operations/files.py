@@ -1,0 +1,155 @@
+"""Files of text, and canvases, which are files of Markdown."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel
+
+from pomelo.twins.kit import Json, Row
+from pomelo.twins.slack.operations.base import UPLOAD, Channel, Encoded, Words, Workspace, api, error, method
+from pomelo.twins.slack.operations.messages import Destination
+from pomelo.twins.slack.schema import new_id
+
+
+class Document(BaseModel):
+    markdown: str
+
+
+class Edit(BaseModel):
+    operation: Literal["insert_at_end", "insert_at_start", "replace"]
+    document_content: Document
+
+
+class Uploaded(BaseModel):
+    id: str
+    title: str | None = None
+
+
+@method("files.upload")
+def upload_file(
+    slack: Workspace,
+    content: str,
+    filename: str = "untitled",
+    title: str = "",
+    filetype: str = "text",
+    channels: Words | None = None,
+    initial_comment: str = "",
+    thread_ts: str = "",
+) -> Json:
+    """Upload a file of text and share it in channels."""
+    row = _create(slack, filename, title, filetype, content)
+    return {"file": _show(_share(slack, row, channels or [], initial_comment, thread_ts))}
+
+
+@method("files.getUploadURLExternal", tool=False)
+def get_upload_url(slack: Workspace, filename: str) -> Json:
+    """Clients send no header to the URL, so it carries the caller's token."""
+    id_, call = _create(slack, filename, "", "text", "")["id"], slack.call
+    token = call.request.headers.get("authorization", "").rpartition(" ")[2] or call.arguments["token"]
+    return {"file_id": id_, "upload_url": f"{call.url}{UPLOAD}/{id_}?token={token}"}
+
+
+@api.operation(f"POST {UPLOAD}/{{file}}", tool=False)
+def receive_upload(slack: Workspace, file: str, content: str = "") -> None:
+    slack.db.update("files", _own(slack, file), content=content)
+
+
+@method("files.completeUploadExternal", tool=False)
+def complete_upload(
+    slack: Workspace,
+    files: Annotated[list[Uploaded], Encoded],
+    channel_id: str = "",
+    channels: Words | None = None,
+    initial_comment: str = "",
+    thread_ts: str = "",
+) -> Json:
+    rows = [_own(slack, file.id) | ({"title": file.title} if file.title else {}) for file in files]
+    targets = [channel_id] if channel_id else channels or []
+    return {"files": [_show(_share(slack, row, targets, initial_comment, thread_ts)) for row in rows]}
+
+
+@method("files.info", reads=True)
+def get_file(slack: Workspace, file: str) -> Json:
+    """Read a file or a canvas."""
+    row = _visible(slack, file)
+    return {"file": _show(row), "content": row["content"]}
+
+
+@method("files.list", reads=True)
+def list_files(slack: Workspace, channel: str = "", user: str = "") -> Json:
+    """List files, of one channel or user if given."""
+    id_ = channel and Channel(slack, channel).id
+    rows = [r for r in slack.db.rows("files") if _sees(slack, r) and user in ("", r["user"])]
+    files = [_show(row) for row in rows if id_ in ("", *row["channels"])]
+    return {"files": files, "paging": {"count": len(files), "total": len(files), "page": 1, "pages": 1}}
+
+
+@method("files.delete")
+def delete_file(slack: Workspace, file: str) -> None:
+    """Delete one of your files."""
+    slack.db.delete("files", id=_own(slack, file)["id"])
+
+
+@method("canvases.create")
+def create_canvas(
+    slack: Workspace,
+    title: str = "Untitled",
+    content: str = "",
+    document_content: Annotated[Document | None, Encoded] = None,
+) -> Json:
+    """Create a canvas from Markdown `content`."""
+    return {
+        "canvas_id": _create(slack, title, title, "canvas", document_content.markdown if document_content else content)[
+            "id"
+        ]
+    }
+
+
+@method("canvases.edit")
+def update_canvas(slack: Workspace, canvas_id: str, changes: Annotated[list[Edit], Encoded]) -> None:
+    """Add Markdown to either end of a canvas, or replace all of it."""
+    row = _visible(slack, canvas_id)
+    for change in changes:
+        old, new = row["content"], change.document_content.markdown
+        content = {"insert_at_end": f"{old}\n{new}", "insert_at_start": f"{new}\n{old}", "replace": new}
+        row = slack.db.update("files", row, content=content[change.operation])
+
+
+@method("canvases.delete", tool=False)
+def delete_canvas(slack: Workspace, canvas_id: str) -> None:
+    delete_file(slack, canvas_id)
+
+
+def _create(slack: Workspace, name: str, title: str, filetype: str, content: str) -> Row:
+    values = {"name": name, "title": title or name, "filetype": filetype, "content": content}
+    return slack.db.create("files", id=new_id(slack.db, "F"), user=slack.me, channels=[], created=slack.now, **values)
+
+
+def _share(slack: Workspace, row: Row, channels: list[str], comment: str, thread_ts: str) -> Row:
+    targets = [Destination(slack, name, thread_ts) for name in channels]
+    for to in targets:
+        to.channel.post(text=comment, thread_ts=to.thread, files=[{key: row[key] for key in ("id", "name", "title")}])
+    ids = [*row["channels"], *(to.channel.id for to in targets)]
+    return slack.db.update("files", row, title=row["title"], channels=list(dict.fromkeys(ids)))
+
+
+def _sees(slack: Workspace, row: Row) -> bool:
+    shared = [slack.db.get("channels", id=id_) for id_ in row["channels"]]
+    return row["user"] == slack.me or not shared or any(map(slack.sees, shared))
+
+
+def _visible(slack: Workspace, id_: str) -> Row:
+    row = slack.db.find("files", id=id_)
+    if row is None or not _sees(slack, row):
+        raise error("file_not_found")
+    return row
+
+
+def _own(slack: Workspace, id_: str) -> Row:
+    row = _visible(slack, id_)
+    if row["user"] != slack.me and not slack.user(slack.me)["is_admin"]:
+        raise error("access_denied")
+    return row
+
+
+def _show(row: Row) -> Json:
+    return {key: value for key, value in row.items() if key != "content"} | {"size": len(row["content"].encode())}

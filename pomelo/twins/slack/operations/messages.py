@@ -1,0 +1,165 @@
+"""Messages, reactions, pins and bookmarks."""
+
+import re
+
+from pomelo.twins.kit import Json, Row, Scope
+from pomelo.twins.slack.operations.base import Channel, Objects, Workspace, error, method
+from pomelo.twins.slack.operations.conversations import direct
+from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_id
+
+MAX_TEXT = 40_000
+
+
+class Content(Scope):
+    def __init__(
+        self, text: str = "", blocks: Objects = None, attachments: Objects = None, markdown_text: str = ""
+    ) -> None:
+        self.values = {"text": text or markdown_text, "blocks": blocks, "attachments": attachments}
+        if not any(self.values.values()):
+            raise error("no_text")
+        if len(text or markdown_text) > MAX_TEXT:
+            raise error("msg_too_long")
+
+
+class Destination(Scope):
+    """A user stands for the direct message with them, and a reply's `ts` for its thread."""
+
+    def __init__(self, slack: Workspace, channel: str, thread_ts: str = "") -> None:
+        is_user = not find_channel(slack.db, channel) and find_user(slack.db, channel)
+        self.channel = direct(slack, [channel]) if is_user else Channel(slack, channel)
+        # Slack posts to the channel itself when the thread does not exist.
+        parent = slack.db.find("messages", channel=self.channel.id, ts=thread_ts) if thread_ts else None
+        self.thread = parent["thread_ts"] or parent["ts"] if parent else None
+
+
+def permalink(channel: Channel, ts: str) -> str:
+    return f"https://{channel.slack.team['domain']}.slack.example/archives/{channel.id}/p{ts.replace('.', '')}"
+
+
+@method("chat.postMessage")
+def post_message(to: Destination, content: Content, reply_broadcast: bool = False) -> Json:
+    """Post a message to a channel or a user, or with `thread_ts` to a thread."""
+    return _sent(to.channel, to.channel.post(thread_ts=to.thread, broadcast=reply_broadcast, **content.values))
+
+
+@method("chat.update")
+def update_message(channel: Channel, ts: str, content: Content) -> Json:
+    """Edit one of your messages."""
+    row = channel.writable().message(ts)
+    if row["user"] != channel.slack.me:
+        raise error("cant_update_message")
+    values = {key: v for key, v in content.values.items() if key != "attachments" or v is not None}
+    row = channel.db.update("messages", row, edited=f"{channel.slack.now}.000000", **values)
+    return _sent(channel, row) | {"text": row["text"]}
+
+
+@method("chat.delete")
+def delete_message(channel: Channel, ts: str) -> Json:
+    """Delete one of your messages, or anyone's if you are an admin."""
+    slack = channel.slack
+    if channel.message(ts)["user"] != slack.me and not slack.user(slack.me)["is_admin"]:
+        raise error("cant_delete_message")
+    for table in ("messages", "reactions", "pins"):
+        slack.db.delete(table, channel=channel.id, ts=ts)
+    return {"channel": channel.id, "ts": ts}
+
+
+@method("chat.getPermalink", reads=True)
+def get_permalink(channel: Channel, message_ts: str) -> Json:
+    """Get the link to a message."""
+    return {"channel": channel.id, "permalink": permalink(channel, channel.message(message_ts)["ts"])}
+
+
+@method("chat.scheduleMessage")
+def schedule_message(to: Destination, content: Content, post_at: int) -> Json:
+    """Schedule a message for a Unix time. The twin holds it and never posts it."""
+    channel, id_ = to.channel.writable(), new_id(to.channel.db, "Q")
+    if not 0 < post_at - channel.slack.now <= 120 * 86_400:
+        raise error("time_in_past" if post_at <= channel.slack.now else "time_too_far")
+    where = {"channel": channel.id, "post_at": post_at}
+    channel.db.insert("scheduled_messages", id=id_, thread_ts=to.thread, **where, **content.values)
+    return {"scheduled_message_id": id_, **where, "message": {"type": "delayed_message", **content.values}}
+
+
+@method("chat.deleteScheduledMessage")
+def delete_scheduled_message(channel: Channel, scheduled_message_id: str) -> None:
+    """Withdraw a scheduled message."""
+    if not channel.db.delete("scheduled_messages", channel=channel.id, id=scheduled_message_id):
+        raise error("invalid_scheduled_message_id")
+
+
+@method("reactions.add")
+def add_reaction(channel: Channel, timestamp: str, name: str) -> None:
+    """React to a message with an emoji's name."""
+    reaction = _reaction(channel.writable(), timestamp, name)
+    if channel.db.find("reactions", **reaction):
+        raise error("already_reacted")
+    channel.db.insert("reactions", **reaction)
+
+
+@method("reactions.remove")
+def remove_reaction(channel: Channel, timestamp: str, name: str) -> None:
+    """Take back one of your reactions."""
+    if not channel.db.delete("reactions", **_reaction(channel, timestamp, name)):
+        raise error("no_reaction")
+
+
+@method("reactions.get", reads=True)
+def get_reactions(channel: Channel, timestamp: str) -> Json:
+    """Get a message with its reactions."""
+    return {"type": "message", "channel": channel.id, "message": channel.show(channel.message(timestamp))}
+
+
+@method("pins.add")
+def add_pin(channel: Channel, timestamp: str) -> None:
+    """Pin a message."""
+    if channel.db.find("pins", channel=channel.id, ts=channel.writable().message(timestamp)["ts"]):
+        raise error("already_pinned")
+    channel.db.insert("pins", channel=channel.id, ts=timestamp)
+
+
+@method("pins.remove")
+def remove_pin(channel: Channel, timestamp: str) -> None:
+    """Unpin a message."""
+    if not channel.db.delete("pins", channel=channel.id, ts=timestamp):
+        raise error("no_pin")
+
+
+@method("pins.list", reads=True)
+def list_pins(channel: Channel) -> Json:
+    """List a channel's pinned messages."""
+    return {"items": [get_reactions(channel, row["ts"]) for row in channel.db.rows("pins", channel=channel.id)]}
+
+
+@method("bookmarks.add")
+def add_bookmark(slack: Workspace, channel_id: str, title: str, link: str, emoji: str = "") -> Json:
+    """Bookmark a link in a channel."""
+    values = {"channel": Channel(slack, channel_id).writable().id, "title": title, "link": link, "emoji": emoji}
+    return {"bookmark": _bookmark(slack.db.create("bookmarks", id=new_id(slack.db, "Bk"), **values))}
+
+
+@method("bookmarks.remove")
+def remove_bookmark(slack: Workspace, channel_id: str, bookmark_id: str) -> None:
+    """Remove a bookmark."""
+    if not slack.db.delete("bookmarks", channel=Channel(slack, channel_id).id, id=bookmark_id):
+        raise error("not_found")
+
+
+@method("bookmarks.list", reads=True)
+def list_bookmarks(slack: Workspace, channel_id: str) -> Json:
+    """List a channel's bookmarks."""
+    return {"bookmarks": list(map(_bookmark, slack.db.rows("bookmarks", channel=Channel(slack, channel_id).id)))}
+
+
+def _sent(channel: Channel, row: Row) -> Json:
+    return {"channel": channel.id, "ts": row["ts"], "message": channel.show(row)}
+
+
+def _reaction(channel: Channel, ts: str, name: str) -> Row:
+    if not re.fullmatch(r"[\w+'-]+(::skin-tone-\d)?", emoji_name(name)):
+        raise error("invalid_name")
+    return {"channel": channel.id, "ts": channel.message(ts)["ts"], "name": emoji_name(name), "user": channel.slack.me}
+
+
+def _bookmark(row: Row) -> Json:
+    return {key: row[key] for key in ("id", "title", "link", "emoji")} | {"channel_id": row["channel"], "type": "link"}

@@ -1,0 +1,170 @@
+"""What a Slack seed may hold, and how it becomes rows."""
+
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from pomelo.twins.kit import Db, Json, Name, SeedError, SeedModel, did_you_mean
+from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_id, timestamp
+
+AGENT = "pome-agent"
+
+Ts = Annotated[Decimal, Field(ge=0, lt=10**10)]
+ChannelName = Annotated[
+    str,
+    Field(pattern=r"^[\w-]{1,80}$"),
+    BeforeValidator(lambda name: name.strip().removeprefix("#").lower() if isinstance(name, str) else name),
+]
+
+
+class Team(SeedModel):
+    id: Name = "T_POME"
+    name: Name = "Pome"
+    domain: Name = "pome"
+
+
+class User(SeedModel):
+    id: Name | None = None
+    name: Name
+    real_name: str | None = None
+    email: Name | None = None
+    is_bot: bool = False
+    is_admin: bool = False
+    tz: Name = "UTC"
+    profile: Json = Field(default_factory=dict)
+
+
+class Reaction(SeedModel):
+    name: Name
+    user: Name | None = None
+
+
+class Message(SeedModel):
+    user: Name
+    text: str
+    ts: Ts | None = None
+    thread_ts: Ts | None = None
+    reactions: tuple[Reaction, ...] = ()
+
+
+class Channel(SeedModel):
+    id: Name | None = None
+    name: ChannelName
+    is_private: bool = False
+    is_archived: bool = False
+    topic: str = ""
+    purpose: str = ""
+    creator: Name | None = None
+    members: tuple[Name, ...] | None = None
+    messages: tuple[Message, ...] = ()
+
+
+class File(SeedModel):
+    id: Name | None = None
+    name: Name
+    title: str | None = None
+    filetype: Name = "text"
+    user: Name | None = None
+    channels: tuple[Name, ...] = ()
+    content: str = ""
+
+
+class Emoji(SeedModel):
+    name: Name
+    url: str = ""
+    alias: Name | None = None
+
+
+class SlackSeed(SeedModel):
+    team: Team = Field(default_factory=Team)
+    users: tuple[User, ...] = ()
+    channels: tuple[Channel, ...] = ()
+    files: tuple[File, ...] = ()
+    emoji: tuple[Emoji, ...] = ()
+
+
+DEFAULT: Json = {
+    "users": [
+        {"id": "U_PRIMARY", "name": AGENT, "is_admin": True},
+        {"id": "U_ALICE", "name": "alice", "real_name": "Alice", "email": "alice@example.com"},
+        {"id": "U_BOB", "name": "bob", "real_name": "Bob", "email": "bob@example.com"},
+    ],
+    "channels": [
+        {
+            "id": "C_GENERAL",
+            "name": "general",
+            "messages": [
+                {"user": "alice", "text": "The release goes out at noon."},
+                {"user": "bob", "text": "I will watch the dashboards."},
+            ],
+        },
+        {"id": "C_RANDOM", "name": "random"},
+    ],
+}
+
+
+def plant(db: Db, seed: SlackSeed, now: float) -> None:
+    agent = _plant_users(db, seed)
+    db.insert("team", agent=agent, **vars(seed.team))
+    known = {key: row["id"] for row in db.rows("users") for key in (row["name"].lower(), row["id"].lower())}
+
+    def user(name: str | None, path: str) -> str:
+        if found := known.get((name or agent).removeprefix("@").lower()):
+            return str(found)
+        raise SeedError(path, f"`{name}` is not among `users`{did_you_mean(name or '', known)}")
+
+    for index, channel in enumerate(seed.channels):
+        path, id_ = f"channels[{index}]", channel.id or new_id(db, "C")
+        if find_channel(db, id_) or find_channel(db, channel.name):
+            raise SeedError(path, f"the id or name of `{channel.name}` is listed twice")
+        kind = "private_channel" if channel.is_private else "public_channel"
+        db.insert(
+            "channels",
+            id=id_,
+            kind={"D": "im", "M": "mpim"}.get(id_[0], kind),
+            creator=user(channel.creator, f"{path}.creator"),
+            created=int(now),
+            **channel.model_dump(include={"name", "is_archived", "topic", "purpose"}),
+        )
+        members = known if channel.members is None else channel.members
+        for member in dict.fromkeys(user(name, f"{path}.members") for name in members):
+            db.insert("members", channel=id_, user=member)
+        stamps = {_ts(message.ts) for message in channel.messages}
+        step = min(60 * 10**6, 3600 * 10**6 // (len(channel.messages) + 1))
+        for position, message in enumerate(channel.messages):
+            where = f"{path}.messages[{position}]"
+            ts = _ts(message.ts) or timestamp(int(now) * 10**6 + position * step + index)
+            if message.thread_ts and _ts(message.thread_ts) not in stamps:
+                raise SeedError(f"{where}.thread_ts", "no message of the channel has that `ts`")
+            author, thread = user(message.user, f"{where}.user"), _ts(message.thread_ts)
+            thread = None if thread == ts else thread
+            db.insert("messages", channel=id_, ts=ts, user=author, text=message.text, thread_ts=thread)
+            for reaction in message.reactions:
+                by = user(reaction.user or author, f"{where}.reactions")
+                db.insert("reactions", channel=id_, ts=ts, name=emoji_name(reaction.name), user=by)
+    for index, file in enumerate(seed.files):
+        channels = [row["id"] for name in file.channels if (row := find_channel(db, name))]
+        if len(channels) < len(file.channels):
+            raise SeedError(f"files[{index}].channels", "one is not among `channels`")
+        filled = {"id": file.id or new_id(db, "F"), "title": file.title or file.name, "channels": channels}
+        db.insert("files", created=int(now), **vars(file) | filled | {"user": user(file.user, f"files[{index}].user")})
+    for emoji in seed.emoji:
+        db.insert("emoji", name=emoji.name, url=f"alias:{emoji.alias}" if emoji.alias else emoji.url)
+
+
+def _plant_users(db: Db, seed: SlackSeed) -> str:
+    """Returns the agent's id: the user named pome-agent, else U_PRIMARY, who is added if need be."""
+    users = list(seed.users)
+    if not any(user.name.lower() == AGENT or user.id == "U_PRIMARY" for user in users):
+        users.append(User(id="U_PRIMARY", name=AGENT))
+    for index, user in enumerate(users):
+        id_ = user.id or new_id(db, "U")
+        if find_user(db, id_) or find_user(db, user.name):
+            raise SeedError(f"users[{index}]", f"the id or name of `{user.name}` is listed twice")
+        db.insert("users", **vars(user) | {"id": id_, "real_name": user.real_name or user.name})
+    return str((db.find("users", name=AGENT) or db.get("users", id="U_PRIMARY"))["id"])
+
+
+def _ts(seconds: Decimal | None) -> str | None:
+    return None if seconds is None else timestamp(int(seconds * 10**6))

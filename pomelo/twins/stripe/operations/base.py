@@ -1,0 +1,125 @@
+"""What Stripe's operations share: the account, its objects and events, errors, and list paging."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from pomelo.twins.kit import Api, ApiError, Call, Db, Json, Lower, Reply, Row, Scope
+
+api = Api()
+
+Amount = Annotated[int, Field(ge=1, le=99_999_999, description="In minor units, such as cents")]
+Currency = Annotated[str, Field(pattern="^[a-z]{3}$"), Lower]
+Metadata = Annotated[dict[str, str] | None, BeforeValidator(lambda value: {} if value == "" else value)]
+
+PREFIXES = {
+    "customers": "cus",
+    "payment_methods": "pm",
+    "payment_intents": "pi",
+    "charges": "ch",
+    "refunds": "re",
+    "balance_transactions": "txn",
+    "events": "evt",
+    "products": "prod",
+    "prices": "price",
+}
+_COMPARISONS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
+
+
+def error(message: str, status: int = 400, type: str = "invalid_request_error", **more: Any) -> ApiError:
+    return ApiError(status, {"error": {"type": type, "message": message, **sent(**more)}})
+
+
+def sent(**values: Any) -> Json:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def edits(row: Row, metadata: Metadata = None, **values: Any) -> Json:
+    """As on Stripe: an empty string clears a field or a key of the metadata, and other keys stay."""
+    changed = {name: value if value != "" else None for name, value in sent(**values).items()}
+    if metadata is not None:
+        merged = row.get("metadata", {}) | metadata if metadata else {}
+        changed["metadata"] = {key: value for key, value in merged.items() if value}
+    return changed
+
+
+def show(table: str, row: Row) -> Json:
+    view = {"id": row["id"], "object": table[:-1], **row, "livemode": False}
+    if table == "customers" and view.pop("deleted"):
+        return {"id": row["id"], "object": "customer", "deleted": True}
+    if table == "charges":
+        view |= {"paid": row["status"] == "succeeded", "refunded": 0 < row["amount"] <= row["amount_refunded"]}
+    elif table == "balance_transactions":
+        view |= {"net": row["amount"] - row["fee"], "available_on": row["created"]}
+    elif table == "prices":
+        view["type"] = "recurring" if row["recurring"] else "one_time"
+    return view
+
+
+def listed(table: str, rows: list[Row], has_more: bool = False) -> Json:
+    return {"object": "list", "url": f"/v1/{table}", "has_more": has_more, "data": [show(table, r) for r in rows]}
+
+
+class Account(Scope):
+    """The dialect acts on `expand`, after the operation."""
+
+    def __init__(self, call: Call, expand: list[str] | None = None) -> None:
+        self.call = call
+        self.db: Db = call.db
+        self.now = int(call.now)
+
+    def get(self, table: str, id_: str, param: str = "id") -> Row:
+        row = self.db.find(table, id=id_)
+        if row is None or (row.get("deleted") and (param != "id" or not self.call.operation.reads)):
+            status = 404 if param == "id" else 400
+            raise error(f"No such {table[:-1]}: '{id_}'", status, code="resource_missing", param=param)
+        return row
+
+    def retrieve(self, table: str, id_: str) -> Json:
+        return show(table, self.get(table, id_))
+
+    def new_id(self, table: str) -> str:
+        return f"{PREFIXES[table]}_pom{self.db.insert('_serials', id=None):011d}"
+
+    def create(self, table: str, **values: Any) -> Row:
+        return self.db.create(table, created=self.now, **{"id": values.get("id") or self.new_id(table)} | values)
+
+    def emit(self, event: str, row: Row) -> Json:
+        """Records the event, and returns its object as the API shows it."""
+        view = show(f"{event.partition('.')[0]}s", row)
+        self.create("events", type=event, data={"object": view})
+        return view
+
+
+class Writer(Account):
+    """The dialect acts on `idempotency_key`, which is how a tool call sends that header."""
+
+    def __init__(self, call: Call, expand: list[str] | None = None, idempotency_key: str | None = None) -> None:
+        super().__init__(call)
+
+
+class Listing(Scope):
+    def __init__(
+        self,
+        account: Account,
+        limit: Annotated[int, Field(ge=1, le=100)] = 10,
+        starting_after: str | None = None,
+        ending_before: str | None = None,
+        created: int | dict[Literal["gt", "gte", "lt", "lte"], int] | None = None,
+    ) -> None:
+        self.account, self.limit, self.backwards = account, limit, bool(ending_before)
+        self.cursor = ending_before or starting_after
+        bounds = {"gte": created, "lte": created} if isinstance(created, int) else created or {}
+        self.tests: list[tuple[str, Any]] = [(f"created {_COMPARISONS[k]} ?", v) for k, v in bounds.items()]
+
+    def of(self, table: str, *tests: tuple[str, Any], **where: Any) -> Reply:
+        """A page of the rows with these values, newest first. None matches anything."""
+        every = [*self.tests, *tests, *((f"{column} = ?", value) for column, value in sent(**where).items())]
+        if self.cursor:
+            self.account.get(table, self.cursor, "ending_before" if self.backwards else "starting_after")
+            position = f"(SELECT created, rowid FROM {table} WHERE id = ?)"
+            every.append((f"(created, rowid) {'>' if self.backwards else '<'} {position}", self.cursor))
+        order, clause = "ASC" if self.backwards else "DESC", " AND ".join(test for test, _ in every) or "1"
+        sql = f"SELECT * FROM {table} WHERE {clause} ORDER BY created {order}, rowid {order} LIMIT ?"
+        rows = self.account.db.all(sql, *(value for _, value in every), self.limit + 1)
+        return Reply(listed(table, rows[: self.limit][:: -1 if self.backwards else 1], len(rows) > self.limit))

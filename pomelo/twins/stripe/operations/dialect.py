@@ -1,0 +1,115 @@
+"""How Stripe talks: bracketed forms, typed errors, idempotency keys and `expand`."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from pomelo.twins.kit import Call, Db, Dialect, Json, Problem, Refusal, Reply, Request, form_pairs
+from pomelo.twins.stripe.operations.base import PREFIXES, error, listed, show
+
+MAX_FORM_DEPTH = 8
+_CODES = {
+    Problem.NO_TOKEN: "unauthorized",
+    Problem.BAD_TOKEN: "unauthorized",
+    Problem.MISSING: "parameter_missing",
+    Problem.INVALID: "parameter_invalid",
+    Problem.UNKNOWN: "parameter_unknown",
+    Problem.RATE_LIMITED: "rate_limit",
+    Problem.UNSUPPORTED: "endpoint_not_supported",
+}
+_TYPES = {Problem.SERVER: "api_error", Problem.RATE_LIMITED: "rate_limit_error"}
+_EXPANDABLE = {table[:-1]: [table] for table in PREFIXES} | {
+    "latest_charge": ["charges"],
+    "source": ["charges", "refunds"],
+}
+
+
+class StripeDialect(Dialect):
+    refuses_unknown_arguments = True
+    taped_headers = ("idempotency-key", "x-payment")
+
+    def seeded_tokens(self, db: Db) -> list[str]:
+        return db.column("SELECT key FROM _api_keys")
+
+    def environment(self, url: str, token: str) -> dict[str, str]:
+        return {"POME_STRIPE_API_BASE": url, "POME_STRIPE_API_KEY": token}
+
+    def arguments(self, request: Request) -> Json:
+        is_json = request.body.lstrip()[:1] in (b"{", b"[")
+        return _nested(request.query) | (self.body(request) if is_json else _nested(request.body))
+
+    def refuse(self, refusal: Refusal) -> Reply:
+        problem = refusal.problem
+        kind = _TYPES.get(problem, "invalid_request_error")
+        return error(refusal.message, problem.status, kind, code=_CODES.get(problem), param=refusal.param).reply
+
+    def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
+        """A key remembers what the operation answered, even when a fault then loses the answer."""
+        arguments = dict(call.arguments)
+        key = str(arguments.pop("idempotency_key", None) or call.request.headers.get("idempotency-key", ""))
+        if not key or call.operation.reads:
+            return _expanded(call, run())
+        request = orjson.dumps([call.operation.name, _as_text(arguments)], option=orjson.OPT_SORT_KEYS).decode()
+        if earlier := call.db.find("_idempotency", key=key):
+            if earlier["request"] != request:
+                raise error(f"The key '{key}' was first used with other parameters.", type="idempotency_error")
+            return Reply(earlier["body"], earlier["status"], {"idempotent-replayed": "true"})
+        reply = _expanded(call, run())
+        call.db.insert("_idempotency", key=key, request=request, status=reply.status, body=reply.body)
+        return reply
+
+
+def _nested(form: str | bytes) -> Json:
+    """Reads `a[b]=1`, `a[0]=1` and `a[]=1`."""
+    root: Json = {}
+    for name, value in form_pairs(form):
+        keys = [name.partition("[")[0], *re.findall(r"\[([^\[\]]*)\]", name)]
+        node: Any = root
+        for key in keys[:-1][:MAX_FORM_DEPTH]:
+            node = node.setdefault(key or str(len(node)), {}) if isinstance(node, dict) else None
+        if not isinstance(node, dict) or len(keys) > MAX_FORM_DEPTH:
+            raise Refusal(Problem.MALFORMED, f"Invalid parameter: {name}")
+        node[keys[-1] or str(len(node))] = value
+    return {key: _listed(value, key) for key, value in root.items()}
+
+
+def _listed(node: Any, name: str) -> Any:
+    if not isinstance(node, dict):
+        return node
+    items = {key: _listed(value, key) for key, value in node.items()}
+    return list(items.values()) if name != "metadata" and all(key.isdecimal() for key in items) else items
+
+
+def _as_text(value: Any) -> Any:
+    """A form and JSON may state one request, with 75 in the one and "75" in the other."""
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return value if isinstance(value, str) else orjson.dumps(value).decode()
+
+
+def _expanded(call: Call, reply: Reply) -> Reply:
+    for path in (call.arguments.get("expand") or []) if reply.status < 400 else []:
+        _expand(call.db, reply.body, str(path).split("."))
+    return reply
+
+
+def _expand(db: Db, view: Any, path: list[str]) -> None:
+    if not path or view is None:
+        return
+    if isinstance(view, list):
+        for item in view:
+            _expand(db, item, path)
+        return
+    name = path[0]
+    if isinstance(view, dict) and name == "refunds" and view.get("object") == "charge":
+        view[name] = listed("refunds", db.rows("refunds", charge=view["id"])[::-1])
+    elif not isinstance(view, dict) or name not in view or name not in (*_EXPANDABLE, "data"):
+        raise error(f"This property cannot be expanded ({name}).", param="expand")
+    for table in _EXPANDABLE.get(name, []):
+        if isinstance(view[name], str) and (row := db.find(table, id=view[name])):
+            view[name] = show(table, row)
+    _expand(db, view[name], path[1:])

@@ -1,0 +1,105 @@
+"""Charges, refunds, the balance and events. The twin takes no fees, and funds are available at once."""
+
+from typing import Literal
+
+import orjson
+
+from pomelo.twins.kit import Json, Reply, Row
+from pomelo.twins.stripe.operations.base import Account, Amount, Listing, Metadata, Writer, api, edits, error
+
+
+def book(account: Account, kind: str, source: Row, amount: int) -> str:
+    """Adds a balance transaction and returns its id."""
+    values = {"type": kind, "source": source["id"], "amount": amount, "currency": source["currency"]}
+    return str(account.create("balance_transactions", **values)["id"])
+
+
+@api.operation("GET /v1/charges/{id}")
+def retrieve_charge(account: Account, id: str) -> Json:
+    """Get a charge, with how much of it has been refunded."""
+    return account.retrieve("charges", id)
+
+
+@api.operation("GET /v1/charges")
+def list_charges(listing: Listing, customer: str | None = None, payment_intent: str | None = None) -> Reply:
+    """List charges, newest first."""
+    return listing.of("charges", customer=customer, payment_intent=payment_intent)
+
+
+@api.operation("POST /v1/refunds", "POST /v1/charges/{charge}/refunds")
+def create_refund(
+    account: Writer,
+    charge: str | None = None,
+    payment_intent: str | None = None,
+    amount: Amount | None = None,
+    reason: Literal["duplicate", "fraudulent", "requested_by_customer"] | None = None,
+    metadata: Metadata = None,
+) -> Json:
+    """Refund a charge or a PaymentIntent: `amount` of it, or all that is left."""
+    if not (charge or payment_intent):
+        raise error("One of charge or payment_intent is required.", code="parameter_missing", param="charge")
+    intent = account.get("payment_intents", payment_intent, "payment_intent") if payment_intent else {}
+    id_ = charge or intent["latest_charge"]
+    row = account.get("charges", id_, "charge") if id_ else None
+    if not row or not row["captured"] or payment_intent not in (None, "", row["payment_intent"]):
+        raise error("There is no successful charge to refund.", code="charge_not_refundable")
+    left = row["amount_captured"] - row["amount_refunded"]
+    if left <= 0:
+        raise error(f"Charge {id_} has already been refunded.", code="charge_already_refunded")
+    if (amount := amount or left) > left:
+        message = f"Refund amount ({amount}) is greater than the unrefunded amount on the charge ({left})."
+        raise error(message, code="amount_too_large", param="amount")
+    values = {"charge": id_, "payment_intent": row["payment_intent"], "currency": row["currency"]}
+    refund = account.create(
+        "refunds", amount=amount, status="succeeded", **values, **edits({}, metadata, reason=reason)
+    )
+    refund = account.db.update("refunds", refund, balance_transaction=book(account, "refund", refund, -amount))
+    account.emit("charge.refunded", account.db.update("charges", row, amount_refunded=row["amount_refunded"] + amount))
+    return account.emit("refund.created", refund)
+
+
+@api.operation("GET /v1/refunds/{id}")
+def retrieve_refund(account: Account, id: str) -> Json:
+    """Get a refund."""
+    return account.retrieve("refunds", id)
+
+
+@api.operation("GET /v1/refunds", "GET /v1/charges/{charge}/refunds")
+def list_refunds(listing: Listing, charge: str | None = None, payment_intent: str | None = None) -> Reply:
+    """List refunds, newest first."""
+    return listing.of("refunds", charge=charge, payment_intent=payment_intent)
+
+
+@api.operation("GET /v1/balance")
+def retrieve_balance(account: Account) -> Json:
+    """Get the balance in each currency: the sum of its balance transactions."""
+    sql = "SELECT sum((amount - fee) * (status = ?)) AS amount, currency FROM balance_transactions GROUP BY currency"
+    sums = {key: account.db.all(sql, key) or [{"amount": 0, "currency": "usd"}] for key in ("available", "pending")}
+    return {"object": "balance", "livemode": False, **sums}
+
+
+@api.operation("GET /v1/balance_transactions/{id}")
+def retrieve_balance_transaction(account: Account, id: str) -> Json:
+    """Get a balance transaction."""
+    return account.retrieve("balance_transactions", id)
+
+
+@api.operation("GET /v1/balance_transactions")
+def list_balance_transactions(
+    listing: Listing, type: str | None = None, source: str | None = None, currency: str | None = None
+) -> Reply:
+    """List balance transactions, newest first."""
+    return listing.of("balance_transactions", type=type, source=source, currency=currency)
+
+
+@api.operation("GET /v1/events/{id}")
+def retrieve_event(account: Account, id: str) -> Json:
+    """Get an event."""
+    return account.retrieve("events", id)
+
+
+@api.operation("GET /v1/events")
+def list_events(listing: Listing, type: str = "*", types: list[str] | None = None) -> Reply:
+    """List events, newest first. `type` may have a * as in `charge.*`."""
+    among = [("type IN (SELECT value FROM json_each(?))", orjson.dumps(types).decode())] if types else []
+    return listing.of("events", ("type GLOB ?", type[:200]), *among)

@@ -1,0 +1,180 @@
+"""What a Stripe seed may hold, and how it becomes rows."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from pomelo.twins.kit import Db, Json, Lower, Name, Row, SeedError, SeedModel
+from pomelo.twins.stripe.schema import ChargeStatus, IntentStatus
+
+Amount = Annotated[int, Field(ge=0, lt=2**53)]
+Currency = Annotated[str, Field(pattern="^[a-z]{3}$"), Lower]
+
+
+class ApiKey(SeedModel):
+    key: Name = "sk_test_pome_default"
+    sid: str | None = None
+    account_id: Name | None = None
+
+
+class Object(SeedModel):
+    id: Name
+    account_id: Name | None = None
+    created: Amount | None = None
+
+
+class Annotatable(Object):
+    metadata: dict[str, str] = Field(default_factory=dict)
+
+
+class Customer(Annotatable):
+    name: str | None = None
+    email: str | None = None
+    phone: str | None = None
+    description: str | None = None
+
+
+class Payment(Annotatable):
+    amount: Amount
+    currency: Currency = "usd"
+    customer: Name | None = None
+    description: str | None = None
+
+
+class PaymentIntent(Payment):
+    status: Annotated[IntentStatus, Lower]
+    client_secret: str | None = None
+    payment_method_types: list[Name] = Field(default_factory=lambda: ["crypto"])
+    latest_charge_id: Name | None = None
+    capture_method: Name = "automatic"
+    confirmation_method: Name = "automatic"
+    next_action: Json | None = None
+    canceled_at: Amount | None = None
+    # Files written for Pome have these, which Stripe's API never shows.
+    updated: int | None = None
+    captured_at: int | None = None
+    crypto_deposit: Json | None = None
+    idempotency_key: str | None = None
+
+
+class Charge(Payment):
+    payment_intent_id: Name | None = None
+    status: Annotated[ChargeStatus, Lower] = "succeeded"
+    captured: bool = True
+    amount_captured: Amount = 0
+    amount_refunded: Amount = 0
+    refunded: bool | None = None
+    balance_transaction_id: Name | None = None
+
+
+class Refund(Annotatable):
+    charge_id: Name
+    payment_intent_id: Name | None = None
+    amount: Amount
+    currency: Currency | None = None
+    status: Annotated[Literal["pending", "succeeded", "failed", "canceled"], Lower] = "succeeded"
+    reason: str | None = None
+
+
+class BalanceTransaction(Object):
+    amount: int
+    currency: Currency = "usd"
+    type: Name = "charge"
+    source: Name | None = None
+    fee: Amount = 0
+    status: Annotated[Literal["available", "pending"], Lower] = "available"
+
+
+class Balance(SeedModel):
+    account_id: Name | None = None
+    currency: Currency = "usd"
+    available: int = 0
+    pending: int = 0
+
+
+class Event(Object):
+    type: Name
+    data: Json = Field(default_factory=dict)
+
+
+class Product(Annotatable):
+    name: Name
+    description: str | None = None
+    active: bool = True
+
+
+class Price(Annotatable):
+    product: Name
+    unit_amount: Amount
+    currency: Currency = "usd"
+    recurring: Json | None = None
+    active: bool = True
+
+
+class StripeSeed(SeedModel):
+    api_keys: list[ApiKey] = Field(default_factory=lambda: [ApiKey()])
+    customers: tuple[Customer, ...] = ()
+    payment_intents: tuple[PaymentIntent, ...] = ()
+    charges: tuple[Charge, ...] = ()
+    refunds: tuple[Refund, ...] = ()
+    balance_transactions: tuple[BalanceTransaction, ...] = ()
+    balances: tuple[Balance, ...] = ()
+    events: tuple[Event, ...] = ()
+    products: tuple[Product, ...] = ()
+    prices: tuple[Price, ...] = ()
+
+
+def plant(db: Db, seed: StripeSeed, now: float) -> None:
+    accounts: set[str] = set()
+    for table, items in seed:
+        columns = set(db.column("SELECT name FROM pragma_table_info(?)", table))
+        for index, item in enumerate(items):
+            path = f"{table}[{index}]"
+            accounts |= {item.account_id} - {None}
+            if len(accounts) > 1:
+                raise SeedError(f"{path}.account_id", "the twin is one account, and the seed names two")
+            if isinstance(item, Object):
+                if db.find(table, id=item.id):
+                    raise SeedError(f"{path}.id", f"`{item.id}` is listed twice")
+                row = {key.removesuffix("_id"): value for key, value in item}
+                row |= {"created": item.created or int(now)} | _derived(db, item, path)
+                db.insert(table, **{key: value for key, value in row.items() if key in columns})
+    for key in dict.fromkeys(item.key for item in seed.api_keys):
+        db.insert("_api_keys", key=key)
+    for index, balance in enumerate(seed.balances):
+        for status, amount in (("available", balance.available), ("pending", balance.pending)):
+            values = {"amount": amount, "currency": balance.currency, "status": status, "type": "adjustment"}
+            db.insert("balance_transactions", id=f"txn_{status}_{index}", created=int(now), **values)
+
+
+def _derived(db: Db, item: Object, path: str) -> dict[str, Any]:
+    """The columns that follow from an object's other fields, and from the objects before it."""
+    if isinstance(item, PaymentIntent):
+        return {
+            "client_secret": item.client_secret or f"{item.id}_secret",
+            "amount_received": item.amount * (item.status == "succeeded"),
+            "amount_capturable": item.amount * (item.status == "requires_capture"),
+        }
+    if isinstance(item, Charge):
+        if item.payment_intent_id:
+            intent = _named(db, "payment_intents", item.payment_intent_id, f"{path}.payment_intent_id")
+            db.update("payment_intents", intent, latest_charge=intent["latest_charge"] or item.id)
+        captured = item.captured and item.status == "succeeded"
+        refunded = item.amount_refunded or item.amount * bool(item.refunded)
+        if refunded > item.amount or item.refunded not in (None, refunded == item.amount):
+            raise SeedError(f"{path}.amount_refunded", "does not agree with `amount` and `refunded`")
+        amounts = {"amount_captured": item.amount_captured or item.amount * captured, "amount_refunded": refunded}
+        return {"captured": captured, **amounts}
+    if isinstance(item, Refund):
+        charge = _named(db, "charges", item.charge_id, f"{path}.charge_id")
+        sql = "SELECT total(amount) FROM refunds WHERE charge = ? AND status IN ('pending', 'succeeded')"
+        total = int(db.value(sql, item.charge_id)) + item.amount * (item.status in ("pending", "succeeded"))
+        db.update("charges", charge, amount_refunded=max(total, charge["amount_refunded"]))
+        return {"currency": charge["currency"], "payment_intent": charge["payment_intent"]}
+    return {}
+
+
+def _named(db: Db, table: str, id_: str, path: str) -> Row:
+    if row := db.find(table, id=id_):
+        return row
+    raise SeedError(path, f"`{id_}` is not among `{table}`")
