@@ -3,6 +3,7 @@
 import filecmp
 import glob
 import shutil
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -48,7 +49,14 @@ def layout(home: Home, workspace: Workspace, settings: config.Config) -> dict[Pa
     }
 
 
-def create(store: Store, home: Home, placed: Workspace, env: dict[str, str], base: str | None = None) -> Workspace:
+def create(
+    store: Store,
+    home: Home,
+    placed: Workspace,
+    env: dict[str, str],
+    base: str | None = None,
+    started: Callable[[int], None] = lambda group: None,
+) -> Workspace:
     """Checks out and sets up a placed workspace, unless that is done. If it fails, nothing is left behind."""
     with _exclusive(home, placed):
         workspace = workspaces.snapshot(store, placed.project, placed.name)[0] or placed
@@ -64,7 +72,7 @@ def create(store: Store, home: Home, placed: Workspace, env: dict[str, str], bas
             _check_out(home, workspace, settings, base, new_branches)
             if not all(checkout.borrowed for checkout in workspace.checkouts):
                 workspace.copied = _copy(workspace, settings.workspace.copy_files)
-                _run(workspace, "setup", settings.workspace, env)
+                _run(workspace, "setup", settings.workspace, env, started)
         except (PomeloError, OSError):
             if not was_ready:  # else a part of it may hold work
                 _remove(workspace)
@@ -94,12 +102,17 @@ def delete(store: Store, home: Home, workspace: Workspace, env: dict[str, str], 
     with _exclusive(home, workspace):
         if not force:
             refuse_unsaved(workspace)
-        if not all(checkout.borrowed for checkout in workspace.checkouts) and Path(workspace.path).is_dir():
-            with suppress(*([PomeloError] if force else [])):
-                _run(workspace, "teardown", config.load(Path(workspace.root)).workspace, env)
-        _remove(workspace)
+        tear_down(workspace, env, force)
         workspace.status = "deleted"
         _save(store, workspace)
+
+
+def tear_down(workspace: Workspace, env: dict[str, str], force: bool) -> None:
+    """The part of `delete` that is on disk."""
+    if not all(checkout.borrowed for checkout in workspace.checkouts) and Path(workspace.path).is_dir():
+        with suppress(*([PomeloError] if force else [])):
+            _run(workspace, "teardown", config.load(Path(workspace.root)).workspace, env, lambda group: None)
+    _remove(workspace)
 
 
 def _choose(store: Store, project: str, folders: dict[str, str], own_node: str, earlier: str | None) -> str | None:
@@ -186,10 +199,12 @@ def _is_untouched_copy(workspace: Workspace, path: Path) -> bool:
     return name in workspace.copied and _same_file(path, Path(workspace.root, name))
 
 
-def _run(workspace: Workspace, step: str, setup: config.WorkspaceSetup, env: dict[str, str]) -> None:
+def _run(
+    workspace: Workspace, step: str, setup: config.WorkspaceSetup, env: dict[str, str], started: Callable[[int], None]
+) -> None:
     env = {**env, "POM_WORKSPACE": workspace.name, "POM_PROJECT_ROOT": workspace.root}
     for number, command in enumerate(getattr(setup, step), 1):
-        finished = shell.run(command, workspace.path, env, setup.timeout)
+        finished = shell.run(command, workspace.path, env, setup.timeout, started=started)
         if finished.status:
             message = f"command {number} of workspace.{step} in pom.yml {finished} for {workspace.name}"
             raise PomeloError(message, details={"output": finished.output[-2000:]})
