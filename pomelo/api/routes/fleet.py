@@ -1,0 +1,106 @@
+"""`pom fleet` over HTTP."""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+
+from fastapi import APIRouter, Response
+
+from pomelo.api.services import Services, WithServices
+from pomelo.fleet import requests, wire
+from pomelo.fleet.verbs import Verbs
+from pomelo.store import parcels
+
+router = APIRouter(prefix="/v1/fleet", tags=["fleet"])
+RECHECK_S = 2
+
+
+def _verbs(services: Services) -> Verbs:
+    return Verbs(services.store, services.home)
+
+
+def _json(content: bytes) -> Response:
+    return Response(content, media_type="application/json")
+
+
+@router.post("/submit", response_model=wire.Status)
+def submit(asked: requests.Submit, services: WithServices) -> Response:
+    """Checks the whole file, then takes it in. Tickets that are known are not run again."""
+    return _json(_verbs(services).submit(asked))
+
+
+@router.post("/status", response_model=wire.Status)
+def status(asked: requests.Look, services: WithServices) -> Response:
+    """A batch and its tickets, in the order of its file."""
+    return _json(_verbs(services).status(asked))
+
+
+@router.post("/wait", response_model=wire.Status)
+async def wait(asked: requests.Wait, services: WithServices) -> Response:
+    """The status, once it is `finished` or the timeout has passed."""
+    verbs = _verbs(services)
+    batch, named = await services.call(verbs.select, asked)
+    deadline = time.monotonic() + (float("inf") if asked.timeout is None else asked.timeout)
+    async with services.hub.listen(batch.keys.channel) as heard:
+        while (left := deadline - time.monotonic()) > 0 and not await services.call(verbs.is_over, batch, named):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left, RECHECK_S)):
+                    await heard.get()
+            while not heard.empty():
+                heard.get_nowait()
+    return _json(await services.call(verbs.status, asked.model_copy(update={"batch": batch.id, "tickets": named})))
+
+
+@router.post("/cancel", response_model=wire.Status)
+def cancel(asked: requests.Look, services: WithServices) -> Response:
+    """A running ticket ends a moment later, once its node has saved its work."""
+    return _json(_verbs(services).cancel(asked))
+
+
+@router.post("/retry", response_model=wire.Status)
+def retry(asked: requests.Retry, services: WithServices) -> Response:
+    """Ended tickets that are not done start over, blocked ones try again, and failed errands go on."""
+    return _json(_verbs(services).retry(asked))
+
+
+@router.post("/show")
+def show(asked: requests.Select, services: WithServices) -> wire.Detail:
+    """One ticket, with its prompt, its last check's output and its last review."""
+    return _verbs(services).show(asked)
+
+
+@router.post("/diff")
+async def diff(asked: requests.Select, services: WithServices) -> wire.Diff:
+    """What one ticket has changed, so far or in the end."""
+    record, text = await services.call(_verbs(services).kept_diff, asked)
+    if text is None:
+        parcel, ticket = uuid.uuid4().hex, record.ticket
+        params = {"project": record.project, "ticket": ticket.id, "parcel": parcel}
+        await services.run("ticket_diff", ticket.node, ticket.workspace, parcel, params, slow=True)
+        text = await services.call(parcels.collect, services.store, parcel)
+    return wire.Diff(id=record.id, diff=text)
+
+
+@router.post("/ls")
+def ls(asked: requests.Listing, services: WithServices) -> wire.Batches:
+    """Batches, newest first."""
+    return _verbs(services).batches(asked)
+
+
+@router.post("/blocked")
+def blocked(asked: requests.Listing, services: WithServices) -> wire.Blocked:
+    """The tickets that wait for someone."""
+    return _verbs(services).blocked(asked)
+
+
+@router.post("/results")
+def results(asked: requests.Select, services: WithServices) -> wire.Results:
+    """The commits that a client elsewhere should have on its branches."""
+    return _verbs(services).results(asked)
+
+
+@router.post("/packs")
+def packs(asked: requests.Fetch, services: WithServices) -> wire.Packs:
+    """Those commits as git packs. One that is left out is on the project's remote."""
+    return _verbs(services).packs(asked)

@@ -1,0 +1,171 @@
+"""`pom fleet`: its arguments, and the call that each verb makes."""
+
+import argparse
+import json
+import os
+import sys
+from typing import Any
+
+from pomelo.cli import fleet_views as views
+from pomelo.cli import output
+from pomelo.cli.agent import limit_options
+from pomelo.cli.output import Json
+from pomelo.cli.parsing import Parser, command, connect, duration, text_file
+from pomelo.client.fleet_calls import FleetCalls, source
+
+EPILOG = """\
+BATCH is a batch's id or a ticket's. Without it, a verb means the project's newest batch.
+
+exit codes of `wait` and `--wait`:
+  0 every ticket is done    1 one is not, or a push or a command of pom.yml failed    2 timed out
+"""
+DEFAULTS = (
+    *("base", "priority", "check", "review", "attempts", "timeout", "max_tokens", "role", "system_prompt"),
+    *("extra_mcp_config", "tools", "allowed_tools", "disallowed_tools", "permission_mode", "model", "on_ask"),
+)
+
+
+def register(parser: Parser) -> None:
+    parser.epilog = EPILOG
+    verbs = parser.add_subparsers(metavar="VERB")
+
+    def verb(name: str, run: Any, summary: str, example: str, required: bool = False) -> Parser:
+        added = command(verbs, name, run, summary, f"pom fleet {name} {example}")
+        added.add_argument("names", nargs="+" if required else "*", metavar="BATCH [TICKET]")
+        return added
+
+    example = 'pom fleet submit tickets.yml --check "make test" --allowed-tools Bash --trust --wait'
+    _submit_options(command(verbs, "submit", _submit, "check a ticket file and run its tickets", example))
+    status = verb("status", _status, "show a batch; on a terminal, until it ends", "3f2a9c1b7d10")
+    status.add_argument("--once", action="store_true", help="print it once, also on a terminal")
+    status.add_argument("--all", action="store_true", help=f"list more than {views.MOST_ROWS} tickets")
+    wait = verb("wait", _wait, "block until every ticket has ended", "3f2a9c1b7d10 --timeout 8h")
+    wait.add_argument("--timeout", type=duration, metavar="D", help="such as 90, 1.5m or 8h")
+    verb("cancel", _cancel, "end tickets; their work so far is kept", "3f2a9c1b7d10 PROJ-12", required=True)
+    _batch_options(verb("retry", _retry, "run again what failed or is blocked", "3f2a9c1b7d10 --wait"))
+    verb("diff", _diff, "print what a ticket has changed", "PROJ-12")
+    verb("show", _show, "print a ticket with its last check and review", "PROJ-12")
+    ls = command(verbs, "ls", _ls, "list batches, newest first", "pom fleet ls --all-projects", ["list"])
+    ls.add_argument("--all-projects", action="store_true")
+    ls.add_argument("--limit", type=int, metavar="N", help="default: 20")
+
+
+def _batch_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--wait", action="store_true", help="until every ticket has ended")
+    add("--trust", action="store_true", help="answer yes if Claude asks whether you trust the project")
+    add("--concurrency", metavar="N", help="tickets at once (default: what the nodes can hold)")
+    add("--budget", metavar="TOKENS", help="for the whole batch, such as 20M")
+    add("--push", action="store_true", help="push the branch of each ticket that is done to origin")
+
+
+def _submit_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", help="YAML, JSON, JSON Lines or CSV; - or none is stdin")
+    _batch_options(parser)
+    add("--dry-run", action="store_true", help="check the file and list its tickets")
+    add("--id-column", metavar="NAME", help="for a tracker's export: the column of the ids")
+    add("--prompt-template", metavar="TEXT", help='builds each prompt from columns: "Fix {Summary}. {Description}"')
+    defaults: Any = parser.add_argument_group("defaults for the tickets' own fields")
+    add = defaults.add_argument
+    add("--workspace", metavar="BRANCH", help="default: pom/ID, one for each ticket")
+    add("--base", metavar="REV", help="default: the project's HEAD")
+    add("--priority", metavar="N", help="higher runs first")
+    add("--check", metavar="COMMAND", help="must exit 0 in the worktree")
+    add("--review", action="store_const", const=True, help="have a read-only session approve the diff")
+    add("--attempts", metavar="N", help="default: 3")
+    add("--timeout", metavar="D", help="a ticket's running time (default: 4h)")
+    add("--max-tokens", metavar="TOKENS", help="for one ticket, such as 500k")
+    add("--role", help="default: claude")
+    add("--system-prompt-file", dest="system_prompt", type=text_file, metavar="FILE")
+    add("--extra-mcp-config", "--mcp-config", type=os.path.abspath, metavar="FILE", help="more MCP servers")
+    limit_options(defaults)
+
+
+def _settings(args: argparse.Namespace) -> Json:
+    limit = 0 if args.wait else None if args.json else views.MOST_ROWS
+    return {"limit": limit, **{name: getattr(args, name) for name in ("concurrency", "budget", "trust", "push")}}
+
+
+def _selection(args: argparse.Namespace) -> Json:
+    return {"batch": next(iter(args.names), None), "tickets": args.names[1:]}
+
+
+def _submit(args: argparse.Namespace) -> int:
+    if args.file is None and sys.stdin.isatty():
+        Parser(prog="pom fleet submit").error("name a ticket file, or pipe one in")
+    calls, args.wait = FleetCalls(connect(args)), args.wait and not args.dry_run
+    defaults = {name: value for name in DEFAULTS if (value := getattr(args, name)) is not None}
+    if workspace := args.workspace or args.in_workspace:
+        defaults["workspace"] = workspace
+    fields = {name: getattr(args, name) for name in ("dry_run", "id_column", "prompt_template")}
+    with output.spinner(args, "Submitting"):
+        reply = calls.submit(**source(args.file or "-", os.getcwd()), **fields, **_settings(args), defaults=defaults)
+    return _accepted(args, calls, reply, "Nothing was submitted." if args.dry_run else None)
+
+
+def _retry(args: argparse.Namespace) -> int:
+    calls = FleetCalls(connect(args))
+    return _accepted(args, calls, calls.retry(**_selection(args), **_settings(args)), None, _selection(args))
+
+
+def _accepted(
+    args: argparse.Namespace, calls: FleetCalls, reply: Json, last_words: str | None, selection: Json | None = None
+) -> int:
+    if args.wait:
+        told = views.Teller()
+        told.news(reply)
+        selection = selection if selection and selection["batch"] else {"batch": reply["batch"]}
+        return _exit_status(views.follow(args, calls, selection, None, told))
+    output.show(args, reply, views.status)
+    if not args.json:
+        output.say(last_words or f"`pom fleet wait {reply['batch']}` waits for it.")
+    return 0
+
+
+def _status(args: argparse.Namespace) -> None:
+    transport = connect(args)
+    calls = FleetCalls(transport)
+    if args.json and not transport.url:  # a large batch takes longer to parse than to fetch
+        _, lines = transport.stream("/v1/fleet/status", transport.body(_selection(args)))
+        sys.stdout.buffer.write(b"".join(lines) + b"\n")
+    elif sys.stdout.isatty() and not (args.json or args.once or args.all):
+        views.follow(args, calls, _selection(args), None, views.Teller())
+    else:
+        limit = None if args.json or args.all else views.MOST_ROWS
+        output.show(args, calls.receive(calls.call("status", **_selection(args), limit=limit)), views.status)
+
+
+def _wait(args: argparse.Namespace) -> int:
+    return _exit_status(views.follow(args, FleetCalls(connect(args)), _selection(args), args.timeout, views.Teller()))
+
+
+def _exit_status(reply: Json) -> int:
+    return 2 if not reply["finished"] else int(reply["counts"]["done"] < reply["total"] or bool(reply["errands"]))
+
+
+def _cancel(args: argparse.Namespace) -> None:
+    calls, limit = FleetCalls(connect(args)), None if args.json else views.MOST_ROWS
+    with output.spinner(args, "Cancelling"):
+        calls.call("cancel", **_selection(args), limit=0)
+        reply = calls.call("wait", **_selection(args), limit=limit, timeout=30)
+    output.show(args, reply, views.status)
+
+
+def _diff(args: argparse.Namespace) -> None:
+    reply = FleetCalls(connect(args)).call("diff", **_selection(args))
+    if args.json:
+        print(json.dumps(reply))
+    elif sys.stdout.isatty():
+        views.diff(reply["diff"])
+    else:  # as it is, for `git apply`
+        sys.stdout.buffer.write(reply["diff"].encode())
+
+
+def _show(args: argparse.Namespace) -> None:
+    output.show(args, FleetCalls(connect(args)).call("show", **_selection(args)), views.detail)
+
+
+def _ls(args: argparse.Namespace) -> None:
+    reply = FleetCalls(connect(args)).call("ls", all_projects=args.all_projects, limit=args.limit)
+    output.show(args, reply, views.batches)

@@ -1,0 +1,99 @@
+"""What another node needs to go on from a ticket's last finished turn: its changes and its conversation.
+
+Each checkpoint adds only what is new: the objects since the last snapshot, and the transcript's next lines.
+"""
+
+import base64
+import re
+import zlib
+from pathlib import Path
+
+from pomelo.agents.claude.files import ConfigFolder
+from pomelo.core.records import Session
+from pomelo.core.settings import write_private
+from pomelo.fleet import packs, snapshots
+from pomelo.fleet.driver import Driver
+from pomelo.fleet.records import Checkpoint
+from pomelo.fleet.wire import Commits, Pack
+from pomelo.store import sessions
+from pomelo.workspaces import git
+
+
+def checkouts(driver: Driver) -> dict[str, Path]:
+    return {name: Path(found.path) for name, found in zip(driver.repos, driver.workspace.checkouts, strict=True)}
+
+
+def snapshot(driver: Driver, message: str, previous: Commits | None = None) -> tuple[Commits, Commits]:
+    """For each repository: the last commit of the agent's that can stay, and one on top of it with all the rest."""
+    heads, commits, workspace = {}, {}, driver.workspace
+    for name, checkout in checkouts(driver).items():
+        brought = (Path(workspace.path, file) for file in workspace.copied)
+        left_out = [str(path.relative_to(checkout)) for path in brought if path.is_relative_to(checkout)]
+        start = driver.work.start.get(name) or git.run(checkout, "rev-parse", "HEAD")
+        heads[name] = snapshots.parent_of(checkout, start, left_out)
+        parents = list(dict.fromkeys([heads[name], *([previous[name]] if previous else [])]))
+        tree = snapshots.tree_of(checkout, left_out, driver.env)
+        commits[name] = snapshots.commit(checkout, tree, parents, message, driver.env)
+    return heads, commits
+
+
+def take(driver: Driver, session: Session) -> None:
+    """Commits with the ticket's next save. A node that is alone takes none, and the ticket then stays with it."""
+    work, last = driver.work, driver.work.checkpoint
+    work.portable = False
+    if not driver.shared or work.kept or work.borrowed:
+        return
+    heads, commits = snapshot(driver, "Checkpoint", last.snapshots if last else None)
+    parts = {}
+    for name, repo in driver.repos.items():
+        known = [last.snapshots[name]] if last else [commits[name] for commits in work.inputs]
+        if commits[name] not in known:
+            if (pack := packs.make(repo, commits[name], known)) is None:
+                return
+            parts[commits[name]] = pack.model_dump_json()
+    pieces, size = (last.pieces, last.size) if last and last.session_id == session.session_id else (0, 0)
+    if lines := _lines_after(ConfigFolder(driver.env).transcript(session.session_id), size):
+        parts[str(pieces)] = base64.b64encode(zlib.compress(lines)).decode()
+    driver.record.keys.checkpoint(driver.ticket.id).put(driver.change, parts)
+    conversation = {"session_id": session.session_id, "pieces": pieces + bool(lines), "size": size + len(lines)}
+    work.checkpoint = Checkpoint.model_validate({"heads": heads, "snapshots": commits, **conversation})
+    work.portable = True
+
+
+def fetch(driver: Driver, load: packs.Load) -> None:
+    def load_own(commit: str) -> Pack | None:
+        stored = driver.record.keys.checkpoint(driver.ticket.id).get(driver.store, commit)
+        return Pack.model_validate_json(stored) if stored else load(commit)
+
+    assert driver.work.checkpoint
+    for name, repo in driver.repos.items():
+        packs.obtain(repo, driver.work.checkpoint.snapshots[name], load_own, driver.env)
+
+
+def restore(driver: Driver) -> None:
+    """Into a new worktree. What this node may have from an earlier stay is replaced."""
+    work, folder = driver.work, ConfigFolder(driver.env)
+    if driver.main.role in work.histories:
+        while stale := folder.transcript(sessions.get(driver.store, driver.main).session_id):
+            stale.unlink()
+    if work.checkpoint is None:
+        return
+    for name, checkout in checkouts(driver).items():
+        git.run(checkout, "read-tree", "--reset", "-u", work.checkpoint.snapshots[name])
+        git.run(checkout, "reset", "--quiet")
+    numbers = [str(number) for number in range(work.checkpoint.pieces)]
+    if pieces := driver.record.keys.checkpoint(driver.ticket.id).many(driver.store, numbers):
+        place = folder.path / "projects" / re.sub(r"[^A-Za-z0-9]", "-", driver.workspace.path)[:200]
+        place.mkdir(parents=True, exist_ok=True)
+        lines = b"".join(zlib.decompress(base64.b64decode(piece or "")) for piece in pieces)
+        write_private(place / f"{work.checkpoint.session_id}.jsonl", lines.decode(errors="replace"))
+        work.checkpoint.size = (place / f"{work.checkpoint.session_id}.jsonl").stat().st_size
+
+
+def _lines_after(transcript: Path | None, offset: int) -> bytes:
+    if transcript is None:
+        return b""
+    with transcript.open("rb") as file:
+        file.seek(offset)
+        data = file.read()
+    return data[: data.rfind(b"\n") + 1]

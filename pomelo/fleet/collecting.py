@@ -1,0 +1,91 @@
+"""`pom gc` for batches, tickets and the workspaces that they leave."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from pomelo.fleet import endings, views, wire
+from pomelo.fleet.records import Batch, Record
+from pomelo.store import fleet, gc, workspaces
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+
+CHUNK = 1000
+
+
+@dataclass
+class Collector:
+    store: Store
+    cutoff_ms: int
+    dry_run: bool
+    counts: wire.Collected = field(default_factory=wire.Collected)
+    # What each node then deletes from its disk.
+    histories: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    commits: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by project
+
+    def run(self) -> None:
+        batches = [Batch.load(self.store, name) for name in fleet.BATCHES.last(self.store, 0)]
+        for project in {*workspaces.projects(self.store), *(batch.project for batch in batches)}:
+            with fleet.desk(self.store, 120) as desk:
+                in_use = self._tickets(desk, project)
+            self._workspaces(project, in_use)
+        with fleet.desk(self.store) as desk:
+            if not self.dry_run and not fleet.ACTIVE.size(self.store) and not fleet.DISPATCHER.get(self.store, "task"):
+                desk.commit(fleet.PAUSES.clear(fleet.DISPATCHER.clear(Change())))
+
+    def _tickets(self, desk: fleet.Desk, project: str) -> set[str]:
+        """A ticket stays while any batch that stays lists it. Returns the workspaces of those that stay."""
+        store, keys, listed = self.store, fleet.ProjectKeys(project), set()
+        for batch in [Batch.load(store, name) for name in keys.batches.last(store, 0)]:
+            if not self._is_old(batch):
+                listed.update(batch.ticket_ids(store))
+                continue
+            self.counts.batches += 1
+            batch.keys.clear(change := Change())
+            self._commit(desk, keys.batches.drop(fleet.BATCHES.drop(change, [batch.id]), [batch.id]))
+        packed, kept, names = keys.needs.all(store), [], keys.tickets.names(store)
+        for first in range(0, len(names), CHUNK):
+            records = Record.many(store, project, names[first : first + CHUNK])
+            old = [record for record in records if record.id not in listed and record.ended]
+            kept += [record for record in records if record.id in listed or not record.ended]
+            self.counts.tickets += len(old)
+            self._commit(desk, self._forget(keys, old))
+        wanted = [
+            c for r in kept for commits in (r.work.base, r.work.commits, *r.work.inputs) for c in commits.values()
+        ]
+        while wanted:
+            wanted += packed.pop(wanted.pop(), "").split()
+        self._commit(desk, keys.packs.drop(keys.needs.drop(Change(), packed), packed))
+        return {record.ticket.workspace for record in kept}
+
+    def _is_old(self, batch: Batch) -> bool:
+        if batch.ended_ms is None or batch.ended_ms > self.cutoff_ms:
+            return False
+        return all(errand.state == "failed" for errand in endings.errands(self.store, batch))
+
+    def _forget(self, keys: fleet.ProjectKeys, old: list[Record]) -> Change:
+        change, ids = Change(), [record.id for record in old]
+        for table in (keys.specs, keys.tickets, keys.work, keys.revisions):
+            table.drop(change, ids)
+        keys.details.drop(change, [f"{part}:{name}" for name in ids for part in views.DETAILS])
+        tips = keys.tips.all(self.store) if old else {}
+        for record in old:
+            keys.followers(record.id).clear(change)
+            keys.tips.drop(change, [record.ticket.workspace] * (tips.get(record.ticket.workspace) == record.id))
+            self.commits[record.project] += [*record.work.commits.values(), *record.work.earlier]
+        return change
+
+    def _workspaces(self, project: str, in_use: set[str]) -> None:
+        for workspace in workspaces.of_project(self.store, project):
+            if workspace.status != "deleted" or workspace.name in in_use:
+                continue
+            found = gc.conversations(self.store, workspace)
+            if any(session.alive or session.last_event_ms > self.cutoff_ms for session in found):
+                continue
+            if (change := gc.erase(self.store, workspace, found)) and (self.dry_run or self.store.commit(change)):
+                self.counts.workspaces += 1
+                self.counts.turns += sum(session.turn for session in found)
+                self.histories[project] += [session.history for session in found]
+
+    def _commit(self, desk: fleet.Desk, change: Change) -> None:
+        if not self.dry_run:
+            desk.commit(change)

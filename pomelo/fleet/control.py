@@ -1,0 +1,101 @@
+"""`cancel` and `retry`."""
+
+from pomelo.core.errors import Invalid
+from pomelo.fleet import dispatch, endings, intake, order, views, wire
+from pomelo.fleet.records import Batch, Outcome, Record, Work
+from pomelo.fleet.requests import Origin, Retry
+from pomelo.store import fleet
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+
+CHUNK = 500
+CANCELLED = Outcome(state="cancelled", reason="it was cancelled")
+
+
+def cancel(store: Store, batch: Batch, ids: list[str]) -> None:
+    """The desk is held throughout, so that none of them starts, or is skipped for another of them."""
+    with fleet.desk(store) as desk:
+        waiting = [ids[first : first + CHUNK] for first in range(0, len(ids), CHUNK)]
+        while waiting:
+            chunk, change, now = waiting.pop(), Change(), store.now_ms()
+            for record in Record.many(store, batch.project, chunk):
+                if not record.ended:
+                    dispatch.stop(change, record, CANCELLED, now)
+            if not desk.commit(fleet.poke(change)):  # a running one got ahead
+                waiting += filter(None, [chunk[::2], chunk[1::2]])
+
+
+def to_retry(store: Store, batch: Batch, named: list[str]) -> list[Record]:
+    """Those that are blocked or have ended without being done, with the ones that were skipped for them."""
+    ids = batch.ticket_ids(store)
+    rows = map(wire.Ticket.model_validate_json, views.rows(store, batch, ids))
+    stuck = [ticket.id for ticket in rows if ticket.state not in ("done", "running", "queued")]
+    records = {record.id: record for record in Record.many(store, batch.project, stuck)}
+    if not named:
+        return list(records.values())
+    followers: dict[str, list[str]] = {}
+    for record in records.values():
+        for earlier in record.spec.after or () if record.ticket.state == "skipped" else ():
+            followers.setdefault(earlier, []).append(record.id)
+    chosen, waiting = {}, [name for name in named if name in records]
+    while waiting:
+        name = waiting.pop()
+        chosen[name] = records[name]
+        waiting += followers.pop(name, [])
+    return list(chosen.values())
+
+
+def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: intake.Submitter) -> list[str]:
+    """An ended ticket starts over, a blocked one tries again now, and a failed errand goes on. Returns notices."""
+    with fleet.desk(store, 60) as desk:
+        while True:
+            batch, change = Batch.load(store, batch_id), Change()
+            records = to_retry(store, batch, named)
+            intake.configure(store, change, batch, asked, by)
+            if any(record.ended for record in records) and (spent := batch.over_budget(store)):
+                raise Invalid(f"{spent.reason}; raise it, as in `{spent.fix}`")
+            again = {record.id for record in records if record.ended}
+            for record in records:
+                if record.ended:
+                    _start_over(change, batch, record, by.origin, again)
+                else:
+                    _nudge(change, record, by.origin)
+            errands = [e for e in endings.errands(store, batch) if not named or (e.ticket and e.ticket.id in named)]
+            stalled = [errand for errand in errands if not endings.under_way(store, [errand])]
+            for errand in stalled:
+                endings.start_errand(store, change, batch, errand)
+            if desk.commit(intake.activate(store, change, batch, [record.id for record in records])):
+                return [] if records or stalled else ["nothing had failed or was blocked"]
+
+
+def _start_over(change: Change, batch: Batch, record: Record, origin: Origin, again: set[str]) -> None:
+    """On a new conversation, with all its attempts, time and tokens. What was committed to its branch stays."""
+    work, ticket = record.work, record.ticket
+    record.work = Work(
+        **work.model_dump(include={"rank", "only_on", "own_branch", "usage"}),
+        base=work.base | origin.tips.get(ticket.workspace, {}),
+        submitted_ms=work.submitted_ms,
+        earlier=[*work.earlier, *work.commits.values()],
+        tokens_before=wire.tokens(ticket.usage),
+    )
+    kept = ticket.model_dump(include={"id", "workspace", "usage", "title", "max_tokens", "spans"})
+    record.ticket = wire.Ticket(**kept, batch=batch.id)
+    record.keys.details.drop(change, [f"{part}:{record.id}" for part in views.DETAILS])
+    earlier = [
+        r for r in Record.many(record.store, record.project, record.spec.after or []) if r.ticket.state != "done"
+    ]
+    order.line_up(change, record.keys, record.id, [other.id for other in earlier])
+    fleet.ENDED.add(change, {other.name: 0 for other in earlier if other.ended and other.id not in again})
+    record.put(change if earlier else record.enqueue(change))
+
+
+def _nudge(change: Change, record: Record, origin: Origin) -> None:
+    record.work.wanted, record.work.resend = True, record.ticket.blocked_on == "person"
+    if not record.work.start:  # a person may have merged what conflicted
+        record.work.base |= origin.tips.get(record.ticket.workspace, {})
+    if record.work.task:
+        change.wake(record.topic)
+    else:
+        record.show("queued")
+        record.enqueue(change)
+    record.put(change)

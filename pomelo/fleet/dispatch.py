@@ -1,0 +1,216 @@
+"""The dispatcher: one task for all batches, which gives ready tickets to nodes and takes them from lost ones.
+
+Its cost for a ticket does not depend on how many wait: it reads only the head of each batch's queue.
+"""
+
+import secrets
+import uuid
+from dataclasses import dataclass, field
+
+from pomelo.core.records import Node, Workspace
+from pomelo.fleet import endings, order, pauses, wire
+from pomelo.fleet.records import Batch, Outcome, Record, Talk
+from pomelo.store import fleet, keys, nodes, sessions, workspaces
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+from pomelo.store.fleet import Desk
+from pomelo.store.jobs import Job
+
+PER_PASS = 100  # then the desk is free for a moment
+RECHECK_MS = 2000  # nodes come and go without poking it
+LATER_MS = 1000
+PROBED = ("trust", "login", "agent")  # a ticket that is blocked on these stays so until it gets past them
+
+
+def ensure_running(store: Store, change: Change) -> Change:
+    """For a change that is committed at the desk."""
+    task = fleet.DISPATCHER.get(store, "task") or str(uuid.uuid4())
+    if store.redis.exists(keys.result(task)):  # it was revoked
+        task = str(uuid.uuid4())
+    Job("pomelo.fleet_dispatch", keys.SHARED_QUEUE, "", {}, task).submit(change)
+    return fleet.poke(fleet.DISPATCHER.put(change, {"task": task}))
+
+
+def launch(change: Change, record: Record, node: str, now_ms: int) -> Change:
+    ticket, task = record.ticket, str(uuid.uuid4())
+    ticket.node, record.work.task = node, task
+    ticket.spans = [*(ticket.spans or [])[-19:], wire.Span(node=node, started_ms=now_ms)]
+    params = {"project": record.project, "ticket": record.id}
+    return record.put(Job("pomelo.ticket", keys.slow_queue(node), ticket.workspace, params, task).submit(change))
+
+
+def stop(change: Change, record: Record, outcome: Outcome, now_ms: int) -> None:
+    """Ends a ticket from outside. One that has a worktree ends on its node, so that its work is saved."""
+    work, node = record.work, record.ticket.node
+    work.stop, work.mishaps = work.stop or outcome, 0
+    if work.task:
+        record.put(change).wake(record.topic)
+    elif work.stay and node and nodes.is_alive(record.store, node):
+        launch(change, record, node, now_ms)
+    else:
+        if work.stay:
+            endings.abandon(change, record)
+        endings.end(change, record, work.stop, now_ms)
+
+
+@dataclass
+class Pass:
+    """One look at everything that is active."""
+
+    desk: Desk
+    own_node: str
+    more: bool = False
+    free: dict[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.store = store = self.desk.store
+        self.now, self.pauses = store.now_ms(), pauses.every(store)
+        self.batches = [Batch.load(store, name) for name in fleet.ACTIVE.all(store)]
+        self.due_ms = min([self.now + RECHECK_MS, *(p.until_ms for p in self.pauses.values() if p.until_ms > self.now)])
+
+    def run(self) -> None:
+        for node in nodes.lost(self.store):
+            for name in fleet.placed(node.name).all(self.store) if node.name != self.own_node else ():
+                self._take_back(node, name)
+        for name, _ in fleet.ENDED.first(self.store, PER_PASS):
+            order.settle(self.desk, name, self.batches)
+        self._fill([batch for batch in self.batches if not self._close(batch)])
+        self.more |= bool(fleet.ENDED.size(self.store))
+
+    def _take_back(self, node: Node, name: str) -> None:
+        if not (record := Record.named(self.store, name)) or not record.work.task:
+            return
+        change, work = nodes.still_lost(Change().job("drop", record.work.task), node), record.work
+        record.release(self.now)
+        if work.stop:
+            endings.abandon(change, record)
+            if work.stop.state == "done":
+                batch = Batch.load(self.store, record.ticket.batch)
+                endings.start_errand(self.store, change, batch, endings.new_errand("done", record))
+            endings.end(change, record, work.stop, self.now)
+        elif work.portable:
+            record.show("queued", f"the node {node.name} was lost")
+            record.put(record.enqueue(change))
+        else:
+            reason = f"its work is only on the node {node.name}, which is down; start that node, or start over"
+            again = [f"pom fleet {verb} {endings.naming(record)}" for verb in ("cancel", "retry")]
+            record.show("blocked", reason, " && ".join(again), "node")
+            endings.announce(change, Batch.load(self.store, record.ticket.batch), record)
+            record.put(record.enqueue(change))
+        self.desk.commit(change)
+
+    def _close(self, batch: Batch) -> bool:
+        """Ends a batch whose tickets have all ended, once their errands have too."""
+        if batch.keys.open.size(self.store):
+            return False
+        if not endings.under_way(self.store, endings.errands(self.store, batch)):
+            batch.ended_ms = self.now
+            change = batch.keys.announce(batch.put(fleet.ACTIVE.drop(Change(), [batch.id])))
+            endings.follow_up(self.store, change, batch, "end")
+            fleet.PAUSES.drop(change, [name for name in self.pauses if name.startswith(pauses.of_node(batch, ""))])
+            self.desk.commit(change)
+        return True
+
+    def _fill(self, batches: list[Batch]) -> None:
+        """The highest priority goes first; among equals, the batch that has the fewest tickets running."""
+        for batch in batches:
+            if due := [name for name, _ in batch.keys.later.first(self.store, PER_PASS, self.now)]:
+                change = batch.keys.later.drop(Change(), due)
+                for record in Record.many(self.store, batch.project, due):
+                    record.enqueue(change)
+                self.desk.commit(change)
+        heads = {batch.id: head for batch in batches if (head := self._head(batch))}
+        for _ in range(PER_PASS):
+            if not heads:
+                return
+            *_, ticket_id, batch = min(heads.values(), key=lambda head: head[:3])
+            if self._serve(batch, ticket_id) and (head := self._head(batch)):
+                heads[batch.id] = head
+            else:
+                del heads[batch.id]
+        self.more = True
+
+    def _head(self, batch: Batch) -> tuple[int, int, int, str, Batch] | None:
+        if not (first := batch.keys.ready.first(self.store)):
+            return None
+        running = batch.keys.slots.size(self.store)
+        if batch.concurrency and running >= batch.concurrency:
+            return None
+        return int(first[0][1]) >> order.INDEX_BITS, running, batch.created_ms, first[0][0], batch
+
+    def _serve(self, batch: Batch, ticket_id: str) -> bool:
+        """Takes the ticket off the head of its queue. False if the batch can start nothing now."""
+        spent = batch.over_budget(self.store)
+        able = [] if spent else self._able(batch)
+        if not spent and not any(self.free[node] > 0 for node in able):
+            return False
+        change = batch.keys.ready.drop(Change(), [ticket_id])
+        record = Record.find(self.store, batch.project, ticket_id)
+        if record and not record.ended and not record.work.task:
+            if spent:
+                spent.state = "failed" if record.work.stay else "skipped"
+                stop(change, record, spent, self.now)
+            elif order.take_workspace(change, record) and not self._place(change, batch, record, able):
+                batch.keys.later.add(change, {ticket_id: self.now + LATER_MS})
+                self.due_ms = min(self.due_ms, self.now + LATER_MS)
+        self.desk.commit(change)
+        return True
+
+    def _able(self, batch: Batch) -> list[str]:
+        if (pause := self.pauses.get(pauses.MODEL)) and pause.until_ms > self.now:
+            return []
+        found, able = [], nodes.can_take(self.store, batch.project, batch.home)
+        if not able and self.now - batch.created_ms < RECHECK_MS:  # the stack is starting
+            self.due_ms = self.now + 100
+        for node in able:
+            if node.name not in self.free:
+                self.free[node.name] = node.capacity - fleet.slots(node.name).size(self.store)
+            if all(pause.until_ms <= self.now for pause in pauses.on_node(self.pauses, batch, node.name).values()):
+                found.append(node.name)
+        return found
+
+    def _place(self, change: Change, batch: Batch, record: Record, able: list[str]) -> bool:
+        work, name = record.work, record.ticket.workspace
+        known, unchanged = workspaces.snapshot(self.store, batch.project, name)
+        there = known if known and known.status != "deleted" else None
+        bound = record.ticket.node if work.stay else there.node if there else work.only_on
+        may_leave = work.stay and work.portable and bound not in able
+        choices = [node for node in able if self.free[node] > 0 and (may_leave or bound in (None, node))]
+        if not choices:
+            if not record.ticket.reason:
+                record.show("queued", f"it waits for the node {bound}, which has its workspace")
+                record.put(change)
+            return False
+        node = max(choices, key=lambda node: (not pauses.on_node(self.pauses, batch, node), self.free[node]))
+        epoch = known.epoch + (known.node != node) if known else 1
+        if work.stay and node != bound:
+            if any(session.alive for session in sessions.of_workspaces(self.store, batch.project, [name])):
+                return False  # not buried yet
+            epoch, there = endings.abandon(change, record) + 1, None
+            _rewind(record)
+        if not work.stay:
+            work.stay, work.kept = secrets.token_hex(8), bool(there and there.status == "ready")
+            work.round = work.round or work.stay
+        if there is None:
+            root = workspaces.project_folders(self.store, batch.project)[node]
+            workspaces.put(change, Workspace(project=batch.project, name=name, node=node, root=root, epoch=epoch))
+        probed = pauses.on_node(self.pauses, batch, node)
+        for paused, pause in probed.items():
+            pauses.push_on(change, paused, pause, self.now)
+        work.probing = bool(probed)
+        if not (probed and record.ticket.blocked_on in PROBED):
+            record.show("running")
+            record.ticket.step = work.step if work.prepared else "setup"
+        self.free[node] -= 1
+        launch(change.include(unchanged), record, node, self.now)
+        return True
+
+
+def _rewind(record: Record) -> None:
+    """To the last finished turn, which is all that another node can have."""
+    work = record.work
+    work.sends += 1
+    work.review, work.mishaps, work.not_before_ms = Talk(), 0, 0
+    work.talk = Talk(text=work.talk.text, free=work.talk.free) if work.step == "turn" else work.talk
+    if work.step in ("review", "commit"):
+        work.step = "check"

@@ -1,0 +1,176 @@
+"""What the steps of a running ticket share. A step does one thing that is safe to do twice, and then saves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pomelo.core import stack
+from pomelo.core.errors import PomeloError
+from pomelo.core.records import Address, Workspace
+from pomelo.core.settings import Home
+from pomelo.fleet import endings, pauses, wire
+from pomelo.fleet.records import Batch, Outcome, Record
+from pomelo.fleet.requests import DEFAULT_TIMEOUT_S
+from pomelo.store import fleet, nodes, workspaces
+from pomelo.store.change import Change
+from pomelo.workspaces import config, projects, shell
+
+MOST_MISHAPS = 4
+
+
+class Again(Exception):
+    """The ticket is not as this step thought: read it anew."""
+
+
+class Wait(Exception):
+    """Nothing can be done until a topic is woken or the deadline passes. `change` commits with the parking."""
+
+    def __init__(self, change: Change, topics: list[str], deadline_ms: int | None = None) -> None:
+        self.change, self.topics, self.deadline_ms = change, topics, deadline_ms
+
+
+@dataclass
+class Driver:
+    record: Record
+    home: Home
+    host: Callable[..., Any]  # calls this node's host
+
+    def __post_init__(self) -> None:
+        self.store, self.ticket, self.work = self.record.store, self.record.ticket, self.record.work
+        self.change = Change()  # commits with the next save
+        self.seen = Change()  # holds while the session that was last read stays as it is
+        self._saved = self._state()
+
+    @cached_property
+    def batch(self) -> Batch:
+        return Batch.load(self.store, self.ticket.batch)
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        project, name, node = self.record.project, self.ticket.workspace, self.home.node
+        if (workspace := workspaces.snapshot(self.store, project, name)[0]) is None:  # after a set-up that failed
+            root = workspaces.project_folders(self.store, project)[node]
+            return Workspace(project=project, name=name, node=node, root=root)
+        if workspace.node != node:
+            raise PomeloError(f"the workspace {name} has moved to the node {workspace.node}")
+        return workspace
+
+    @cached_property
+    def vault(self) -> str | None:
+        return self.batch.vault_on(self.home.node)
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        return shell.child_environment(stack.environment(self.home, self.vault))
+
+    @cached_property
+    def config(self) -> config.Config:
+        return config.load(Path(self.workspace.root))
+
+    @cached_property
+    def repos(self) -> dict[str, Path]:
+        return projects.repositories(Path(self.workspace.root), self.config)
+
+    @cached_property
+    def shared(self) -> bool:
+        """Whether the project has other nodes."""
+        return len(workspaces.project_folders(self.store, self.record.project)) > 1
+
+    @property
+    def main(self) -> Address:
+        return Address(
+            project=self.record.project, workspace=self.ticket.workspace, role=self.record.spec.role or "claude"
+        )
+
+    @property
+    def time_left_ms(self) -> int:
+        return int((self.record.spec.timeout or DEFAULT_TIMEOUT_S) * 1000) - self.work.spent_ms
+
+    def save(self) -> None:
+        change, self.change = self.change, Change()
+        if not self.store.commit(self.record.put(change)):
+            raise Again
+        self._saved = self._state()
+
+    def wait(self, topics: list[str], deadline_ms: int | None = None) -> NoReturn:
+        (self.record.unchanged if self._state() == self._saved else self.record.put)(self.change)
+        raise Wait(self.change, [self.record.topic, *topics], deadline_ms)
+
+    def go_to(self, step: Any) -> None:
+        self.work.step, self.work.mishaps = step, 0
+        self.running()
+        self.save()
+
+    def running(self) -> None:
+        self.record.show("running")
+        self.work.waiting = False
+        self.ticket.step = "setup" if not self.work.prepared else "commit" if self.work.stop else self.work.step
+
+    def note(self, part: str, text: str) -> None:
+        self.record.keys.details.put(self.change, {f"{part}:{self.ticket.id}": text})
+
+    def finish(self, outcome: Outcome) -> NoReturn:
+        self.work.stop, self.work.mishaps = outcome, 0
+        self.save()
+        raise Again
+
+    def fail(self, reason: str, fix: str | None = None) -> NoReturn:
+        self.finish(Outcome(state="failed", reason=reason, fix=fix))
+
+    def mishap(self, reason: str, most: int = MOST_MISHAPS) -> NoReturn:
+        """Something that is not the agent's fault. It spends no attempt, and only a run of them fails the ticket."""
+        self.work.mishaps += 1
+        if self.work.mishaps >= most:
+            self.fail(reason)
+        self.work.not_before_ms = self.store.now_ms() + 500 * (2 ** (self.work.mishaps - 1) - 1)
+        self.save()
+        raise Again
+
+    def block(self, on: wire.Obstacle, reason: str, fix: str) -> None:
+        """Its time stands still, and its slot is free."""
+        if self.work.clock_ms:
+            self.work.spent_ms += self.store.now_ms() - self.work.clock_ms
+        self.record.show("blocked", reason, fix, on)
+        self.work.waiting, self.work.clock_ms = True, 0
+        endings.announce(self.change, self.batch, self.record)
+
+    def step_aside(self, requeue: bool) -> NoReturn:
+        """Ends this task. Its sessions must have been stopped; the worktree stays."""
+        self.record.release(self.store.now_ms())
+        if requeue:
+            self.record.enqueue(self.change)
+        fleet.poke(self.change)
+        self.save()
+        raise Again
+
+    def hand_back(self, on: wire.Obstacle, reason: str, fix: str) -> NoReturn:
+        """This node cannot run it now. Another takes it, or this one tries again later."""
+        node, batch, paused = self.home.node, self.batch, pauses.every(self.store)
+        able = nodes.can_take(self.store, batch.project, batch.home) if self.work.portable else []
+        others = [other for other in able if other.name != node and not pauses.on_node(paused, batch, other.name)]
+        if not others and self.record.spec.on_ask == "deny":
+            self.fail(reason, fix)
+        name = pauses.of_login(batch, node) if on == "login" else pauses.of_node(batch, node)
+        began = (self.ticket.spans or [])[-1].started_ms
+        pauses.impose(self.store, self.change, name, f"{reason}; {fix}", began, 120 if on == "login" else 30)
+        if others:
+            self.record.show("queued", f"{node} handed it back: {reason}")
+        else:
+            self.block(on, reason, fix)
+        self.step_aside(requeue=True)
+
+    def give_up_workspace(self) -> None:
+        """For one that never got its worktree. It commits with the next save."""
+        workspace, unchanged = workspaces.snapshot(self.store, self.record.project, self.ticket.workspace)
+        if workspace and self.record.lives_in(workspace) and not self.work.kept:
+            workspace.status = "deleted"
+            workspaces.put(self.change.include(unchanged), workspace)
+        self.work.stay = None
+
+    def stop_sessions(self) -> None:
+        self.host("stop_workspace", project=self.record.project, workspace=self.ticket.workspace)
+
+    def _state(self) -> tuple[str, str]:
+        return self.ticket.model_dump_json(), self.work.model_dump_json()

@@ -1,0 +1,89 @@
+"""A ticket's end, and the errands that follow an event."""
+
+import shlex
+import uuid
+
+from pomelo.fleet import wire
+from pomelo.fleet.records import Batch, Outcome, Record
+from pomelo.store import fleet, keys, nodes, workspaces
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+from pomelo.store.jobs import Job
+
+COMMANDS = "commands"  # among an errand's finished steps: all those of pom.yml
+
+
+def end(change: Change, record: Record, outcome: Outcome, now_ms: int) -> Change:
+    """The one way to a final state. Whoever calls it pokes the dispatcher."""
+    record.release(now_ms)
+    record.show(outcome.state, outcome.reason, outcome.fix)
+    work, batch = record.work, fleet.BatchKeys(record.ticket.batch)
+    work.stay, work.stop, work.checkpoint, work.talk.text = None, None, None, None
+    for queue in (batch.ready, batch.later, record.keys.line(record.ticket.workspace)):
+        queue.drop(change, [record.id])
+    record.keys.checkpoint(record.id).clear(change)
+    record.keys.awaits(record.id).clear(change)
+    if outcome.state == "done" and not work.own_branch and not work.borrowed:
+        record.keys.tips.put(change, {record.ticket.workspace: record.id})
+    return record.put(fleet.ENDED.add(change, {record.name: now_ms}))
+
+
+def abandon(change: Change, record: Record) -> int:
+    """Fences the node that has its worktree, which clears that away when it can. Returns the workspace's epoch."""
+    workspace, unchanged = workspaces.snapshot(record.store, record.project, record.ticket.workspace)
+    change.include(unchanged)
+    params = {"project": record.project, "workspace": record.ticket.workspace}
+    Job("pomelo.ticket_clear", keys.slow_queue(record.ticket.node or ""), params["workspace"], params).submit(change)
+    record.work.stay, record.work.prepared = None, False
+    if workspace and record.lives_in(workspace) and not record.work.kept:
+        workspace.status, workspace.epoch = "deleted", workspace.epoch + 1
+        workspaces.put(change, workspace)
+    return workspace.epoch if workspace else 0
+
+
+def follow_up(store: Store, change: Change, batch: Batch, event: wire.Event, record: Record | None = None) -> None:
+    """Starts an errand for the event, if the batch wants one."""
+    away = record is not None and batch.home not in (None, record.ticket.node)
+    if event in batch.events or (event == "done" and (batch.push or away)):
+        start_errand(store, change, batch, new_errand(event, record))
+
+
+def announce(change: Change, batch: Batch, record: Record) -> None:
+    """Tells of a blocked ticket, once for each reason."""
+    if record.work.announced != record.ticket.reason:
+        record.work.announced = record.ticket.reason
+        follow_up(record.store, batch.keys.announce(change), batch, "blocked", record)
+
+
+def naming(record: Record) -> str:
+    """The words that name the ticket in a command."""
+    return f"{record.ticket.batch} {'-- ' * record.id.startswith('-')}{shlex.quote(record.id)}"
+
+
+def new_errand(event: wire.Event, record: Record | None) -> wire.Errand:
+    ticket = record.ticket.model_copy() if record else None
+    return wire.Errand(id=uuid.uuid4().hex, event=event, ticket=ticket, node=(ticket and ticket.node) or "")
+
+
+def start_errand(store: Store, change: Change, batch: Batch, errand: wire.Errand) -> None:
+    """It runs where the submitter's clone and credentials are, else on any node of the project."""
+    if batch.home:
+        errand.node = batch.home
+    else:
+        able = nodes.with_project(store, batch.project)
+        alive = [node.name for node in nodes.every(store) if node.alive and node.name in able]
+        errand.node = errand.node if errand.node in alive or not alive else alive[0]
+    errand.state, errand.tries = "pending", 0
+    batch.keys.errands.put(change, {errand.id: errand.model_dump_json()})
+    params = {"batch": batch.id, "errand": errand.id}
+    Job("pomelo.fleet_errand", keys.slow_queue(errand.node), f"{batch.id} {errand.event}", params).submit(change)
+
+
+def errands(store: Store, batch: Batch) -> list[wire.Errand]:
+    return [wire.Errand.model_validate_json(stored) for stored in batch.keys.errands.all(store).values()]
+
+
+def under_way(store: Store, found: list[wire.Errand]) -> bool:
+    """One whose node is down holds nothing up. It runs when the node is back."""
+    pending = {errand.node for errand in found if errand.state == "pending"}
+    return bool(pending) and any(node.alive and node.name in pending for node in nodes.every(store))

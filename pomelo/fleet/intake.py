@@ -1,0 +1,174 @@
+"""Taking a checked ticket file in as a batch, in one commit."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from typing import Final
+
+import orjson
+
+from pomelo.fleet import dispatch, endings, order, origins, pauses, wire
+from pomelo.fleet.records import Batch, Record, Work
+from pomelo.fleet.requests import Origin, Settings, Spec
+from pomelo.fleet.tickets import TicketFile
+from pomelo.fleet.wire import Commits, Pack, Ticket
+from pomelo.store import fleet
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+from pomelo.store.fleet_shapes import read_across
+
+UNATTENDED_MODE: Final = "acceptEdits"
+TICKETS_PER_SECOND = 2000  # the least that the desk is held for
+
+
+@dataclass
+class Submitter:
+    project: str
+    origin: Origin
+    home: str | None
+    vault: str | None
+
+
+def submit(
+    store: Store, file: TicketFile, settings: Settings, by: Submitter, dry_run: bool
+) -> tuple[Batch, list[str], list[str]]:
+    """The batch, its tickets as JSON, and notices. The same ids again are the same batch."""
+    ids = [spec.id for spec in file.specs]
+    name = hashlib.sha256(orjson.dumps([by.project, sorted(ids)])).hexdigest()[:12]
+    with fleet.desk(store, len(ids) / TICKETS_PER_SECOND) as desk:
+        while True:
+            now, change = store.now_ms(), Change()
+            batch = Batch.find(store, name) or Batch(id=name, project=by.project, home=by.home, created_ms=now)
+            rows, known, unfinished = _admit(store, change, batch, file, by.origin, now)
+            configure(store, change, batch, settings, by)
+            if settings.push:
+                _push_earlier(
+                    store, change, batch, [t.id for t in known.values() if t.state == "done" and not t.pushed]
+                )
+            batch.keys.head.put(change, {"tickets": orjson.dumps(ids).decode()})
+            for listing in (fleet.BATCHES, fleet.ProjectKeys(by.project).batches):
+                listing.add(change, {name: now})
+            if dry_run or desk.commit(activate(store, change, batch, unfinished)):
+                return batch, rows, [*file.notices, *_repeats(batch, known), *_approvals(file.specs, by.origin)]
+
+
+def configure(store: Store, change: Change, batch: Batch, settings: Settings, by: Submitter) -> None:
+    """What the caller states replaces what the batch had. Whatever paused a node for it is tried again at once."""
+    earlier = pauses.every(store)
+    nodes = {name.split(":")[1 if name.startswith("login:") else 2] for name in earlier if name != pauses.MODEL}
+    pauses.lift(change, [name for node in nodes for name in pauses.on_node(earlier, batch, node)])
+    batch.concurrency, batch.budget = settings.concurrency or batch.concurrency, settings.budget or batch.budget
+    batch.trust, batch.push = batch.trust or settings.trust, batch.push or settings.push
+    batch.home, batch.vault, batch.events = by.home, by.vault, by.origin.events
+    save_packs(change, fleet.ProjectKeys(batch.project), by.origin.packs)
+
+
+def activate(store: Store, change: Change, batch: Batch, unfinished: list[str]) -> Change:
+    if unfinished or batch.ended_ms is None:
+        batch.ended_ms = None
+        dispatch.ensure_running(store, batch.keys.open.add(fleet.ACTIVE.add(change, [batch.id]), unfinished))
+    return batch.put(change)
+
+
+def save_packs(change: Change, keys: fleet.ProjectKeys, packs: dict[str, Pack]) -> None:
+    keys.packs.put(change, {commit: pack.model_dump_json() for commit, pack in packs.items()})
+    keys.needs.put(change, {commit: " ".join(pack.needs) for commit, pack in packs.items()})
+
+
+def _admit(
+    store: Store, change: Change, batch: Batch, file: TicketFile, origin: Origin, now: int
+) -> tuple[list[str], dict[str, Ticket], list[str]]:
+    """Adds the new tickets. Returns every ticket as JSON, the known ones, and the ids of the unfinished."""
+    keys, ids = fleet.ProjectKeys(batch.project), [spec.id for spec in file.specs]
+    contents = [spec.model_dump_json(exclude_none=True) for spec in file.specs]
+    stored = read_across(store, [keys.specs, keys.tickets], ids)
+    file.refuse(_problems(file.specs, contents, [content for content, _ in stored], origin))
+    known = {name: Ticket.model_validate_json(row) for name, (_, row) in zip(ids, stored, strict=True) if row}
+    specs, rows, work, ready = {}, {}, {}, {}
+    for index, spec in enumerate(file.specs):
+        if spec.id in known:
+            continue
+        workspace, rank = spec.workspace or _own_branch(spec.id, origin), order.rank(spec.priority, index)
+        base: Commits = origin.commits[spec.base or ""] | origin.tips.get(workspace, {})
+        progress = Work(base=base, rank=rank, submitted_ms=now, own_branch=not spec.workspace)
+        progress.only_on = batch.home if workspace in origin.checked_out else None
+        ticket = Ticket(id=spec.id, workspace=workspace, batch=batch.id, title=spec.title, max_tokens=spec.max_tokens)
+        specs[spec.id], rows[spec.id] = contents[index], ticket.model_dump_json()
+        work[spec.id] = progress.model_dump_json(exclude_unset=True, exclude_none=True)
+        earlier = [name for name in spec.after or () if name not in known or known[name].state != "done"]
+        order.line_up(change, keys, spec.id, earlier)
+        # Their end is news to this ticket, so the dispatcher draws its consequences again.
+        fleet.ENDED.add(
+            change, {f"{batch.project}:{n}": now for n in earlier if n in known and known[n].state in wire.FINAL}
+        )
+        if not earlier:
+            ready[spec.id] = rank
+    for table, values in ((keys.specs, specs), (keys.tickets, rows), (keys.work, work)):
+        table.put(change, values)
+    batch.keys.ready.add(change, ready)
+    unfinished = [name for name in ids if name not in known or known[name].state not in wire.FINAL]
+    return [row or rows[name] for name, (_, row) in zip(ids, stored, strict=True)], known, unfinished
+
+
+def _problems(
+    specs: list[Spec], contents: list[str], stored: list[str | None], origin: Origin
+) -> list[tuple[int, str]]:
+    problems = []
+    for index, (spec, content, earlier) in enumerate(zip(specs, contents, stored, strict=True)):
+        if earlier is None and (spec.base or "") not in origin.commits:
+            problems.append((index, f"base: no commit {spec.base!r}" if spec.base else "the project has no commit yet"))
+        elif earlier not in (None, content):
+            now, before = orjson.loads(content), orjson.loads(earlier or "")
+            if other := sorted(name for name in now | before if now.get(name) != before.get(name)):
+                problem = f"{spec.id} was submitted before with another {', '.join(other)}; give it a new id"
+                problems.append((index, problem))
+    return problems
+
+
+def _own_branch(ticket_id: str, origin: Origin) -> str:
+    """An id is anyone's text, so all but a plain one is reduced to letters and a hash. No earlier branch is reused."""
+    name = ticket_id
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
+        letters = re.sub(r"[^A-Za-z0-9]+", "-", name)[:40].strip("-") or "ticket"
+        name = f"{letters}.{hashlib.sha256(ticket_id.encode()).hexdigest()[:8]}"
+    branch, number = origins.BRANCH_PREFIX + name, 1
+    while branch in origin.tips:
+        number += 1
+        branch = f"{origins.BRANCH_PREFIX}{name}.{number}"
+    return branch
+
+
+def _push_earlier(store: Store, change: Change, batch: Batch, ids: list[str]) -> None:
+    pending = {errand.ticket.id for errand in endings.errands(store, batch) if errand.ticket and errand.event == "done"}
+    for record in Record.many(store, batch.project, [name for name in ids if name not in pending]):
+        errand = endings.new_errand("done", record)
+        errand.finished = [endings.COMMANDS]  # they have heard of it
+        endings.start_errand(store, change, batch, errand)
+
+
+def _repeats(batch: Batch, known: dict[str, Ticket]) -> list[str]:
+    unlucky = sum(ticket.state in wire.FINAL and ticket.state != "done" for ticket in known.values())
+    notices = [f"{len(known)} of these were submitted before, and are not run again"] * bool(known)
+    return notices + [f"{unlucky} had ended without being done; `pom fleet retry {batch.id}` runs them"] * bool(unlucky)
+
+
+def _approvals(specs: list[Spec], origin: Origin) -> list[str]:
+    """What would still need a person, for each set of permissions among the tickets."""
+    notices = []
+    kinds = {(s.permission_mode, s.on_ask, tuple(s.allowed_tools or ())) for s in specs}
+    for mode, on_ask, allowed in sorted(kinds, key=str)[:3]:
+        mode = mode or origin.permission_mode or UNATTENDED_MODE
+        needy = ["file edits"] * (mode != "acceptEdits") + [
+            what
+            for tool, what in (("Bash", "most shell commands"), ("WebFetch", "web requests"))
+            if tool not in allowed
+        ]
+        what = f"{', '.join(needy)}{' and ' * bool(needy)}files outside the worktree"
+        what = {"bypassPermissions": "the agent's questions", "auto": "calls that Claude finds risky"}.get(mode, what)
+        what += ", unless the policy decides, and whatever it answers with `ask`," * origin.has_policy
+        if on_ask == "deny" or mode == "dontAsk":
+            notices.append(f"in {mode} mode, {what} would need an approval, so they are denied")
+        else:
+            advice = "--allowed-tools spares a tool that, and --on-ask deny refuses instead"
+            notices.append(f"in {mode} mode, {what} need an approval, and block their ticket; {advice}")
+    return notices

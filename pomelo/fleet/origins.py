@@ -1,0 +1,55 @@
+"""What a batch needs to know from the submitter's clone. The API asks its own node's; a client elsewhere, its own."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import get_args
+
+from pomelo.core import documents, requests
+from pomelo.core.errors import Invalid
+from pomelo.fleet import packs, wire
+from pomelo.fleet.requests import Origin
+from pomelo.workspaces import git, projects
+
+BRANCH_PREFIX = "pom/"
+
+
+def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[str], shared: bool) -> Origin:
+    """A base that names no commit is left out. Packs are made only if another clone may need them: `shared`."""
+    repos, branches = projects.repositories(project.root, project.config), set(branches)
+    found = {base: {name: git.commit_of(repo, base or "HEAD") for name, repo in repos.items()} for base in set(bases)}
+    origin = Origin(
+        commits={
+            base: {n: c for n, c in commits.items() if c} for base, commits in found.items() if all(commits.values())
+        },
+        events=[event for event in get_args(wire.Event) if getattr(project.config.fleet, f"on_{event}")],
+        permission_mode=project.config.agents.permission_mode,
+        has_policy=project.policy != "none",
+    )
+    for name, repo in repos.items():
+        listed = git.run(
+            repo, "for-each-ref", "--format=%(refname:lstrip=2) %(objectname) %(worktreepath)", "refs/heads"
+        )
+        for branch, commit, worktree in (line.split(" ", 2) for line in listed.split("\n") if line):
+            if branch in branches or branch.startswith(BRANCH_PREFIX):
+                origin.tips.setdefault(branch, {})[name] = commit
+            origin.checked_out += [branch] * (branch in branches and worktree == str(repo))
+        pinned = [*origin.commits.values(), *(origin.tips.get(branch, {}) for branch in branches)]
+        for commit in {commits[name] for commits in pinned if name in commits} if shared else ():
+            if pack := packs.make_unpushed(repo, commit):
+                origin.packs[commit] = pack
+    return origin
+
+
+def mcp_file(root: Path, path: Path) -> str:
+    """Checks an MCP config's file. One inside the project is named from its root, so that each node has its own."""
+    read_mcp_config(path)
+    path = path.parent.resolve() / path.name
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def read_mcp_config(path: Path) -> dict[str, object]:
+    config = documents.parse_json(documents.read_text(path), str(path))
+    if not isinstance(config, dict):
+        raise Invalid(f"{path} must hold a JSON object")
+    requests.check_mcp_config(config)
+    return config

@@ -1,0 +1,75 @@
+"""What Pomelo itself says to a ticket's agent and to its reviewer."""
+
+import re
+import textwrap
+from typing import Literal
+
+from pomelo.core.records import Grant
+from pomelo.fleet.records import Talk
+from pomelo.fleet.requests import Spec
+from pomelo.workspaces.shell import Finished
+
+OUTPUT_CHARS = 12_000
+DIFF_CHARS = 200_000
+SHORT = 4000  # a prompt that costs little to repeat
+VERDICTS = "End your reply with one line that is exactly `VERDICT: APPROVE` or `VERDICT: CHANGES`."
+ASK_FOR_VERDICT = f"Your reply did not end with a verdict. Give your review again. {VERDICTS}"
+_VERDICT = re.compile(r"\W*verdict\W+(?:(approved?)|changes(?: requested)?|request[ _]changes)\W*", re.IGNORECASE)
+
+
+def briefing(spec: Spec) -> str:
+    check = f" It then runs `{spec.check}`, and tells you if that fails." if spec.check else ""
+    ours = (
+        "You are working on a ticket, unattended. Decide open questions yourself, and finish the work in this turn. "
+        f"Pomelo commits whatever you leave in the worktree, so you need not commit, and must not push.{check}"
+    )
+    return "\n\n".join(filter(None, [ours, spec.system_prompt]))
+
+
+def repeated(text: str, talk: Talk) -> str:
+    """A usage limit can last for hours, and the conversation must not fill up with copies of one prompt."""
+    if not talk.repeats:
+        return text
+    if talk.heard and (len(text) > SHORT or talk.repeats > 10):
+        return "Your last turn was cut short. Go on with what you were asked to do."
+    return f"{text}\n\n(This is sent again because your last turn was cut short. Keep what you have already done.)"
+
+
+def check_failed(command: str, finished: Finished) -> str:
+    output = finished.output[-OUTPUT_CHARS:].strip() or "(it printed nothing)"
+    return f"The check failed: `{command}` {finished}. Fix the cause, and leave the check as it is.\n\n{output}"
+
+
+def answered(grants: list[Grant], task: str) -> str:
+    lines = [
+        f"The request {grant.request} was denied{f': {grant.reason}' * bool(grant.reason)}. Go on without that call."
+        if grant.scope == "deny"
+        else f"The request {grant.request} was approved. Make exactly the same call again, and go on."
+        for grant in grants
+    ]
+    return "\n".join(lines) + f"\n\nYou were asked:\n{task}" * (len(task) <= SHORT)
+
+
+def review(spec: Spec, diff: str) -> str:
+    files = "\n".join(re.findall(r"^diff --git .*", diff[DIFF_CHARS:], re.MULTILINE)[:500])
+    cut = f"\n(The diff is cut here. Read the rest of that file, and these, in the worktree.)\n{files}"
+    parts = [
+        "Review this change. You can read the worktree, and cannot change it. Object only to what must be fixed: "
+        "it does not do what the ticket asks, or it has a defect. Give each objection with its file and line.",
+        spec.review if isinstance(spec.review, str) else "",
+        f"The ticket:\n{textwrap.indent(spec.prompt[:100_000], '> ')}",
+        f"The diff:\n{diff[:DIFF_CHARS] or '(nothing was changed)'}{cut * (len(diff) > DIFF_CHARS)}",
+        VERDICTS,
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def verdict(reply: str) -> Literal["approve", "changes"] | None:
+    """Only the last line counts, so a verdict that the reviewer quotes from the diff is none."""
+    last = reply.strip().strip("`").strip().rpartition("\n")[2]
+    found = _VERDICT.fullmatch(last) if len(last) < 100 and not last.startswith(("+", ">")) else None
+    return None if found is None else "approve" if found[1] else "changes"
+
+
+def objections(reply: str) -> str:
+    return f"A reviewer read your change and asks for more. Deal with each point.\n\n{reply[-100_000:]}"

@@ -1,0 +1,242 @@
+"""What Redis holds about batches and tickets, and the one way in which a ticket changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import orjson
+from pydantic import Field
+
+from pomelo.core.errors import NotFound
+from pomelo.core.records import Workspace
+from pomelo.core.wire import Model, Usage
+from pomelo.fleet import wire
+from pomelo.fleet.requests import Spec
+from pomelo.fleet.wire import Commits, Ticket
+from pomelo.store import fleet
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+from pomelo.store.fleet_shapes import Members, read_across
+
+
+class Batch(Model):
+    id: str
+    project: str
+    home: str | None  # the node that has the submitter's clone; None for a client elsewhere
+    vault: str | None = None
+    concurrency: int | None = None
+    budget: int | None = None
+    trust: bool = False
+    push: bool = False
+    events: list[wire.Event] = []
+    created_ms: int
+    ended_ms: int | None = None
+
+    @property
+    def keys(self) -> fleet.BatchKeys:
+        return fleet.BatchKeys(self.id)
+
+    @staticmethod
+    def find(store: Store, batch_id: str) -> "Batch | None":
+        stored = fleet.BatchKeys(batch_id).head.get(store, "batch") if batch_id.isalnum() else None
+        return Batch.model_validate_json(stored) if stored else None
+
+    @staticmethod
+    def load(store: Store, batch_id: str) -> "Batch":
+        if batch := Batch.find(store, batch_id):
+            return batch
+        raise NotFound(f"no batch {batch_id!r}; `pom fleet ls` lists them")
+
+    def put(self, change: Change) -> Change:
+        return self.keys.head.put(change, {"batch": self.model_dump_json()})
+
+    def ticket_ids(self, store: Store) -> list[str]:
+        return list(orjson.loads(self.keys.head.get(store, "tickets") or "[]"))
+
+    def tokens(self, store: Store) -> int:
+        return int(self.keys.head.get(store, "tokens") or 0)
+
+    def over_budget(self, store: Store, unsaved: int = 0) -> "Outcome | None":
+        if self.budget is None or self.tokens(store) + unsaved < self.budget:
+            return None
+        reason = f"the batch has spent its budget of {self.budget:,} tokens"
+        return Outcome(state="failed", reason=reason, fix=f"pom fleet retry {self.id} --budget {2 * self.budget}")
+
+    def vault_on(self, node: str | None) -> str | None:
+        return self.vault if node == self.home else None
+
+
+class Outcome(Model):
+    state: Literal["done", "failed", "skipped", "cancelled"]
+    reason: str | None = None
+    fix: str | None = None
+
+
+class Talk(Model):
+    """One thing that a ticket has to say to a session, however many turns it takes to get an answer."""
+
+    text: str | None = None  # None: the ticket's prompt, or for a reviewer the diff
+    turn: int | None = None  # None until it is typed
+    repeats: int = 0
+    heard: bool = False  # it is in the conversation already
+    free: bool = False  # its answer spends no attempt
+
+
+class Checkpoint(Model):
+    heads: Commits
+    snapshots: Commits
+    session_id: str
+    pieces: int  # of the conversation
+    size: int
+
+
+class Work(Model):
+    """A ticket's progress. Each step reads it, does something that is safe to do twice, and saves it."""
+
+    base: Commits
+    rank: int
+    submitted_ms: int
+    only_on: str | None = None  # its branch is checked out on that node
+    own_branch: bool = True  # Pomelo named it
+    round: str = ""  # new at each retry; names its sessions and sends
+    task: str | None = None  # the only one that may change it
+    waiting: bool = False  # it has a task, and is blocked
+    stay: str | None = None  # new each time that it is given a worktree
+    kept: bool = False  # the workspace was there before, and stays
+    prepared: bool = False
+    portable: bool = True  # another node can go on from where it is
+    inputs: list[Commits] = []
+    start: Commits = {}
+    step: Literal["turn", "check", "review", "commit", "close"] = "turn"
+    talk: Talk = Field(default_factory=Talk)
+    review: Talk = Field(default_factory=Talk)
+    sends: int = 0
+    starts: int = 0
+    histories: dict[str, str] = {}  # by role
+    foreign: list[str] = []  # the workspace's earlier conversations
+    usage: dict[str, Usage] = {}  # by conversation
+    tokens_before: int = 0  # in earlier rounds
+    turns: list[int] = []
+    asked: list[str] = []  # the requests that it has waited for
+    told: list[str] = []  # those whose answer the agent knows
+    spent_ms: int = 0
+    clock_ms: int = 0  # when its time began to run; 0 while it stands
+    mishaps: int = 0
+    not_before_ms: int = 0
+    probing: bool = False  # its turn finds out whether a pause can end
+    wanted: bool = False  # a person has asked for it, so its agent is not stopped to make room
+    resend: bool = False  # a person has asked for its interrupted turn again
+    announced: str | None = None
+    checkpoint: Checkpoint | None = None
+    stop: Outcome | None = None  # how it is to end
+    commits: Commits = {}
+    earlier: list[str] = []  # the commits of earlier rounds
+    unsaved: str | None = None  # a path that no commit holds, so the worktree stays
+    borrowed: bool = False
+
+
+@dataclass
+class Record:
+    store: Store
+    project: str
+    ticket: Ticket
+    work: Work
+    revision: str | None
+
+    def __post_init__(self) -> None:
+        self.keys = fleet.ProjectKeys(self.project)
+        self.saved_sets, self.saved_tokens = self._sets(), wire.tokens(self.ticket.usage)
+
+    @staticmethod
+    def many(store: Store, project: str, ids: Sequence[str]) -> list["Record"]:
+        keys = fleet.ProjectKeys(project)
+        return [
+            Record(store, project, Ticket.model_validate_json(ticket), Work.model_validate_json(work), revision)
+            for ticket, work, revision in read_across(store, [keys.tickets, keys.work, keys.revisions], ids)
+            if ticket and work
+        ]
+
+    @staticmethod
+    def find(store: Store, project: str, ticket_id: str) -> "Record | None":
+        return next(iter(Record.many(store, project, [ticket_id])), None)
+
+    @staticmethod
+    def named(store: Store, name: str) -> "Record | None":
+        project, _, ticket_id = name.partition(":")
+        return Record.find(store, project, ticket_id)
+
+    @property
+    def id(self) -> str:
+        return self.ticket.id
+
+    @property
+    def name(self) -> str:
+        return f"{self.project}:{self.id}"
+
+    @property
+    def ended(self) -> bool:
+        return self.ticket.state in wire.FINAL
+
+    @property
+    def ended_ms(self) -> int:
+        return max((span.ended_ms or 0 for span in self.ticket.spans or []), default=0)
+
+    @property
+    def topic(self) -> str:
+        return fleet.ticket_topic(self.project, self.id)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.model_validate_json(self.keys.specs.get(self.store, self.id) or "")
+
+    def lives_in(self, workspace: Workspace | None) -> bool:
+        return bool(workspace and workspace.node == self.ticket.node)
+
+    def unchanged(self, change: Change) -> Change:
+        return self.keys.revisions.holds(change, self.id, self.revision)
+
+    def put(self, change: Change) -> Change:
+        """The change holds only if nobody else has changed the ticket. Every index of it follows."""
+        self.unchanged(change)
+        self.revision = str(int(self.revision or 0) + 1)
+        self.keys.revisions.put(change, {self.id: self.revision})
+        self.keys.tickets.put(change, {self.id: self.ticket.model_dump_json()})
+        self.keys.work.put(change, {self.id: self.work.model_dump_json(exclude_defaults=True)})
+        sets, tokens = self._sets(), wire.tokens(self.ticket.usage)
+        for members, name in sets - self.saved_sets:
+            members.add(change, [name])
+        for members, name in self.saved_sets - sets:
+            members.drop(change, [name])
+        if self.work.waiting and self.saved_sets != sets:
+            fleet.poke(change)  # its slot is free
+        if tokens != self.saved_tokens:
+            fleet.BatchKeys(self.ticket.batch).head.add(change, "tokens", tokens - self.saved_tokens)
+        self.saved_sets, self.saved_tokens = sets, tokens
+        return change
+
+    def show(
+        self, state: wire.State, reason: str | None = None, fix: str | None = None, on: wire.Obstacle | None = None
+    ) -> None:
+        ticket = self.ticket
+        ticket.state, ticket.reason, ticket.fix, ticket.blocked_on = state, reason, fix, on
+        ticket.step = ticket.step if state == "running" else None
+
+    def release(self, now_ms: int) -> None:
+        """It gives up its task and its slot, and keeps its worktree."""
+        self.work.task, self.work.waiting, self.work.clock_ms = None, False, 0
+        for span in self.ticket.spans or []:
+            span.ended_ms = span.ended_ms or now_ms
+
+    def enqueue(self, change: Change) -> Change:
+        """One that has begun goes ahead of all that have not."""
+        rank = self.work.rank - (2**50 if self.work.stay else 0)
+        return fleet.BatchKeys(self.ticket.batch).ready.add(change, {self.id: rank})
+
+    def _sets(self) -> set[tuple[Members, str]]:
+        found = {(fleet.BLOCKED, self.name)} if self.ticket.state == "blocked" else set()
+        if self.work.task and (node := self.ticket.node):
+            found.add((fleet.placed(node), self.name))
+            if not self.work.waiting:
+                found |= {(fleet.slots(node), self.name), (fleet.BatchKeys(self.ticket.batch).slots, self.id)}
+        return found

@@ -1,0 +1,150 @@
+"""What a ticket says, and what the fleet verbs take."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from pomelo.core import requests
+from pomelo.core.errors import Invalid
+from pomelo.core.wire import Model
+from pomelo.fleet.wire import Commits, Event, Pack
+
+MAX_TICKETS = 100_000
+DEFAULT_ATTEMPTS = 3
+DEFAULT_TIMEOUT_S = 4 * 3600
+_YES, _NO = ("true", "yes", "y", "1", "x", "on"), ("false", "no", "n", "0", "off", "-")
+PRIORITIES = {
+    **dict.fromkeys(("highest", "urgent", "critical", "blocker", "p0"), 2),
+    **dict.fromkeys(("high", "major", "p1"), 1),
+    **dict.fromkeys(("medium", "normal", "none", "no priority", "p2"), 0),
+    **dict.fromkeys(("low", "minor", "p3"), -1),
+    **dict.fromkeys(("lowest", "trivial", "p4"), -2),
+}
+
+
+def _count(value: Any) -> Any:
+    """Takes 200000, 200,000, 200k and 1.5M."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise Invalid(f"{text!r} can be read in two ways; write it without the dot")
+    if re.fullmatch(r"[1-9]\d{0,2}([,.'’_\s])\d{3}(\1\d{3})*", text):
+        return re.sub(r"\D", "", text)
+    if scaled := re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) ?([km])", text):
+        return round(float(scaled[1]) * (1_000 if scaled[2] == "k" else 1_000_000))
+    return re.sub(r"[.,]0{1,2}$", "", text)
+
+
+def _priority(value: Any) -> Any:
+    return PRIORITIES.get(value.strip().lower(), _count(value.replace("−", "-"))) if isinstance(value, str) else value
+
+
+def _review(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return True if word in _YES else False if word in _NO else value
+
+
+Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
+Limit = Annotated[int | None, Field(ge=0, description="List only this many tickets, those that need a person first")]
+Command = Annotated[requests.Prompt, Field(pattern=r"^[^\x00]*$", max_length=100_000)]
+
+
+class Options(requests.Limits):
+    """What a ticket may state, and what `submit` may give as a default. None means not stated."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    workspace: requests.WorkspaceName | None = None
+    base: str | None = Field(default=None, pattern=r"^[^-\s\x00][^\s\x00]{0,300}$")
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000), BeforeValidator(_priority)] | None = None
+    check: Command | None = None
+    review: Annotated[bool | requests.Prompt, BeforeValidator(_review)] | None = None  # text: what to look for
+    attempts: Count | None = None
+    timeout: Annotated[requests.Seconds, Field(gt=0)] | None = None
+    max_tokens: Count | None = None
+    role: requests.Role | None = None
+    trust: bool | None = None
+    system_prompt: requests.Prompt | None = None
+    extra_mcp_config: str | None = None  # a file, since its content may hold credentials
+
+
+class Spec(Options):
+    """A ticket's content."""
+
+    id: str
+    prompt: requests.Prompt
+    title: str | None = None
+    after: list[str] | None = None
+
+
+class Origin(Model):
+    """What the submitter's own clone says."""
+
+    commits: dict[str, Commits] = {}  # of each base that the tickets name; "" is HEAD
+    tips: dict[str, Commits] = {}  # of the branches that they could meet
+    checked_out: list[str] = []
+    packs: dict[str, Pack] = {}  # for those commits that no remote has
+    events: list[Event] = []  # for which pom.yml has commands
+    permission_mode: requests.PermissionMode | None = None
+    has_policy: bool = False
+
+
+class Source(Model):
+    """A ticket file, and how to read it."""
+
+    text: str | None = None
+    tickets: list[Any] | None = None  # in place of `text`
+    name: str = Field(default="tickets", max_length=4096, description="For messages; its ending tells the format")
+    folder: str | None = Field(default=None, description="Where the files that tickets name are looked for")
+    id_column: str | None = None
+    prompt_template: str | None = None
+    defaults: dict[str, Any] = {}
+
+
+class Settings(requests.Private):
+    """What belongs to a batch, and can change while it runs."""
+
+    concurrency: Count | None = None
+    budget: Count | None = Field(default=None, description="Tokens for the whole batch")
+    trust: bool = False
+    push: bool = False
+    origin: Origin | None = Field(default=None, description="From a client whose clone is not on the API's node")
+
+
+class Submit(Settings, Source):
+    model_config = requests.Scope.model_config
+    dry_run: bool = False
+    limit: Limit = None
+
+
+class Select(requests.Scope):
+    batch: str | None = Field(default=None, description="Or a ticket's id. Default: the project's newest batch")
+    tickets: list[str] = Field(default=[], description="Default: all of the batch")
+
+
+class Look(Select):
+    limit: Limit = None
+
+
+class Wait(Look):
+    timeout: requests.Seconds | None = None
+
+
+class Retry(Settings, Look):
+    pass
+
+
+class Listing(requests.Scope):
+    all_projects: bool = False
+    limit: int = Field(default=20, ge=1, le=1000)
+
+
+class Fetch(Select):
+    commits: list[str] = Field(max_length=1000)
+
+
+class Collect(requests.Scope):
+    older_than: requests.Seconds
+    dry_run: bool = False

@@ -1,0 +1,122 @@
+"""The verbs that only read. Tickets are stored as `status` shows them, so it joins them without parsing any."""
+
+import orjson
+
+from pomelo.core import durations
+from pomelo.core.errors import NotFound
+from pomelo.fleet import endings, pauses, wire
+from pomelo.fleet.records import Batch, Record
+from pomelo.store import fleet, nodes
+from pomelo.store.connection import Store
+
+DETAILS = ("diff", "output", "review")
+
+
+def newest(store: Store, project: str) -> Batch:
+    if not (found := fleet.ProjectKeys(project).batches.last(store, 1)):
+        raise NotFound("this project has no batch; `pom fleet submit FILE` starts one")
+    return Batch.load(store, found[0])
+
+
+def record(store: Store, project: str, ticket_id: str) -> Record:
+    if found := Record.find(store, project, ticket_id):
+        return found
+    raise NotFound(f"no batch or ticket {ticket_id!r}; `pom fleet ls` lists the batches")
+
+
+def rows(store: Store, batch: Batch, ids: list[str]) -> list[str]:
+    return [row for row in fleet.ProjectKeys(batch.project).tickets.many(store, ids) if row]
+
+
+def status(store: Store, batch: Batch, named: list[str], limit: int | None, notices: list[str] | None = None) -> bytes:
+    """A `wire.Status` as JSON. With `named`, it is about those tickets alone."""
+    # Before the tickets, so that a batch that is seen to have ended shows how.
+    batch = Batch.load(store, batch.id)
+    return render(store, batch, rows(store, batch, named or batch.ticket_ids(store)), limit, notices, named)
+
+
+def render(
+    store: Store,
+    batch: Batch,
+    tickets: list[str],
+    limit: int | None = None,
+    notices: list[str] | None = None,
+    named: list[str] | None = None,
+) -> bytes:
+    head = _summarise(store, batch, tickets, named)
+    head.notices = [*(notices or []), *head.notices]
+    if limit is not None and limit < len(tickets):
+        wanted = [_mark(state) for state in wire.STATES if head.counts[state]]
+        tickets = [row for mark in wanted for row in tickets if mark in row][:limit]
+    opening = orjson.dumps({"schema": wire.SCHEMA, **head.model_dump(mode="json")})
+    return b'%s,"tickets":[%s]}' % (opening[:-1], ",".join(tickets).encode())
+
+
+def batches(store: Store, project: str | None, limit: int) -> wire.Batches:
+    """Newest first; those of every project if none is named."""
+    names = (fleet.ProjectKeys(project).batches if project else fleet.BATCHES).last(store, limit)
+    found = filter(None, (Batch.find(store, name) for name in names))
+    return wire.Batches(batches=[_summarise(store, b, rows(store, b, b.ticket_ids(store))) for b in found])
+
+
+def blocked(store: Store, project: str | None, limit: int) -> wire.Blocked:
+    names = [name for name in fleet.BLOCKED.all(store) if project in (None, name.partition(":")[0])]
+    found = filter(None, (Record.named(store, name) for name in names[:limit]))
+    return wire.Blocked(tickets=[wire.BlockedTicket(**r.ticket.model_dump(), project=r.project) for r in found])
+
+
+def detail(found: Record) -> wire.Detail:
+    output, review = found.keys.details.many(found.store, [f"output:{found.id}", f"review:{found.id}"])
+    spec, work = found.spec, found.work
+    texts = {"prompt": spec.prompt, "check": spec.check, "output": output, "review": review}
+    return wire.Detail.model_validate({"ticket": found.ticket, "turns": work.turns, "commits": work.commits, **texts})
+
+
+def results(store: Store, batch: Batch) -> wire.Results:
+    """The commit that each branch should have: that of the last ticket that was done on it."""
+    done = [orjson.loads(row)["id"] for row in rows(store, batch, batch.ticket_ids(store)) if _mark("done") in row]
+    records = sorted(Record.many(store, batch.project, done), key=lambda found: found.ended_ms)
+    return wire.Results(branches={r.ticket.workspace: r.work.commits for r in records if not r.work.borrowed})
+
+
+def pack(store: Store, project: str, commit: str) -> wire.Pack | None:
+    stored = fleet.ProjectKeys(project).packs.get(store, commit)
+    return wire.Pack.model_validate_json(stored) if stored else None
+
+
+def _mark(state: str) -> str:
+    # Inside a JSON string its quotes would be escaped, so this matches the field and nothing else.
+    return f'"state":"{state}"'
+
+
+def _summarise(store: Store, batch: Batch, tickets: list[str], named: list[str] | None = None) -> wire.Summary:
+    joined, errands = "".join(tickets), endings.errands(store, batch)
+    errands = [errand for errand in errands if not named or (errand.ticket and errand.ticket.id in named)]
+    counts = {state: joined.count(_mark(state)) for state in wire.STATES}
+    ended = sum(counts[state] for state in wire.STATES if state in wire.FINAL) == len(tickets)
+    return wire.Summary(
+        **batch.model_dump(include={"project", "created_ms", "ended_ms", "budget", "concurrency"}),
+        batch=batch.id,
+        finished=ended and bool(named or batch.ended_ms) and not endings.under_way(store, errands),
+        total=len(tickets),
+        counts=counts,
+        tokens=batch.tokens(store),
+        errands=errands,
+        notices=[] if ended else _obstacles(store, batch),
+    )
+
+
+def _obstacles(store: Store, batch: Batch) -> list[str]:
+    """Why tickets that are ready do not start."""
+    paused, able, now = pauses.every(store), nodes.can_take(store, batch.project, batch.home), store.now_ms()
+    notices = [
+        f"{node.name} takes no more of these tickets for now: {pause.reason}"
+        for node in able
+        for pause in pauses.on_node(paused, batch, node.name).values()
+    ]
+    if pause := paused.get(pauses.MODEL):
+        longest = durations.brief(pause.length_ms / 1000)
+        notices += [f"new turns are paused, for {longest} at a time: {pause.reason}"] * (pause.until_ms > now)
+    if not able and now - batch.created_ms > nodes.HEARTBEAT_S * 1000:
+        notices.append("no node takes this project's work; see `pom node ls` and `pom doctor --nodes`")
+    return notices

@@ -1,0 +1,146 @@
+"""What the fleet verbs answer, on every interface."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from pomelo.core.wire import Model, Reply, Usage, omitted
+
+SCHEMA = "pom.fleet/v1"
+State = Literal["queued", "running", "blocked", "done", "failed", "skipped", "cancelled"]
+# In the order of their claim to a person's attention.
+STATES: tuple[State, ...] = ("blocked", "failed", "running", "queued", "skipped", "cancelled", "done")
+FINAL = ("done", "failed", "skipped", "cancelled")
+Obstacle = Literal["approval", "person", "trust", "login", "agent", "conflict", "workspace", "node"]
+Event = Literal["done", "blocked", "end"]
+Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" for a project that is one repository
+
+
+def tokens(usage: Usage) -> int:
+    """What a budget counts: every kind of token."""
+    return sum(count for _, count in usage)
+
+
+class Span(Model):
+    """A stretch for which a node had the ticket."""
+
+    node: str
+    started_ms: int
+    ended_ms: int | None = omitted()
+
+
+class Ticket(Model):
+    id: str
+    state: State = "queued"
+    workspace: str  # also its branch
+    node: str | None = None
+    attempts: int = 0  # those that it has used
+    usage: Usage = Field(default_factory=Usage)
+    batch: str  # the one whose limits it runs under
+    title: str | None = omitted()
+    step: str | None = omitted()  # while it runs: setup, turn, check, review or commit
+    blocked_on: Obstacle | None = omitted()
+    reason: str | None = omitted()
+    fix: str | None = omitted()  # a shell command
+    handle: str | None = omitted()  # of its session
+    max_tokens: int | None = omitted()
+    commit: str | None = omitted()  # holds its work; on its branch only if it is done
+    files_changed: int | None = omitted()
+    pushed: bool | None = omitted()
+    spans: list[Span] | None = omitted()
+
+
+class Errand(Model):
+    """What follows an event: bringing a branch to its submitter, pushing it, and the commands of pom.yml."""
+
+    id: str
+    event: Event
+    ticket: Ticket | None = None  # as it was at the event
+    node: str
+    state: Literal["pending", "failed"] = "pending"
+    finished: list[str] = []  # the steps that are never run again
+    tries: int = 0
+    reason: str | None = None
+
+
+class Summary(Model):
+    batch: str
+    project: str
+    finished: bool  # every ticket has ended, and no errand can still run
+    created_ms: int
+    ended_ms: int | None
+    total: int
+    counts: dict[State, int]
+    tokens: int  # spent under this batch
+    budget: int | None
+    concurrency: int | None
+    errands: list[Errand] = []
+    notices: list[str] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.finished and self.counts["done"] == self.total and not self.errands
+
+
+class FleetReply(Reply):
+    schema_name: str = Field(default=SCHEMA, alias="schema")
+
+
+class Status(Summary, FleetReply):
+    tickets: list[Ticket] = []
+
+    def __getitem__(self, ticket_id: str) -> Ticket:
+        return {ticket.id: ticket for ticket in self.tickets}[ticket_id]
+
+
+class Batches(FleetReply):
+    batches: list[Summary]
+
+
+class BlockedTicket(Ticket):
+    project: str
+
+
+class Blocked(FleetReply):
+    tickets: list[BlockedTicket]
+
+
+class Detail(FleetReply):
+    ticket: Ticket
+    prompt: str
+    check: str | None
+    output: str | None  # of the last check, or of a set-up that failed
+    review: str | None  # the reviewer's last reply
+    turns: list[int]  # those of its session whose work is in the result
+    commits: Commits
+
+
+class Diff(FleetReply):
+    id: str
+    diff: str
+
+
+class Pack(Model):
+    """A commit and its objects, for a repository that has the commits that it `needs`."""
+
+    needs: list[str]
+    data: str  # base64
+
+
+class Packs(FleetReply):
+    packs: dict[str, Pack]
+
+
+class Results(FleetReply):
+    branches: dict[str, Commits]
+
+
+class Collected(Reply):
+    """What `pom gc` deleted, or with `dry_run` would delete."""
+
+    schema_name: str = Field(default="pom.gc/v1", alias="schema")
+    batches: int = 0
+    tickets: int = 0
+    workspaces: int = 0
+    turns: int = 0
+    scenario_batches: int = 0

@@ -1,0 +1,30 @@
+"""Deleting all that Redis holds about a workspace that has no worktree."""
+
+from pomelo.core.records import Session, Workspace
+from pomelo.store import keys, overview, sessions, workspaces
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+
+
+def conversations(store: Store, workspace: Workspace) -> list[Session]:
+    where = (workspace.project, [workspace.name])
+    return [*sessions.of_workspaces(store, *where), *sessions.of_workspaces(store, *where, "past")]
+
+
+def erase(store: Store, workspace: Workspace, its_sessions: list[Session]) -> Change | None:
+    """The change holds only while the workspace stays deleted. None if it no longer is."""
+    project, name = workspace.project, workspace.name
+    current, change = workspaces.snapshot(store, project, name)
+    if current != workspace:
+        return None
+    for session in its_sessions:
+        turns = keys.turns(session.history)
+        sends = store.redis.hmget(turns, [f"{number}:send" for number in range(session.turn + 1)])
+        for send_id in filter(None, [*sends, *store.redis.lrange(keys.queue(session), 0, -1)]):
+            change.write("DEL", keys.send(send_id))
+        shown = [keys.live(session.history, session.turn - back) for back in (0, 1)]
+        change.write("DEL", turns, keys.queue(session), keys.rate(session), *shown)
+        for index in overview.KEPT:
+            change.write("ZREM", index, session.key)
+    change.write("DEL", *(keys.workspace(project, name, part) for part in ("", "events", "sessions", "past")))
+    return change.write("HDEL", keys.project(project, "workspaces"), name)

@@ -1,0 +1,72 @@
+"""Fleets as tasks: one dispatcher, one task for each running ticket, and the errands that follow."""
+
+import logging
+from typing import Any
+
+from pomelo.core.errors import Unavailable
+from pomelo.store import fleet, parcels
+from pomelo.store.change import Change
+from pomelo.store.connection import RedisError
+from pomelo.tasks.base import Run, leaving, task
+
+log = logging.getLogger(__name__)
+
+
+@task("pomelo.fleet_dispatch")
+def dispatch(run: Run) -> None:
+    """Lives while any batch is active."""
+    from pomelo.fleet.dispatch import RECHECK_MS, Pass
+
+    while fleet.DISPATCHER.get(run.store, "task") == run.id:
+        unpoked = fleet.DISPATCHER.holds(Change(), "pokes", fleet.DISPATCHER.get(run.store, "pokes"))
+        try:
+            with fleet.desk(run.store) as desk:
+                look = Pass(desk, run.home.node)
+                look.run()
+                if not look.more and not fleet.ACTIVE.size(run.store):
+                    desk.commit(fleet.DISPATCHER.clear(Change()))
+                    return
+            due_ms = look.now if look.more else look.due_ms
+        except Exception as error:  # every batch would stand still without this task
+            log.error("the dispatcher failed", exc_info=not isinstance(error, RedisError | Unavailable))
+            unpoked, due_ms = Change(), run.store.now_ms() + RECHECK_MS
+        run.park(unpoked, [fleet.DISPATCH_TOPIC], due_ms)
+
+
+@task("pomelo.ticket")
+def ticket(run: Run) -> dict[str, str]:
+    from pomelo.fleet import life
+    from pomelo.fleet.driver import Wait
+
+    try:
+        name = (run.params["project"], run.params["ticket"])
+        return {"state": life.advance(run.store, run.home, run.host, run.id, name, leaving)}
+    except Wait as wait:
+        run.park(wait.change, wait.topics, wait.deadline_ms)
+
+
+@task("pomelo.ticket_clear")
+def clear(run: Run) -> None:
+    """On a node that has lost a ticket."""
+    from pomelo.fleet import stays
+
+    place = stays.Place(run.home, run.params["project"], run.params["workspace"])
+    with place.exclusive():
+        place.clear_if_lost(run.store, run.host)
+
+
+@task("pomelo.ticket_diff")
+def diff(run: Run) -> None:
+    from pomelo.fleet import closing, views
+    from pomelo.fleet.driver import Driver
+
+    driver = Driver(views.record(run.store, run.params["project"], run.params["ticket"]), run.home, run.host)
+    parcels.leave(run.store, run.params["parcel"], closing.diff(driver))
+
+
+@task("pomelo.fleet_errand")
+def errand(run: Run) -> Any:
+    from pomelo.fleet import errands
+
+    if (pause_ms := errands.run(run.store, run.home, run.host, run.params["batch"], run.params["errand"])) is not None:
+        run.park(Change(), [], run.store.now_ms() + pause_ms)
