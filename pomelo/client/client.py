@@ -9,6 +9,7 @@ from pomelo.client.transport import Transport
 from pomelo.core import durations, wire
 
 if TYPE_CHECKING:
+    from pomelo.client.fleet import Fleet
     from pomelo.client.scenarios import Scenarios
 
 R = TypeVar("R", bound=wire.Reply)
@@ -107,6 +108,12 @@ class Client(Transport):
 
     def delete_workspace(self, name: str, *, force: bool = False) -> None:
         self.call("/v1/ws/delete", {"name": name, "force": force}, private=True)
+
+    @cached_property
+    def fleet(self) -> "Fleet":
+        from pomelo.client.fleet import Fleet
+
+        return Fleet(self)
 
     @cached_property
     def scenarios(self) -> "Scenarios":
