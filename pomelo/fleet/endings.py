@@ -5,7 +5,7 @@ import uuid
 
 from pomelo.fleet import wire
 from pomelo.fleet.records import Batch, Outcome, Record
-from pomelo.store import fleet, keys, nodes, workspaces
+from pomelo.store import fleet, keys, metrics, nodes, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.jobs import Job
@@ -25,6 +25,7 @@ def end(change: Change, record: Record, outcome: Outcome, now_ms: int) -> Change
     record.keys.awaits(record.id).clear(change)
     if outcome.state == "done" and not work.own_branch and not work.borrowed:
         record.keys.tips.put(change, {record.ticket.workspace: record.id})
+    metrics.count(change, "tickets", outcome=outcome.state)
     return record.put(fleet.ENDED.add(change, {record.name: now_ms}))
 
 

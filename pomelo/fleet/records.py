@@ -203,6 +203,7 @@ class Record:
         self.keys.revisions.put(change, {self.id: self.revision})
         self.keys.tickets.put(change, {self.id: self.ticket.model_dump_json()})
         self.keys.work.put(change, {self.id: self.work.model_dump_json(exclude_defaults=True)})
+        change.write("PUBLISH", fleet.CHANGED, self.name)
         sets, tokens = self._sets(), wire.tokens(self.ticket.usage)
         for members, name in sets - self.saved_sets:
             members.add(change, [name])

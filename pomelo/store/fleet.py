@@ -48,6 +48,7 @@ ENDED = Ranking("pom:fleet:ended")
 PAUSES = Table("pom:fleet:pauses")
 DISPATCHER = Table("pom:fleet:dispatcher")
 DISPATCH_TOPIC = "fleet"
+CHANGED = "pom:fleet:changed"  # a channel: P:T at each change of a ticket
 _LOCK, _LOCK_S = "pom:fleet:lock", 10
 
 
