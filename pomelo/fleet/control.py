@@ -25,6 +25,16 @@ def cancel(store: Store, batch: Batch, ids: list[str]) -> None:
                 waiting += filter(None, [chunk[::2], chunk[1::2]])
 
 
+def cancel_revoked(store: Store, project: str, ticket_id: str, task: str) -> None:
+    """The task will not run again, so another one stops the agent and saves its work."""
+    with fleet.desk(store) as desk:
+        while (record := Record.find(store, project, ticket_id)) and record.work.task == task:
+            change, now = Change(), store.now_ms()
+            record.release(now)
+            dispatch.stop(change, record, CANCELLED, now)
+            desk.commit(fleet.poke(change))
+
+
 def to_retry(store: Store, batch: Batch, named: list[str]) -> list[Record]:
     """Those that are blocked or have ended without being done, with the ones that were skipped for them."""
     ids = batch.ticket_ids(store)

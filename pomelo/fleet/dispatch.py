@@ -36,7 +36,8 @@ def launch(change: Change, record: Record, node: str, now_ms: int) -> Change:
     ticket.node, record.work.task = node, task
     ticket.spans = [*(ticket.spans or [])[-19:], wire.Span(node=node, started_ms=now_ms)]
     params = {"project": record.project, "ticket": record.id}
-    return record.put(Job("pomelo.ticket", keys.slow_queue(node), ticket.workspace, params, task).submit(change))
+    label = f"{ticket.batch} {ticket.id}"
+    return record.put(Job("pomelo.ticket", keys.slow_queue(node), label, params, task).submit(change))
 
 
 def stop(change: Change, record: Record, outcome: Outcome, now_ms: int) -> None:

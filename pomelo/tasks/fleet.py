@@ -12,7 +12,20 @@ from pomelo.tasks.base import Run, leaving, task
 log = logging.getLogger(__name__)
 
 
-@task("pomelo.fleet_dispatch")
+def _replace_dispatcher(run: Run) -> None:
+    from pomelo.fleet.dispatch import ensure_running
+
+    with fleet.desk(run.store) as desk:
+        desk.commit(ensure_running(run.store, Change()))
+
+
+def _cancel_ticket(run: Run) -> None:
+    from pomelo.fleet import control
+
+    control.cancel_revoked(run.store, run.params["project"], run.params["ticket"], run.id)
+
+
+@task("pomelo.fleet_dispatch", revoked=_replace_dispatcher)
 def dispatch(run: Run) -> None:
     """Lives while any batch is active."""
     from pomelo.fleet.dispatch import RECHECK_MS, Pass
@@ -33,7 +46,7 @@ def dispatch(run: Run) -> None:
         run.park(unpoked, [fleet.DISPATCH_TOPIC], due_ms)
 
 
-@task("pomelo.ticket")
+@task("pomelo.ticket", revoked=_cancel_ticket)
 def ticket(run: Run) -> dict[str, str]:
     from pomelo.fleet import life
     from pomelo.fleet.driver import Wait
