@@ -1,6 +1,7 @@
 """`pom scenario`, which is also `pome`."""
 
 import argparse
+import gc
 import importlib
 from typing import Any
 
@@ -88,8 +89,13 @@ def _rate(text: str) -> float:
 
 def _lazy(module: str, name: str) -> Run:
     def run(args: argparse.Namespace) -> Any:
+        # Collecting among the modules' objects, as they load and again at exit, is a large part of a short command.
+        gc.disable()
+        loaded = importlib.import_module(f"pomelo.cli.scenario_{module}")
+        gc.freeze()
+        gc.enable()
         try:
-            return getattr(importlib.import_module(f"pomelo.cli.scenario_{module}"), name)(args)
+            return getattr(loaded, name)(args)
         except NotFound as error:
             raise Invalid(error.message, error.code) from None
 

@@ -53,6 +53,8 @@ def progress_bar(args: argparse.Namespace) -> Iterator[Callable[[Progress], None
 def report(found: Report) -> None:
     for scenario in found.scenarios:
         _scenario(scenario)
+    for notice in found.notices:
+        output.say(("notice: ", "yellow"), notice)
     summary = found.summary
     low, high = summary.interval
     left = f", {summary.planned - summary.runs} not run" if summary.runs < summary.planned else ""

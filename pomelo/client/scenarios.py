@@ -13,7 +13,6 @@ from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.compare import Comparison
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import Batches, Progress, Report, RunDetail, RunResult, Update
-from pomelo.workspaces import projects
 
 Paths = str | os.PathLike[str]
 
@@ -65,7 +64,7 @@ class Scenarios:
         local = self.spec(batch).model_copy(update=here)
         local.save()
         runs = [self._fetch(local, run) for scenario in report.scenarios for run in scenario.runs]
-        report = local.report(runs, report.state)
+        report.scenarios = local.report(runs).scenarios
         artifacts.publish(local.folder, report)
         return report
 
@@ -113,6 +112,8 @@ class Scenarios:
         return asdict(Variables.pick(environ, extra, batch.hosted))
 
     def _name_project(self, batch: Batch, required: bool) -> None:
+        from pomelo.workspaces import projects
+
         try:
             project = projects.find(self._cwd)
         except Invalid:

@@ -18,10 +18,11 @@ from pydantic import BaseModel, Field, model_validator
 from pomelo.agents.claude import binary
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import artifacts, judge
+from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import Report, RunResult, ScenarioResult, State, Versioned
 from pomelo.scenarios.scenario import MAX_RUNS, Scenario
 
-ID_PATTERN = r"^\w[\w-]{0,63}$"
+ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"  # pydantic is slow to compile a counted \w
 MAX_TASK_BYTES = 128 * 1024 - len("POME_TASK=") - 1  # Linux's limit on one variable
 MAX_CONCURRENCY = 64  # the threads of a scenario-worker
 
@@ -44,13 +45,13 @@ class Batch(Versioned):
     created: float = Field(default_factory=time.time)
     entries: list[Entry] = Field(min_length=1)
     concurrency: int | None = Field(default=None, ge=1, le=MAX_CONCURRENCY)
-    model: str | None = Field(default=None, pattern=r"^\w\S{0,300}$")
+    model: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][!-~]*$", max_length=300)
     env_names: list[str] = Field(default_factory=list)
     cwd: str = ""
     out: str = ""
     node: str = ""
     spread: bool = False
-    project: str | None = Field(default=None, pattern=r"^[\w.-]{1,100}$")
+    project: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_.-]{1,100}$")
     subfolder: str = "."
 
     @model_validator(mode="after")
@@ -126,14 +127,16 @@ class Batch(Versioned):
                     why = "is not a known [D] wording, so it needs" if first.fell_back else "needs"
                     raise Invalid(f"{scenario.file}:{first.line}: this line {why} the judge: {error}") from None
 
-    def require_programs(self, env: Mapping[str, str]) -> None:
+    def require_means(self, variables: Variables) -> None:
+        """Raises if this machine lacks the judge's key, the folder or the agent's program."""
+        self.require_judge(variables.judge)
         if not os.path.isdir(self.cwd):
-            raise Invalid(f"the batch's folder, {self.cwd}, is gone")
+            raise Invalid(f"the batch's folder, {self.cwd}, does not exist")
         if self.hosted:
-            binary.find(dict(env))
+            binary.find(variables.agent)
         for program in {entry.argv[0] for entry in self.entries if entry.argv}:
             name = os.path.join(self.cwd, program) if "/" in program else program
-            if not shutil.which(name, path=env.get("PATH")):
+            if not shutil.which(name, path=variables.agent.get("PATH")):
                 raise Invalid(f"the agent `{program}` is not a program on PATH or an executable file")
 
     @cached_property

@@ -18,6 +18,7 @@ MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from it
 MARK = "POME_RUN_ID"  # inherited by all that an agent starts, so it finds the detached ones
 _TICK = 0.1
 _GRACE = 1.0
+_sessions: set[int] = set()  # of the agents that are running; most new processes are theirs, and need no closer look
 
 
 @dataclass
@@ -73,6 +74,7 @@ def run(argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: Ca
         )
     except OSError as error:
         return Outcome(failure=f"the agent did not start: {error.filename or argv[0]}: {error.strerror}")
+    _sessions.add(process.pid)
     out, err = Capped(), Capped()
     with process, selectors.PollSelector() as streams:
         for stream, kept in ((process.stdout, out), (process.stderr, err)):
@@ -81,6 +83,7 @@ def run(argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: Ca
         try:
             exited = _follow(process, streams, timeout, stop)
         finally:
+            _sessions.discard(process.pid)
             _end_tree(process, env[MARK], elders)
         deadline = time.monotonic() + _GRACE
         while _read(streams, 0) and time.monotonic() < deadline:
@@ -153,8 +156,8 @@ def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: set[int]) -
 
 def _marked(pid: int, run_id: str, seen: set[int]) -> list[psutil.Process]:
     seen.add(pid)
-    with suppress(psutil.Error):
-        if psutil.Process(pid).environ().get(MARK) == run_id:
+    with suppress(psutil.Error, OSError):
+        if os.getsid(pid) not in _sessions and psutil.Process(pid).environ().get(MARK) == run_id:
             return _family(pid)
     return []
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pomelo.core import documents
 from pomelo.scenarios.outline import Section
 from pomelo.scenarios.scenario import Runs, Seconds, Threshold
-from pomelo.scenarios.typing_slips import straighten, suggest
+from pomelo.scenarios.typing_slips import as_yaml, suggest
 
 
 def _names(value: Any) -> Any:
@@ -43,7 +43,7 @@ def parse(section: Section) -> tuple[Config, dict[str, int]]:
     values: dict[str, Any] = {}
     lines: dict[str, int] = {}
     for text, first_line in _blocks(section):
-        for written, value, line in _pairs(section, straighten(text).expandtabs(2), first_line):
+        for written, value, line in _pairs(section, as_yaml(text), first_line):
             key = _BY_SPELLING.get(re.sub("[-_ ]", "", written.lower()))
             if key is None:
                 raise section.error(line, f"unknown config key `{written}`; {suggest(written, KEYS)}")

@@ -8,6 +8,7 @@ nodes and writes the report.
 import os
 from collections import Counter
 from dataclasses import asdict, replace
+from typing import cast
 
 import orjson
 
@@ -15,10 +16,10 @@ from pomelo import __version__
 from pomelo.core import stack
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.settings import Home
-from pomelo.scenarios import artifacts, reading
+from pomelo.scenarios import publishing, reading
 from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.environment import Variables
-from pomelo.scenarios.results import RunResult
+from pomelo.scenarios.results import RunResult, State
 from pomelo.store import keys, nodes, workspaces
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
@@ -70,23 +71,28 @@ def resume(store: Store, home: Home, batch_id: str, variables: Variables | None)
         store.commit(_start(change, batch, [index for index in range(batch.planned) if index not in done]))
 
 
+def revive(store: Store, batch_id: str) -> None:
+    """Gives a running batch a new overseer if its own was revoked or failed."""
+    head = stored.head(store, batch_id)
+    if head["state"] == "running" and not stored.has_task(store, head["overseer"]):
+        store.commit(_start(stored.overseen(batch_id, head), reading.batch(store, batch_id), []))
+
+
 def halt(store: Store, batch_id: str, state: str) -> None:
     """Stops the runs that are under way. They get no result, so a resumed batch runs them again."""
     while (head := stored.head(store, batch_id))["state"] == "running":
         store.commit(stored.end(stored.overseen(batch_id, head), batch_id, state))
 
 
-def oversee(store: Store, batch: Batch, task_id: str) -> Change | None:
+def oversee(store: Store, home: Home, batch: Batch, task_id: str) -> Change | None:
     """One round of the overseer. Returns the change to park on, or None when its work is over."""
     while (head := stored.head(store, batch.id))["overseer"] == task_id:
         running = head["state"] == "running"
         if running and stored.ended(head) < batch.planned:
             _rebalance(store, batch, head)
             return stored.unfinished(batch.id, head)
-        report = reading.report(store, batch.id)
-        report.state = "done" if running else report.state
         try:
-            artifacts.publish(batch.folder, report)
+            publishing.publish(store, home, batch, "done" if running else cast(State, head["state"]))
         finally:
             ended = not running or store.commit(stored.end(stored.unchanged(batch.id, head), batch.id, "done"))
         if ended:
@@ -96,14 +102,12 @@ def oversee(store: Store, batch: Batch, task_id: str) -> Change | None:
 
 def record(store: Store, batch: Batch, held: Hold, result: RunResult) -> None:
     """Counts the result if its run is still `held`."""
-    text = result.model_dump_json()
-    while stored.hold(store, batch.id, result.index) == held:
-        change = stored.record(
-            stored.holding(batch.id, result.index, held), batch.id, result.index, result.status, text
-        )
+    text, index = result.model_dump_json(), result.index
+    while True:
+        change = stored.record(stored.holding(batch.id, index, held), batch.id, index, result.status, text)
         if held.delivering or not _start_next(store, change, batch, held.node):
             change.wake(stored.key(batch.id))
-        if store.commit(change):
+        if store.commit(change) or stored.hold(store, batch.id, index) != held:
             return
 
 
@@ -119,12 +123,23 @@ def send_home(store: Store, batch: Batch, held: Hold, index: int, parcel: str) -
             return
 
 
-def begin(store: Store, batch_id: str, index: int, task_id: str) -> Hold | None:
-    """Counts a start of the run. None if it is no longer this task's."""
-    while (held := stored.hold(store, batch_id, index)) and held.task == task_id:
+def decline(store: Store, batch: Batch, held: Hold, index: int, why: str) -> bool:
+    """Takes a node out of the batch, unless it is the last. Else it would fail runs faster than the rest pass them."""
+    if not set(_places(store, batch)) - {held.node}:
+        return False
+    change = stored.put_back(stored.holding(batch.id, index, held), batch.id, index)
+    store.commit(stored.decline(change, batch.id, held.node, why))
+    return True
+
+
+def begin(store: Store, batch_id: str, index: int, first: Hold) -> Hold | None:
+    """Counts a start of the run. `first` is its hold if it never began. None if it is no longer this task's."""
+    held: Hold | None = first
+    while held and held.task == first.task:
         begun = replace(held, starts=held.starts + 1)
         if store.commit(stored.assign(stored.holding(batch_id, index, held), batch_id, index, begun)):
             return begun
+        held = stored.hold(store, batch_id, index)
     return None
 
 
@@ -148,9 +163,7 @@ def stash(home: Home, variables: Variables | None) -> str:
 def _require_means(store: Store, home: Home, batch: Batch, variables: Variables | None) -> None:
     """Refuses, before any run starts, a batch whose runs could only err."""
     if batch.cwd:
-        variables = variables or own_variables(batch, home.node)
-        batch.require_judge(variables.judge)
-        batch.require_programs(variables.agent)
+        batch.require_means(variables or own_variables(batch, home.node))
     elif not _places(store, batch):
         raise NotFound(f"no running node has the project {batch.project}; start one with `pom node`")
 
@@ -164,8 +177,8 @@ def _places(store: Store, batch: Batch) -> list[str]:
     """The nodes that may be given a run now."""
     places = [batch.node] if batch.cwd else []
     if batch.spread and batch.project:
-        able = nodes.can_take(store, batch.project)
-        places += [node.name for node in able if node.version == __version__ and node.name != batch.node]
+        able, unfit = nodes.can_take(store, batch.project), {batch.node, *stored.declined(store, batch.id)}
+        places += [node.name for node in able if node.version == __version__ and node.name not in unfit]
     return places
 
 
@@ -174,7 +187,7 @@ def _rebalance(store: Store, batch: Batch, head: dict[str, str]) -> None:
     alive = {batch.node, *(node.name for node in nodes.every(store) if node.alive)}
     busy: Counter[str] = Counter()
     for index, held in stored.holds(store, batch.id).items():
-        if held.node in alive and stored.has_task(store, held):
+        if held.node in alive and stored.has_task(store, held.task):
             busy[held.node] += not held.delivering
             continue
         change = stored.put_back(stored.holding(batch.id, index, held), batch.id, index)

@@ -41,12 +41,14 @@ class Execution:
 
     def run(self) -> RunResult | None:
         """None if the run was cancelled, or is another task's by now."""
-        held = dispatch.begin(self.store, self.batch_id, self.index, self.task_id)
-        batch = reading.batch(self.store, self.batch_id)
+        held = dispatch.begin(self.store, self.batch_id, self.index, Hold(self.task_id, self.home.node))
+        head = stored.head(self.store, self.batch_id)
+        batch = reading.batch(self.store, self.batch_id, head)
         entry = batch.entry(self.index)
         session = hosted.Session(self.store, self.home, self.host, batch, self.task_id)
         if held is None or held.starts > 1:  # an earlier start may have left its agent running
-            command.end_strays(self._run_id) if entry.argv else session.close()
+            command.end_strays(self._run_id)
+            session.close()
         if held is None:
             return None
         files: artifacts.Files = {}
@@ -54,8 +56,12 @@ class Execution:
         try:
             if held.starts > MAX_STARTS:
                 raise PomeloError(f"the run was lost with its worker {MAX_STARTS} times")
-            variables, stop = self._variables(batch), self._watch(held)
-            agent = runner.command_agent(entry.argv, self._cwd(batch), stop) if entry.argv else session.agent(stop)
+            if batch.node == self.home.node:
+                variables, cwd = self._submitters_variables(batch, head["vault"]), batch.cwd
+            else:
+                variables, cwd = self._as_guest(batch, held)
+            stop = self._watch(held)
+            agent = runner.command_agent(entry.argv, cwd, stop) if entry.argv else session.agent(stop)
             result, files = _patiently(lambda: runner.run(entry.scenario, agent, variables, self._run_id))
         except Cancelled:
             return None
@@ -75,12 +81,12 @@ class Execution:
 
     def deliver(self) -> RunResult | None:
         """On the batch's node: takes in what `run` sent from another."""
-        held = dispatch.begin(self.store, self.batch_id, self.index, self.task_id)
         parcel = stored.parcel(self.store, self.batch_id, self.index)
-        if held is None or parcel is None:
+        if parcel is None:
             return None
         files = artifacts.unpack(parcel)
         result = RunResult.model_validate_json(files[artifacts.RESULT])
+        held = Hold(self.task_id, self.home.node, delivering=True)
         return self._keep(reading.batch(self.store, self.batch_id), held, result, files)
 
     @property
@@ -97,9 +103,8 @@ class Execution:
         dispatch.record(self.store, batch, held, result)
         return result
 
-    def _variables(self, batch: Batch) -> Variables:
-        vault = stored.head(self.store, batch.id)["vault"]
-        if not vault or batch.node != self.home.node:
+    def _submitters_variables(self, batch: Batch, vault: str) -> Variables:
+        if not vault:
             return dispatch.own_variables(batch, self.home.node)
         with suppress(KeyError, Unavailable):
             return _fetch(self.home, vault)
@@ -110,9 +115,18 @@ class Execution:
         dispatch.halt(self.store, batch.id, "paused")
         raise Cancelled("the batch's variables are gone")
 
-    def _cwd(self, batch: Batch) -> str:
-        here = batch.node == self.home.node
-        return batch.cwd if here else dispatch.folder_on(self.store, batch, self.home.node) or batch.cwd
+    def _as_guest(self, batch: Batch, held: Hold) -> tuple[Variables, str]:
+        """This node's own variables and folder, for another node's batch."""
+        cwd = dispatch.folder_on(self.store, batch, self.home.node) or ""
+        here = batch.model_copy(update={"entries": [batch.entry(self.index)], "cwd": cwd})
+        try:
+            variables = dispatch.own_variables(batch, self.home.node)
+            here.require_means(variables)
+        except PomeloError as error:
+            if dispatch.decline(self.store, batch, held, self.index, error.message):
+                raise Cancelled("the run goes to another node") from None
+            raise
+        return variables, cwd
 
     def _watch(self, held: Hold) -> Callable[[], bool]:
         """Whether to stop the agent. It never waits for Redis, so a timeout holds through an outage."""

@@ -20,6 +20,7 @@ NAMES = {name.lower(): name for name in (SETUP, SEED, PROMPT, EXPECTED, CRITERIA
     "seed": SEED,
 }
 ALIASES = {"task": PROMPT, "checks": CRITERIA}  # used only where the main name is absent
+_MARKUP = re.compile(r"^[-#*+.)\d ]*+\u00a0[-#*+.)\d \u00a0]*", re.MULTILINE)
 
 
 @dataclass
@@ -63,7 +64,9 @@ def line_of(token: Token) -> int:
 
 def parse(text: str, source: str) -> Outline:
     lines = [line.rstrip() for line in text.split("\n")]
-    tokens = _MARKDOWN.parse("\n".join(lines) + "\n")
+    # Text pasted from a page or a word processor has no-break spaces where Markdown needs plain ones.
+    markdown = _MARKUP.sub(lambda found: found[0].replace("\u00a0", " "), "\n".join(lines))
+    tokens = _MARKDOWN.parse(markdown + "\n")
     _refuse_runaways(tokens, source)
     title, *starts = _headings(tokens, source)
     outline = Outline(tokens[title + 1].content)

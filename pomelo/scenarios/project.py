@@ -3,7 +3,6 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Any
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
@@ -41,7 +40,7 @@ class Project(BaseModel):
         """`command`, to be run in `cwd`: words that name a file beside the project file lead there."""
         if not self.command or not self.file:
             return None
-        words = split_command(self.command, f"{self.file}: `command`")
+        words = split_command(typing_slips.straighten(self.command), f"{self.file}: `command`")
         if self.file.parent == cwd:
             return words
         moved = [os.path.join(self.file.parent, word) for word in words]
@@ -55,13 +54,14 @@ def split_command(command: str, source: str) -> list[str]:
     """Words as a shell would split them. No shell runs, so its operators are refused, not passed on."""
     try:
         words = shlex.split(command)
-        as_written = shlex.split(command, posix=False) if "\\" not in command else []
     except ValueError as error:
         raise Invalid(f"{source}: {str(error).lower()} in {command!r}") from None
+    if "\0" in command:
+        raise Invalid(f"{source} holds a NUL character; remove it")
     if not words:
         raise Invalid(f"{source} is empty; name the agent's command")
-    for word in as_written:
-        if word in ("|", "||", "&&", ";", ">", ">>", "<", "2>&1"):
+    for word in words:
+        if word in ("|", "||", "&&", ";", ">", ">>", "<", "2>&1") and word in command.split():
             raise Invalid(f"{source}: no shell runs the command, so `{word}` does nothing; use sh -c '...'")
     return words
 
@@ -80,14 +80,13 @@ def find(*folders: Path) -> Project:
 
 def read(file: Path) -> Project:
     text = documents.read_text(file)
-    values: Any = None
-    if file.suffix != ".json":
-        values = documents.parse_yaml(typing_slips.straighten(text), str(file))
-    elif text.strip():
+    if file.suffix == ".json":
         values = typing_slips.parse_json(text, str(file))
-    if not isinstance(values, dict | None):
+    else:
+        values = documents.parse_yaml(typing_slips.as_yaml(text), str(file))
+    if not isinstance(values, dict):
         raise Invalid(f'{file}:1: should hold settings, such as {{"twins": ["github"]}}')
-    values = {str(key): value for key, value in (values or {}).items() if value is not None}
+    values = {str(key): value for key, value in values.items() if value is not None}
     # Other tools keep their own keys in this file, so only a near miss of ours is an error.
     for key in values:
         if key not in _KEYS and (meant := typing_slips.nearest(key.strip().lower(), _KEYS, cutoff=0.8)):

@@ -12,8 +12,8 @@ from pomelo.store import scenarios as stored
 from pomelo.store.connection import Store
 
 
-def batch(store: Store, batch_id: str) -> Batch:
-    return _batch(store, batch_id, stored.head(store, batch_id)["overseer"])
+def batch(store: Store, batch_id: str, head: dict[str, str] | None = None) -> Batch:
+    return _batch(store, batch_id, (head or stored.head(store, batch_id))["overseer"])
 
 
 @lru_cache(maxsize=8)
@@ -39,7 +39,9 @@ def update(store: Store, batch_id: str, seen: int) -> Update:
 
 def report(store: Store, batch_id: str) -> Report:
     state = progress(store, batch_id).state  # first, so that a report that says "done" has every result
-    return batch(store, batch_id).report(results(store, batch_id), state)
+    found = batch(store, batch_id).report(results(store, batch_id), state)
+    found.notices = [f"the node {node} was left out: {why}" for node, why in stored.declined(store, batch_id).items()]
+    return found
 
 
 def files(store: Store, node: str, batch_id: str, index: int) -> artifacts.Files:

@@ -90,6 +90,7 @@ class Report(Versioned):
     state: State
     created: float
     scenarios: list[ScenarioResult]
+    notices: list[str] = Field(default_factory=list)
 
     @computed_field  # type: ignore[prop-decorator]
     @property

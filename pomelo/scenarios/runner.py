@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from pomelo import twins
+from pomelo.core import platform
 from pomelo.scenarios import artifacts, command, judge, scoring
 from pomelo.scenarios.command import Outcome
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import RunResult
 from pomelo.scenarios.scenario import Scenario
+from pomelo.workspaces.shell import COMMAND_MARK
 
 MAX_AGENT_BYTES = 10 * 1024 * 1024
 MAX_AGENT_FILES = 200
@@ -33,7 +35,9 @@ Agent = Callable[[Task], Outcome]
 
 
 def command_agent(argv: list[str], cwd: str, stop: Callable[[], bool]) -> Agent:
-    return lambda task: command.run(argv, cwd, {**task.env, "POME_TASK": task.prompt}, task.timeout, stop)
+    # Where the stack cannot adopt orphans, this keeps a detached child of the agent from passing as an operator.
+    mark = {} if platform.LINUX else {COMMAND_MARK: "1"}
+    return lambda task: command.run(argv, cwd, {**task.env, **mark, "POME_TASK": task.prompt}, task.timeout, stop)
 
 
 def run(scenario: Scenario, agent: Agent, variables: Variables, run_id: str) -> tuple[RunResult, artifacts.Files]:

@@ -108,7 +108,7 @@ def _line(source: Source, path: list[str]) -> int:
     """The line of as much of `path` as exists. JSON is nearly always YAML, whose parser keeps positions."""
     line = 0
     with suppress(yaml.YAMLError, LookupError):
-        node = yaml.compose(typing_slips.straighten(source.text).expandtabs(), yaml.CSafeLoader)
+        node = yaml.compose(typing_slips.as_yaml(source.text), yaml.CSafeLoader)
         for step in path:
             steps: dict[str, Any] = {}
             if isinstance(node, yaml.MappingNode):

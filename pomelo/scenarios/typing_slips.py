@@ -15,6 +15,11 @@ def straighten(text: str) -> str:
     return text.translate(_STRAIGHT)
 
 
+def as_yaml(text: str) -> str:
+    """Without the curly quotes and tabs that YAML would misread or refuse."""
+    return straighten(text).expandtabs(2)
+
+
 def parse_json(text: str, source: str, first_line: int = 1) -> Any:
     """JSON whose strings may be delimited by curly quotes. Those inside a straight string are content."""
     if not text.isascii():

@@ -8,6 +8,7 @@
     pom:scenario:B:holds      hash    index -> the Hold of a run that has a task
     pom:scenario:B:results    list    RunResults, in the order in which they ended
     pom:scenario:B:parcels    hash    index -> a result and its artifacts, on their way to the batch's node
+    pom:scenario:B:declined   hash    node -> why it cannot run B
 
 A run is in exactly one of `waiting`, `holds` and `results`. It leaves `holds` only in a change that expects its
 Hold, so it is counted once however often it was started.
@@ -24,7 +25,7 @@ from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
 BATCHES = "pom:scenario:batches"
-_PARTS = ("", "waiting", "holds", "results", "parcels")
+_PARTS = ("", "waiting", "holds", "results", "parcels", "declined")
 _HEAD = ("state", "created", "node", "cwd", "folder", "titles", "planned", "pass", "fail", "error", "vault", "overseer")
 _STATUSES = ("pass", "fail", "error")
 _CHUNK = 2000
@@ -167,8 +168,16 @@ def put_back(change: Change, batch: str, index: int) -> Change:
     return change.write("LPUSH", key(batch, "waiting"), index)
 
 
-def has_task(store: Store, held: Hold) -> bool:
-    return bool(store.redis.exists(keys.job(held.task)))
+def decline(change: Change, batch: str, node: str, why: str) -> Change:
+    return change.write("HSET", key(batch, "declined"), node, why).wake(key(batch))
+
+
+def declined(store: Store, batch: str) -> dict[str, str]:
+    return dict(store.redis.hgetall(key(batch, "declined")))
+
+
+def has_task(store: Store, task_id: str) -> bool:
+    return bool(store.redis.exists(keys.job(task_id)))
 
 
 def await_event(store: Store, project: str, workspace: str, seq: int, ms: int) -> None:

@@ -1,4 +1,7 @@
-"""Scenario batches, on their node's slow queue. The scenario code loads with the first of these tasks."""
+"""Scenario batches, on their node's slow queue. The scenario code loads with the first of these tasks.
+
+Results are kept with their batch, so Celery stores none.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -12,22 +15,22 @@ if TYPE_CHECKING:
 ROUND_MS = 3000
 
 
-@task("pomelo.scenario.batch")
+@task("pomelo.scenario.batch", ignore_result=True)
 def oversee(run: Run) -> None:
     """Lasts as long as its batch runs."""
     from pomelo.scenarios import dispatch, reading
 
     batch = reading.batch(run.store, run.params["batch"])
-    if unfinished := dispatch.oversee(run.store, batch, run.id):
+    if unfinished := dispatch.oversee(run.store, run.home, batch, run.id):
         run.park(unfinished, [stored.key(batch.id)], run.store.now_ms() + ROUND_MS)
 
 
-@task("pomelo.scenario.run")
+@task("pomelo.scenario.run", ignore_result=True)
 def run_scenario(run: Run) -> dict[str, Any]:
     return _brief(_execution(run).run())
 
 
-@task("pomelo.scenario.deliver")
+@task("pomelo.scenario.deliver", ignore_result=True)
 def deliver(run: Run) -> dict[str, Any]:
     return _brief(_execution(run).deliver())
 

@@ -90,6 +90,8 @@ async def follow(asked: Follow, services: WithServices) -> Update:
                     news = True
                 else:
                     progress = await services.call(reading.progress, services.store, asked.batch)
+    if not news:
+        await services.call(dispatch.revive, services.store, asked.batch)
     return await services.call(reading.update, services.store, asked.batch, asked.seen)
 
 
