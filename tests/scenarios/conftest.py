@@ -1,5 +1,6 @@
 import pytest
 
+from pomelo import Client
 from tests.scenarios.loopback_judge import LoopbackJudge
 
 
@@ -8,3 +9,15 @@ def judge():
     server = LoopbackJudge()
     yield server
     server.close()
+
+
+@pytest.fixture
+def pome(pomelo_sandbox, tmp_path):
+    """`pom scenario` in a folder that is no project, on the shared stack."""
+    return lambda *words, **options: pomelo_sandbox.pom("scenario", *words, **{"cwd": tmp_path, **options})
+
+
+@pytest.fixture
+def scenarios(pomelo_sandbox, tmp_path):
+    with Client(tmp_path, home=pomelo_sandbox.home.path, env=pomelo_sandbox.env) as client:
+        yield client.scenarios

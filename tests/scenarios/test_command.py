@@ -37,9 +37,7 @@ def test_a_missing_program_is_named():
 
 
 def test_a_timeout_ends_children_that_detach_drop_their_environment_or_ignore_sigterm():
-    script = (
-        f"""trap '' TERM; ("$PY" -c '{DETACH}' &); env -i "$PY" -c '{DETACH}' & sleep 99 & echo $!; wait"""
-    )
+    script = f"""trap '' TERM; ("$PY" -c '{DETACH}' &); env -i "$PY" -c '{DETACH}' & sleep 99 & echo $!; wait"""
     outcome = run(script, timeout=1)
     pids = outcome.stdout.split()
     assert outcome.failure == "the agent timed out after 1 s"

@@ -80,7 +80,5 @@ def test_rate_limits_and_server_errors_are_retried(judge, model):
 
 
 def test_the_sdks_load_only_when_a_judge_is_asked():
-    code = (
-        "import sys, pomelo.scenarios.judge; sys.exit('openai' in sys.modules or 'anthropic' in sys.modules)"
-    )
+    code = "import sys, pomelo.scenarios.judge; sys.exit('openai' in sys.modules or 'anthropic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

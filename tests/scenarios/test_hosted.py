@@ -1,0 +1,36 @@
+from pomelo.agents.claude import offered
+from pomelo.testing.sandbox import eventually
+from pomelo.testing.script import tool
+from tests.scenarios.helpers import TRIAGE, scenario_file
+
+UPDATE = {"method": "update", "owner": "shop", "repo": "till", "issue_number": 1}
+
+
+def test_claude_works_through_the_twins_tools_alone_and_its_turns_join_the_result(pomelo_project):
+    project = pomelo_project
+    step = tool("mcp__github__issue_write", **UPDATE, labels=["bug"], assignees=["owner"])
+    project.model.on("Triage issue", step, "::say Triaged.")
+    report = project.client.scenarios.run(scenario_file(project.path), agent="claude", runs=2)
+    for run in report.scenarios[0].runs:
+        assert (run.status, run.error) == ("pass", None)
+        assert run.session["usage"]["output_tokens"] == 20
+        assert [item["kind"] for item in run.session["turns"][0]["items"]] == ["tool_call", "text"]
+        assert project.client.read(run.session["handle"]).turns[0].text == "Triaged."
+        assert project.client.scenarios.detail(report.batch, run.index).stdout == "Triaged."
+    transcripts = list(project.sandbox.user_home.glob(".claude/projects/*scenario-desk/*.jsonl"))
+    assert transcripts and all(offered.first_servers(str(path)) == {"github"} for path in transcripts)
+    assert all(name.startswith("mcp__github__") for request in project.model.requests for name in request.tools)
+    assert not any("assigns the owner" in body for body in project.model.bodies)
+    assert not any(session.alive for session in project.client.ls(all_workspaces=True).sessions)
+
+
+def test_a_session_is_listed_while_it_runs_and_neither_a_timeout_nor_an_api_error_passes(pomelo_project):
+    project = pomelo_project
+    lenient = TRIAGE.replace("timeout: 20", "timeout: 2\npassThreshold: 0")
+    scenario_file(project.path, lenient.replace("Triage issue #1 in shop/till.", "::sleep 30"), "a.md")
+    scenario_file(project.path, lenient.replace("Triage issue #1 in shop/till.", "::error 400"), "b.md")
+    batch = project.client.scenarios.submit(".", agent="claude").batch
+    eventually(lambda: any(session.running for session in project.client.ls(all_workspaces=True).sessions))
+    slow, broken = (scenario.runs[0] for scenario in project.client.scenarios.wait(batch).scenarios)
+    assert (slow.status, slow.error) == ("error", "the agent timed out after 2 s")
+    assert broken.status == "error" and "ended with error" in broken.error
