@@ -1,124 +1,102 @@
-"""What one open page is told: everything at first, then each session that has an event and each part that changed."""
+"""What one open page is told: everything at first, then each session and ticket that changes, and each part."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from dataclasses import dataclass, field
 
 import orjson
 
+from pomelo.api import feed_parts
+from pomelo.api.feed_parts import PARTS, Json
 from pomelo.api.services import Services
 from pomelo.core import rpc
 from pomelo.core.durations import now_ms
-from pomelo.core.records import Session
-from pomelo.scenarios import reading
-from pomelo.store import keys, metrics, nodes, overview, scenarios, workspaces
-from pomelo.store.connection import Store
+from pomelo.store import fleet, keys, overview, scenarios
 from pomelo.store.hub import Heard
 
 BEAT_S = 2  # for what announces no change; the page also takes a long silence for a broken connection
 GATHER_S = 0.02  # events that come this close together share a message
-BATCHES_SHOWN = 30
-Json = dict[str, Any]
-_FIELDS = {"handle", "project", "workspace", "role", "state", "turn", "lease", "node", "usage", "cause"}
-_FIELDS |= {"alive", "running", "drivable", "stale", "session_id"}
 
 
-def row(store: Store, session: Session) -> Json:
-    fields = session.view(now_ms()).model_dump(mode="json", include=_FIELDS)
-    requests = [request.model_dump(mode="json") for request in session.requests if session.alive]
-    if requests:
-        fields["folder"] = workspaces.get(store, session.project, session.workspace).path
-    return fields | {
-        "key": session.key,
-        "driver": session.lease.role,
-        "at": session.last_event_ms,
-        "requests": requests,
-    }
+@dataclass
+class News:
+    """What has changed since the last message."""
+
+    all: bool = False
+    sessions: set[str] = field(default_factory=set)
+    tickets: set[str] = field(default_factory=set)
+    parts: set[str] = field(default_factory=set)
+
+    def of_session(self, channel: str, line: bytes) -> None:
+        event = orjson.loads(line)
+        if event["event"] != "live_text" and "role" in event:
+            self.sessions.add(f"{channel.split(':')[2]}:{event['workspace']}:{event['role']}")
+
+    def of_ticket(self, _: str, name: bytes) -> None:
+        self.tickets.add(name.decode())
+        self.parts.add("blocked")
+
+    def of_scenario(self, *_: object) -> None:
+        self.parts.add("scenarios")
+
+
+CHANNELS: dict[str, Callable[[News, str, bytes], None]] = {
+    keys.ALL_EVENTS: News.of_session,
+    fleet.CHANGED: News.of_ticket,
+    scenarios.key("*"): News.of_scenario,
+}
 
 
 class Feed:
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
-        self._wanted = asyncio.Event()
-        self._sessions: set[str] | None = None  # the keys of those with news; None stands for all
-        self._parts = set(PARTS)
+        self._news, self._wanted = News(all=True), asyncio.Event()
         self._told: dict[str, bytes] = {}
 
     async def messages(self) -> AsyncGenerator[Json, None]:
         """Raises when Redis fails, and the page then connects again."""
         async with AsyncExitStack() as stack:
-            channels = {keys.ALL_EVENTS: None, scenarios.key("*"): "scenarios"}
-            for channel, part in channels.items():
+            await self._services.call(self._store.now_ms)
+            for channel, note in CHANNELS.items():
                 heard = await stack.enter_async_context(self._services.hub.listen(channel))
-                with suppress(TimeoutError):  # without Redis, the first read below fails
-                    await asyncio.wait_for(heard.get(), BEAT_S)  # subscribed, so nothing after that read is missed
-                stack.callback(asyncio.ensure_future(self._hear(heard, part)).cancel)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(heard.get(), BEAT_S)  # subscribed, so the first read leaves no gap
+                stack.callback(asyncio.ensure_future(self._hear(heard, note)).cancel)
             stack.callback(asyncio.ensure_future(self._beat()).cancel)
             while True:
                 self._wanted.clear()
-                sessions, parts, self._sessions, self._parts = self._sessions, self._parts, set(), set()
-                yield await self._services.call(self._read, sessions, parts)
+                news, self._news = self._news, News()
+                yield await self._services.call(self._read, news)
                 await asyncio.sleep(GATHER_S)
                 await self._wanted.wait()
 
-    async def _hear(self, heard: asyncio.Queue[Heard], part: str | None) -> None:
+    async def _hear(self, heard: asyncio.Queue[Heard], note: Callable[[News, str, bytes], None]) -> None:
         while True:
             channel, message = await heard.get()
-            if part:
-                self._parts.add(part)
-            elif message is None:
-                self._sessions = None
-            elif (event := orjson.loads(message))["event"] == "live_text" or "role" not in event:
-                continue
-            elif self._sessions is not None:
-                self._sessions.add(f"{channel.split(':')[2]}:{event['workspace']}:{event['role']}")
-            self._wanted.set()
+            if message is None:
+                self._news.all = True
+            else:
+                note(self._news, channel, message)
+            if self._news != News():
+                self._wanted.set()
 
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(BEAT_S)
-            self._parts.update(PARTS)
+            self._news.parts.update(PARTS)
             self._wanted.set()
 
-    def _read(self, changed: Iterable[str] | None, parts: set[str]) -> Json:
-        found = overview.sessions(self._store, overview.shown_keys(self._store) if changed is None else changed)
-        message: Json = {
-            "now": now_ms(),
-            "all": changed is None,
-            "sessions": [row(self._store, session) for session in found],
-        }
-        if changed is None:
+    def _read(self, news: News) -> Json:
+        store = self._store
+        found = overview.sessions(store, overview.shown_keys(store) if news.all else news.sessions)
+        message: Json = {"now": now_ms(), "all": news.all, "tickets": feed_parts.tickets(store, news.tickets)}
+        message["sessions"] = [feed_parts.session(store, session) for session in found]
+        if news.all:
             message["flower"] = bool(rpc.call(self._services.home, "supervisor", "status")["flower_url"])
-        if any(session.last_event == "Launched" or not session.alive for session in found):
-            parts |= {"deaths", "workspaces"}
-        for part in parts:
-            if (value := orjson.dumps(PARTS[part](self._store))) != self._told.get(part):
+        if not all(session.alive for session in found):
+            news.parts.add("deaths")
+        for part in PARTS if news.all else news.parts:
+            if (value := orjson.dumps(PARTS[part](store))) != self._told.get(part):
                 self._told[part], message[part] = value, orjson.Fragment(value)
         return message
-
-
-def _nodes(store: Store) -> list[Json]:
-    known = nodes.every(store)
-    depths = metrics.queue_depths(store, [node.name for node in known])
-    return [
-        node.model_dump(exclude={"seen_ms"})
-        | {"queued": depths[keys.node_queue(node.name)] + depths[keys.slow_queue(node.name)]}
-        for node in known
-    ]
-
-
-def _scenarios(store: Store) -> list[Json]:
-    batches = [reading.progress(store, name) for name in scenarios.newest(store, BATCHES_SHOWN)]
-    return [
-        batch.model_dump(exclude={"cwd", "folder"}) | {"titles": batch.titles[:3], "count": len(batch.titles)}
-        for batch in batches
-    ]
-
-
-PARTS: dict[str, Any] = {
-    "nodes": _nodes,
-    "workspaces": overview.worktrees,
-    "deaths": overview.deaths,
-    "scenarios": _scenarios,
-}

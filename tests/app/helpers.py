@@ -39,7 +39,7 @@ class Browser:
         context.on("console", lambda said: "Security Policy" in said.text and self._problems.append(said.text))
         return context.new_page()
 
-    def open(self, project, /, name="", options=None, **params):
+    def open(self, project, name="", options=None, /, **params):
         """Signs in, and opens that page of the app."""
         link = project.client.post("/v1/app/link", {})
         page = self.blank(**(options or {}))

@@ -67,7 +67,7 @@ def test_allow_lets_the_retry_of_a_call_that_the_policy_held_back_through(browse
     project = pomelo_projects(ASKING_POLICY)
     handle = project.client.start("held").session.handle
     project.client.ask(handle, bash("touch deployed"))
-    page = browser.open(project, options=PHONE)
+    page = browser.open(project, "", PHONE)
     expect(need(page, handle)).to_contain_text("it deploys")
     assert fits(page)
     button(need(page, handle), "Allow once").tap()

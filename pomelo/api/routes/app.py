@@ -48,20 +48,26 @@ def sign_in(request: Request, response: Response, services: WithServices) -> dic
 
 @router.post("/v1/app/session")
 def session(asked: requests.Target, services: WithServices) -> dict[str, Any]:
-    from pomelo.api import feed
+    from pomelo.api import feed_parts
 
     store = services.store
-    return feed.row(store, sessions.get(store, scopes.address(store, services.home.node, asked, asked.handle)))
+    return feed_parts.session(
+        store, sessions.get(store, scopes.address(store, services.home.node, asked, asked.handle))
+    )
 
 
 @router.post("/v1/app/workspace")
 def workspace(asked: requests.Scope, services: WithServices) -> list[dict[str, Any]]:
     """The sessions of a workspace; without a project, of every workspace with that name."""
-    from pomelo.api import feed
+    from pomelo.api import feed_parts
 
     store, name = services.store, asked.workspace or ""
     projects = [asked.project] if asked.project else overview.projects_with(store, name)
-    return [feed.row(store, found) for project in projects for found in sessions.of_workspaces(store, project, [name])]
+    return [
+        feed_parts.session(store, found)
+        for project in projects
+        for found in sessions.of_workspaces(store, project, [name])
+    ]
 
 
 @router.post("/v1/app/dismiss")

@@ -16,7 +16,20 @@ export function scenarioItem({ batch, state, titles, count: scenarios, planned, 
   return item(page("scenario", { batch }), name, state, progress, `${count(passed)} of ${count(planned)} passed`, created * 1000);
 }
 
-export function fleetItem() {}
+export function fleetItem(status) {
+  const { batch, project, counts, total } = status;
+  const summary = `${count(counts.done)} of ${count(total)} done`;
+  return item(page("fleet", { batch }), [batch, " ", h("span.muted", project)], fleetState(status), fleetBar(counts, total), summary, status.created_ms);
+}
+
+export function fleetState({ finished, counts, errands }) {
+  if (!finished) return counts.blocked && !counts.running ? "blocked" : "running";
+  return counts.failed || counts.skipped || errands.length ? "failed" : counts.cancelled ? "cancelled" : "done";
+}
+
+export function fleetBar({ done, failed, skipped, cancelled, blocked, running }, total) {
+  return bar({ done, failed, skipped, cancelled, blocked, running }, total);
+}
 
 function listPage(title, batches, view, command) {
   const none = empty("No batches yet", h("code", command), " starts one.");

@@ -29,7 +29,9 @@ export function flowerPage({ about = "" }) {
 export function taskPage({ name = "", label = "" }) {
   const [subject, , number] = label.split(" ");
   if (name.startsWith("pomelo.scenario")) return goTo(page("scenario", { batch: subject, ...(number && { run: number - 1 }) }));
-  if (name.endsWith("_workspace") || !subject.includes("/")) return workspacePage({ name: subject });
+  if (name === "pomelo.ticket") return goTo(page("fleet", { batch: subject, ticket: label.slice(subject.length + 1) }));
+  if (name.startsWith("pomelo.fleet")) return goTo(subject ? page("fleet", { batch: subject }) : page("fleets"));
+  if (/_workspace$|ticket_/.test(name) || !subject.includes("/")) return workspacePage({ name: subject });
   return workspacePage({ name: subject.slice(0, subject.lastIndexOf("/")) }, subject);
 }
 

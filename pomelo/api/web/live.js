@@ -4,7 +4,6 @@ import { call, connect } from "./api.js";
 import { redraw } from "./dom.js";
 
 export const live = {
-  loaded: false,
   connected: false,
   problem: null, // why it is not connected
   sessions: new Map(),
@@ -26,11 +25,11 @@ export function follow(heard) {
   connect("app/live", {
     silenceMs: 8000,
     message(message) {
-      const { now, all, sessions, ...parts } = message;
+      const { now, all, sessions, tickets, ...parts } = message;
       skewMs = now - Date.now();
       if (all) live.sessions.clear();
       for (const session of sessions) live.sessions.set(session.key, session);
-      Object.assign(live, parts, { loaded: true, connected: true, problem: null });
+      Object.assign(live, parts, { connected: true, problem: null });
       heard(message);
       redraw();
     },

@@ -3,6 +3,7 @@
 import { toast } from "./actions.js";
 import { fleetsPage, scenariosPage } from "./batches.js";
 import { h, mount, plain, redraw } from "./dom.js";
+import { fleetPage } from "./fleet.js";
 import { page } from "./format.js";
 import { flowerLink, flowerPage, taskPage, workspacePage } from "./links.js";
 import { follow, live } from "./live.js";
@@ -20,6 +21,7 @@ const PAGES = new Map(Object.entries({
   session: sessionPage,
   workspace: workspacePage,
   fleets: fleetsPage,
+  fleet: fleetPage,
   scenarios: scenariosPage,
   scenario: scenarioPage,
   compare: comparePage,
@@ -73,16 +75,16 @@ function view() {
     h("span.wide", live.connected ? badge("live") : live.problem ? badge("down", "offline") : badge("connecting")),
   );
   const lost = live.problem && h("p.notice.bad", { role: "alert" }, h("b", "Disconnected. "), `${live.problem}. Trying again…`);
-  const props = { key: visits, tabindex: -1, class: [current.kind, live.problem && "stale"].filter(Boolean).join(" ") };
+  const props = { key: visits, tabindex: -1, class: [current?.kind, live.problem && "stale"].filter(Boolean).join(" ") };
   return [
     h("button.skip", { onclick: focusMain }, "Skip to content"),
     h("header.top", nav, lost),
-    h("main", props, live.loaded ? current.view() : loading()),
+    h("main", props, current?.view() ?? loading()),
     toast(),
   ];
 }
 
-addEventListener("hashchange", route);
+addEventListener("hashchange", () => current && route());
 addEventListener("keydown", (event) => {
   const filter = document.querySelector("input[type=search]");
   if (event.key !== "/" || !filter || event.target.matches("input, textarea")) return;
@@ -90,10 +92,11 @@ addEventListener("keydown", (event) => {
   filter.focus();
 });
 setTheme(localStorage.theme ?? THEMES[0]);
-route();
 mount(document.getElementById("root"), view);
 follow((message) => {
-  current.heard?.(message);
+  // The first page is made only now, so that no change can fall between what it loads and the feed.
+  if (current) current.heard?.(message);
+  else route();
   retitle();
 });
 setInterval(redraw, 1000); // ages

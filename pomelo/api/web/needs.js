@@ -4,6 +4,7 @@ import { act, button } from "./actions.js";
 import { h } from "./dom.js";
 import { duration, page, words } from "./format.js";
 import { live, now } from "./live.js";
+import { ticketButtons } from "./ticket.js";
 import { toolInput } from "./tools.js";
 
 export const target = ({ project, handle }) => ({ project, handle });
@@ -11,9 +12,13 @@ export const target = ({ project, handle }) => ({ project, handle });
 /** Oldest first, so that a new one does not move a button from under the pointer. Each has a `view`. */
 export function allNeeds() {
   const oldest = (a, b) => a.since - b.since;
-  const waiting = [...live.sessions.values()].flatMap(needsOf).sort(oldest);
+  const asking = [...live.sessions.values()].filter((session) => session.requests.length || session.state === "needs_trust");
+  const waiting = asking.flatMap(needsOf).sort(oldest);
+  // A ticket that waits for one of those needs no card of its own.
+  const asked = new Set(asking.map(({ project, workspace }) => `${project}:${workspace}`));
+  const tickets = live.blocked.filter(({ project, workspace }) => !asked.has(`${project}:${workspace}`));
   const dead = live.deaths.map((key) => live.sessions.get(key)).filter((session) => session && !session.alive);
-  return [...waiting, ...dead.map((session) => ({ view: () => death(session) }))];
+  return [...waiting, ...tickets.map((ticket) => ({ view: () => blocked(ticket) })), ...dead.map((session) => ({ view: () => death(session) }))];
 }
 
 export function needsOf(session) {
@@ -92,6 +97,23 @@ function trust(session) {
       ".row",
       button("Trust", "agent/start", { project, workspace, role, trust: true }, { kind: "primary" }),
       button("Stop", "agent/stop", target(session)),
+    ),
+  );
+}
+
+function blocked(ticket) {
+  const { project, batch, id } = ticket;
+  const name = h("a.strong", { href: page("fleet", { batch, ticket: id }) }, id);
+  const props = { key: `${project} ${id}`, "aria-label": `${id} is blocked` };
+  return h(
+    "article.card.need.wait",
+    props,
+    h(
+      ".body",
+      h("p", "The ticket ", name, " is blocked ", h("span.muted", ticket.title)),
+      h("p.prose", ticket.reason),
+      ticket.fix && h("pre.code", ticket.fix),
+      h(".row", ticketButtons(ticket, project)),
     ),
   );
 }

@@ -2,9 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, json, page, plural } from "./format.js";
-import { badge, code, diff, folds, notice, pager } from "./widgets.js";
-
-const section = (title, ...content) => h("section", { key: title, "aria-label": title }, h("h3", title), content);
+import { badge, code, diff, folds, notice, pager, section } from "./widgets.js";
 
 export function runView() {
   const [fold, tapePages] = [folds(), pager(100)];

@@ -7,6 +7,7 @@ export const badge = (state, text = words(state)) => h("span.badge", { class: to
 export const code = (text) => h("pre.code", text);
 export const empty = (title, ...advice) => h("p.empty", h("strong", title), advice);
 export const notice = (kind, ...text) => h("p.notice", { class: kind }, text);
+export const section = (title, ...content) => h("section", { key: title, "aria-label": title }, h("h3", title), content);
 
 export function card(title, controls, ...content) {
   return h("section.card", { "aria-label": title, key: title }, h("header", h("h2", title), controls), content);
@@ -24,9 +25,9 @@ export function stats(...entries) {
 }
 
 /** `parts` maps a state to its amount. */
-export function bar(parts, total) {
+export function bar(parts, total, name) {
   const shown = Object.entries(parts).filter(([, amount]) => amount);
-  const label = `${shown.map(([state, amount]) => `${count(amount)} ${state}`).join(", ") || 0} of ${count(total)}`;
+  const label = name ?? `${shown.map(([state, amount]) => `${count(amount)} ${state}`).join(", ") || 0} of ${count(total)}`;
   const part = ([state, amount]) => h("span", { class: tone(state), style: `width: ${(100 * amount) / total}%` });
   return h(".bar", { role: "img", "aria-label": label, title: label }, shown.map(part));
 }
