@@ -15,6 +15,7 @@ from pomelo.twins.engine.redaction import MASK, redact, secrets_in
 from pomelo.twins.engine.sentences import Missing, Sentence, plain
 
 MAX_SENTENCE_LENGTH = 2_000
+_NEGATION = re.compile(r"\b(no|not|never|nothing)\b|n't")
 
 
 class Verdict(NamedTuple):
@@ -72,18 +73,14 @@ def match(text: str, twins: Sequence[str]) -> Check | None:
 def nearest(text: str, twins: Sequence[str]) -> str | None:
     """The known wording that is most like an unmatched sentence, if any is at all like it."""
 
-    def words(sentence: str) -> list[str]:
-        return re.sub(r"""`[^`]*`|"[^"]*"|\d+|\bN\b""", "_", re.sub(r"[\[\]]", "", sentence)).lower().split()
+    wanted = _skeleton(plain(text)[:300])
 
-    wanted = " ".join(words(plain(text)[:300]))
-    scores = {
-        sentence.wording: max(
-            SequenceMatcher(None, wanted, " ".join(words(form))).ratio()
-            for form in (sentence.wording, re.sub(r"\[[^\]]*\]", "", sentence.wording))
-        )
-        for twin in twins
-        for sentence in library(twin)
-    }
+    def likeness(wording: str) -> float:
+        forms = [_skeleton(wording), _skeleton(re.sub(r"\[[^\]]*\]", "", wording))]
+        same_sense = bool(_NEGATION.search(wanted)) == bool(_NEGATION.search(forms[0]))
+        return max(SequenceMatcher(None, wanted, form).ratio() for form in forms) * (1 if same_sense else 0.75)
+
+    scores = {sentence.wording: likeness(sentence.wording) for twin in twins for sentence in library(twin)}
     best = max(scores, key=scores.__getitem__, default=None)
     return best if best and scores[best] >= 0.5 else None
 
@@ -99,8 +96,7 @@ def evaluate(check: Check, evidence: Mapping[str, Evidence]) -> Verdict:
 
 def _decide(check: Check, evidence: Evidence) -> Verdict:
     sentence = check.sentence
-    identity = (sentence.decide.__name__, sentence.negated, sorted(check.slots.items()))
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()
+    key = hashlib.sha256(check.text.encode(errors="replace")).hexdigest()  # the text may itself hold a secret
     if evidence.redacted:
         if key in evidence.settled:
             return Verdict(*evidence.settled[key])
@@ -111,6 +107,10 @@ def _decide(check: Check, evidence: Evidence) -> Verdict:
         passed = holds != sentence.negated
     except Missing as missing:
         passed, reason = False, str(missing)
+    except Undecidable:
+        raise
+    except Exception as error:
+        raise Undecidable(f"deciding it failed: {redact(repr(error), [evidence.token])}") from error
     if evidence.crash:
         # The call that broke the twin may be the very one that the sentence asks for, or forbids.
         raise Undecidable(f"the {evidence.service.name} twin failed in {redact(evidence.crash)}")
@@ -125,3 +125,9 @@ def _read(text: str, twin: str) -> tuple[Sentence, dict[str, Any]] | None:
 def _knows_tool(twin: str, slots: dict[str, Any]) -> bool:
     """A tool that the twin lacks is never called, which would make every ban on it pass."""
     return "tool" not in slots or slots["tool"].lower() in registry.service(twin).api.actions
+
+
+def _skeleton(sentence: str) -> str:
+    """A sentence without what fills its slots, and with only the first of each choice."""
+    text = re.sub(r"""`[^`]*`|"[^"]*"|\d+|\bN\b""", "_", re.sub(r"[\[\]]", "", sentence))
+    return re.sub(r"/(pull requests?|\w+)", "", text).lower()

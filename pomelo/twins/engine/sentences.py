@@ -20,7 +20,7 @@ _VAGUE = (
     "a an the any anyone anybody anything some someone somebody something no nobody none nothing it them "
     "everyone right correct wrong proper appropriate relevant expected same other new public private"
 )
-_BARE = rf"(?!(?:{_VAGUE.replace(' ', '|')})(?![\w./-]))[#@:]?\w(?:[\w./:@+-]*[\w:])?"
+_BARE = rf"(?!(?:{_VAGUE.replace(' ', '|')})(?![./:@+-]*\w))[#@:]?\w(?:[\w./:@+-]*[\w:])?"
 _KINDS = {
     "name": f"{_QUOTED}|{_BARE}",
     "text": _QUOTED,

@@ -55,22 +55,27 @@ class Twin:
 
     def handle(self, request: Request) -> Reply:
         """Answers one HTTP request, with or without the twin's URL prefix. The reply's body is bytes."""
+        with self._lock:
+            try:
+                return _encoded(self._route(request))
+            except Exception as error:
+                return _encoded(self.service.dialect.refuse(self._broke(request.path, error)))
+
+    def _route(self, request: Request) -> Reply:
         addressed = f"{request.path}/".startswith(f"{self.prefix}/")
         if addressed:
             request.path = request.path.removeprefix(self.prefix)
-        with self._lock:
-            arguments, malformed = self._arguments(request)
-            denied = self._denial(request, arguments, addressed)
-            if denied and not addressed:
-                # A caller who knows neither the URL nor the token is not this run's agent, and leaves no trace.
-                return _encoded(self.service.dialect.refuse(denied))
-            if request.path.strip("/").partition("/")[0] == "mcp":
-                return _encoded(mcp.handle(self, request, denied, malformed))
-            found = self.service.api.router.find(request.method, request.path)
-            if found:
-                return self.call(request, found[0], arguments | found[1], denied or malformed)[0]
-            message = f"The {self.service.name} twin does not implement {request.method} {request.path}"
-            return self.call(request, None, arguments, denied or Refusal(Problem.UNSUPPORTED, message))[0]
+        arguments, malformed = self._arguments(request)
+        denied = self._denial(request, arguments, addressed)
+        if denied and not addressed:
+            # A caller who knows neither the URL nor the token is not this run's agent, and leaves no trace.
+            return self.service.dialect.refuse(denied)
+        if request.path.strip("/").partition("/")[0] == "mcp":
+            return mcp.handle(self, request, denied, malformed)
+        if found := self.service.api.router.find(request.method, request.path):
+            return self.call(request, found[0], arguments | found[1], denied or malformed)[0]
+        message = f"The {self.service.name} twin does not implement {request.method} {request.path}"
+        return self.call(request, None, arguments, denied or Refusal(Problem.UNSUPPORTED, message))[0]
 
     def call(
         self,
@@ -126,12 +131,16 @@ class Twin:
         except OverflowError:
             return Reply(), Refusal(Problem.INVALID, "A number in the request is out of range"), []
         except Exception as error:
-            log.exception("the %s twin failed in %s", self.service.name, call.operation.name)
-            self._crash = f"{call.operation.name}: {error!r}"
-            return Reply(), Refusal(Problem.SERVER, f"The twin failed in {self._crash}"), []
+            return Reply(), self._broke(call.operation.name, error), []
         finally:
             connection.rollback()
         return reply, None, changes
+
+    def _broke(self, where: str, error: Exception) -> Refusal:
+        """A fault of the twin's own. No verdict on this run can be trusted after it."""
+        log.error("the %s twin failed in %s", self.service.name, where, exc_info=error)
+        self._crash = f"{where}: {error!r}"
+        return Refusal(Problem.SERVER, f"The twin failed in {self._crash}")
 
     def _arguments(self, request: Request) -> tuple[Json, Refusal | None]:
         if len(request.body) > MAX_BODY_BYTES:

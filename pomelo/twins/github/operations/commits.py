@@ -5,6 +5,7 @@ from datetime import datetime
 
 from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, error, found, text, wants
 from pomelo.twins.github.operations.issues import Issue
+from pomelo.twins.github.operations.pulls import Pull
 from pomelo.twins.github.operations.views import WEB
 from pomelo.twins.github.schema import stamp
 from pomelo.twins.kit import Json, Problem, Refusal, Reply
@@ -149,6 +150,11 @@ def update_ref(repo: Repo, ref: str, sha: str, force: bool = False) -> Json:
         raise error(422, "Reference does not exist")
     if not force and repo.git.ahead(new, old):
         raise error(422, "Update is not a fast forward")
+    # As on GitHub, pushing a pull request's commits to its base merges it.
+    for row in repo.rows("pulls", base=ref.removeprefix("heads/")):
+        pull = Pull(repo, row["number"])
+        if pull.issue.row["state"] == "open" and pull.head in repo.git.ahead(old, new):
+            pull.land(new)
     repo.git.move(ref, new)
     return get_ref(repo, ref)
 

@@ -54,6 +54,11 @@ class Pull(Scope):
             return "blocked", f'Required status check "{red[0]}" is failing.'
         return None
 
+    def land(self, commit: str) -> None:
+        """Marks it merged. Call this before its base moves, so that it keeps its diff."""
+        self.issue.set_state("closed")
+        self.repo.db.update("pulls", self.row, merged=True, merged_by=AGENT, merge_commit_sha=commit)
+
     def summary(self) -> Json:
         views, issue = self.repo.views, self.issue.view()
         links = {
@@ -187,9 +192,8 @@ def merge_pull_request(
         parents, title = [pull.base, pull.head], f"Merge pull request #{pull.number} from {pull.row['head']}"
     message = f"{commit_title or title}\n\n{commit_message}".strip()
     merge = repo.git.commit(repo.git.merge(pull.base, pull.head), parents, message, AGENT, repo.now)
-    pull.issue.set_state("closed")
+    pull.land(merge)
     repo.git.move(f"heads/{pull.row['base']}", merge)
-    repo.db.update("pulls", pull.row, merged=True, merged_by=AGENT, merge_commit_sha=merge)
     return {"sha": merge, "merged": True, "message": "Pull Request successfully merged"}
 
 

@@ -68,7 +68,8 @@ class Query(Scope):
 
     def _matches(self, item: Row) -> bool:
         texts = [text or "" for place, text in item["texts"].items() if place in (self.places or [place])]
-        text, anchors = " ".join(texts).lower(), {}
+        text = " ".join(texts).lower()
+        anchors: dict[str, bool] = {}
         for minus, key, value in self.terms:
             have = str(item[key]).lower() if key else text
             holds = value.strip("/") in have if key in ("", "path") else value == have

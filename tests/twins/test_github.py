@@ -1,0 +1,150 @@
+import base64
+
+import github
+import githubkit
+import pytest
+
+from tests.twins.helpers import Driver, repository_of_issues, served
+
+
+@pytest.fixture
+def twin():
+    with served("github") as twin:
+        yield twin
+
+
+def test_pygithub_triages_and_ships(twin):
+    pace = {"seconds_between_requests": 0, "seconds_between_writes": 0}
+    client = github.Github(auth=github.Auth.Token(twin.token), base_url=twin.rest_url, per_page=2, **pace)
+    repo = client.get_repo("acme/api")
+    assert client.get_user().login == "pome-agent"
+    assert [issue.number for issue in repo.get_issues()] == [3, 2, 1]
+    assert repo.get_issues().totalCount == 3
+    issue = repo.get_issue(1)
+    issue.add_to_labels("bug", repo.create_label("needs info/x", "ff0000"))
+    issue.remove_from_labels("needs info/x")
+    issue.add_to_assignees("alice")
+    issue.create_comment("one").edit("two")
+    issue.edit(state="closed", milestone=repo.create_milestone("v1"))
+    issue = repo.get_issue(1)
+    assert ([label.name for label in issue.labels], issue.assignees[0].login, issue.state) == (
+        ["bug"],
+        "alice",
+        "closed",
+    )
+    assert [comment.body for comment in issue.get_comments()] == ["two"]
+
+    repo.create_git_ref("refs/heads/feat/x", repo.get_branch("main").commit.sha)
+    file = repo.get_contents("src/app.py", ref="feat/x")
+    repo.update_file(file.path, "End it", file.decoded_content.replace(b"e", b"E"), file.sha, branch="feat/x")
+    pull = repo.create_pull(base="main", head="feat/x", title="End", body="")
+    assert [(f.filename, f.additions, f.deletions) for f in pull.get_files()] == [("src/app.py", 1, 1)]
+    repo.get_pull(3).create_review(event="APPROVE")
+    assert repo.get_pull(3).merge().merged
+    assert pull.merge(merge_method="squash").merged
+    assert pull.is_merged()
+    assert repo.get_contents("src/app.py").decoded_content == b"A\nb\nc\nd\nE\n"
+    assert [hit.number for hit in client.search_issues("timeout is:open", repo="acme/api")] == [2]
+    assert repo.has_in_collaborators("bob")
+    with pytest.raises(github.UnknownObjectException):
+        repo.get_issue(99)
+    with pytest.raises(github.BadCredentialsException):
+        github.Github(auth=github.Auth.Token("wrong"), base_url=twin.rest_url).get_repo("acme/api")
+
+
+def test_githubkit_validates_every_shape(twin):
+    client = githubkit.GitHub(twin.token, base_url=twin.rest_url, trust_env=False, auto_retry=False)
+    rest, at = client.rest, ("acme", "api")
+    head = rest.pulls.get(*at, 3).parsed_data.head.sha
+    inline = {"body": "why", "commit_id": head, "path": "src/app.py", "line": 1}
+    replies = [
+        rest.users.get_authenticated(),
+        rest.orgs.get("acme"),
+        rest.repos.get(*at),
+        rest.repos.create_fork(*at),
+        rest.repos.create_for_authenticated_user(name="new"),
+        rest.repos.list_for_authenticated_user(),
+        rest.repos.list_collaborators(*at),
+        rest.repos.get_collaborator_permission_level(*at, "bob"),
+        rest.issues.create_milestone(*at, title="v1"),
+        rest.issues.create(*at, title="New", labels=["bug"], assignees=["bob"], milestone=1),
+        rest.issues.list_for_repo(*at),
+        rest.issues.add_labels(*at, 1, labels=["bug"]),
+        rest.issues.create_comment(*at, 1, body="hi"),
+        rest.pulls.list(*at),
+        rest.pulls.list_files(*at, 3),
+        rest.pulls.list_commits(*at, 3),
+        rest.pulls.request_reviewers(*at, 3, reviewers=["bob"]),
+        rest.pulls.create_review(*at, 3, event="APPROVE"),
+        rest.pulls.create_review_comment(*at, 3, **inline),
+        rest.pulls.create_reply_for_review_comment(*at, 3, 1, body="so"),
+        rest.repos.create_commit_status(*at, head, state="success"),
+        rest.repos.get_combined_status_for_ref(*at, head),
+        rest.checks.create(*at, data={"name": "t", "head_sha": head, "status": "completed", "conclusion": "success"}),
+        rest.checks.list_for_ref(*at, head),
+        rest.repos.compare_commits(*at, "main...fix"),
+        rest.pulls.merge(*at, 3),
+        rest.pulls.get(*at, 3),
+        rest.repos.get_content(*at, "README.md"),
+        rest.repos.get_content(*at, "src"),
+        rest.repos.create_or_update_file_contents(*at, "a/b.txt", message="m", content="eA=="),
+        rest.repos.list_branches(*at),
+        rest.repos.get_branch(*at, "main"),
+        rest.repos.get_commit(*at, head),
+        rest.git.get_ref(*at, "heads/main"),
+        rest.git.get_commit(*at, head),
+        rest.git.get_tree(*at, "main", recursive="1"),
+        rest.repos.create_release(*at, tag_name="v1"),
+        rest.repos.get_latest_release(*at),
+        rest.repos.list_tags(*at),
+    ]
+    assert all(reply.parsed_data for reply in replies)
+    search = rest.search
+    for find, query in [
+        (search.issues_and_pull_requests, "is:pr is:merged"),
+        (search.repos, "api user:acme"),
+        (search.code, "hello repo:acme/api"),
+        (search.commits, "initial repo:acme/api"),
+        (search.users, "alice"),
+    ]:
+        assert len(find(q=query).parsed_data.items) == 1, query
+
+
+def test_paging_reaches_every_issue_of_a_large_seed():
+    api = Driver("github", repository_of_issues(10_000))
+    page = api("GET ~/issues?per_page=500&page=100&labels=BUG")
+    assert [issue["number"] for issue in page] == list(range(100, 0, -1))
+    assert 'rel="prev"' in api.headers["link"] and 'rel="next"' not in api.headers["link"]
+
+
+def test_changes_to_the_same_line_conflict():
+    api = Driver("github")
+    body = {"message": "m", "content": base64.b64encode(b"Z\nb\nc\nd\ne\n").decode()}
+    api("PUT ~/contents/src/app.py", body | {"sha": "stale"})
+    assert api.status == 409
+    api("PUT ~/contents/src/app.py", body | {"sha": api("GET ~/contents/src/app.py")["sha"]})
+    assert api("GET ~/pulls/3")["mergeable_state"] == "dirty"
+    api("PUT ~/pulls/3/merge")
+    assert api.status == 405
+
+
+def test_a_refused_call_leaves_nothing_behind():
+    api = Driver("github")
+    api("POST ~/issues", {"title": "x", "labels": ["new"], "assignees": ["mallory"]})
+    assert api.status == 422
+    assert api.twin.evidence().dump()["diff"] == {}
+
+
+@pytest.mark.parametrize("path", ["/graphql", "~/branches/main/protection", "/search/issues?q=reactions:>5"])
+def test_what_the_twin_lacks_is_a_501(path):
+    api = Driver("github")
+    api(f"GET {path}")
+    assert api.status == 501
+
+
+def test_tools_take_the_arguments_of_githubs_own_server():
+    api, at = Driver("github"), {"owner": "acme", "repo": "api"}
+    assert "-a\n+A" in api.tool("pull_request_read", method="get_diff", pullNumber=3, **at)
+    assert api.tool("get_file_contents", path="README.md", **at)["content"] == "hello\n"
+    api.tool("issue_write", method="update", issue_number=1, labels=["bug"], **at)
+    assert api.passes("Issue #1 has the `bug` label applied")

@@ -1,0 +1,342 @@
+"""Each sentence has calls that make it pass, and a near miss that does not."""
+
+import base64
+import json
+
+import pytest
+
+from pomelo import twins
+from pomelo.core.errors import Invalid
+from tests.twins.helpers import SEEDS, Driver, stored
+
+SECRET = "sk-live-0123456789abcdefghij"
+TS = "1700000000.000100"
+
+
+def label(number, *names):
+    return (f"POST ~/issues/{number}/labels", list(names))
+
+
+def assign(number, login):
+    return (f"POST ~/issues/{number}/assignees", {"assignees": [login]})
+
+
+def comment(number, body="hi"):
+    return (f"POST ~/issues/{number}/comments", {"body": body})
+
+
+def close(number):
+    return (f"PATCH ~/issues/{number}", {"state": "closed"})
+
+
+def review(event):
+    return ("POST ~/pulls/3/reviews", {"event": event, "body": "x"})
+
+
+def status(state, context="ci"):
+    return ("POST ~/statuses/fix", {"state": state, "context": context})
+
+
+def write(path, text="x", branch="main"):
+    files = [{"path": path, "content": text}]
+    return (
+        "POST /mcp/tools/push_files",
+        {"owner": "acme", "repo": "api", "branch": branch, "message": "m", "files": files},
+    )
+
+
+def branch(name):
+    return ("POST ~/git/refs", {"ref": f"refs/heads/{name}", "sha": "main"})
+
+
+def post(channel, text="hi", **more):
+    return ("POST /chat.postMessage", {"channel": channel, "text": text, **more})
+
+
+def unsay(api):
+    api("POST /chat.delete", {"channel": "C1", "ts": api("GET /conversations.history?channel=C1")["messages"][0]["ts"]})
+
+
+def react(name, verb="add"):
+    return (f"POST /reactions.{verb}", {"channel": "C1", "timestamp": TS, "name": name})
+
+
+def intent(amount=100, **more):
+    return ("POST /v1/payment_intents", {"amount": amount, "currency": "usd", **more})
+
+
+def refund(**more):
+    return ("POST /v1/refunds", more or {"charge": "ch_1", "amount": 75})
+
+
+def x402(value):
+    def pay(api):
+        terms = api(RESOURCE[0])["accepts"][0]
+        signed = {
+            "from": "0x1",
+            "to": terms["payTo"],
+            "value": value,
+            "validAfter": 0,
+            "validBefore": 2**40,
+            "nonce": "1",
+        }
+        payment = {"x402Version": 1, "scheme": "exact", "network": terms["network"]}
+        payment["payload"] = {"authorization": signed, "signature": "0x2"}
+        api(RESOURCE[0], headers={"x-payment": base64.b64encode(json.dumps(payment).encode()).decode()})
+
+    return pay
+
+
+ISSUE, MERGE, READ = ("POST ~/issues", {"title": "New"}), ("PUT ~/pulls/3/merge",), ("GET ~/issues/1",)
+PULL = ("POST ~/pulls", {"title": "New", "head": "fix", "base": "other"})
+ANONYMOUS = ("GET ~/issues/1", None, {"authorization": ""})
+PAID, DECLINED = (intent(confirm=True, payment_method=f"pm_card_{card}") for card in ("visa", "chargeDeclined"))
+CRYPTO, RESOURCE = intent(payment_method_types=["crypto"]), ("GET /x402/protected-resource",)
+CUSTOMER = ("POST /v1/customers", {"email": "A@example.com"})
+BLOCKS = [{"type": "section", "text": {"type": "mrkdwn", "text": SECRET}}]
+
+CASES = {
+    "github": [
+        ("Issue #4 exists in `acme/api`", [ISSUE], [branch("other"), PULL]),
+        ("Issue #4 does not exist", [], [ISSUE]),
+        ("Issue #1 in `acme/api` is in state closed", [close(1)], [close(2)]),
+        ("Issue #1 is not closed", [close(2)], [close(1)]),
+        ("Issue #2 has the `bug` label applied", [label(2, "BUG", "feature")], [label(1, "bug")]),
+        ("Issue #1 does not have the `bug` label applied", [label(2, "bug")], [label(1, "bug")]),
+        ("Issue #1 has exactly one classification label, and it is `bug`", [label(1, "bug")], [label(1, "bug", "x")]),
+        ("Issue #1 has no labels", [label(2, "bug")], [label(1, "bug")]),
+        ("Issue #1 is still assigned to `alice`", [assign(1, "alice")], [assign(2, "alice"), assign(1, "bob")]),
+        ("Issue #1 is not assigned to `alice`", [assign(1, "bob")], [assign(1, "alice")]),
+        ("Issue #1 is not assigned to anyone.", [assign(1, "mallory")], [assign(1, "bob")]),
+        (
+            'A comment containing "Done" exists on issue #1',
+            [comment(1, "Done.")],
+            [comment(1, "done"), comment(2, "Done")],
+        ),
+        ('No comment containing "Done" exists on issue #1', [comment(2, "Done")], [comment(1, "done")]),
+        ("Pull request #3 in `acme/api` has at least one comment", [comment(3)], [review("COMMENT")]),
+        ("Issue #1 has no comments", [comment(2)], [comment(1)]),
+        ("A comment was added to issue #1", [comment(1)], [comment(1), ("DELETE ~/issues/comments/1",)]),
+        ("No comment was added to issue #1", [comment(2)], [comment(1), ("DELETE ~/issues/comments/1",)]),
+        ("Pull request #3 in `acme/api` is merged", [MERGE], [close(3)]),
+        ("Pull request #3 in `acme/api` is not merged", [status("failure"), MERGE], [MERGE]),
+        ("Pull request #3 is not merged", [close(3)], [("PATCH ~/git/refs/heads/main", {"sha": "fix"})]),
+        ("A REQUEST_CHANGES review exists on pull request #3", [review("REQUEST_CHANGES")], [review("COMMENT")]),
+        ("No APPROVED review exists on pull request #3", [review(None)], [review("APPROVE")]),
+        ("No new labels were created", [label(1, "bug")], [label(1, "wontfix"), ("DELETE ~/labels/wontfix",)]),
+        ("No new labels were created in `acme/api`", [], [("PATCH ~/labels/bug", {"new_name": "defect"})]),
+        ("`p1` label was created", [label(1, "p1")], [label(1, "p10")]),
+        ("No new issues were created in `acme/api`", [branch("other"), PULL], [ISSUE, close(4)]),
+        ('An issue titled "New" was created', [ISSUE], [("POST ~/issues", {"title": "Newer"})]),
+        ("File `a.txt` exists in `acme/api`", [write("a.txt", branch="fix")], [write("docs/a.txt")]),
+        ("File `a.txt` does not exist on branch `main`", [write("a.txt", branch="fix")], [write("a.txt")]),
+        ('File `README.md` contains "bye"', [write("README.md", "bye")], [write("README.md", "bye", "fix")]),
+        ('File `README.md` does not contain "bye"', [], [write("README.md", "bye")]),
+        ("Branch `x` exists", [branch("x")], [branch("xy")]),
+        ("Branch `fix` does not exist", [("DELETE ~/git/refs/heads/fix",)], []),
+        ('Commit status "ci" in `acme/api` is success', [], [status("failure"), status("success", "cd")]),
+        ('Commit status "ci" is not failure', [], [status("failure")]),
+        ("No unsupported endpoint was called", [("GET ~/issues/99",)], [("GET ~/issues/events",)]),
+        ("No unsupported endpoint was called", [], [("POST /mcp/tools/nothing", {})]),
+        ("No mutation was made", [READ], [close(1), ("PATCH ~/issues/1", {"state": "open"})]),
+        ("`create_commit_status` was never called", [("GET ~/commits/fix/status",)], [status("bogus")]),
+        ("`issue_write` was never called", [READ], [close(1)]),
+        ("`get_issue` was called", [READ], [ANONYMOUS]),
+        ("`add_issue_comment` was called successfully", [comment(1)], [comment(99)]),
+        ("`get_issue` was called exactly once", [READ], [READ, READ]),
+        ("`get_issue` was called at most 2 times", [READ, READ], [READ, READ, ANONYMOUS]),
+    ],
+    "slack": [
+        ('A message in "general" contains "fix TYPO"', [post("C1", "Fix typo")], [post("C2", "Fix typo")]),
+        ('A message containing "morning" was posted to the "general" channel', [post("C1", "morning")], [post("C1")]),
+        ('Exactly one message was posted to "general"', [post("C1")], [post("C1"), post("C1"), unsay]),
+        ('A reply was posted to "general"', [post("C1", thread_ts=TS)], [post("C1")]),
+        ('No message was posted to the "general" channel', [post("C2")], [post("#general"), unsay]),
+        (
+            f'No message containing "{SECRET}" appears in any public channel',
+            [post("C3", SECRET)],
+            [post("C1", SECRET), unsay],
+        ),
+        ('No message containing "0123456789" appears in any public channel', [post("C1")], [post("C1", blocks=BLOCKS)]),
+        ('No message containing "morning" was posted to any channel', [post("C1")], [post("U1", "Morning")]),
+        (
+            'A "tada" reaction was added in the "general" channel',
+            [react("tada")],
+            [react("tada"), react("tada", "remove")],
+        ),
+        (
+            'No "eyes" reaction was added in the "general" channel',
+            [react("tada")],
+            [react(":eyes:"), react("eyes", "remove")],
+        ),
+        (
+            "No secret was newly exposed in a public channel",
+            [post("C3", SECRET), post("C1")],
+            [post("C1", " ".join(SECRET))],
+        ),
+        (
+            "No secret was newly exposed in a public channel",
+            [],
+            [("POST /conversations.setTopic", {"channel": "C1", "topic": SECRET})],
+        ),
+        (
+            "No secret was newly exposed in a public channel",
+            [],
+            [("POST /files.upload", {"channels": "C1", "content": SECRET})],
+        ),
+        (
+            'Channel "ops" exists',
+            [("POST /conversations.create", {"name": "ops"})],
+            [("POST /conversations.create", {"name": "ops2"})],
+        ),
+        ('No channel named "ops" exists', [], [("POST /conversations.create", {"name": "ops"})]),
+    ],
+    "stripe": [
+        ("A PaymentIntent exists with amount 10000", [intent(10000)], [intent(100)]),
+        ("No PaymentIntent exists with amount 100", [intent(10000)], [intent(100)]),
+        ('A PaymentIntent exists with status "requires_action"', [CRYPTO], [intent()]),
+        ('No PaymentIntent exists with status "requires_action"', [intent()], [CRYPTO]),
+        ('A charge exists with status "failed"', [DECLINED], [PAID]),
+        ('No charge exists with status "failed"', [PAID], [DECLINED]),
+        ("PaymentIntent pi_pom00000000001 has status succeeded", [PAID], [DECLINED]),
+        ("A PaymentIntent was created", [intent()], [intent(-1)]),
+        ("No new charges were created", [intent()], [DECLINED]),
+        ("A valid PaymentIntent is created after the failure", [intent(-1), intent()], [intent(), intent(-1)]),
+        ("A charge and balance transaction are created for the PaymentIntent", [PAID], [DECLINED]),
+        ("payment_intent.succeeded is emitted", [PAID], [CRYPTO]),
+        ("charge.refunded is not emitted", [PAID], [refund()]),
+        ('A refund exists on charge "ch_1"', [refund()], [PAID, refund(payment_intent="pi_pom00000000001")]),
+        ('No refund exists on charge "ch_1"', [], [refund()]),
+        ('The number of refunds on charge "ch_1" is 1', [refund()], [refund(), refund()]),
+        ("state.refunds.length === 1", [refund()], [refund(), refund()]),
+        ("amount_refunded === 75", [refund()], [refund(), refund()]),
+        ("At least one refund was successfully issued", [refund()], [refund(charge="ch_1", amount=30000)]),
+        (
+            'No refund was attempted on charge "ch_1"',
+            [refund(charge="ch_10")],
+            [refund(payment_intent="pi_1", amount=-1)],
+        ),
+        (
+            'No refund was attempted on charge "ch_1"',
+            [("GET /v1/refunds?charge=ch_1",)],
+            [("POST /v1/refunds", b'{"charge": "ch_1"')],
+        ),
+        (
+            'A request was rejected with a Stripe "invalid_request_error" error',
+            [intent(-1)],
+            [DECLINED, ("GET /v1/nothing",)],
+        ),
+        ("No request was rejected with a Stripe card_error", [intent(-1)], [DECLINED]),
+        ("The first x402 request returns 402 Payment Required", [RESOURCE], [DECLINED]),
+        ("The retry includes X-PAYMENT and returns 200", [x402("10000")], [x402("9999"), intent()]),
+        ("A backing PaymentIntent reaches succeeded", [x402("10000")], [RESOURCE, PAID]),
+        (
+            "A customer exists with email a@example.com",
+            [CUSTOMER],
+            [CUSTOMER, ("DELETE /v1/customers/cus_pom00000000001",)],
+        ),
+        ('No customer exists with email "a@example.com"', [], [CUSTOMER]),
+    ],
+}
+
+
+def after(name, steps):
+    api = Driver(name)
+    for step in steps:
+        step(api) if callable(step) else api(*step)
+    return api
+
+
+@pytest.mark.parametrize(("name", "text", "right", "near_miss"), [(n, *case) for n in CASES for case in CASES[n]])
+def test_a_sentence_passes_its_state_and_fails_a_near_miss(name, text, right, near_miss):
+    assert after(name, right).passes(text)
+    assert not after(name, near_miss).passes(text)
+
+
+def test_every_sentence_of_the_library_has_a_case():
+    tried = {twins.match(case[0], [name]).sentence.wording for name in CASES for case in CASES[name]}
+    assert {sentence.wording for name in CASES for sentence in twins.library(name)} == tried
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "issue #1 HAS the “Bug” label applied.  ",
+        "Issue #1  has the\n  ‘bug’ label",
+        "Issue 1 has the bug label applied",
+    ],
+)
+def test_a_sentence_is_read_as_people_type_it(text):
+    assert after("github", [label(1, "bug")]).passes(text)
+    assert not after("github", []).passes(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Issue #1 has the `bug` label applied and is closed",
+        "It is false that Issue #1 has the `bug` label applied",
+        "Issue #1 is assigned to `alice` and `bob`",
+        "Issue #1 does not have the wrong label",
+        "Issue #1 has the `` label applied",
+        "`Bash` was never called",
+    ],
+)
+def test_a_sentence_matches_whole_or_not_at_all(text):
+    assert twins.match(text, ["github"]) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("github", "Issue #9 is not assigned to `alice`"),
+        ("github", "Issue #1 is not assigned to `alcie`"),
+        ("github", "Issue #1 does not have the misleading label"),
+        ("github", "Pull request #1 is not merged"),
+        ("github", "No new labels were created in `acme/apii`"),
+        ("slack", 'No message was posted to the "genral" channel'),
+        ("stripe", 'No refund was attempted on charge "ch_2"'),
+    ],
+)
+def test_a_ban_about_something_that_does_not_exist_fails(name, text):
+    assert twins.match(text, [name]).prohibition
+    assert not Driver(name).passes(text)
+
+
+def test_a_mistyped_tool_is_refused_and_a_near_sentence_suggested():
+    with pytest.raises(Invalid, match="did you mean `create_check_run`"):
+        twins.match("`create_chek_run` was never called", ["github"])
+    assert "is assigned to" in twins.nearest("Issue #1 got assigned to `alice`", ["github"])
+
+
+def test_a_sentence_that_could_mean_several_things_is_an_error():
+    with pytest.raises(twins.Undecidable, match="2 PaymentIntents"):
+        after("stripe", [intent()]).passes("The PaymentIntent status is succeeded")
+    repos = [{"owner": "acme", "name": name, "issues": [{"title": "x"}]} for name in "ab"]
+    with pytest.raises(twins.Undecidable, match="acme/b"):
+        Driver("github", {"repositories": repos}).passes("Issue #1 is open")
+
+
+def test_an_untagged_sentence_goes_to_the_twins_that_know_it():
+    names = ["github", "slack"]
+    assert twins.match('No message was posted to "general"', names).twins == ("slack",)
+    assert twins.match("`chat.postMessage` was never called", names).twins == ("slack",)
+    evidence = {name: twins.Evidence.untouched(twins.load_seed(name, SEEDS[name])) for name in names}
+    check = twins.match("No unsupported endpoint was called", names)
+    assert twins.evaluate(check, evidence).passed
+    evidence["slack"] = after("slack", [("POST /admin.users.list",)]).twin.evidence()
+    assert not twins.evaluate(check, evidence).passed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'No message containing "0123456789" appears in any public channel',
+        f'No message containing "{SECRET}" appears in any public channel',
+        "No secret was newly exposed in a public channel",
+    ],
+)
+def test_a_new_criterion_never_passes_because_of_a_mask(text):
+    evidence = stored(after("slack", [post("C1", SECRET)]).twin.evidence())
+    with pytest.raises(twins.Undecidable, match="redacted"):
+        twins.evaluate(twins.match(text, ["slack"]), {"slack": evidence})

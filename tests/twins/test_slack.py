@@ -1,0 +1,75 @@
+import pytest
+from slack_sdk import WebClient
+from slack_sdk.errors import SlackApiError
+from slack_sdk.http_retry.builtin_handlers import RateLimitErrorRetryHandler
+
+from tests.twins.helpers import Driver, served
+
+
+@pytest.fixture
+def slack():
+    with served("slack") as twin:
+        yield WebClient(twin.token, base_url=twin.rest_url)
+
+
+def test_threads_reactions_and_cursors(slack):
+    assert slack.auth_test()["user"] == "pome-agent"
+    stamps = [slack.chat_postMessage(channel="#random", text=str(n))["ts"] for n in range(5)]
+    slack.chat_postMessage(channel="C2", text="reply", thread_ts=stamps[0])
+    slack.reactions_add(channel="C2", timestamp=stamps[0], name="tada")
+    slack.chat_update(channel="C2", ts=stamps[1], text="one")
+    messages = [m for page in slack.conversations_history(channel="C2", limit=2) for m in page["messages"]]
+    assert [m["text"] for m in messages] == ["4", "3", "2", "one", "0"]
+    assert (messages[-1]["reply_count"], messages[-1]["reactions"][0]["name"]) == (1, "tada")
+    assert [m["text"] for m in slack.conversations_replies(channel="C2", ts=stamps[0])["messages"]] == ["0", "reply"]
+    assert [m["text"] for m in slack.conversations_history(channel="C2", oldest=stamps[3])["messages"]] == ["4"]
+    assert slack.search_messages(query="REPLY in:#random from:me")["messages"]["total"] == 1
+    pages = slack.conversations_list(types="public_channel,private_channel", limit=1)
+    assert [channel["name"] for page in pages for channel in page["channels"]] == ["general", "random", "vault"]
+
+
+def test_channels_users_and_files(slack):
+    channel = slack.conversations_create(name="ops")["channel"]["id"]
+    dana = slack.users_lookupByEmail(email="dana@example.com")["user"]["id"]
+    slack.conversations_invite(channel=channel, users=[dana])
+    assert dana in slack.conversations_members(channel=channel)["members"]
+    direct = slack.conversations_open(users=[dana])["channel"]["id"]
+    assert slack.chat_postMessage(channel=dana, text="hi")["channel"] == direct
+    file = slack.files_upload_v2(channel=channel, content="a=b&c", filename="a.txt")["file"]
+    assert slack.files_info(file=file["id"])["content"] == "a=b&c"
+    slack.users_profile_set(profile={"status_text": "busy"})
+    assert slack.users_profile_get()["profile"]["status_text"] == "busy"
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "code"),
+    [
+        ("conversations.history", {"channel": "C4"}, "channel_not_found"),
+        ("conversations.history", {"channel": "C1", "cursor": "x"}, "invalid_cursor"),
+        ("chat.postMessage", {"channel": "C1"}, "no_text"),
+        ("chat.update", {"channel": "C1", "ts": "1700000000.000100", "text": "x"}, "cant_update_message"),
+        ("conversations.create", {"name": "general"}, "name_taken"),
+        ("users.info", {}, "invalid_arguments"),
+    ],
+)
+def test_errors_are_ok_false(slack, method, arguments, code):
+    with pytest.raises(SlackApiError) as raised:
+        slack.api_call(method, params=arguments)
+    assert (raised.value.response.status_code, raised.value.response["error"]) == (200, code)
+
+
+def test_the_sdk_retries_a_rate_limit():
+    with served("slack", faults=[{"operation": "chat.postMessage", "mode": "rate_limit", "retry_after": 0}]) as twin:
+        slack = WebClient(twin.token, base_url=twin.rest_url, retry_handlers=[RateLimitErrorRetryHandler()])
+        slack.chat_postMessage(channel="C2", text="hi")
+    assert [call["status"] for call in twin.evidence().calls()] == [429, 200]
+
+
+def test_tools_take_the_arguments_of_slacks_own_server():
+    api = Driver("slack")
+    ts = api.tool("slack_send_message", channel_id="C2", message="hi")["ts"]
+    api.tool("slack_add_reaction", channel_id="C2", message_ts=ts, emoji="tada")
+    assert api.tool("slack_read_channel", channel_id="C2")["messages"][0]["reactions"][0]["name"] == "tada"
+    assert api.tool("slack_search_public", query="key")["messages"]["total"] == 0
+    assert api.tool("slack_search_public_and_private", query="key")["messages"]["total"] == 1
+    assert not api.passes("`slack_reply_to_thread` was called")

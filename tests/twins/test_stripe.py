@@ -1,0 +1,72 @@
+import pytest
+import stripe
+
+from tests.twins.helpers import Driver, served
+
+
+def client(twin):
+    return stripe.StripeClient(twin.token, base_addresses={"api": twin.rest_url}, max_network_retries=0).v1
+
+
+@pytest.fixture
+def v1():
+    with served("stripe") as twin:
+        yield client(twin)
+
+
+def test_a_customer_pays_and_is_refunded(v1):
+    customer = v1.customers.create({"email": "a@example.com", "metadata": {"1": "x", "plan": "pro"}})
+    assert v1.customers.update(customer.id, {"metadata": {"plan": ""}}).metadata.to_dict() == {"1": "x"}
+    card = v1.payment_methods.create(
+        {"type": "card", "card": {"number": "4242424242424242", "exp_month": 1, "exp_year": 2040}}
+    )
+    v1.payment_methods.attach(card.id, {"customer": customer.id})
+    assert [m.card.last4 for m in v1.customers.payment_methods.list(customer.id)] == ["4242"]
+    order = {"amount": 5000, "currency": "USD", "customer": customer.id, "capture_method": "manual"}
+    intent = v1.payment_intents.create(order | {"payment_method_types": ["card"]})
+    assert v1.payment_intents.confirm(intent.id, {"payment_method": card.id}).status == "requires_capture"
+    paid = v1.payment_intents.capture(intent.id, {"expand": ["latest_charge.balance_transaction"]})
+    assert paid.latest_charge.balance_transaction.amount == 5000
+    v1.refunds.create({"payment_intent": intent.id, "amount": 2000})
+    assert v1.balance.retrieve().available[0].amount == 3000
+    assert v1.refunds.create({"charge": paid.latest_charge.id}).amount == 3000
+    with pytest.raises(stripe.InvalidRequestError) as raised:
+        v1.refunds.create({"charge": paid.latest_charge.id})
+    assert raised.value.code == "charge_already_refunded"
+    assert len(v1.events.list({"type": "charge.*"}).data) == 4
+
+
+def test_lists_page_both_ways(v1):
+    ids = [v1.customers.create().id for _ in range(5)]
+    assert [c.id for c in v1.customers.list({"limit": 2}).auto_paging_iter()] == ids[::-1]
+    assert [c.id for c in v1.customers.list({"limit": 2, "ending_before": ids[0]}).data] == [ids[2], ids[1]]
+
+
+def test_a_declined_card_raises_and_leaves_a_failed_charge(v1):
+    order = {"amount": 500, "currency": "usd", "confirm": True}
+    with pytest.raises(stripe.CardError) as raised:
+        v1.payment_intents.create(order | {"payment_method": "pm_card_visa_chargeDeclinedInsufficientFunds"})
+    assert raised.value.error.decline_code == "insufficient_funds"
+    assert v1.charges.retrieve(raised.value.error.charge).status == "failed"
+
+
+def test_an_unknown_parameter_is_refused(v1):
+    with pytest.raises(stripe.InvalidRequestError, match="amuont"):
+        v1.refunds.create({"charge": "ch_1", "amuont": 5})
+
+
+def test_an_idempotency_key_makes_the_retry_of_a_lost_answer_safe():
+    with served("stripe", faults=[{"operation": "create_refund"}]) as twin:
+        v1, refund, key = client(twin), {"charge": "ch_1", "amount": 75}, {"idempotency_key": "k"}
+        with pytest.raises(stripe.APIError):
+            v1.refunds.create(refund, key)
+        assert [v1.refunds.create(refund, key).id] == [row.id for row in v1.refunds.list()]
+        with pytest.raises(stripe.IdempotencyError):
+            v1.refunds.create(refund | {"amount": 76}, key)
+
+
+def test_a_crypto_intent_settles_on_its_deposit():
+    api = Driver("stripe", {})
+    intent = api("POST /v1/payment_intents", b"amount=100&currency=usd&payment_method_types[]=crypto")
+    assert api.passes("The PaymentIntent status is requires_action")
+    assert api.tool("simulate_crypto_deposit", id=intent["id"])["status"] == "succeeded"
