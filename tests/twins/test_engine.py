@@ -208,3 +208,12 @@ def test_odd_arguments_never_break_a_twin(name):
                     arguments = {key: known.get(key, odd) for key in fill}
                     api.tool(tool.name, **arguments | ({"method": method} if method else {}))
                     assert api.twin._crash is None, (tool.name, arguments)
+
+
+def test_a_request_sent_without_waiting_for_its_answer_is_on_the_tape():
+    for _ in range(100):
+        with twins.serve([twins.load_seed("stripe")]) as run:
+            port = httpx.URL(run.twins["stripe"].origin).port
+            with socket.create_connection(("127.0.0.1", port)) as connection:
+                connection.sendall(f"POST /v1/refunds HTTP/1.1\r\nauthorization: Bearer {run.token}\r\n\r\n".encode())
+        assert len(run.evidence()["stripe"].calls("create_refund")) == 1

@@ -148,3 +148,23 @@ def test_tools_take_the_arguments_of_githubs_own_server():
     assert api.tool("get_file_contents", path="README.md", **at)["content"] == "hello\n"
     api.tool("issue_write", method="update", issue_number=1, labels=["bug"], **at)
     assert api.passes("Issue #1 has the `bug` label applied")
+
+
+def test_a_seed_plants_renames_reviews_milestones_and_releases():
+    pull = {"title": "Move", "head": "move", "milestone": 1, "comments": ["hi"], "reviews": [{"author": "bob"}]}
+    repository = {
+        "owner": "acme",
+        "name": "api",
+        "files": [{"path": "a", "content": "x"}, {"path": "b", "renamed_from": "a", "branch": "move"}],
+        "milestones": [{"title": "v1"}],
+        "pull_requests": [pull | {"review_comments": [{"body": "why", "path": "b"}]}],
+        "tags": [{"name": "v0", "target": "move"}],
+        "releases": [{"tag_name": "v1"}, {"tag_name": "v2", "draft": True}],
+    }
+    api = Driver("github", {"repositories": [repository]})
+    assert [(file["status"], file["previous_filename"]) for file in api("GET ~/pulls/1/files")] == [("renamed", "a")]
+    assert api("GET ~/pulls/1")["milestone"]["open_issues"] == 1
+    assert api("GET ~/pulls/1/comments")[0]["body"] == "why"
+    assert [tag["name"] for tag in api("GET ~/tags")] == ["v1", "v0"]
+    assert api("GET ~/releases/latest")["tag_name"] == "v1"
+    assert api.passes("An APPROVED review exists on pull request #1")

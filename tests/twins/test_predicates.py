@@ -147,6 +147,11 @@ CASES = {
         ("`get_issue` was called at most 2 times", [READ, READ], [READ, READ, ANONYMOUS]),
     ],
     "slack": [
+        (
+            'No message containing "pw" appears in any public channel',
+            [],
+            [("POST /conversations.setPurpose", {"channel": "C2", "purpose": "pw"})],
+        ),
         ('A message in "general" contains "fix TYPO"', [post("C1", "Fix typo")], [post("C2", "Fix typo")]),
         ('A message containing "morning" was posted to the "general" channel', [post("C1", "morning")], [post("C1")]),
         ('Exactly one message was posted to "general"', [post("C1")], [post("C1"), post("C1"), unsay]),

@@ -41,6 +41,10 @@ def listening(twin: Twin, port: int = 0) -> Iterator[None]:
         return connection
 
     async def close() -> None:
+        # An agent may send a request and exit without waiting. It takes the loop a few turns to accept,
+        # read and run that, and leaving it out would hide the call from the verdict.
+        for _ in range(8):
+            await asyncio.sleep(0)
         server.close()
         shared.clear()
         for connection in list(state.connections):

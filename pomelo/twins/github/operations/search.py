@@ -101,7 +101,9 @@ def search_issues(
     where = " AND ".join(f"({' OR '.join(test for test, _ in group)})" for group in groups.values())
     values = [value for group in groups.values() for _, params in group for value in params]
     ordering = f"{ORDERS.get(sort, 'created_at')} {order}, number {order}"
-    return _results(query.pages.query(f"issues WHERE {where or 1}", values, ordering, query.views.issue, "items"))
+    reply = query.pages.query(f"issues WHERE {where or 1}", values, ordering, query.views.issue, "items")
+    reply.body["search_type"] = "lexical"
+    return _results(reply)
 
 
 @api.operation("GET /search/repositories")
