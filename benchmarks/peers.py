@@ -35,11 +35,18 @@ class PrintMode:
 
 
 class BarePty:
-    """The interactive Claude Code with no hooks: paste, and wait until the reply is in the transcript."""
+    """The interactive Claude Code: paste, and wait until the reply is in the transcript.
+
+    Its one hook, Stop, goes to a do-nothing server, because Claude then writes the transcript sooner.
+    """
 
     def __init__(self, project):
         env, self.id = {**project.sandbox.env, "TERM": "xterm-256color"}, str(uuid.uuid4())
         arguments = ["--session-id", self.id, "--permission-mode", "manual"]
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), DoNothing)
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        hook = {"type": "http", "url": f"http://127.0.0.1:{self.server.server_port}/"}
+        arguments += ["--settings", json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}})]
         self.config, self.offset = ConfigFolder(env), 0
         self.child = pexpect.spawn(env["POM_CLAUDE"], arguments, cwd=project.path, env=env, dimensions=(48, 160))
         self.child.ptyproc.delayafterclose = 0
@@ -63,6 +70,7 @@ class BarePty:
 
     def close(self):
         self.child.terminate(force=True)
+        self.server.shutdown()
 
 
 class AgentSdk:
@@ -94,6 +102,10 @@ class AgentSdk:
 
 class DoNothing(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
 
     def do_POST(self):
         self.rfile.read(int(self.headers["content-length"]))

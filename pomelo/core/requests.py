@@ -12,6 +12,7 @@ from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.core.wire import Model, Until
 
 M = TypeVar("M", bound=Model)
+_PLAIN = r"^[A-Za-z0-9_.-]+$"  # a counted \w would compile to megabytes in every process
 
 
 def parse(kind: type[M], data: Any, source: str = "") -> M:
@@ -77,7 +78,7 @@ class Limits(Model):
     allowed_tools: Tools | None = None
     disallowed_tools: Tools | None = None
     permission_mode: PermissionMode | None = None
-    model: str | None = Field(default=None, pattern=r"^\w[^\s\x00]{0,300}$")
+    model: str | None = Field(default=None, max_length=300, pattern=r"^[A-Za-z0-9][!-~]*$")
     on_ask: Literal["wait", "deny"] | None = Field(default=None, description="deny: never wait for an approval")
 
     def stated(self) -> dict[str, Any]:
@@ -90,13 +91,15 @@ class Scope(Model):
     model_config = ConfigDict(extra="forbid", defer_build=False)  # FastAPI needs a body's model built
 
     cwd: str | None = Field(default=None, description="A folder of the project on the API's node")
-    project: str | None = Field(default=None, pattern=r"^[\w.-]{1,100}$", description="Its id, from elsewhere")
+    project: str | None = Field(default=None, max_length=100, pattern=_PLAIN, description="Its id, from elsewhere")
     here: WorkspaceName | None = Field(default=None, description="The workspace that a role alone means")
     policy: bool | None = Field(default=None, description="Whether the caller's own copy of the project has one")
     workspace: WorkspaceName | None = None
     request_id: str = Field(
         default_factory=lambda: uuid.uuid4().hex,
-        pattern=r"^[\w.-]{8,120}$",
+        min_length=8,
+        max_length=120,
+        pattern=_PLAIN,
         description="Repeating a call with the same id repeats no work",
     )
 

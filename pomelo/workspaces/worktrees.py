@@ -14,12 +14,12 @@ def add(repo: Path, path: Path, branch: str, base: str | None) -> tuple[Checkout
         raise Invalid(f"no commit {base!r} in {repo}" if base else f"{repo} has no commit yet; make one first")
     checkout = Checkout(repo=str(repo), path=str(path), base_commit=start)
     with git.locked(_lock(repo)):
-        if existing := _find(repo, branch):
+        local, remote = f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
+        known = git.run(repo, "for-each-ref", "--format=%(refname)", local, remote).split("\n")
+        if local in known and (existing := _find(repo, branch)):  # listing the worktrees costs time for each
             return checkout.model_copy(update={"path": str(existing), "borrowed": existing != path}), False
         if path.exists() and any(path.iterdir()):
             raise Invalid(f"{path} is in the way of the workspace {branch}; move it or pick another name")
-        local, remote = f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
-        known = git.run(repo, "for-each-ref", "--format=%(refname)", local, remote).split("\n")
         if local in known:
             git.run(repo, "worktree", "add", "--quiet", str(path), branch)
         elif remote in known and not base:
