@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 
 import pexpect
@@ -65,6 +66,11 @@ def kill(sandbox, process):
     pid = sandbox.pid(process)
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: sandbox.pid(process) not in (None, pid))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def is_gone(pid):

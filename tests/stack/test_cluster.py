@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,14 +23,9 @@ from pomelo.store.connection import Store
 from pomelo.store.jobs import Job, outcome
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.workers.children import redis_server
-from tests.support import Attached, failure, is_gone, reply
+from tests.support import Attached, failure, free_port, is_gone, reply
 
 PASSWORD = "redis-password-77"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
