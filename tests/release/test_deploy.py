@@ -1,0 +1,101 @@
+"""No container engine is needed: the files are validated by their tools, and their commands are run directly."""
+
+import json
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+from pomelo import Client
+from pomelo.testing.sandbox import Sandbox, eventually
+from tests.support import free_port, reply
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+SERVICES = yaml.safe_load((DEPLOY / "compose.yml").read_text())["services"]
+DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
+
+
+@contextmanager
+def running(command, env, folder):
+    with subprocess.Popen(
+        command, env=env, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0
+
+
+def succeeds(line, env):
+    return subprocess.run(line, shell=True, env=env, capture_output=True).returncode == 0
+
+
+def unit(name):
+    return (DEPLOY / "systemd" / name).read_text().replace("/opt/pomelo", sys.prefix)
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="needs docker-compose")
+def test_the_compose_file_is_valid(tmp_path):
+    env = {"PATH": "/usr/bin:/bin", "POM_PROJECTS": "git@example.com:app.git", "SECRETS_DIR": str(tmp_path)}
+    command = [shutil.which("docker-compose"), "-f", DEPLOY / "compose.yml", "config"]
+    resolved = yaml.safe_load(subprocess.run(command, env=env, check=True, capture_output=True).stdout)
+    assert resolved["services"].keys() == {"redis", "node", "flower"}
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+@pytest.mark.parametrize("name", ["pomelo-node.service", "pomelo-flower.service"])
+def test_a_unit_is_valid(tmp_path, name):
+    (tmp_path / name).write_text(unit(name))
+    done = subprocess.run(["systemd-analyze", "verify", tmp_path / name], capture_output=True, text=True)
+    assert done.returncode == 0 and name not in done.stderr, done.stderr
+
+
+def test_the_commands_of_the_compose_file_and_the_units_make_a_cluster(tmp_path):
+    for name, secret in {"redis_password": "p@ss/word\n", "pom_token": "the-token\n"}.items():
+        (tmp_path / name).write_text(secret)
+    port, api_port = free_port(), free_port()
+    shared = {"SECRETS": str(tmp_path), "REDIS_BIND": "127.0.0.1", "REDIS_PORT": str(port)}
+    shared["REDIS_ADDRESS"] = f"127.0.0.1:{port}"
+    with ExitStack() as started:
+        laptop = started.enter_context(Sandbox())
+        project = laptop.project()
+
+        def node(command, **variables):
+            box = started.enter_context(Sandbox({**shared, **variables}, laptop.model))
+            (box.user_home / ".claude.json").unlink()
+            started.enter_context(running([DEPLOY / "entrypoint.sh", *command], box.env, box.root))
+            return box
+
+        redis_env = {**laptop.env, **shared}
+        started.enter_context(
+            running([word.replace("$$", "$") for word in SERVICES["redis"]["command"]], redis_env, tmp_path)
+        )
+        eventually(lambda: succeeds(SERVICES["redis"]["healthcheck"]["test"][1].replace("$$", "$"), redis_env))
+        flower = node(SERVICES["flower"]["command"], POM_API_PORT=str(api_port))
+        worker = node(json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.M)[1]), POM_PROJECTS=f"file://{project.path}")
+        eventually(lambda: succeeds(re.search(r"^ +CMD (.*)", DOCKERFILE, re.M)[1], flower.env))
+
+        def start_of(name):
+            return shlex.split(re.search(r"^ExecStart=(.*)", unit(name), re.M)[1])
+
+        assert start_of("pomelo-node.service")[1:] == ["node"]
+        assert start_of("pomelo-flower.service")[1:] == SERVICES["flower"]["command"][1:]
+
+        client = Client(project.path, url=f"http://127.0.0.1:{api_port}", token="the-token")
+        eventually(lambda: any(c["name"].startswith("repo-") for c in client.post("/v1/node/doctor", {})["checks"]))
+        client.start("work", trust=True)
+        reload = shlex.split(re.search(r"^ExecReload=(.*)", unit("pomelo-node.service"), re.M)[1])
+        reply(subprocess.run([*reload, "--json"], env=worker.env, capture_output=True, text=True))
+        assert client.ask("work/claude", "::say deployed").result.text == "deployed"
+        assert (
+            reply(flower.pom("status", "--json"))["flower_url"]
+            and not reply(worker.pom("status", "--json"))["flower_url"]
+        )
