@@ -101,7 +101,7 @@ def main(sandbox, page):
     session = f"{link['app']}/#/session?project={project_id}&handle=a-real/claude"
     time_loads(page, "session", session, ".terminal", "Claude Code")
     time_leases(page, client, "session", ".console", ("You drive", "Watching"))
-    time_loads(page, "fleet", f"{link['app']}/#/fleet?batch={batch}", "tbody", "Ticket number 50")
+    time_loads(page, "fleet", f"{link['app']}/#/fleet?batch={batch}", "tbody", "Ticket number 40")
     time_cancels(page, client, batch)
     headers = {"Authorization": f"Bearer {sandbox.home.token}"}
     scrapes = [ms(lambda: page.request.get(f"{link['app']}/metrics", headers=headers)) for _ in range(LOADS)]

@@ -12,7 +12,9 @@ from pomelo.api.feed_parts import PARTS, Json
 from pomelo.api.services import Services
 from pomelo.core import rpc
 from pomelo.core.durations import now_ms
+from pomelo.core.errors import PomeloError
 from pomelo.store import fleet, keys, overview, scenarios
+from pomelo.store.connection import RedisError
 from pomelo.store.hub import Heard
 
 BEAT_S = 2  # for what announces no change; the page also takes a long silence for a broken connection
@@ -27,6 +29,7 @@ class News:
     sessions: set[str] = field(default_factory=set)
     tickets: set[str] = field(default_factory=set)
     parts: set[str] = field(default_factory=set)
+    fleets: list[orjson.Fragment] | None = None
 
     def of_session(self, channel: str, line: bytes) -> None:
         event = orjson.loads(line)
@@ -84,6 +87,9 @@ class Feed:
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(BEAT_S)
+            with suppress(RedisError, PomeloError):  # read here, where no event has to wait for it
+                fleets = await self._services.call(feed_parts.fleets, self._store)
+                self._news.fleets = fleets
             self._news.parts.update(PARTS)
             self._wanted.set()
 
@@ -93,10 +99,11 @@ class Feed:
         message: Json = {"now": now_ms(), "all": news.all, "tickets": feed_parts.tickets(store, news.tickets)}
         message["sessions"] = [feed_parts.session(store, session) for session in found]
         if news.all:
+            news.parts, news.fleets = set(PARTS), feed_parts.fleets(store)
             message["flower"] = bool(rpc.call(self._services.home, "supervisor", "status")["flower_url"])
         if not all(session.alive for session in found):
             news.parts.add("deaths")
-        for part in PARTS if news.all else news.parts:
-            if (value := orjson.dumps(PARTS[part](store))) != self._told.get(part):
+        for part, content in ({part: PARTS[part](store) for part in news.parts} | {"fleets": news.fleets}).items():
+            if content is not None and (value := orjson.dumps(content)) != self._told.get(part):
                 self._told[part], message[part] = value, orjson.Fragment(value)
         return message

@@ -60,7 +60,8 @@ def _scenarios(store: Store) -> list[Json]:
     ]
 
 
-def _fleets(store: Store) -> list[orjson.Fragment]:
+def fleets(store: Store) -> list[orjson.Fragment]:
+    """Slow for large batches, unlike the `PARTS`."""
     batches = filter(None, (Batch.find(store, name) for name in fleet.BATCHES.last(store, BATCHES_SHOWN)))
     return [_fleet(store, batch.id, _version(store, batch)) for batch in batches]
 
@@ -82,5 +83,4 @@ PARTS: dict[str, Callable[[Store], Any]] = {
     "deaths": overview.deaths,
     "blocked": lambda store: tickets(store, fleet.BLOCKED.all(store)[:BLOCKED_SHOWN]),
     "scenarios": _scenarios,
-    "fleets": _fleets,
 }

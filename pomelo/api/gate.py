@@ -47,6 +47,7 @@ class Gate:
         try:
             scope["state"]["caller"] = await self._admit(scope, Headers(scope=scope))
         except PomeloError as error:
+            await scope["app"].state.services.count_refusal(error)
             if scope["type"] == "websocket":
                 return await send({"type": "websocket.close", "code": 1008})
             return await _refusal(scope, error)(scope, receive, send)

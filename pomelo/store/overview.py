@@ -23,7 +23,7 @@ def note_life(change: Change, session: Session) -> None:
     for index, most in KEPT.items():
         if session.alive:
             change.write("ZREM", index, session.key)
-        elif index == ENDED or session.cause in UNASKED_CAUSES:
+        elif index == ENDED or (session.cause in UNASKED_CAUSES and not session.ticket):  # a fleet resumes its own
             change.write("ZADD", index, session.last_event_ms, session.key)
             change.write("ZREMRANGEBYRANK", index, 0, -most - 1)
 
@@ -33,7 +33,8 @@ def dismiss(store: Store, address: Address) -> None:
 
 
 def deaths(store: Store) -> list[str]:
-    return list(store.redis.zrange(DEATHS, 0, -1))
+    """Newest first."""
+    return list(store.redis.zrevrange(DEATHS, 0, -1))
 
 
 def live_keys(store: Store) -> set[str]:

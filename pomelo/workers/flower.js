@@ -33,6 +33,11 @@ function linkToApp(address) {
 
   const about = new URLSearchParams(location.hash.slice(1)).get("about");
   if (about !== null && document.querySelector("#tasks-table")) {
-    $(() => $("#tasks-table").DataTable().search(about && `args:${JSON.stringify(about)}`).draw());
+    $(() =>
+      $("#tasks-table")
+        .DataTable()
+        .search(about && `args:${JSON.stringify(about)}`)
+        .draw(),
+    );
   }
 }

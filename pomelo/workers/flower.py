@@ -24,7 +24,7 @@ from pomelo.store import history, overview
 from pomelo.store.celery_app import app
 from pomelo.store.connection import Store
 from pomelo.workers import serving
-from pomelo.workers.flower_events import Story
+from pomelo.workers.flower_events import Story, shown
 
 USER = "pom"
 SCRIPT = files("pomelo.workers").joinpath("flower.js").read_text("utf-8")
@@ -37,7 +37,7 @@ class GuardedFlower(Flower):  # type: ignore[misc]
     def __init__(self, home: Home, store: Store, **more: Any) -> None:
         super().__init__(**more)
         self.home, self.store = home, store
-        self._inspected, self.inspector._on_update = self.inspector._on_update, self._without_passwords
+        self._inspected, self.inspector._on_update = self.inspector._on_update, self._without_secrets
 
     def find_handler(self, request: HTTPServerRequest, **more: Any) -> Any:
         if request.path == "/sign-in":
@@ -51,12 +51,15 @@ class GuardedFlower(Flower):  # type: ignore[misc]
             return self.get_handler_delegate(request, Refusal, {"status": 403})
         return super().find_handler(request, **more)
 
-    def _without_passwords(self, worker: str, method: str, response: Any) -> None:
+    def _without_secrets(self, worker: str, method: str, response: Any) -> None:
         """Celery reports a socket URL's password as the broker's host name, and one in a query as it is."""
         if method == "stats":
             response["broker"] = {"transport": response["broker"]["transport"]}
         elif method == "conf":
             response = {name: value for name, value in response.items() if "://" not in str(value)}
+        elif method in ("active", "reserved", "scheduled"):
+            for task in (entry.get("request", entry) for entry in response):
+                task |= shown(task)
         self._inspected(worker, method, response)
 
 

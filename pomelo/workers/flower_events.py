@@ -23,7 +23,7 @@ def shown(event: Event) -> Event:
     event = {name: value for name, value in event.items() if name != "traceback"}
     if "kwargs" in event:
         event["kwargs"] = "{}"
-    if re.match(r"[(\[]['\"{\[]", str(event.get("args"))):
+    if re.match(r"[(\[].*['\"]", str(event.get("args"))):
         event["args"] = "(hidden)"
     if event.get("exception"):
         kind = re.match(r"(\w*)(?:\((\w+):)?", event["exception"])

@@ -22,8 +22,8 @@ def need(page, handle):
 def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(browser, pomelo_projects):
     project = pomelo_projects({"app.py": "keep\nold line\n"})
     page, client = browser.open(project), project.client
-    handle = client.start("asking").session.handle
-    card, file = need(page, handle), project.folder("asking") / "app.py"
+    handle = client.start("inquiring").session.handle
+    card, file = need(page, handle), project.folder("inquiring") / "app.py"
     expect(page.get_by_role("row", name=handle)).to_contain_text("idle")
 
     edit = tool("Edit", file_path=str(file), old_string="keep\nold line", new_string="keep\nnew line")

@@ -52,5 +52,5 @@ export function connect(path, { opened, message, broke, silenceMs }) {
   }
 
   open();
-  return { close, send: (data) => socket.readyState === WebSocket.OPEN && socket.send(data) };
+  return { close, retry, send: (data) => socket.readyState === WebSocket.OPEN && socket.send(data) };
 }

@@ -13,13 +13,27 @@ function item(href, name, state, progress, summary, createdMs) {
 export function scenarioItem({ batch, state, titles, count: scenarios, planned, passed, failed, errors, created }) {
   const name = titles[0] + (scenarios > 1 ? ` and ${scenarios - 1} more` : "");
   const progress = bar({ pass: passed, fail: failed, error: errors }, planned);
-  return item(page("scenario", { batch }), name, state, progress, `${count(passed)} of ${count(planned)} passed`, created * 1000);
+  return item(
+    page("scenario", { batch }),
+    name,
+    state,
+    progress,
+    `${count(passed)} of ${count(planned)} passed`,
+    created * 1000,
+  );
 }
 
 export function fleetItem(status) {
   const { batch, project, counts, total } = status;
   const summary = `${count(counts.done)} of ${count(total)} done`;
-  return item(page("fleet", { batch }), [batch, " ", h("span.muted", project)], fleetState(status), fleetBar(counts, total), summary, status.created_ms);
+  return item(
+    page("fleet", { batch }),
+    [batch, " ", h("span.muted", project)],
+    fleetState(status),
+    fleetBar(counts, total),
+    summary,
+    status.created_ms,
+  );
 }
 
 export function fleetState({ finished, counts, errands }) {

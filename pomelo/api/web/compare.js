@@ -31,5 +31,15 @@ export function comparisonView({ before, after, comparison }, link) {
   const verdict = comparison.regressed
     ? notice("bad", "The results dropped by more than noise explains.")
     : notice("plain", paired.length ? "No drop beyond noise." : "These batches have no results of the same scenario.");
-  return [verdict, card("Comparison", null, h(".grid", table(columns, rows, () => ({}))))];
+  return [
+    verdict,
+    card(
+      "Comparison",
+      null,
+      h(
+        ".grid",
+        table(columns, rows, () => ({})),
+      ),
+    ),
+  ];
 }

@@ -35,6 +35,12 @@ export function redraw() {
   });
 }
 
+/** Once what is about to be drawn is there. */
+export function focusSoon(selector) {
+  redraw();
+  requestAnimationFrame(() => document.querySelector(selector)?.focus());
+}
+
 class Part {
   constructor(tag, { key, ...props }, children) {
     Object.assign(this, { tag, key, props, children, kind: `${tag} ${key ?? ""}` });

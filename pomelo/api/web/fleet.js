@@ -3,7 +3,7 @@
 import { button } from "./actions.js";
 import { call } from "./api.js";
 import { fleetBar, fleetState } from "./batches.js";
-import { h, redraw } from "./dom.js";
+import { focusSoon, h, redraw } from "./dom.js";
 import { compact, count, date, duration, page, percent, plural } from "./format.js";
 import { flowerLink } from "./links.js";
 import { live, now } from "./live.js";
@@ -17,7 +17,7 @@ const STATES = ["blocked", "failed", "running", "queued", "skipped", "cancelled"
 
 export function fleetPage(params) {
   const { batch } = params;
-  const [rows, filter] = [pager(100), { text: "", state: null }];
+  const [rows, filter] = [pager(50), { text: "", state: null }];
   let tickets = new Map();
   let chosen, panel, meanwhile;
 
@@ -48,13 +48,15 @@ export function fleetPage(params) {
   function shows(next) {
     if (next.batch !== batch) return false;
     [chosen, panel] = [next.ticket, next.ticket && ticketPanel(batch, next.ticket)];
+    focusSoon(".detail");
     return true;
   }
 
   const link = ({ id }) => ({ href: page("fleet", { batch, ticket: id }), "aria-current": id === chosen });
 
   function list(byState) {
-    const matches = ({ id, title = "", workspace }) => `${id} ${title} ${workspace}`.toLowerCase().includes(filter.text);
+    const matches = ({ id, title = "", workspace }) =>
+      `${id} ${title} ${workspace}`.toLowerCase().includes(filter.text);
     const listed = (filter.state ? [filter.state] : STATES).flatMap((state) => byState.get(state) ?? []);
     const found = filter.text ? listed.filter(matches) : listed;
     const name = (ticket) => [
@@ -69,8 +71,18 @@ export function fleetPage(params) {
       ["Tokens", (ticket) => usage(ticket.usage), "number"],
     ].filter(Boolean);
     const choice = (state) => {
-      const props = { key: state, "aria-pressed": `${filter.state === state}`, onclick: () => redraw((filter.state = state)) };
-      return h("button.quiet", props, state ?? "all", " ", count(state ? (byState.get(state)?.length ?? 0) : tickets.size));
+      const props = {
+        key: state,
+        "aria-pressed": `${filter.state === state}`,
+        onclick: () => redraw((filter.state = state)),
+      };
+      return h(
+        "button.quiet",
+        props,
+        state ?? "all",
+        " ",
+        count(state ? (byState.get(state)?.length ?? 0) : tickets.size),
+      );
     };
     const choices = [null, ...STATES.filter((state) => byState.has(state) || state === filter.state)].map(choice);
     const content = found.length
@@ -88,14 +100,21 @@ export function fleetPage(params) {
       flowerLink(batch),
       stuck > 0 && button(`Retry ${count(stuck)}`, "fleet/retry", again, { sure }),
       all.some(isOpen) &&
-        button("Cancel batch", "fleet/cancel", { batch, limit: 0 }, { kind: "danger", sure: "Cancel every ticket that has not ended?" }),
+        button(
+          "Cancel batch",
+          "fleet/cancel",
+          { batch, limit: 0 },
+          { kind: "danger", sure: "Cancel every ticket that has not ended?" },
+        ),
     ];
   }
 
   function chosenTicket(project) {
     const ticket = tickets.get(chosen);
     if (!ticket) return h("section.card", empty(`This batch has no ticket ${chosen}`));
-    const here = [...live.sessions.values()].filter((one) => one.project === project && one.workspace === ticket.workspace);
+    const here = [...live.sessions.values()].filter(
+      (one) => one.project === project && one.workspace === ticket.workspace,
+    );
     return panel.view(ticket, project, isOpen(ticket) && here.flatMap(needsOf).map((need) => need.view()));
   }
 
@@ -104,7 +123,8 @@ export function fleetPage(params) {
     const byState = Map.groupBy(all, ({ state }) => state);
     const counts = Object.fromEntries(STATES.map((state) => [state, byState.get(state)?.length ?? 0]));
     const took = duration((status.ended_ms ?? now()) - status.created_ms);
-    const errand = ({ event, ticket, reason }) => notice("bad", `After ${ticket ? `${ticket.id} was ` : "the batch's "}${event}: ${reason}`);
+    const errand = ({ event, ticket, reason }) =>
+      notice("bad", `After ${ticket ? `${ticket.id} was ` : "the batch's "}${event}: ${reason}`);
     return [
       heading(
         [`Fleet ${batch}`, badge(fleetState({ ...status, counts }))],
@@ -112,11 +132,14 @@ export function fleetPage(params) {
         controls(all, status),
       ),
       status.notices.map((text) => notice("wait", text)),
-      status.errands.filter(({ state }) => state === "failed").slice(0, 5).map(errand),
+      status.errands
+        .filter(({ state }) => state === "failed")
+        .slice(0, 5)
+        .map(errand),
       stats(
         ["Done", count(counts.done), `of ${count(all.length)}`],
-        ["Running", count(counts.running), `${count(counts.queued)} queued`],
-        ["Blocked", count(counts.blocked), `${count(counts.failed)} failed`],
+        ["Running", count(counts.running), `and ${count(counts.queued)} queued`],
+        ["Blocked", count(counts.blocked), `and ${count(counts.failed)} failed`],
         ["Tokens", compact(status.tokens), budgetUse(status)],
       ),
       fleetBar(counts, all.length),
@@ -132,5 +155,8 @@ export function fleetPage(params) {
 function budgetUse({ tokens, budget }) {
   if (!budget) return "no budget";
   const state = tokens >= budget ? "failed" : "running";
-  return [`${percent(tokens / budget)} of ${compact(budget)}`, bar({ [state]: Math.min(tokens, budget) }, budget, "Budget used")];
+  return [
+    `${percent(tokens / budget)} of ${compact(budget)}`,
+    bar({ [state]: Math.min(tokens, budget) }, budget, "Budget used"),
+  ];
 }

@@ -27,7 +27,11 @@ export function percent(share) {
 
 export function duration(ms) {
   const seconds = Math.max(0, Math.floor(ms / 1000));
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "m"]].find(([size]) => seconds >= size) ?? [1, "s"];
+  const [size, unit] = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "m"],
+  ].find(([size]) => seconds >= size) ?? [1, "s"];
   const rest = unit === "h" ? ` ${Math.floor((seconds % size) / 60)}m` : "";
   return `${Math.floor(seconds / size)}${unit}${rest}`;
 }

@@ -28,7 +28,8 @@ export function flowerPage({ about = "" }) {
 /** A task's label starts with its batch, its session's handle or its workspace. */
 export function taskPage({ name = "", label = "" }) {
   const [subject, , number] = label.split(" ");
-  if (name.startsWith("pomelo.scenario")) return goTo(page("scenario", { batch: subject, ...(number && { run: number - 1 }) }));
+  if (name.startsWith("pomelo.scenario"))
+    return goTo(page("scenario", { batch: subject, ...(number && { run: number - 1 }) }));
   if (name === "pomelo.ticket") return goTo(page("fleet", { batch: subject, ticket: label.slice(subject.length + 1) }));
   if (name.startsWith("pomelo.fleet")) return goTo(subject ? page("fleet", { batch: subject }) : page("fleets"));
   if (/_workspace$|ticket_/.test(name) || !subject.includes("/")) return workspacePage({ name: subject });

@@ -2,7 +2,7 @@
 
 import { toast } from "./actions.js";
 import { fleetsPage, scenariosPage } from "./batches.js";
-import { h, mount, plain, redraw } from "./dom.js";
+import { focusSoon, h, mount, plain, redraw } from "./dom.js";
 import { fleetPage } from "./fleet.js";
 import { page } from "./format.js";
 import { flowerLink, flowerPage, taskPage, workspacePage } from "./links.js";
@@ -16,18 +16,20 @@ import { badge, empty } from "./widgets.js";
 
 // Each makes {title, view} from the address's parameters. It may add `kind`, `leave`, `heard` for the feed's
 // messages, and `shows`, which takes new parameters and says whether the page can stay.
-const PAGES = new Map(Object.entries({
-  "": overviewPage,
-  session: sessionPage,
-  workspace: workspacePage,
-  fleets: fleetsPage,
-  fleet: fleetPage,
-  scenarios: scenariosPage,
-  scenario: scenarioPage,
-  compare: comparePage,
-  flower: flowerPage,
-  task: taskPage,
-}));
+const PAGES = new Map(
+  Object.entries({
+    "": overviewPage,
+    session: sessionPage,
+    workspace: workspacePage,
+    fleets: fleetsPage,
+    fleet: fleetPage,
+    scenarios: scenariosPage,
+    scenario: scenarioPage,
+    compare: comparePage,
+    flower: flowerPage,
+    task: taskPage,
+  }),
+);
 const THEMES = ["auto", "light", "dark"];
 const missingPage = () => ({ title: "Not found", view: () => empty("There is no such page") });
 let name, current;
@@ -39,14 +41,12 @@ function route() {
   if (wanted !== name || !current.shows?.(params)) {
     current?.leave?.();
     [name, current] = [wanted, (PAGES.get(wanted) ?? missingPage)(params)];
-    if (visits++) requestAnimationFrame(() => requestAnimationFrame(focusMain));
+    if (visits++) focusSoon("main");
     scrollTo(0, 0);
   }
   retitle();
   redraw();
 }
-
-const focusMain = () => document.querySelector("main").focus({ preventScroll: true });
 
 /** A tab in the background is not drawn, but its title still says that someone is needed. */
 function retitle() {
@@ -60,12 +60,18 @@ function setTheme(theme) {
 }
 
 function view() {
-  const tab = (text, ...names) => h("a", { href: page(names[0]), "aria-current": names.includes(name) && "page" }, text);
+  const tab = (text, ...names) =>
+    h("a", { href: page(names[0]), "aria-current": names.includes(name) && "page" }, text);
   const theme = localStorage.theme;
   const nextTheme = () => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length]);
   const nav = h(
     "nav",
-    h("a.brand", { href: page("") }, h("img", { src: "app/icon.svg", width: 22, height: 22, alt: "Pomelo" }), h("span.wide", "Pomelo")),
+    h(
+      "a.brand",
+      { href: page("") },
+      h("img", { src: "app/icon.svg", width: 22, height: 22, alt: "Pomelo" }),
+      h("span.wide", "Pomelo"),
+    ),
     tab("Overview", "", "session", "workspace"),
     tab("Fleets", "fleets", "fleet"),
     tab("Scenarios", "scenarios", "scenario", "compare"),
@@ -74,10 +80,15 @@ function view() {
     h("button.quiet.wide", { onclick: nextTheme }, `Theme: ${theme}`),
     h("span.wide", live.connected ? badge("live") : live.problem ? badge("down", "offline") : badge("connecting")),
   );
-  const lost = live.problem && h("p.notice.bad", { role: "alert" }, h("b", "Disconnected. "), `${live.problem}. Trying again…`);
-  const props = { key: visits, tabindex: -1, class: [current?.kind, live.problem && "stale"].filter(Boolean).join(" ") };
+  const lost =
+    live.problem && h("p.notice.bad", { role: "alert" }, h("b", "Disconnected. "), `${live.problem}. Trying again…`);
+  const props = {
+    key: visits,
+    tabindex: -1,
+    class: [current?.kind, live.problem && "stale"].filter(Boolean).join(" "),
+  };
   return [
-    h("button.skip", { onclick: focusMain }, "Skip to content"),
+    h("button.skip", { onclick: () => focusSoon("main") }, "Skip to content"),
     h("header.top", nav, lost),
     h("main", props, current?.view() ?? loading()),
     toast(),

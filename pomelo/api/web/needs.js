@@ -12,13 +12,19 @@ export const target = ({ project, handle }) => ({ project, handle });
 /** Oldest first, so that a new one does not move a button from under the pointer. Each has a `view`. */
 export function allNeeds() {
   const oldest = (a, b) => a.since - b.since;
-  const asking = [...live.sessions.values()].filter((session) => session.requests.length || session.state === "needs_trust");
+  const asking = [...live.sessions.values()].filter(
+    (session) => session.requests.length || session.state === "needs_trust",
+  );
   const waiting = asking.flatMap(needsOf).sort(oldest);
   // A ticket that waits for one of those needs no card of its own.
   const asked = new Set(asking.map(({ project, workspace }) => `${project}:${workspace}`));
   const tickets = live.blocked.filter(({ project, workspace }) => !asked.has(`${project}:${workspace}`));
   const dead = live.deaths.map((key) => live.sessions.get(key)).filter((session) => session && !session.alive);
-  return [...waiting, ...tickets.map((ticket) => ({ view: () => blocked(ticket) })), ...dead.map((session) => ({ view: () => death(session) }))];
+  return [
+    ...waiting,
+    ...tickets.map((ticket) => ({ view: () => blocked(ticket) })),
+    ...dead.map((session) => ({ view: () => death(session) })),
+  ];
 }
 
 export function needsOf(session) {
@@ -48,7 +54,11 @@ function approval(session, request) {
   const denial = (card) => ({ deny: true, reason: card.querySelector("input").value || null });
   const retried = request.kind === "policy" && "The call was held back. An approval lets its retry through.";
   return need(
-    session, request.id, "wait", `wants to use ${request.tool_name}`, request.since_ms,
+    session,
+    request.id,
+    "wait",
+    `wants to use ${request.tool_name}`,
+    request.since_ms,
     request.reason && h("p.muted.prose", `Policy: ${request.reason}`),
     toolInput(request.tool_name, request.tool_input, session.folder),
     retried && h("p.muted.small", retried),
@@ -70,7 +80,12 @@ function question(session, request) {
         h("input", { type: multiSelect ? "checkbox" : "radio", name: `q${name}`, value: label }),
         h("span", label, " ", h("span.muted", description)),
       );
-    const own = h("input", { type: "text", name: `q${name}`, "aria-label": "Own answer", placeholder: "Your own answer" });
+    const own = h("input", {
+      type: "text",
+      name: `q${name}`,
+      "aria-label": "Own answer",
+      placeholder: "Your own answer",
+    });
     return h("fieldset", h("legend.prose", question), options.map(choice), own);
   };
 
@@ -83,7 +98,11 @@ function question(session, request) {
   }
 
   const send = h("button.primary", { disabled: !live.connected }, "Answer");
-  const buttons = h(".row", send, answer(session, request, "Deny", () => ({ deny: true }), { kind: "danger" }));
+  const buttons = h(
+    ".row",
+    send,
+    answer(session, request, "Deny", () => ({ deny: true }), { kind: "danger" }),
+  );
   const form = h("form.stack", { onsubmit }, request.tool_input.questions.map(fields), buttons);
   return need(session, request.id, "wait", "has a question", request.since_ms, form);
 }
@@ -91,7 +110,11 @@ function question(session, request) {
 function trust(session) {
   const { project, workspace, role } = session;
   return need(
-    session, "trust", "wait", "asks whether you trust its folder", session.at,
+    session,
+    "trust",
+    "wait",
+    "asks whether you trust its folder",
+    session.at,
     h("p.muted", "Claude Code will be able to read, edit and run the files of this workspace."),
     h(
       ".row",
@@ -121,7 +144,11 @@ function blocked(ticket) {
 function death(session) {
   const { project, workspace, role } = session;
   return need(
-    session, "death", "bad", `died: ${words(session.cause)}`, session.at,
+    session,
+    "death",
+    "bad",
+    `died: ${words(session.cause)}`,
+    session.at,
     session.cause === "auth_failed" && h("p.muted", `Log Claude Code in on ${session.node}, then resume.`),
     h(
       ".row",

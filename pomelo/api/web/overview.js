@@ -11,7 +11,7 @@ import { badge, bar, card, empty, pager, search, stats } from "./widgets.js";
 const BATCHES_SHOWN = 4;
 
 export function overviewPage() {
-  const [needPages, sessionPages, workspacePages] = [pager(10), pager(100), pager(24)];
+  const [needPages, sessionPages, workspacePages] = [pager(10), pager(50), pager(24)];
   const filter = { text: "" };
 
   function sessions(all) {
@@ -53,7 +53,12 @@ export function overviewPage() {
         h(
           ".stack",
           needs.length > 0 &&
-            h("section.stack", { "aria-label": "Needs you" }, needPages.of(needs).map((need) => need.view()), needPages.more(needs)),
+            h(
+              "section.stack",
+              { "aria-label": "Needs you" },
+              needPages.of(needs).map((need) => need.view()),
+              needPages.more(needs),
+            ),
           sessions(all),
         ),
         h(
@@ -81,7 +86,10 @@ function nodes(alive) {
       { key: node.name },
       h(".row", h("span.grow.clip.strong", node.name), badge(state)),
       bar({ running, idle: here.length - running }, Math.max(node.capacity, here.length)),
-      h("p.muted.small", `${here.length} of ${plural(node.capacity, "session")} · ${plural(node.queued, "task")} queued`),
+      h(
+        "p.muted.small",
+        `${here.length} of ${plural(node.capacity, "session")} · ${plural(node.queued, "task")} queued`,
+      ),
     );
   };
   return card("Nodes", null, h("ul.items", live.nodes.map(item)));

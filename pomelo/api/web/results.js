@@ -1,6 +1,6 @@
 /* A scenario batch's results. The app and the report in one file both show this. */
 
-import { h } from "./dom.js";
+import { focusSoon, h } from "./dom.js";
 import { count, date, page, percent, plural, tone } from "./format.js";
 import { resource } from "./resource.js";
 import { runView } from "./run.js";
@@ -18,6 +18,7 @@ export function resultsView(loadRun) {
     if (run === chosen) return;
     [chosen, showRun] = [run, runView()];
     detail = run === undefined ? null : resource(() => loadRun(Number(run)));
+    focusSoon(".detail");
   }
 
   function runs(report, scenario, place) {
@@ -28,7 +29,13 @@ export function resultsView(loadRun) {
       if (!run) return h("span.run.plain", { title: "No result yet" });
       const title = `Run ${run.number}: ${run.status}, score ${run.score}`;
       const href = page("scenario", { batch: report.batch, run: run.index });
-      const props = { class: tone(run.status), href, title, "aria-label": title, "aria-current": `${run.index}` === chosen };
+      const props = {
+        class: tone(run.status),
+        href,
+        title,
+        "aria-label": title,
+        "aria-current": `${run.index}` === chosen,
+      };
       return h("a.run", props, MARKS[run.status]);
     };
     return [h(".row.runs", cells.get(place).of(planned).map(cell)), cells.get(place).more(planned)];
@@ -46,7 +53,15 @@ export function resultsView(loadRun) {
       ["Pass rate", ([, scenario]) => rate(scenario.summary)],
     ];
     const all = [...report.scenarios.entries()];
-    return card("Scenarios", null, h(".grid", table(columns, rows.of(all), ([key]) => ({ key }))), rows.more(all));
+    return card(
+      "Scenarios",
+      null,
+      h(
+        ".grid",
+        table(columns, rows.of(all), ([key]) => ({ key })),
+      ),
+      rows.more(all),
+    );
   }
 
   function chosenRun(report) {
@@ -54,19 +69,32 @@ export function resultsView(loadRun) {
     const scenario = report.scenarios.find(({ runs }) => runs.some(isChosen));
     const run = scenario?.runs.find(isChosen);
     const close = h("a.link.small", { href: page("scenario", { batch: report.batch }) }, "Close");
-    const header = h("header", h("h2", run ? `${scenario.title}, run ${run.number}` : "Run"), run && badge(run.status), close);
+    const header = h(
+      "header",
+      h("h2", run ? `${scenario.title}, run ${run.number}` : "Run"),
+      run && badge(run.status),
+      close,
+    );
     const content = run ? showRun(run, detail) : empty("This run has no result yet");
-    return h("section.card.detail", { key: chosen, "aria-label": "Run" }, header, content);
+    return h("section.card.detail", { key: chosen, tabindex: -1, "aria-label": "Run" }, header, content);
   }
 
   function view(report, ...controls) {
     const { summary } = report;
-    const k = Object.keys(summary.pass_at_k).at(-1);
-    const facts = [plural(report.scenarios.length, "scenario"), plural(summary.planned, "run"), date(report.created * 1000)];
+    const k = Object.keys(summary.pass_at_k).findLast((tries) => tries <= 5);
+    const facts = [
+      plural(report.scenarios.length, "scenario"),
+      plural(summary.planned, "run"),
+      date(report.created * 1000),
+    ];
     return [
       heading([`Batch ${report.batch}`, badge(report.state === "done" ? "finished" : report.state)], facts, controls),
       stats(
-        ["Pass rate, 95% interval", summary.runs ? percent(summary.pass_rate) : "–", summary.runs > 0 && range(summary)],
+        [
+          "Pass rate, 95% interval",
+          summary.runs ? percent(summary.pass_rate) : "–",
+          summary.runs > 0 && range(summary),
+        ],
         ["Passed", count(summary.passed), `of ${count(summary.runs)}`],
         ["Failed", count(summary.failed), summary.errors > 0 && `and ${plural(summary.errors, "error")}`],
         k > 1 && [`pass@${k}`, percent(summary.pass_at_k[k]), `pass^${k} ${percent(summary.pass_hat_k[k])}`],
@@ -86,7 +114,11 @@ export function rate(summary) {
   const [low, high] = summary.interval.map((share) => share * 100);
   return [
     h("p", h("span.strong", percent(summary.pass_rate)), h("span.muted.small", ` ${summary.passed}/${summary.runs}`)),
-    h(".interval", h("span", { style: `left: ${low}%; width: ${high - low}%` }), h("b", { style: `left: ${summary.pass_rate * 100}%` })),
+    h(
+      ".interval",
+      h("span", { style: `left: ${low}%; width: ${high - low}%` }),
+      h("b", { style: `left: ${summary.pass_rate * 100}%` }),
+    ),
     h("p.muted.small", { title: "95% Wilson interval" }, range(summary)),
   ];
 }

@@ -9,25 +9,41 @@ export function runView() {
 
   function tape(twin, { tape: calls, meta }) {
     const call = (entry) => {
-      const summary = [badge(entry.ok ? "pass" : "fail", entry.status), h("code", entry.tool ?? `${entry.method} ${entry.path}`)];
+      const summary = [
+        badge(entry.ok ? "pass" : "fail", entry.status),
+        h("code", entry.tool ?? `${entry.method} ${entry.path}`),
+      ];
       const parts = ["problem", "fault", "arguments", "response"].filter((name) => entry[name]);
       return fold(`${twin} ${entry.seq}`, summary, () => parts.map((name) => [h("h3", name), code(json(entry[name]))]));
     };
-    const lost = meta.calls_lost > 0 && notice("wait", `The tape was full, and lacks the last ${count(meta.calls_lost)}.`);
-    return section(`Tape of ${twin}: ${plural(calls.length, "call")}`, tapePages.of(calls).map(call), tapePages.more(calls), lost);
+    const lost =
+      meta.calls_lost > 0 && notice("wait", `The tape was full, and lacks the last ${count(meta.calls_lost)}.`);
+    return section(
+      `Tape of ${twin}: ${plural(calls.length, "call")}`,
+      tapePages.of(calls).map(call),
+      tapePages.more(calls),
+      lost,
+    );
   }
 
   function record({ twins, stdout, stderr }) {
     const output = Object.entries({ stdout, stderr }).filter(([, text]) => text);
     return [
       Object.entries(twins).map(([twin, kept]) => [stateDiff(twin, kept.diff), tape(twin, kept)]),
-      output.length > 0 && section("The agent's output", output.map(([name, text]) => fold(name, name, () => code(text)))),
+      output.length > 0 &&
+        section(
+          "The agent's output",
+          output.map(([name, text]) => fold(name, name, () => code(text))),
+        ),
     ];
   }
 
   return (run, detail) => {
     const hosted = run.session;
-    const session = hosted && [" · ", h("a.link", { href: page("session", { project: hosted.project, handle: hosted.handle }) }, "its session")];
+    const session = hosted && [
+      " · ",
+      h("a.link", { href: page("session", { project: hosted.project, handle: hosted.handle }) }, "its session"),
+    ];
     return h(
       ".body",
       h("p.muted", `Score ${run.score} · ${run.seconds.toFixed(2)} s`, run.node && ` · on ${run.node}`, session),
@@ -46,11 +62,18 @@ function criterion({ text, mode, status, reason, confidence }) {
 
 function stateDiff(twin, tables) {
   const fields = (row, wanted = () => true) =>
-    Object.keys(row).filter(wanted).map((name) => `${name}: ${JSON.stringify(row[name])}`).join(", ");
+    Object.keys(row)
+      .filter(wanted)
+      .map((name) => `${name}: ${JSON.stringify(row[name])}`)
+      .join(", ");
   const change = ({ before, after }) => {
     const differs = (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]);
     const rest = fields(after, (name) => !differs(name));
-    return [`  ${rest.length > 160 ? `${rest.slice(0, 160)}…` : rest}`, `- ${fields(before, differs)}`, `+ ${fields(after, differs)}`];
+    return [
+      `  ${rest.length > 160 ? `${rest.slice(0, 160)}…` : rest}`,
+      `- ${fields(before, differs)}`,
+      `+ ${fields(after, differs)}`,
+    ];
   };
   const lines = Object.entries(tables).flatMap(([table, { added, removed, changed }]) => [
     `@@ ${table}`,

@@ -14,7 +14,10 @@ import { heading } from "./widgets.js";
 export function scenarioPage(params) {
   const { batch } = params;
   const results = resultsView((index) => call("scenario/run", { batch, index }));
-  const report = resource((known) => (known?.state === "running" ? extended(known) : call("scenario/report", { batch })), 100);
+  const report = resource(
+    (known) => (known?.state === "running" ? extended(known) : call("scenario/report", { batch })),
+    100,
+  );
   results.choose(params);
 
   /** A large report is read again only when it has gained a result. */
@@ -26,13 +29,20 @@ export function scenarioPage(params) {
 
   function controls({ state }) {
     const others = live.scenarios.filter((other) => other.batch !== batch);
-    const option = (other) => h("option", { value: other.batch }, `${date(other.created * 1000)} · ${other.titles[0].slice(0, 30)}`);
+    const option = (other) =>
+      h("option", { value: other.batch }, `${date(other.created * 1000)} · ${other.titles[0].slice(0, 30)}`);
     const onchange = (event) => (location.hash = page("compare", { before: event.target.value, after: batch }));
     return [
       others.length > 0 &&
-        h("select", { "aria-label": "Compare with", onchange }, h("option", { value: "" }, "Compare with…"), others.map(option)),
+        h(
+          "select",
+          { "aria-label": "Compare with", onchange },
+          h("option", { value: "" }, "Compare with…"),
+          others.map(option),
+        ),
       flowerLink(batch),
-      state === "running" && button("Cancel", "scenario/cancel", { batch }, { kind: "danger", sure: "Cancel this batch?" }),
+      state === "running" &&
+        button("Cancel", "scenario/cancel", { batch }, { kind: "danger", sure: "Cancel this batch?" }),
     ];
   }
 
@@ -56,11 +66,15 @@ export function comparePage({ before, after }) {
     const found = await Promise.all([...reports, call("scenario/compare", { before, after })]);
     return { before: found[0], after: found[1], comparison: found[2] };
   }, 500);
-  const link = ({ batch, created }) => h("a.link", { href: page("scenario", { batch }), title: date(created * 1000) }, h("span.wide", batch));
+  const link = ({ batch, created }) =>
+    h("a.link", { href: page("scenario", { batch }), title: date(created * 1000) }, h("span.wide", batch));
   const swap = h("a.button", { href: page("compare", { before: after, after: before }) }, "Swap");
   return {
     title: "Comparison",
-    view: () => [heading("Two batches", [`${before} → ${after}`], swap), sides.show((found) => comparisonView(found, link))],
+    view: () => [
+      heading("Two batches", [`${before} → ${after}`], swap),
+      sides.show((found) => comparisonView(found, link)),
+    ],
     heard: ({ all, scenarios }) => (all || scenarios) && sides.reload(),
   };
 }

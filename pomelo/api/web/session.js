@@ -52,7 +52,11 @@ export function sessionPage({ project, handle }) {
     const props = { role: "status", class: `${terminal.driving ? "good" : "wait"} ${droppedTimer ? "dropped" : ""}` };
     const driver = session.driver ? `the agent ${session.driver}` : "an orchestrator";
     const [text, remark, action] = terminal.driving
-      ? ["You drive this session", "Ctrl-] leaves the terminal.", session.drivable && button("Release", "agent/release", target)]
+      ? [
+          "You drive this session",
+          "Ctrl-] leaves the terminal.",
+          session.drivable && button("Release", "agent/release", target),
+        ]
       : [`Watching - ${driver} drives this session`, droppedTimer && "Your keys are dropped.", takeOver("Take over")];
     const aside = terminal.connected ? remark : "Connecting…";
     return h(".notice.row", props, h("p.grow", h("span.strong", text), " ", h("span.muted.small", aside)), action);
@@ -64,7 +68,8 @@ export function sessionPage({ project, handle }) {
       return h(".empty", empty("This session has ended", advice), takeOver("Reopen"));
     }
     const keepFocus = (event) => event.preventDefault();
-    const softKey = ([label, key]) => h("button", { onmousedown: keepFocus, onclick: () => terminal.press(key) }, label);
+    const softKey = ([label, key]) =>
+      h("button", { onmousedown: keepFocus, onclick: () => terminal.press(key) }, label);
     return [banner(session), terminal.element, terminal.driving && h(".keys", { key: "keys" }, SOFT_KEYS.map(softKey))];
   }
 
@@ -84,16 +89,28 @@ export function sessionPage({ project, handle }) {
       h(
         ".panes",
         h("section.card.console", { "aria-label": "Live terminal" }, screen(session)),
-        h(".side", needsOf(session).map((need) => need.view()), turns.view()),
+        h(
+          ".side",
+          needsOf(session).map((need) => need.view()),
+          turns.view(),
+        ),
       ),
     ];
   }
 
   function heard({ all, sessions }) {
+    if (all) terminal?.reconnect();
     if (all || stored.error) stored.reload();
     // A running turn also grows between events, so the feed's empty beats count.
-    if (all || sessions.some(({ key }) => key === current()?.key) || (current()?.running && !sessions.length)) turns?.reload();
+    if (all || sessions.some(({ key }) => key === current()?.key) || (current()?.running && !sessions.length))
+      turns?.reload();
   }
 
-  return { title: handle, kind: "session", view: () => stored.show(() => view(current())), heard, leave: () => terminal?.close() };
+  return {
+    title: handle,
+    kind: "session",
+    view: () => stored.show(() => view(current())),
+    heard,
+    leave: () => terminal?.close(),
+  };
 }

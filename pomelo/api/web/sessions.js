@@ -9,7 +9,8 @@ import { badge, table, usage } from "./widgets.js";
 const STALE_MS = 15 * 60 * 1000;
 
 export function stateBadge(session) {
-  if (!session.alive) return session.cause === "killed" ? badge("stopped") : badge("died", `died: ${words(session.cause)}`);
+  if (!session.alive)
+    return session.cause === "killed" ? badge("stopped") : badge("died", `died: ${words(session.cause)}`);
   if (live.nodes.some((node) => node.name === session.node && !node.alive)) return badge("down", "node down");
   const stale = session.running && !session.requests.length && now() - session.at > STALE_MS;
   return stale ? badge("stale") : badge(session.state);

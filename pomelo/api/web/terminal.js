@@ -41,6 +41,11 @@ export class Terminal {
     this.#socket.close();
   }
 
+  /** An idle terminal says nothing, so it cannot tell by itself that its connection is gone. */
+  reconnect() {
+    this.#socket.retry();
+  }
+
   focus() {
     this.#input.focus({ preventScroll: true });
   }
@@ -64,7 +69,7 @@ export class Terminal {
       input.value = "";
     };
     input.onkeydown = (event) => {
-      if (event.isComposing || (event.key === "Tab" && !this.driving)) return;
+      if (event.isComposing || (!this.driving && (event.key === "Tab" || event.ctrlKey))) return;
       if (event.ctrlKey && event.key === "]") this.element.closest("main").focus();
       else if (!this.press(event)) return;
       event.preventDefault();

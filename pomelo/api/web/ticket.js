@@ -12,7 +12,7 @@ const RETRIED = ["blocked", "failed", "skipped", "cancelled"];
 
 export const isOpen = (ticket) => OPEN.includes(ticket.state);
 export const canRetry = (ticket) => RETRIED.includes(ticket.state);
-export const ticketBadge = ({ state, step }) => badge(state, step ?? state);
+export const ticketBadge = ({ state, step }) => badge(state, step && step !== "turn" ? `${state} ${step}` : state);
 
 /** `batch` is one that lists the ticket. */
 export function ticketButtons(ticket, project, batch = ticket.batch) {
@@ -20,7 +20,8 @@ export function ticketButtons(ticket, project, batch = ticket.batch) {
   return [
     ticket.blocked_on === "trust" && button("Trust", "fleet/retry", { ...body, trust: true }, { kind: "primary" }),
     canRetry(ticket) && button("Retry", "fleet/retry", body),
-    isOpen(ticket) && button("Cancel", "fleet/cancel", body, { kind: "danger", sure: `Cancel the ticket ${ticket.id}?` }),
+    isOpen(ticket) &&
+      button("Cancel", "fleet/cancel", body, { kind: "danger", sure: `Cancel the ticket ${ticket.id}?` }),
     ticket.handle && h("a.button", { href: page("session", { project, handle: ticket.handle }) }, "Session"),
   ];
 }
@@ -49,7 +50,7 @@ export function ticketPanel(batch, id) {
     const close = h("a.link.small", { href: page("fleet", { batch }) }, "Close");
     return h(
       "section.card.detail",
-      { key: id, "aria-label": "Ticket" },
+      { key: id, tabindex: -1, "aria-label": "Ticket" },
       h("header", h("h2", id, " ", h("span.muted", ticket.title)), ticketBadge(ticket), close),
       h(
         ".body",

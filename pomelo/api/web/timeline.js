@@ -18,7 +18,10 @@ export function timeline(tickets, nowMs, link) {
       }),
     );
   if (!all.length) return null;
-  const spans = all.sort((a, b) => a.to - b.to).slice(-MOST_SPANS).sort((a, b) => a.from - b.from);
+  const spans = all
+    .sort((a, b) => a.to - b.to)
+    .slice(-MOST_SPANS)
+    .sort((a, b) => a.from - b.from);
   const [start, end] = [spans[0].from, Math.max(...spans.map(({ to }) => to))];
   const share = (ms) => `${((100 * ms) / Math.max(end - start, 1)).toFixed(2)}%`;
 
@@ -35,7 +38,11 @@ export function timeline(tickets, nowMs, link) {
       const style = `left: ${share(from - start)}; width: ${share(to - from)}; top: ${3 + track * pitch}px; height: ${height}px`;
       const title = `${ticket.id}: ${state}, ${duration(to - from)}`;
       // The table has the same links, so the keyboard skips these.
-      return h("a", { ...link(ticket), key: `${ticket.id} ${from}`, class: tone(state), style, title, tabindex: -1 }, ticket.id);
+      return h(
+        "a",
+        { ...link(ticket), key: `${ticket.id} ${from}`, class: tone(state), style, title, tabindex: -1 },
+        to - from > (end - start) / 25 && ticket.id,
+      );
     };
     const tracks = h(".tracks", { class: thin && "thin", style: `height: ${3 + ends.length * pitch}px` }, own.map(bar));
     return h(".lane", { key: node }, h("span.strong.clip", node), tracks);

@@ -30,7 +30,11 @@ export function turnList(target, current) {
 
   function result(turn, item) {
     if (!item.truncated) return code(item.result);
-    if (!whole.has(turn.turn)) whole.set(turn.turn, resource(() => call("agent/read", { ...target, turn: turn.turn, full: true })));
+    if (!whole.has(turn.turn))
+      whole.set(
+        turn.turn,
+        resource(() => call("agent/read", { ...target, turn: turn.turn, full: true })),
+      );
     const full = whole.get(turn.turn);
     const found = full.data?.turns[0].items.find(({ id }) => id === item.id);
     if (full.data && !full.error && found?.result === undefined) full.reload();
@@ -39,7 +43,8 @@ export function turnList(target, current) {
 
   function toolCall(turn, item) {
     const summary = [h("b", { class: item.is_error ? "bad" : null }, item.name), h("code", gist(item.input))];
-    const outcome = () => item.result !== undefined && [h("h3", item.is_error ? "Error" : "Result"), result(turn, item)];
+    const outcome = () =>
+      item.result !== undefined && [h("h3", item.is_error ? "Error" : "Result"), result(turn, item)];
     return fold(item.id, summary, () => [toolInput(item.name, item.input), outcome()], "call");
   }
 
@@ -60,7 +65,8 @@ export function turnList(target, current) {
 
   function view() {
     const more = first > 1 && h("p.empty", h("button", { onclick: earlier }, "Show earlier turns"));
-    const list = (all) => (all.length ? h(".scroll", { tabindex: 0 }, h("div", more, all.map(turnView))) : empty("No turns yet"));
+    const list = (all) =>
+      all.length ? h(".scroll", { tabindex: 0 }, h("div", more, all.map(turnView))) : empty("No turns yet");
     return h("section.card.turns", { "aria-label": "Turns" }, h("header", h("h2", "Turns")), turns.show(list));
   }
 

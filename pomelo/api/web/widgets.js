@@ -7,14 +7,18 @@ export const badge = (state, text = words(state)) => h("span.badge", { class: to
 export const code = (text) => h("pre.code", text);
 export const empty = (title, ...advice) => h("p.empty", h("strong", title), advice);
 export const notice = (kind, ...text) => h("p.notice", { class: kind }, text);
-export const section = (title, ...content) => h("section", { key: title, "aria-label": title }, h("h3", title), content);
+export const section = (title, ...content) =>
+  h("section", { key: title, "aria-label": title }, h("h3", title), content);
 
 export function card(title, controls, ...content) {
   return h("section.card", { "aria-label": title, key: title }, h("header", h("h2", title), controls), content);
 }
 
 export function heading(title, facts, ...controls) {
-  const line = facts.filter(Boolean).flatMap((fact) => [" · ", fact]).slice(1);
+  const line = facts
+    .filter(Boolean)
+    .flatMap((fact) => [" · ", fact])
+    .slice(1);
   return h("header.row.heading", h("div", h("h1.row", title), h("p.muted", line)), controls);
 }
 
@@ -27,13 +31,16 @@ export function stats(...entries) {
 /** `parts` maps a state to its amount. */
 export function bar(parts, total, name) {
   const shown = Object.entries(parts).filter(([, amount]) => amount);
-  const label = name ?? `${shown.map(([state, amount]) => `${count(amount)} ${state}`).join(", ") || 0} of ${count(total)}`;
+  const label =
+    name ?? `${shown.map(([state, amount]) => `${count(amount)} ${state}`).join(", ") || 0} of ${count(total)}`;
   const part = ([state, amount]) => h("span", { class: tone(state), style: `width: ${(100 * amount) / total}%` });
   return h(".bar", { role: "img", "aria-label": label, title: label }, shown.map(part));
 }
 
 export function usage(used) {
-  const title = Object.entries(used).map(([kind, amount]) => `${words(kind)}: ${count(amount)}`).join("\n");
+  const title = Object.entries(used)
+    .map(([kind, amount]) => `${words(kind)}: ${count(amount)}`)
+    .join("\n");
   return h("span", { title }, compact(tokens(used)));
 }
 
@@ -41,7 +48,14 @@ export function usage(used) {
 export function table(columns, items, about) {
   const cells = (item) => columns.map(([, cell, classes]) => h("td", { class: classes }, cell(item)));
   const titles = columns.map(([title, , classes]) => h("th", { scope: "col", class: classes }, title));
-  return h("table", h("thead", h("tr", titles)), h("tbody", items.map((item) => h("tr", about(item), cells(item)))));
+  return h(
+    "table",
+    h("thead", h("tr", titles)),
+    h(
+      "tbody",
+      items.map((item) => h("tr", about(item), cells(item))),
+    ),
+  );
 }
 
 /** Shows a long list a piece at a time. */
@@ -51,7 +65,8 @@ export function pager(step) {
   return {
     of: (items) => items.slice(0, limit),
     more: ({ length }) =>
-      length > limit && h("footer", h("button.quiet", { onclick: extend }, `Show more (${count(length - limit)} left)`)),
+      length > limit &&
+      h("footer", h("button.quiet", { onclick: extend }, `Show more (${count(length - limit)} left)`)),
   };
 }
 
@@ -61,7 +76,12 @@ export function folds() {
   return (key, summary, content, classes) => {
     const ontoggle = (event) => redraw(event.target.open ? opened.add(key) : opened.delete(key));
     const open = opened.has(key);
-    return h("details", { key, class: classes, open, ontoggle }, h("summary.clip", summary), open && h(".body", content()));
+    return h(
+      "details",
+      { key, class: classes, open, ontoggle },
+      h("summary.clip", summary),
+      open && h(".body", content()),
+    );
   };
 }
 
@@ -71,8 +91,14 @@ export function search(label, state) {
 }
 
 export function diff(lines) {
-  const kind = (line) => (line.startsWith("diff --git") ? "plain" : { "+": "good", "-": "bad", "@": "busy" }[line[0]]);
-  return h("pre.code.diff", lines.map((line) => h("div", { class: kind(line) }, line || " ")));
+  const kind = (line) =>
+    /^(diff --git |(---|\+\+\+) ("?[ab]\/|\/dev\/null))/.test(line)
+      ? "plain"
+      : { "+": "good", "-": "bad", "@": "busy" }[line[0]];
+  return h(
+    "pre.code.diff",
+    lines.map((line) => h("div", { class: kind(line) }, line || " ")),
+  );
 }
 
 /** The lines of a diff, with all of both texts in it. */
