@@ -75,6 +75,15 @@ def memory_limit() -> int | None:
     return None
 
 
+def release_memory() -> None:
+    """Gives freed memory back to the system. glibc keeps it otherwise, in a pool for each thread."""
+    if LINUX:
+        import ctypes
+
+        with suppress(AttributeError):  # not glibc
+            ctypes.pythonapi.malloc_trim(0)
+
+
 def _parent(pid: int) -> int:
     if LINUX:
         try:
