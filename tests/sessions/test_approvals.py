@@ -17,6 +17,7 @@ def test_the_agents_own_prompt_is_exit_3_and_is_answered_through_the_hook(projec
     asked = reply(project.pom("agent", "ask", manual, bash("touch made"), "--json"), 3)
     pending = asked["wait"]["pending_permission"]
     assert (pending["kind"], pending["answer_by"], pending["summary"]) == ("agent", "hook", "touch made")
+    assert [item["input"] for item in asked["result"]["items"]] == [{"command": "touch made"}]
     listed = session(project, manual)
     assert (listed.state, listed.reason, listed.running) == ("awaiting_input", "pending_approval", True)
     reply(project.pom("agent", "wait", manual, "--until", "awaiting_input", "--json"))

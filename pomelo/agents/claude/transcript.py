@@ -87,6 +87,10 @@ class TurnReader:
         last = self.turn.items[-1:]
         return bool(last) and isinstance(last[0], wire.Text) and self._ends_with(reply)
 
+    def has_calls(self) -> bool:
+        self.read()
+        return self.expected_calls <= self._calls.keys()
+
     def add_text(self, text: str) -> None:
         self._add(wire.Text(text=text))
 

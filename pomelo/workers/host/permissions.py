@@ -30,6 +30,8 @@ async def before_tool(agent: Agent, hook: Hook) -> dict[str, Any]:
     reason = verdict.reason or f"the project's policy says {verdict.decision}"
     if verdict.decision != "ask":
         return hooks.tool_decision(verdict.decision, reason)
+    if not await turns.show_calls(agent):
+        return hooks.tool_decision("deny", "the turn has ended")
     if grant := approvals.spend(agent.machine, hook.tool_name, hook.tool_input, "policy"):
         decision = "deny" if grant.scope == "deny" else "allow"
         reason = f"{'denied' if decision == 'deny' else 'approved'} by {grant.decided_by}: {grant.reason or reason}"
@@ -38,7 +40,6 @@ async def before_tool(agent: Agent, hook: Hook) -> dict[str, Any]:
     elif agent.session.limits.on_ask == "deny":
         decision, reason = "deny", f"{reason}. {NOBODY_TO_ASK}"
     else:
-        turns.catch_up(agent)
         request = approvals.open_request(agent.machine, "policy", hook.tool_name, hook.tool_input, reason)
         decision, reason = "deny", f"pending approval {request.id}: {reason}"
     agent.save()
@@ -55,7 +56,8 @@ async def prompted(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any
         return hooks.permission_decision(grant.scope != "deny", grant.reason)
     if session.limits.on_ask == "deny" and session.lease.driver != "person":
         return hooks.permission_decision(False, NOBODY_TO_ASK)
-    turns.catch_up(agent)
+    if not await turns.show_calls(agent):
+        return {}
     request = approvals.open_request(agent.machine, "agent", hook.tool_name, hook.tool_input)
     answered = agent.held[request.id] = asyncio.get_running_loop().create_future()
     agent.save()

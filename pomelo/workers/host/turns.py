@@ -24,8 +24,8 @@ async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
         if agent.session.lease.driver != "person" and prompts.is_same(agent.last_typed, hook.prompt):
             return hooks.block_prompt("Pomelo: this prompt is already running.")
         return {}  # a person typed ahead: it joins this turn, or `follow` opens the next for it
-    if reader and reader.prompt_id is None and agent.session.current:  # a slash command became a prompt
-        reader.prompt_id = agent.session.current.prompt_id = hook.prompt_id
+    if reader and reader.prompt_id is None:  # a slash command became a prompt, or a person typed ahead
+        _name(agent, reader, hook.prompt_id)
         return {}
     await close_previous(agent)
     typing, offset = agent.typing, transcript.size(agent.session.transcript)
@@ -41,32 +41,33 @@ async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
         return hooks.block_prompt("Pomelo: this prompt was reported as not submitted.")
     else:
         by_person = agent.keys_at > 0 and not unsent and (agent.session.lease.driver == "person" or agent.dirty)
-        _read_from(
-            agent,
-            agent.machine.begin_own_turn(hook.prompt, by_person, hook.prompt_id, offset),
-            hook.prompt_id,
-            offset,
-        )
+        _read_from(agent, agent.machine.begin_own_turn(hook.prompt, by_person, hook.prompt_id, offset))
     return {}
 
 
 def begin_sent(agent: Agent, send: Send, prompt_id: str | None) -> None:
     offset = transcript.size(agent.session.transcript)
     agent.typing, agent.dirty = None, bool(agent.typing and agent.typing.retyped)
-    _read_from(agent, agent.machine.begin_sent_turn(send, prompt_id, offset), prompt_id, offset)
+    _read_from(agent, agent.machine.begin_sent_turn(send, prompt_id, offset))
+
+
+def begin_unannounced(agent: Agent, prompt_id: str | None = None) -> None:
+    """A person's `!` line, and text that they typed ahead, start a turn with no prompt hook."""
+    _read_from(agent, agent.machine.begin_own_turn("", agent.keys_at > 0, prompt_id, agent.last_offset))
 
 
 async def follow(agent: Agent, hook: Hook) -> bool:
-    """Whether the hook belongs to the running turn. Text that a person typed ahead starts one with no prompt hook."""
+    """Whether the hook belongs to the running turn, which it may be the first sign of."""
     reader = agent.reader
+    if reader and reader.prompt_id is None and not reader.turn.prompt:
+        _name(agent, reader, hook.prompt_id)
     if reader and reader.prompt_id in (hook.prompt_id, None):
         return True
     if hook.agent_id or hook.prompt_id in (None, agent.ended_prompt):
         return False
     await close_previous(agent)
     if not agent.reader:  # else a parallel call's hook has opened it
-        turn = agent.machine.begin_own_turn("", agent.keys_at > 0, hook.prompt_id, agent.last_offset)
-        _read_from(agent, turn, hook.prompt_id, agent.last_offset)
+        begin_unannounced(agent, hook.prompt_id)
     return True
 
 
@@ -118,6 +119,14 @@ def _is_over(agent: Agent, reader: TurnReader) -> bool:
     return reader.closed or reader.interrupted or agent.is_idle()
 
 
+async def show_calls(agent: Agent) -> bool:
+    """Whoever is asked about a call should find it in the turn. False if the turn ended before it was on disk."""
+    if reader := agent.reader:
+        await agent.until(reader.has_calls, 0.3, FILE_POLL_S)
+        catch_up(agent)
+    return agent.reader is reader and agent.session.alive
+
+
 def catch_up(agent: Agent) -> bool:
     """Adds what the transcript has gained to the running turn. False if that is nothing."""
     if not agent.reader:
@@ -140,7 +149,8 @@ def end_unannounced(agent: Agent) -> None:
     if reader := agent.reader:
         reader.read()
         whole = reader.closed and reader.turn.model_stop == "end_turn" and not reader.interrupted
-        if whole or (reader.prompt_id is None and not agent.interrupting):
+        is_command = reader.prompt_id is None and bool(reader.turn.prompt)
+        if whole or (is_command and not agent.interrupting):
             return end(agent, "Stop", "end_turn")
         agent.dirty = True  # an early interrupt puts the prompt back in the box
         end(agent, "Interrupted", "cancelled")
@@ -190,16 +200,41 @@ async def after_escape(agent: Agent) -> None:
 
 
 def tick(agent: Agent) -> None:
-    """Once a second while a turn runs: shows its progress, and notices an end that nothing announced."""
+    """Once a second: shows a turn's progress, and notices a start or an end that nothing announced."""
     if catch_up(agent):
         agent.save()
-    agent.idle_ticks = agent.idle_ticks + 1 if agent.is_idle() and not agent.finishing and not agent.cause else 0
-    if agent.idle_ticks > 2:
+    agent.odd_ticks = agent.odd_ticks + 1 if _state_is_outdated(agent) else 0
+    if agent.odd_ticks <= 2:
+        return
+    agent.odd_ticks = 0
+    if agent.reader:
         end_unannounced(agent)
+    elif agent.session.state == "compacting":  # one that fails or is interrupted has no PostCompact
+        agent.machine.note("Ready", "idle")
+        agent.save()
+    else:
+        begin_unannounced(agent)
 
 
-def _read_from(agent: Agent, turn: wire.Turn, prompt_id: str | None, offset: int) -> None:
-    source = Transcript(agent.session.transcript or "", offset)
-    agent.reader = TurnReader(turn, prompt_id, source, agent.folder / "results")
-    agent.last_offset, agent.idle_ticks, agent.abandoned = offset, 0, None
+def _state_is_outdated(agent: Agent) -> bool:
+    if agent.finishing or agent.typing:
+        return False
+    if agent.reader or agent.session.state == "compacting":
+        return agent.is_idle()
+    return agent.session.state == "idle" and agent.touched and agent.is_busy()
+
+
+def _name(agent: Agent, reader: TurnReader, prompt_id: str | None) -> None:
+    """Gives its id to a turn that began without one. Its entries were skipped so far."""
+    if (running := agent.session.current) and prompt_id not in (None, agent.ended_prompt):
+        reader.prompt_id = running.prompt_id = prompt_id
+        reader.transcript = Transcript(agent.session.transcript or "", running.offset)
+
+
+def _read_from(agent: Agent, turn: wire.Turn) -> None:
+    running = agent.session.current
+    assert running
+    source = Transcript(agent.session.transcript or "", running.offset)
+    agent.reader = TurnReader(turn, running.prompt_id, source, agent.folder / "results")
+    agent.last_offset, agent.odd_ticks, agent.abandoned = running.offset, 0, None
     agent.save()
