@@ -95,3 +95,38 @@ def test_a_person_answers_the_agents_prompt_in_its_terminal(project):
         eventually(lambda: terminal.child.send("\r") and project.client.wait(handle, timeout=1).reached == "turn-end")
     assert (project.folder("work") / "made").exists()
     assert session(project, handle).pending_permission is None
+
+
+def test_what_a_person_typed_ahead_never_answers_the_next_send(project, handle):
+    with Attached(project, handle, "--take") as terminal:
+        terminal.type("::sleep 1.5")
+        reach(project, handle, "thinking")
+        terminal.type("::sleep 2.5")
+    project.client.release(handle)
+    asked = project.client.ask(handle, "::say mine", queue=True, timeout=30)
+    assert (asked.turn, asked.result.text) == (3, "mine")
+    theirs = project.client.read(handle, turn=2).turns[0]
+    assert (theirs.origin, theirs.prompt, theirs.text) == ("human", "::sleep 2.5", "ok")
+
+
+def test_a_persons_shell_line_is_a_turn_that_sends_wait_for(project, handle):
+    with Attached(project, handle, "--take") as terminal:
+        terminal.child.send("!")
+        terminal.shows("shell mode")
+        terminal.type("touch began; until [ -e go ]; do sleep 0.05; done")
+        eventually((project.folder("work") / "began").exists)
+    project.client.release(handle)
+    assert failure(project.pom("agent", "send", handle, "too early", "--json"), 6)["error"] == "busy"
+    (project.folder("work") / "go").touch()
+    assert project.client.ask(handle, "::say mine", queue=True, timeout=30).result.text == "mine"
+    assert [turn.origin for turn in project.client.read(handle, since=1).turns] == ["human", "orchestrator"]
+
+
+def test_a_compaction_that_fails_leaves_the_session_idle(project, handle):
+    project.client.ask(handle, "something to compact")
+    project.model.failing = 400
+    with Attached(project, handle, "--take") as terminal:
+        terminal.type("/compact")
+        terminal.shows("Error during compaction")
+    project.model.failing = None
+    assert project.client.ask(handle, "::say next", queue=True, take=True, timeout=20).result.text == "next"

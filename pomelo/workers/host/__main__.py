@@ -61,7 +61,7 @@ async def _tick(registry: Registry, lease: NodeLease) -> None:
             try:
                 if agent.cause or agent.terminal.exit_status() is not None:
                     deaths.end(registry, agent)
-                elif agent.reader and not agent.frozen:
+                elif not agent.frozen:
                     turns.tick(agent)
             except Exception:
                 log.exception("%s: cannot follow it", agent.session.handle)

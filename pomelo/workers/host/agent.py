@@ -75,7 +75,7 @@ class Agent:
     interrupting: bool = False
     last_offset: int = 0
     ended_prompt: str | None = None
-    idle_ticks: int = 0
+    odd_ticks: int = 0  # for how many in a row Claude's status has contradicted the session's state
     subagents: dict[str, Transcript] = field(default_factory=dict)
     held: dict[str, asyncio.Future[dict[str, Any]]] = field(default_factory=dict)  # permission hooks, by request
     answers: dict[str, wire.Answered] = field(default_factory=dict)  # the latest, by the id of its call
@@ -89,6 +89,11 @@ class Agent:
     @property
     def session(self) -> Session:
         return self.machine.session
+
+    @property
+    def touched(self) -> bool:
+        """Whether a person may have typed since the last send."""
+        return self.dirty and self.keys_at > 0
 
     def save(self) -> None:
         self.journal.record(self.session, self.machine.take())
@@ -105,6 +110,9 @@ class Agent:
 
     def is_idle(self) -> bool:
         return self.status().get("status") in ("idle", "shell")
+
+    def is_busy(self) -> bool:
+        return self.status().get("status") == "busy"
 
     async def until(self, condition: Callable[[], Any], timeout: float | None, poll: float | None = None) -> bool:
         """Looks again at each change of the session, and every `poll` seconds for what only a file shows."""

@@ -34,7 +34,9 @@ async def deliver(agent: Agent, typing: Typing) -> None:
         await agent.until(lambda: agent.has_tools, agent.launched_at + TOOLS_TIMEOUT_S - time.monotonic())
         if agent.dirty:
             await _leave_dialogs(agent)
-        if agent.reader or not agent.session.alive or (agent.session.lease.driver == "person" and not send.as_person):
+        if agent.touched:
+            await _yield_to_persons_turn(agent)
+        if agent.session.state != "idle" or (agent.session.lease.driver == "person" and not send.as_person):
             return
         agent.machine.typing(send)
         agent.save()
@@ -66,6 +68,17 @@ async def _leave_dialogs(agent: Agent) -> None:
             return
         agent.terminal.write(prompts.ESCAPE)
         await agent.until(agent.is_idle, 1, 0.01)
+
+
+async def _yield_to_persons_turn(agent: Agent) -> None:
+    """What a person left may be running with no hook yet. A prompt typed now would be given its reply."""
+    for _ in range(3):  # Claude is still busy just after a turn, and idle for a moment between two
+        if not await agent.until(agent.is_busy, KEYS_SETTLE_S, 0.01):
+            return
+        if not await agent.until(lambda: not agent.is_busy(), 1, 0.01):
+            break
+    if agent.session.state == "idle":
+        turns.begin_unannounced(agent)
 
 
 async def _prompt(agent: Agent, typing: Typing) -> None:
@@ -108,7 +121,7 @@ async def _fill_box(agent: Agent, text: str) -> bool:
     finally:
         agent.terminal.listeners.discard(listen)
         draft.unlink(missing_ok=True)
-    if done and text and agent.dirty and agent.keys_at:
+    if done and text and agent.touched:
         # A person may have left the box in `!` mode, where the prompt would run as a shell line.
         agent.dirty = False
         if not await _fill_box(agent, ""):
