@@ -3,7 +3,7 @@
 import filecmp
 import glob
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -42,10 +42,10 @@ def usable(workspace: Workspace) -> bool:
 
 def layout(home: Home, workspace: Workspace, settings: config.Config) -> dict[Path, Path]:
     """Where each repository's worktree goes."""
-    root, name = Path(workspace.root), _folder_name(workspace)
+    alone = home.path / "worktrees" / workspace.project / _folder_name(workspace)
     return {
-        source: root / f"workspace--{name}" / repo if repo else home.path / "worktrees" / workspace.project / name
-        for repo, source in projects.repositories(root, settings).items()
+        source: _folder(workspace) / repo if repo else alone
+        for repo, source in projects.repositories(Path(workspace.root), settings).items()
     }
 
 
@@ -57,7 +57,7 @@ def create(
     base: str | None = None,
     started: Callable[[int], None] = lambda group: None,
 ) -> Workspace:
-    """Checks out and sets up a placed workspace, unless that is done. If it fails, nothing is left behind."""
+    """Checks out and sets up a placed workspace, unless that is done. If it fails, what it made is removed."""
     with _exclusive(home, placed):
         workspace = workspaces.snapshot(store, placed.project, placed.name)[0] or placed
         if workspace.node != placed.node:
@@ -66,16 +66,20 @@ def create(
             return workspace
         was_ready = workspace.status == "ready"
         new_branches: list[str] = []
+        there_before: set[Path] = set()
         workspace.checkouts = []
         try:
             settings = config.load(Path(workspace.root))
+            there_before = {
+                path for path in (_folder(workspace), *layout(home, workspace, settings).values()) if path.exists()
+            }
             _check_out(home, workspace, settings, base, new_branches)
             if not all(checkout.borrowed for checkout in workspace.checkouts):
                 workspace.copied = _copy(workspace, settings.workspace.copy_files)
                 _run(workspace, "setup", settings.workspace, env, started)
         except (PomeloError, OSError):
             if not was_ready:  # else a part of it may hold work
-                _remove(workspace)
+                _remove(workspace, there_before)
                 for repo in new_branches:
                     git.attempt(repo, "branch", "-D", workspace.name)
                 workspaces.forget(store, workspace)
@@ -86,12 +90,11 @@ def create(
 
 
 def refuse_unsaved(workspace: Workspace) -> None:
-    owned = [checkout for checkout in workspace.checkouts if not checkout.borrowed]
-    files = [path for checkout in owned for path in worktrees.unsaved(checkout)]
-    folder = Path(workspace.path)
-    if owned and folder.is_dir() and not any(folder.is_relative_to(checkout.path) for checkout in owned):
-        inside = [Path(checkout.path) for checkout in owned]
-        files += [path for path in folder.iterdir() if not any(repo.is_relative_to(path) for repo in inside)]
+    files = [path for checkout in workspace.checkouts if not checkout.borrowed for path in worktrees.unsaved(checkout)]
+    if _owns_folder(workspace):
+        repos = [Path(checkout.path) for checkout in workspace.checkouts]
+        beside = _folder(workspace).iterdir()
+        files += [path for path in beside if not any(repo.is_relative_to(path.resolve()) for repo in repos)]
     if lost := [path for path in files if not _is_untouched_copy(workspace, path)]:
         more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
         raise Invalid(f"{workspace.name} has uncommitted work ({lost[0]}{more}); commit it, or pass --force to lose it")
@@ -135,6 +138,19 @@ def _folder_name(workspace: Workspace) -> str:
     return workspace.name.replace("/", "+")
 
 
+def _folder(workspace: Workspace) -> Path:
+    """It holds the worktrees of a project of several repositories."""
+    return Path(workspace.root, f"workspace--{_folder_name(workspace)}")
+
+
+def _owns_folder(workspace: Workspace) -> bool:
+    """Not when a borrowed checkout lies in it, as a project's main clones do."""
+    folder, checkouts = _folder(workspace), workspace.checkouts
+    borrowed = [Path(checkout.path) for checkout in checkouts if checkout.borrowed]
+    is_used = workspace.path == str(folder) and folder.is_dir() and len(borrowed) < len(checkouts)
+    return is_used and not any(path.is_relative_to(folder) for path in borrowed)
+
+
 def _save(store: Store, workspace: Workspace) -> None:
     change = Change()
     if workspaces.snapshot(store, workspace.project, workspace.name)[0]:
@@ -145,7 +161,6 @@ def _save(store: Store, workspace: Workspace) -> None:
 
 def _check_out(home: Home, workspace: Workspace, settings: config.Config, base: str | None, new: list[str]) -> None:
     root, plan = Path(workspace.root), layout(home, workspace, settings)
-    folder = root / f"workspace--{_folder_name(workspace)}"
     for repo, path in plan.items():
         checkout, is_new = worktrees.add(repo, path, workspace.name, base)
         checkout.borrowed |= Path(checkout.path) == repo
@@ -158,7 +173,7 @@ def _check_out(home: Home, workspace: Workspace, settings: config.Config, base: 
     elif all(checkout.borrowed for checkout in workspace.checkouts):
         workspace.path = first.path.removesuffix(f"/{settings.repos[0]}")
     else:
-        workspace.path = str(folder)
+        workspace.path = str(_folder(workspace))
         for checkout, path in zip(workspace.checkouts, plan.values(), strict=True):
             if checkout.borrowed and not path.exists():
                 path.symlink_to(checkout.path)
@@ -210,10 +225,9 @@ def _run(
             raise PomeloError(message, details={"output": finished.output[-2000:]})
 
 
-def _remove(workspace: Workspace) -> None:
-    owned = [checkout for checkout in workspace.checkouts if not checkout.borrowed]
-    for checkout in owned:
-        worktrees.remove(checkout)
-    folder = Path(workspace.root, f"workspace--{_folder_name(workspace)}")
-    if owned and workspace.path == str(folder):
-        shutil.rmtree(folder, ignore_errors=True)
+def _remove(workspace: Workspace, keep: Collection[Path] = ()) -> None:
+    for checkout in workspace.checkouts:
+        if not checkout.borrowed and Path(checkout.path) not in keep:
+            worktrees.remove(checkout)
+    if _owns_folder(workspace) and _folder(workspace) not in keep:
+        shutil.rmtree(_folder(workspace), ignore_errors=True)

@@ -51,14 +51,26 @@ def set_branch(repo: Path, branch: str, commit: str) -> None:
 
 
 def unsaved(checkout: Checkout) -> list[Path]:
-    """The files that removing it would lose, ignored ones aside; its folder, if its commits are on no branch."""
+    """The files that removing it would lose, ignored ones aside, and the folders whose commits it would lose."""
     path = Path(checkout.path)
     if not path.exists():
         return []
     if git.branch(path) is None and not git.run(path, "for-each-ref", "--count=1", "--contains", "HEAD"):
         return [path]
-    listed = git.run(path, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    return [path / entry[3:] for entry in listed.split("\0") if entry]
+    listed = git.run(
+        path, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"
+    )
+    return [path / entry[3:] for entry in listed.split("\0") if entry] or _unpushed_submodules(path)
+
+
+def _unpushed_submodules(path: Path) -> list[Path]:
+    """Git keeps a worktree's submodules with that worktree alone, so their commits go with it."""
+    if not (path / ".gitmodules").exists():
+        return []
+    own_commit = "git rev-list --max-count=1 HEAD --branches --not --remotes --tags"
+    command = f'[ -z "$({own_commit})" ] || printf "%s\\0" "$displaypath"'
+    listed = git.run(path, "submodule", "foreach", "--quiet", "--recursive", command)
+    return [path / name for name in listed.split("\0") if name]
 
 
 def _lock(repo: Path) -> Path:

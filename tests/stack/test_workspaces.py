@@ -125,3 +125,36 @@ def test_a_broken_config_is_named_with_its_line(project):
     with pytest.raises(PomeloError, match=r"pom.yml:\d: bad YAML"):
         project.client.start("work")
     (project.path / "pom.yml").unlink()
+
+
+def test_a_failed_setup_keeps_a_worktree_that_was_there_before(project, tmp_path):
+    project.git("worktree", "add", "-q", "-b", "old", str(tmp_path / "workspace--old/api"))
+    (tmp_path / "api").symlink_to(project.path)
+    (tmp_path / "workspace--old/api/unsaved.txt").write_text("mine")
+    (tmp_path / "pom.yml").write_text("repos: [api]\nworkspace: {setup: exit 1}\n")
+    assert "setup" in failure(project.pom("ws", "create", "old", "--json", cwd=tmp_path), 1)["message"]
+    assert (tmp_path / "workspace--old/api/unsaved.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("clone", ["workspace--main/api", "api"])
+def test_deleting_a_partly_borrowed_workspace_keeps_the_borrowed_repository(project, tmp_path, clone):
+    for name in (clone, "web"):
+        project.git("clone", "-q", str(project.path), str(tmp_path / name))
+    project.git("-C", str(tmp_path / "web"), "checkout", "-qb", "elsewhere")
+    (tmp_path / "pom.yml").write_text("repos: [api, web]\n")
+    for force in ([], ["--force"]):
+        reply(project.pom("ws", "create", "main", "--json", cwd=tmp_path))
+        reply(project.pom("ws", "delete", "main", *force, "--json", cwd=tmp_path))
+        assert (tmp_path / clone / ".git/HEAD").exists() and not (tmp_path / "workspace--main/web").exists()
+
+
+def test_a_commit_that_only_its_submodule_has_is_work(pomelo_projects):
+    project, library = pomelo_projects(), pomelo_projects()
+    folder = project.client.create_workspace("work").path
+    project.git("-C", folder, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library.path), "lib")
+    project.git("-C", f"{folder}/lib", "commit", "-q", "--allow-empty", "-m", "Only here")
+    project.git("-C", folder, "commit", "-qam", "Use it")
+    with pytest.raises(Invalid, match="lib"):
+        project.client.delete_workspace("work")
+    project.git("-C", f"{folder}/lib", "push", "-q", "origin", "HEAD:refs/heads/saved")
+    project.client.delete_workspace("work")
