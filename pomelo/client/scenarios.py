@@ -131,7 +131,7 @@ class Scenarios:
                 files = artifacts.unpack(self._post("artifacts", batch=local.id, index=run.index)["parcel"])
             except (Invalid, NotFound) as error:
                 return run.model_copy(update={"artifacts": "", "notices": [*run.notices, error.message]})
-            artifacts.save(Path(run.artifacts), run, files)
+            artifacts.save(run, files)
         return run
 
     def _post(self, verb: str, **fields: Any) -> Json:

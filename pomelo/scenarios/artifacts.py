@@ -69,17 +69,19 @@ def outcome(files: Files, result: RunResult) -> Outcome:
     return Outcome(out, err, result.exit_code, result.failure, notices, result.session)
 
 
-def save(folder: Path, result: RunResult, files: Files) -> None:
-    """The folder appears whole or not at all, so one with a result.json is a finished run."""
-    draft = _draft(folder)
+def save(result: RunResult, files: Files) -> None:
+    """The run's folder appears whole or not at all, so one with a result.json is a finished run."""
+    # Not with pathlib, which interns each name: a worker's table of those is rebuilt, at megabytes a time.
+    draft = _draft(result.artifacts)
     files = {**files, RESULT: result.model_dump_json(indent=2).encode()}
     for parent in sorted({os.path.dirname(name) for name in files}):
-        os.makedirs(draft / parent, exist_ok=True)
+        os.makedirs(os.path.join(draft, parent), exist_ok=True)
     for name, data in files.items():
-        (draft / name).write_bytes(data)
-    if folder.exists():
-        shutil.rmtree(folder)
-    draft.rename(folder)
+        with open(os.path.join(draft, name), "wb") as file:
+            file.write(data)
+    if os.path.exists(result.artifacts):
+        shutil.rmtree(result.artifacts)
+    os.rename(draft, result.artifacts)
 
 
 def load(folder: Path) -> Files:
@@ -109,7 +111,7 @@ def publish(folder: Path, report: Report) -> None:
 
 def write(path: Path, data: bytes) -> None:
     """Replaces the file in one step."""
-    draft = _draft(path)
+    draft = Path(_draft(str(path)))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(data)
@@ -133,5 +135,6 @@ def read(path: Path, model: type[M]) -> M:
         raise Invalid(f"{path} is not a {model.__name__.lower()} of pom.scenario/v1 ({cause})") from None
 
 
-def _draft(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+def _draft(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")

@@ -77,7 +77,7 @@ class Batch(Versioned):
 
     def finished(self) -> list[RunResult]:
         """The runs whose artifacts are in the batch's folder."""
-        files = {index: self.folder_of(index) / artifacts.RESULT for index in range(self.planned)}
+        files = {index: Path(self.folder_of(index), artifacts.RESULT) for index in range(self.planned)}
         return [self.place(artifacts.read(file, RunResult), i) for i, file in files.items() if file.exists()]
 
     def save(self) -> None:
@@ -98,13 +98,13 @@ class Batch(Versioned):
     def entry(self, index: int) -> Entry:
         return self.entries[self.locate(index)[0]]
 
-    def folder_of(self, index: int) -> Path:
+    def folder_of(self, index: int) -> str:
         position, number = self.locate(index)
-        return self.folder / self._slugs[position] / str(number)
+        return os.path.join(self.out, self.id, self._slugs[position], str(number))
 
     def place(self, result: RunResult, index: int) -> RunResult:
         """`result` as this batch's run `index`."""
-        where = {"index": index, "number": self.locate(index)[1], "artifacts": str(self.folder_of(index))}
+        where = {"index": index, "number": self.locate(index)[1], "artifacts": self.folder_of(index)}
         return result.model_copy(update=where)
 
     def report(self, results: Collection[RunResult], state: State | None = None) -> Report:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import TypeVar
 
 from pomelo import twins
@@ -97,7 +96,7 @@ class Execution:
         if stored.hold(self.store, batch.id, self.index) != held:
             return None
         try:
-            artifacts.save(Path(result.artifacts), result, files)
+            artifacts.save(result, files)
         except OSError as error:
             result.status, result.error = "error", f"cannot write {result.artifacts}: {error.strerror}"
         dispatch.record(self.store, batch, held, result)

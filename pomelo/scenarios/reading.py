@@ -1,6 +1,7 @@
 """What Redis and a node's disk say about batches."""
 
 from functools import lru_cache
+from pathlib import Path
 
 import orjson
 
@@ -50,7 +51,7 @@ def files(store: Store, node: str, batch_id: str, index: int) -> artifacts.Files
         raise NotFound(f"the artifacts of {batch_id} are on the node {found.node}; ask its API")
     if index >= found.planned:
         raise NotFound(f"{batch_id} has only {found.planned} runs, counted from 0")
-    return artifacts.load(found.folder_of(index))
+    return artifacts.load(Path(found.folder_of(index)))
 
 
 def detail(store: Store, node: str, batch_id: str, index: int) -> RunDetail:

@@ -23,7 +23,7 @@ def rescore(old: Batch, env: Mapping[str, str]) -> tuple[Batch, list[RunResult]]
         scenario = new.entry(before.index).scenario
         result = _score(scenario, before, files, env)
         result = new.place(result.model_copy(update={"seconds": before.seconds, "node": before.node}), before.index)
-        artifacts.save(Path(result.artifacts), result, files)
+        artifacts.save(result, files)
         return result
 
     with ThreadPoolExecutor(8) as pool:

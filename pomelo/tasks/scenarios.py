@@ -5,6 +5,7 @@ Results are kept with their batch, so Celery stores none.
 
 from typing import TYPE_CHECKING, Any
 
+from pomelo.core import platform
 from pomelo.store import scenarios as stored
 from pomelo.tasks.base import Run, leaving, task
 
@@ -21,7 +22,9 @@ def oversee(run: Run) -> None:
     from pomelo.scenarios import dispatch, reading
 
     batch = reading.batch(run.store, run.params["batch"])
-    if unfinished := dispatch.oversee(run.store, run.home, batch, run.id):
+    unfinished = dispatch.oversee(run.store, run.home, batch, run.id)
+    platform.release_memory()
+    if unfinished:
         run.park(unfinished, [stored.key(batch.id)], run.store.now_ms() + ROUND_MS)
 
 
