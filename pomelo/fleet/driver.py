@@ -1,5 +1,6 @@
 """What the steps of a running ticket share. A step does one thing that is safe to do twice, and then saves."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ from pomelo.store.change import Change
 from pomelo.workspaces import config, projects, shell
 
 MOST_MISHAPS = 4
+log = logging.getLogger(__name__)
 
 
 class Again(Exception):
@@ -124,6 +126,7 @@ class Driver:
         self.work.mishaps += 1
         if self.work.mishaps >= most:
             self.fail(reason)
+        log.warning("%s %s tries again: %s", self.ticket.batch, self.ticket.workspace, reason)
         self.work.not_before_ms = self.store.now_ms() + 500 * (2 ** (self.work.mishaps - 1) - 1)
         self.save()
         raise Again

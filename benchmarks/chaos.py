@@ -1,0 +1,195 @@
+"""A batch on three nodes, while workers, hosts, whole nodes and Redis are killed. Exits 1 if a promise is broken.
+
+Usage: python benchmarks/chaos.py [--seed N] [--stand-ins 500] [--real 20]
+
+Each ticket has exactly the two attempts that it needs: its check asks for a second turn. Each turn writes a random
+mark to the ticket's file, to its own result, and to a log outside every node.
+"""
+
+import argparse
+import os
+import random
+import shlex
+import signal
+import sys
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from itertools import count
+
+from measuring import report
+
+from pomelo.fleet import views, wire
+from pomelo.fleet.records import Batch, Record
+from pomelo.store import fleet, metrics
+from pomelo.testing import standin
+from pomelo.testing.cluster import Cluster, settled_leftovers
+from pomelo.testing.sandbox import eventually
+from pomelo.testing.script import tool
+
+FAULTS = ("worker", "scenario-worker", "host", "redis", "node")
+STALL_S = 180
+
+
+def make_tickets(chance, log, stand_ins, real):
+    """The tickets, and the state in which each must end."""
+    tickets, expected = [], {}
+    on_claude = set(chance.sample(range(stand_ins + real), real))
+    for number in range(stand_ins + real):
+        name = f"t{number}"
+        mark = f"echo {name} STEP $(od -An -N8 -tx8 /dev/urandom) | tee -a {name}.txt {log}"
+        first, second = (tool("Bash", command=mark.replace("STEP", step)) + "\n::sleep 0.3" for step in ("one", "two"))
+        hopeless = chance.random() < 0.04
+        ask = shlex.join(["printf", r"%s\n", *second.split("\n")])
+        check = f"grep -q {'never' if hopeless else 'two'} {name}.txt || {{ {ask}; exit 1; }}"
+        ticket = {"id": name, "prompt": first, "check": check, "model": None if number in on_claude else standin.MODEL}
+        expected[name] = "failed" if hopeless else "done"
+        if number > 1 and chance.random() < 0.15:
+            ticket["after"] = chance.sample(list(expected)[:-1], 2)
+            expected[name] = expected[name] if {expected[n] for n in ticket["after"]} == {"done"} else "skipped"
+        tickets.append(ticket)
+    return tickets, expected
+
+
+class Storm:
+    """One node is lost first. Then every kind of fault comes in turn, in a seeded order."""
+
+    def __init__(self, cluster, chance, batch):
+        self.cluster, self.chance, self.batch = cluster, chance, batch
+        self.faults, self.back_at, self.failovers = Counter(), {}, []
+
+    def status(self):
+        return wire.Status.model_validate_json(views.status(self.cluster.store, self.batch, [], None))
+
+    def run(self):
+        self.lose(self.cluster.nodes["b"])
+        kinds = (kind for _ in count() for kind in self.chance.sample(FAULTS, len(FAULTS)))
+        counts, changed_at = None, time.monotonic()
+        while not (status := self.status()).finished or self.back_at:
+            if status.counts != counts:
+                counts, changed_at = status.counts, time.monotonic()
+            assert time.monotonic() - changed_at < STALL_S, [t for t in status.tickets if t.state not in wire.FINAL][:9]
+            for name in [name for name, due in self.back_at.items() if due < time.monotonic() or status.finished]:
+                del self.back_at[name]
+                self.cluster.nodes[name].start()
+            if sum(status.counts[state] for state in wire.FINAL) < status.total:
+                self.strike(next(kinds))
+            time.sleep(self.chance.uniform(1, 5))
+
+    def lose(self, node):
+        """Keeps it down until its tickets run elsewhere, while all but whole nodes are killed around it."""
+        store, placed = self.cluster.store, fleet.placed(node.name)
+        eventually(lambda: any(Record.named(store, name).work.checkpoint for name in placed.all(store)), 120)
+        node.kill()
+        died, self.faults["node"] = time.monotonic(), 1
+        orphans = {name.partition(":")[2] for name in placed.all(store)}
+        for kind in self.chance.sample(FAULTS[:-1], len(FAULTS) - 1):
+            self.strike(kind)
+            time.sleep(1.5)
+        while orphans:
+            assert time.monotonic() - died < STALL_S, f"{orphans} never moved"
+            for record in Record.many(store, self.batch.project, list(orphans)):
+                if record.ended or (record.ticket.node != node.name and record.work.talk.turn):
+                    orphans.remove(record.id)
+                    self.failovers.append(time.monotonic() - died)
+            time.sleep(0.1)
+        node.start()
+
+    def strike(self, kind):
+        node = self.chance.choice([node for node in self.cluster.nodes.values() if node.up])
+        if kind == "redis":
+            self.cluster.kill_redis()
+            time.sleep(self.chance.uniform(0, 2))
+            self.cluster.start_redis()
+        elif kind == "node" and not self.back_at:
+            node.kill()
+            self.back_at[node.name] = time.monotonic() + self.chance.choice([3, 10, 40])
+        elif kind != "node" and (pid := node.sandbox.pid(kind)):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        else:
+            return
+        self.faults[kind] += 1
+
+
+def audit_turns(home, status, log):
+    """Yields what is wrong. Returns how many turns ended on a node that died before it had checkpointed them."""
+    ran, unsaved = defaultdict(list), 0
+    for line in log.read_text().splitlines():
+        ran[line.split()[0]].append(line.split()[1])
+    for ticket in status.tickets:
+        if ran[ticket.id] != sorted(ran[ticket.id]):
+            yield f"{ticket.id}: its first prompt ran again after its second"
+        if ticket.state == "skipped":
+            yield from [f"{ticket.id} was skipped, and ran"] * bool(ran[ticket.id])
+            continue
+        detail, turns = home.client.fleet.show(ticket.id), home.client.read(ticket.handle, since=1).turns
+        moves, ended = len(ticket.spans) - 1, [turn for turn in turns if turn.stop_reason == "end_turn"]
+        marks = [turn.items[0].result.strip() for turn in ended if turn.turn in detail.turns]
+        kept = home.git("show", f"{ticket.workspace}:{ticket.id}.txt") if ticket.state == "done" else None
+        kept = kept or home.client.fleet.diff(ticket.id)
+        if len(marks) != 2 or ticket.attempts != 2 or not all(mark in kept for mark in marks):
+            yield f"{ticket.id}: a finished turn is lost: {marks} in {kept!r}, {ticket.attempts} attempts"
+        if len(ended) > 2 + moves or len(ran[ticket.id]) > len(turns) + moves:
+            yield f"{ticket.id}: a prompt was typed again: {[turn.stop_reason for turn in turns]}, ran {ran[ticket.id]}"
+        unsaved += len(ended) - 2
+    report("turns that ended as their node died, and were run again", unsaved, "")
+
+
+def audit_leaks(cluster, home):
+    def strays():
+        found = []
+        for node in cluster.nodes.values():
+            own = f"{sys.executable} -P -m pomelo."
+            found += [p for p in node.processes() if not " ".join(p.cmdline()).startswith(own)]
+            found += node.clone.git("worktree", "list").split("\n")[1:]
+        return found
+
+    with suppress(AssertionError):
+        eventually(lambda: not strays(), 30)
+    yield from (f"left behind: {stray}" for stray in strays())
+    yield from (f"a checkpoint is left: {key}" for key in cluster.store.redis.scan_iter("*:checkpoint:*"))
+    home.client.fleet.gc(0)
+    yield from (f"a key is left after gc: {key}" for key in settled_leftovers(cluster.store, 30))
+
+
+def main(seed, stand_ins, real):
+    chance, began = random.Random(seed), time.monotonic()
+    with Cluster() as cluster:
+        for name in "abc":
+            cluster.add(name, {"POM_CAPACITY": "4"})
+        cluster.wait_until_ready()
+        home, log = cluster.nodes["a"].clone, cluster.laptop.root / "log"
+        home.git("commit", "--allow-empty", "--message", "A base that no other clone has")
+        tickets, expected = make_tickets(chance, log, stand_ins, real)
+        batch = home.client.fleet.submit(tickets, allowed_tools="Bash", attempts=2).batch
+        storm = Storm(cluster, chance, Batch.load(cluster.store, batch))
+        storm.run()
+        cluster.wait_until_ready()
+        status = home.client.fleet.wait(batch, timeout=120)
+        print(f"seed {seed}: {dict(Counter(t.state for t in status.tickets))}; killed {dict(storm.faults)}")
+        report("the whole run", time.monotonic() - began, "s")
+        report(
+            "tickets that went on on another node",
+            sum(len({s.node for s in t.spans or []}) > 1 for t in status.tickets),
+            "",
+        )
+        report("until the last ticket of a dead node ran again", max(storm.failovers), "s", at_most=60)
+        wrong = [
+            f"{t.id} is {t.state}, not {expected[t.id]}: {t.reason}"
+            for t in status.tickets
+            if t.state != expected[t.id]
+        ]
+        if (ends := sum(times for _, times in metrics.read(cluster.store)["tickets"])) != len(tickets):
+            wrong.append(f"{len(tickets)} tickets ended {ends:g} times")
+        wrong += [f"an errand is left: {errand}" for errand in status.errands]
+        wrong = wrong or [*audit_turns(home, status, log), *audit_leaks(cluster, home)]
+    report("broken promises", len(wrong), "", at_most=0)
+    return "\n".join(wrong[:30]) or None
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    for flag, default in (("--seed", 1), ("--stand-ins", 500), ("--real", 20)):
+        parser.add_argument(flag, type=int, default=default)
+    sys.exit(main(**vars(parser.parse_args())))

@@ -1,0 +1,63 @@
+"""What the fleet's tests share."""
+
+import json
+import subprocess
+
+from pomelo.store.connection import Store
+from pomelo.testing.sandbox import eventually
+from pomelo.testing.script import tool
+
+
+def write(name, content="text\n"):
+    return tool("Write", file_path=name, content=content)
+
+
+def ticket(name, *steps, **fields):
+    return {"id": name, "prompt": "\n".join([f"Ticket {name}", *(steps or [write(f"{name}.txt")])]), **fields}
+
+
+def run(project, *tickets, **options):
+    return finish(project, project.client.fleet.submit(tickets, **options).batch)
+
+
+def finish(project, batch):
+    status = project.client.fleet.wait(batch, timeout=90)
+    assert status.finished, status.model_dump_json(indent=1)
+    return status
+
+
+def states(status):
+    return {found.id: found.state for found in status.tickets}
+
+
+def when(project, name, **fields):
+    """The ticket, once it has these values."""
+
+    def look():
+        found = project.client.fleet.status(name)[name]
+        return found if all(getattr(found, field) == value for field, value in fields.items()) else None
+
+    return eventually(look, 40)
+
+
+def files(project, revision):
+    return set(project.git("ls-tree", "-r", "--name-only", revision).split("\n")) - {"README.md", "pom.yml"}
+
+
+def turns(project, found):
+    return project.client.read(found.handle, since=1).turns
+
+
+def save(project, *tickets):
+    path = project.sandbox.root / f"{project.path.name}.json"
+    path.write_text(json.dumps(tickets))
+    return str(path)
+
+
+def follow_fix(project, found):
+    """Runs the command that the ticket shows, as a person would."""
+    return subprocess.run(found.fix, shell=True, cwd=project.path, env=project.sandbox.env, capture_output=True)
+
+
+def store_of(sandbox):
+    return Store(sandbox.env.get("POM_REDIS_URL") or f"unix://{sandbox.home.socket('redis')}")

@@ -1,0 +1,120 @@
+"""Tickets on several nodes."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pomelo.store import fleet
+from pomelo.testing import standin
+from pomelo.testing.cluster import Cluster
+from pomelo.testing.model import ScriptedModel
+from pomelo.testing.sandbox import eventually
+from tests.fleet.helpers import files, finish, run, save, ticket, turns, when, write
+from tests.support import bash, reply
+
+ROOT = Path(__file__).parents[2]
+NAMESPACE = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
+LONG_RUNS = {
+    "partition": [*NAMESPACE, sys.executable, "-m", "tests.fleet.partition"],
+    "chaos": [sys.executable, "benchmarks/chaos.py", "--stand-ins", "24", "--real", "2"],
+}
+
+
+def has_namespaces():
+    probe = [*NAMESPACE, "nsenter", "--net=/proc/self/ns/net", "ip", "link", "add", "type", "veth"]
+    return sys.platform == "linux" and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+@pytest.fixture(scope="module", autouse=True)
+def long_runs(request):
+    """Both spend most of their time waiting for a node's lease to lapse, so they run beside the other tests."""
+    names = " ".join(item.name for item in request.session.items if item.module is request.module)
+    wanted = [name for name in LONG_RUNS if name in names and (name != "partition" or has_namespaces())]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    running = {name: subprocess.Popen(LONG_RUNS[name], cwd=ROOT, **pipes) for name in wanted}
+    yield running
+    for process in running.values():
+        process.send_signal(signal.SIGINT)
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster() as cluster:
+        cluster.own_model = ScriptedModel()
+        cluster.add("big", {"POM_CAPACITY": "2", "ANTHROPIC_BASE_URL": cluster.own_model.url})
+        cluster.add("small", {"POM_CAPACITY": "1"})
+        cluster.wait_until_ready()
+        yield cluster
+        cluster.own_model.close()
+
+
+def light(name, command, **fields):
+    return ticket(name, bash(command), model=standin.MODEL, **fields)
+
+
+def test_a_laptop_gets_its_branches_from_all_nodes_without_a_push(cluster, tmp_path):
+    mine = cluster.remote("small")
+    mine.write({"unpushed.txt": "only here"})
+    mine.git("add", ".")
+    mine.git("commit", "-m", "Unpushed")
+    meet = f"touch {tmp_path}/$$; until [ $(ls {tmp_path} | wc -l) = 3 ]; do sleep 0.1; done"
+    first = [light(name, f"touch {name}; {meet}") for name in "abc"]
+    last = light("d", "touch d", after="a b c", check="ls a b c unpushed.txt")
+    status = reply(mine.pom("fleet", "submit", save(mine, *first, last), "--wait", "--json"))
+    assert sorted(found["node"] for found in status["tickets"][:3]) == ["big", "big", "small"]
+    assert files(mine, "pom/d") == {"a", "b", "c", "d", "unpushed.txt"} and files(mine, "pom/c") == {
+        "c",
+        "unpushed.txt",
+    }
+    assert cluster.origin.git("branch", "--format=%(refname:short)") == "main"
+    mine.git("branch", "-D", "pom/a")
+    assert mine.client.fleet.status().ok and mine.git("branch", "--list", "pom/a") == ""
+
+
+def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_submitters_node(cluster, tmp_path):
+    home = cluster.nodes["small"].clone
+    waiting = f"touch e; until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    batch = home.client.fleet.submit(
+        [light("e", waiting), light("f", "touch f"), light("g", "touch g")], workspace="one"
+    )
+    when(home, "e", node="big")
+    reply(home.pom("node", "drain", "big", "--json"))
+    (tmp_path / "go").touch()
+    when(home, "f", node="small")
+    reply(home.pom("node", "drain", "big", "--undo", "--json"))
+    status = finish(home, batch.batch)
+    assert status.ok and files(home, "one") == {"e", "f", "g"}
+    assert run(home, light("h", "touch h")).tickets[0].node == "big" and files(home, "pom/h") == {"h"}
+
+
+def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster):
+    mine, model = cluster.remote("small"), cluster.own_model
+    model.on("^The check failed", "::error 401")
+    cluster.laptop.model.on("^The check failed", write("second.txt"))
+    status = run(mine, ticket("login", check="test -f second.txt", attempts=2))
+    found = status["login"]
+    assert status.ok and found.attempts == 2 and [span.node for span in found.spans] == ["big", "small"]
+    assert files(mine, "pom/login") >= {"login.txt", "second.txt"} and turns(mine, found)[1].cause == "auth_failed"
+    assert "login.txt" in cluster.laptop.model.bodies[-1]
+    assert "not logged in on big" in "".join(fleet.PAUSES.all(cluster.store).values())
+    eventually(lambda: "\n" not in cluster.nodes["big"].clone.git("worktree", "list"))
+
+
+@pytest.mark.timeout(400)
+def test_partition_a_cut_off_agent_runs_no_tool_once_another_node_has_its_ticket(long_runs):
+    if "partition" not in long_runs:
+        assert not os.environ.get("CI"), "CI must be able to run this"
+        pytest.skip("it needs iproute2 and the right to make network namespaces")
+    said = long_runs["partition"].communicate()[0]
+    assert long_runs["partition"].returncode == 0, said
+
+
+@pytest.mark.timeout(400)
+def test_chaos_every_ticket_ends_once_with_no_turn_lost_or_repeated_and_nothing_leaks(long_runs):
+    said = long_runs["chaos"].communicate()[0]
+    assert long_runs["chaos"].returncode == 0, said

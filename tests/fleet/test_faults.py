@@ -1,0 +1,83 @@
+"""A batch on a stack whose parts are killed."""
+
+import time
+
+import pytest
+
+from pomelo.testing.cluster import settled_leftovers
+from pomelo.testing.sandbox import Sandbox, eventually
+from tests.fleet.helpers import files, finish, run, states, store_of, ticket, turns, when, write
+from tests.support import bash, gate, is_gone, kill, prompts, reach, reply
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with Sandbox({"POM_CAPACITY": "2", "POM_FLOWER_PORT": "off"}) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def project(sandbox):
+    sandbox.model.reset()
+    return sandbox.project()
+
+
+def in_tool(project, name):
+    reach(project, eventually(lambda: when(project, name).handle), "tool_use")
+
+
+def test_a_batch_ends_the_same_when_workers_the_api_and_redis_are_killed(project, tmp_path):
+    """The first turn also outlasts the broker's visibility timeout of 30 s."""
+    sandbox, go, pids = project.sandbox, tmp_path / "go", tmp_path / "pids"
+    long = ticket("long", bash(f"echo once >> log; until [ -e {go} ]; do sleep 0.1; done"), allowed_tools="Bash")
+    checked = ticket("checked", check=f"echo $$ >> {pids}; [ $(wc -l < {pids}) -gt 1 ] || sleep 99")
+    others = [ticket("bad", check="false", attempts=2), ticket("skipped", after="bad"), ticket("last", after="long")]
+    batch = project.client.fleet.submit([long, checked, *others]).batch
+    in_tool(project, "long")
+    began = time.monotonic()
+    eventually(pids.exists)
+    assert when(project, "bad").state == "queued"  # the node takes two
+    for process in ("scenario-worker", "worker", "api", "redis"):
+        kill(sandbox, process)
+    when(project, "checked", state="done")
+    kill(sandbox, "redis")
+    assert run(project, ticket("new")).ok and is_gone(int(pids.read_text().split()[0]))
+    eventually(lambda: time.monotonic() - began > 32, 40)
+    go.touch()
+    status = finish(project, batch)
+    assert list(states(status).values()) == ["done", "done", "failed", "skipped", "done"]
+    assert [found.attempts for found in status.tickets] == [1, 1, 2, 0, 1] and len(prompts(project)) == 6
+    assert project.git("show", "pom/last:log") == "once"
+
+
+@pytest.mark.parametrize("fault", ["down", "host"])
+def test_a_turn_that_was_cut_short_goes_on_in_its_conversation(project, tmp_path, fault):
+    project.model.on("^The check failed", gate(tmp_path / "go"), write("b.txt"))
+    listed = [ticket("a", check="test -f b.txt", attempts=2), ticket("c", after="a")]
+    batch = project.client.fleet.submit(listed, allowed_tools="Bash").batch
+    when(project, "a", attempts=1, step="turn")
+    in_tool(project, "a")
+    if fault == "down":
+        assert project.pom("down").returncode == project.pom("up").returncode == 0
+    else:
+        kill(project.sandbox, "host")
+    (tmp_path / "go").touch()
+    status = finish(project, batch)
+    assert status.ok and status["a"].attempts == 2 and files(project, "pom/c") == {"a.txt", "b.txt", "c.txt"}
+    assert [turn.stop_reason for turn in turns(project, status["a"])] == ["end_turn", "died", "end_turn"]
+
+
+def test_gc_deletes_what_is_old_and_nothing_that_is_in_use(project, tmp_path):
+    store, state = store_of(project.sandbox), project.sandbox.home.path
+    old = run(project, ticket("a"), ticket("bad", check="false", attempts=1))
+    listed = [ticket("a"), ticket("b", gate(tmp_path / "go"), after="a", allowed_tools="Bash")]
+    active = project.client.fleet.submit(listed).batch
+    assert project.client.fleet.gc("1h").batches == 0 and project.client.fleet.gc(0, dry_run=True).tickets >= 1
+    assert project.client.fleet.status(old.batch).total == 2
+    assert reply(project.pom("gc", "--older-than", "0", "--json"))["turns"] >= 1
+    assert [found.batch for found in project.client.fleet.ls()] == [active] and turns(project, old["a"])
+    (tmp_path / "go").touch()
+    assert finish(project, active).ok and project.client.fleet.gc(0).tickets == 2
+    eventually(lambda: not list((state / "sessions").iterdir()))
+    assert settled_leftovers(store) == []
+    assert files(project, "pom/b") == {"a.txt"} and project.git("for-each-ref", "refs/pomelo") == ""

@@ -1,0 +1,118 @@
+"""Tickets that wait for a person, a login or the model."""
+
+import subprocess
+import sys
+
+import pexpect
+
+from pomelo.testing.sandbox import eventually
+from pomelo.testing.script import tool
+from tests.fleet.helpers import files, finish, follow_fix, run, save, states, ticket, turns, when, write
+from tests.support import bash, calls, gate, prompts, reach
+
+ASKS = bash('python -c \'open("ran.txt", "w")\'')
+POLICY = """#!/bin/sh
+if grep -q guarded; then echo '{"decision": "ask"}'; else echo '{"decision": "allow"}'; fi
+"""
+
+
+def test_a_blocked_ticket_says_how_to_free_it_and_starves_nobody(project):
+    file = save(project, ticket("asks", ASKS, timeout=30), ticket("other"))
+    command = [sys.executable, "-m", "pomelo", "fleet", "submit", file, "--wait", "--concurrency", "1"]
+    pipes = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen(command, cwd=project.path, env=project.sandbox.env, **pipes) as waiting:
+        assert "Bash needs an approval" in next(line for line in waiting.stderr if line.startswith("asks blocked"))
+        when(project, "other", state="done")
+        (blocked,) = project.client.fleet.blocked()
+        assert next(waiting.stderr) == f"  $ {blocked.fix}\n"
+        assert project.pom("fleet", "wait", "--timeout", "0").returncode == 2
+        env = {**project.sandbox.env, "TERM": "xterm", "NO_COLOR": "1"}
+        live = pexpect.spawn(command[0], [*command[1:4], "status"], cwd=project.path, env=env, dimensions=(30, 150))
+        live.expect(r"asks +blocked")
+        assert follow_fix(project, blocked).returncode == 0
+        live.expect(r"asks +done")
+        live.expect(pexpect.EOF)
+        assert waiting.wait(30) == 0
+    assert files(project, "pom/asks") == {"ran.txt"} and project.client.fleet.blocked() == []
+
+
+def test_on_ask_deny_never_blocks(pomelo_projects):
+    project, untrusted = pomelo_projects(), pomelo_projects(trusted=False)
+    status = run(project, ticket("a", ASKS), on_ask="deny")
+    assert status.ok and calls(turns(project, status["a"])[0])[0].is_error and files(project, "pom/a") == set()
+    assert "trust" in run(untrusted, ticket("a"), on_ask="deny")["a"].reason
+
+
+def test_a_turn_that_ends_with_a_policys_request_is_not_done_until_that_is_answered(pomelo_projects):
+    project = pomelo_projects({"pom.yml": "agents:\n  policy: ./policy.sh\n", "policy.sh": POLICY})
+    batch = project.client.fleet.submit([ticket("a", write("guarded.txt"))], attempts=1).batch
+    assert follow_fix(project, when(project, "a", blocked_on="approval")).returncode == 0
+    status = finish(project, batch)
+    assert status.ok and status["a"].attempts == 1 and "guarded.txt" in files(project, "pom/a")
+
+
+def test_a_question_is_shown_with_the_way_to_answer_it(project):
+    options = [{"label": label, "description": label} for label in ("Red", "Blue")]
+    question = {"question": "Which colour?", "header": "Colour", "options": options, "multiSelect": False}
+    batch = project.client.fleet.submit([ticket("a", tool("AskUserQuestion", questions=[question]))]).batch
+    blocked = when(project, "a", blocked_on="approval")
+    assert blocked.reason == "it asks: Which colour?" and follow_fix(project, blocked).returncode == 0
+    assert finish(project, batch).ok
+
+
+def test_an_untrusted_project_blocks_until_it_is_trusted(pomelo_projects):
+    project = pomelo_projects(trusted=False)
+    batch = project.client.fleet.submit([ticket("a"), ticket("b")], concurrency=1).batch
+    blocked = when(project, "a", blocked_on="trust")
+    assert blocked.attempts == 0 and not prompts(project) and follow_fix(project, blocked).returncode == 0
+    assert finish(project, batch).ok and len(prompts(project)) == 2
+
+
+def test_what_a_person_adds_after_a_takeover_is_checked_too(project, tmp_path):
+    check = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; test ! -f broken.txt"
+    batch = project.client.fleet.submit(
+        [ticket("a", check=f"test ! -f broken.txt && {{ {check}; true; }}", attempts=1)]
+    )
+    handle = when(project, "a", step="check").handle
+    project.client.takeover(handle)
+    (tmp_path / "go").touch()
+    blocked = when(project, "a", blocked_on="person")
+    project.client.ask(handle, write("broken.txt"), as_person=True)
+    assert follow_fix(project, blocked).returncode == 0
+    assert states(finish(project, batch.batch)) == {"a": "failed"}
+
+
+def test_an_interrupted_turn_is_not_done(project, tmp_path):
+    batch = project.client.fleet.submit([ticket("a", gate(tmp_path / "go"), write("a.txt"))], allowed_tools="Bash")
+    handle = when(project, "a", step="turn").handle or eventually(lambda: when(project, "a").handle)
+    reach(project, handle, "tool_use")
+    project.client.interrupt(handle)
+    blocked = when(project, "a", blocked_on="person")
+    (tmp_path / "go").touch()
+    assert follow_fix(project, blocked).returncode == 0
+    assert finish(project, batch.batch)["a"].attempts == 1 and files(project, "pom/a") == {"a.txt"}
+
+
+def test_a_rate_limit_pauses_the_fleet_and_the_same_conversations_go_on(project):
+    project.model.failing = 429
+    batch = project.client.fleet.submit([ticket(name) for name in "abc"], attempts=1, concurrency=2).batch
+    eventually(lambda: len(project.model.requests) >= 3)
+    eventually(lambda: "rate_limit" in "".join(project.client.fleet.status().notices))
+    assert when(project, "c").state == "queued"
+    project.model.failing = None
+    status = finish(project, batch)
+    assert status.ok and [found.attempts for found in status.tickets] == [1, 1, 1]
+    for name in "ab":
+        *limited, last = turns(project, status[name])
+        assert {turn.error.code for turn in limited} <= {"rate_limit"} and last.stop_reason == "end_turn"
+        assert files(project, f"pom/{name}") == {f"{name}.txt"}
+    assert 3 <= sum(len(turns(project, found)) for found in status.tickets) - 3 <= 5
+
+
+def test_a_failed_login_blocks_spends_no_attempt_and_goes_on_by_itself(project):
+    project.model.failing = 401
+    batch = project.client.fleet.submit([ticket("a")], attempts=1).batch
+    blocked = when(project, "a", blocked_on="login")
+    assert blocked.attempts == 0 and "claude auth login" in blocked.fix
+    project.model.failing = None
+    assert finish(project, batch).ok and files(project, "pom/a") == {"a.txt"}
