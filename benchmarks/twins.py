@@ -7,7 +7,7 @@ import socket
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-import orjson
+import msgspec
 import psutil
 from measuring import race, report
 
@@ -42,7 +42,7 @@ def issues(count, description=""):
 
 def ask(origin, token, route, body, times):
     """Microseconds for each request on one connection."""
-    content = orjson.dumps(body) if body else b""
+    content = msgspec.json.encode(body) if body else b""
     head = f"{route} HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: {len(content)}\r\n\r\n"
     request = head.encode() + content
     with socket.create_connection(("127.0.0.1", int(origin.rpartition(":")[2]))) as connection:
@@ -65,7 +65,7 @@ def whole_run(data, check):
         ask(run.twins["github"].origin, run.token, *CALLS[1][1:], 3)
     evidence = run.evidence()
     assert twins.evaluate(check, evidence).passed
-    orjson.dumps(evidence["github"].dump())
+    msgspec.json.encode(evidence["github"].dump())
 
 
 def readiness():

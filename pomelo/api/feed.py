@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
-import orjson
+import msgspec
 
 from pomelo.api import feed_parts
 from pomelo.api.feed_parts import PARTS, Json
@@ -29,10 +29,10 @@ class News:
     sessions: set[str] = field(default_factory=set)
     tickets: set[str] = field(default_factory=set)
     parts: set[str] = field(default_factory=set)
-    fleets: list[orjson.Fragment] | None = None
+    fleets: list[msgspec.Raw] | None = None
 
     def of_session(self, channel: str, line: bytes) -> None:
-        event = orjson.loads(line)
+        event = msgspec.json.decode(line)
         if event["event"] != "live_text" and "role" in event:
             self.sessions.add(f"{channel.split(':')[2]}:{event['workspace']}:{event['role']}")
 
@@ -104,6 +104,6 @@ class Feed:
         if not all(session.alive for session in found):
             news.parts.add("deaths")
         for part, content in ({part: PARTS[part](store) for part in news.parts} | {"fleets": news.fleets}).items():
-            if content is not None and (value := orjson.dumps(content)) != self._told.get(part):
-                self._told[part], message[part] = value, orjson.Fragment(value)
+            if content is not None and (value := msgspec.json.encode(content)) != self._told.get(part):
+                self._told[part], message[part] = value, msgspec.Raw(value)
         return message

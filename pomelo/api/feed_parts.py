@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.core.durations import now_ms
 from pomelo.core.records import Session
@@ -36,7 +36,7 @@ def tickets(store: Store, names: Iterable[str]) -> list[Json]:
         project, _, ticket = name.partition(":")
         by_project.setdefault(project, []).append(ticket)
     return [
-        orjson.loads(stored) | {"project": project}
+        msgspec.json.decode(stored) | {"project": project}
         for project, ids in by_project.items()
         for stored in filter(None, fleet.ProjectKeys(project).tickets.many(store, ids))
     ]
@@ -60,7 +60,7 @@ def _scenarios(store: Store) -> list[Json]:
     ]
 
 
-def fleets(store: Store) -> list[orjson.Fragment]:
+def fleets(store: Store) -> list[msgspec.Raw]:
     """Slow for large batches, unlike the `PARTS`."""
     batches = filter(None, (Batch.find(store, name) for name in fleet.BATCHES.last(store, BATCHES_SHOWN)))
     return [_fleet(store, batch.id, _version(store, batch)) for batch in batches]
@@ -73,8 +73,8 @@ def _version(store: Store, batch: Batch) -> object:
 
 
 @lru_cache(maxsize=4 * BATCHES_SHOWN)
-def _fleet(store: Store, batch: str, _: object) -> orjson.Fragment:
-    return orjson.Fragment(views.status(store, Batch.load(store, batch), [], 0))
+def _fleet(store: Store, batch: str, _: object) -> msgspec.Raw:
+    return msgspec.Raw(views.status(store, Batch.load(store, batch), [], 0))
 
 
 PARTS: dict[str, Callable[[Store], Any]] = {

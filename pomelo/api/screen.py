@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-import orjson
+import msgspec
 from pyghostty import Terminal, ffi, lib
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
@@ -26,7 +26,7 @@ class ScreenSocket(WebSocket):
         self._painting: asyncio.Future[None] | None = None
 
     async def send_text(self, data: str) -> None:
-        status = orjson.loads(data)
+        status = msgspec.json.decode(data)
         self._screen.terminal.resize(status["columns"], status["rows"])
         await super().send_text(data)
         await self.send_bytes(b"")
@@ -44,7 +44,7 @@ class ScreenSocket(WebSocket):
                 if self._screen.terminal.mode(MID_FRAME):
                     await asyncio.sleep(FRAME_S)
                 self._unpainted = False
-                await super().send_text(orjson.dumps(self._screen.changes()).decode())
+                await super().send_text(msgspec.json.encode(self._screen.changes()).decode())
 
 
 class Screen:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.api.services import RECHECK_S, Services
 from pomelo.core import requests
@@ -23,16 +23,18 @@ async def follow(services: Services, project: str, workspace: str, seq: int) -> 
     async with services.hub.listen(keys.workspace(project, workspace, "events")) as heard:
         message = None
         while True:
-            event = orjson.loads(message) if message else None
+            event = msgspec.json.decode(message) if message else None
             if event and event.get("seq", seq + 1) == seq + 1:
                 seq = event.get("seq", seq)
                 yield event
             elif not event or event["seq"] > seq:
                 with suppress(*OUTAGES):  # the hub says when Redis is back
                     while page := await services.call(events.after, services.store, project, workspace, seq):
-                        for event in map(orjson.loads, page):
+                        for event in map(msgspec.json.decode, page):
                             if event["seq"] > seq + 1:
-                                yield orjson.loads(event_line(workspace, "replay_cut", missed=event["seq"] - seq - 1))
+                                yield msgspec.json.decode(
+                                    event_line(workspace, "replay_cut", missed=event["seq"] - seq - 1)
+                                )
                             seq = event["seq"]
                             yield event
                 yield None
@@ -76,7 +78,7 @@ async def lines(
                 caught_up = True
                 yield b"\n"
             elif asked.role in (None, event.get("role", asked.role)) and (asked.live or event["event"] != "live_text"):
-                yield orjson.dumps(event) + b"\n"
+                yield msgspec.json.encode(event) + b"\n"
                 if turn and not reached and (event.get("state") == "died" or "stop_reason" in event.get("detail", ())):
                     reached = await services.call(_ended, services.store, address, turn)
     yield event_line(workspace, "watch_end", role=asked.role, reached=reached, for_turn=turn).encode() + b"\n"

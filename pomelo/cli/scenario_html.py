@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.api import pages
 from pomelo.core.errors import Invalid
@@ -20,7 +20,7 @@ def write(path: Path, report: Report, baseline: Report | None) -> None:
     details, room = {}, DETAIL_BYTES
     for run in runs:
         detail = _detail(run)
-        size = len(orjson.dumps(detail))
+        size = len(msgspec.json.encode(detail))
         details[run.index], room = (detail, room - size) if size <= room else (_NO_ROOM, room)
     data = {"report": _shown(report), "details": details}
     if baseline:

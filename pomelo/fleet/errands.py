@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.core import stack
 from pomelo.core.errors import PomeloError
@@ -116,9 +116,9 @@ class _Runner:
             ticket = record.ticket if errand.event == "done" else errand.ticket
             told["ticket"] = {**ticket.model_dump(), "prompt": record.spec.prompt, "base": record.spec.base}
         else:
-            told = orjson.loads(views.status(self.store, batch, [], None)) | {"finished": True}
+            told = msgspec.json.decode(views.status(self.store, batch, [], None)) | {"finished": True}
             told["errands"] = [other for other in told["errands"] if other["id"] != errand.id]
-        finished = shell.run(command, root, env, timeout, orjson.dumps({**told, "event": errand.event}) + b"\n")
+        finished = shell.run(command, root, env, timeout, msgspec.json.encode({**told, "event": errand.event}) + b"\n")
         if finished.status:
             log_file = self.home.path / "tickets" / f"{batch.id}.{errand.id}.output"
             log_file.parent.mkdir(exist_ok=True)

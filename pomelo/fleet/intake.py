@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-import orjson
+import msgspec
 
 from pomelo.fleet import dispatch, endings, order, origins, pauses, wire
 from pomelo.fleet.records import Batch, Record, Work
@@ -34,7 +34,7 @@ def submit(
 ) -> tuple[Batch, list[str], list[str]]:
     """The batch, its tickets as JSON, and notices. The same ids again are the same batch."""
     ids = [spec.id for spec in file.specs]
-    name = hashlib.sha256(orjson.dumps([by.project, sorted(ids)])).hexdigest()[:12]
+    name = hashlib.sha256(msgspec.json.encode([by.project, sorted(ids)])).hexdigest()[:12]
     with fleet.desk(store, len(ids) / TICKETS_PER_SECOND) as desk:
         while True:
             now, change = store.now_ms(), Change()
@@ -45,7 +45,7 @@ def submit(
                 _push_earlier(
                     store, change, batch, [t.id for t in known.values() if t.state == "done" and not t.pushed]
                 )
-            batch.keys.head.put(change, {"tickets": orjson.dumps(ids).decode()})
+            batch.keys.head.put(change, {"tickets": msgspec.json.encode(ids).decode()})
             for listing in (fleet.BATCHES, fleet.ProjectKeys(by.project).batches):
                 listing.add(change, {name: now})
             if dry_run or desk.commit(activate(store, change, batch, unfinished)):
@@ -118,7 +118,7 @@ def _problems(
         if earlier is None and (spec.base or "") not in origin.commits:
             problems.append((index, f"base: no commit {spec.base!r}" if spec.base else "the project has no commit yet"))
         elif earlier not in (None, content):
-            now, before = orjson.loads(content), orjson.loads(earlier or "")
+            now, before = msgspec.json.decode(content), msgspec.json.decode(earlier or "")
             if other := sorted(name for name in now | before if now.get(name) != before.get(name)):
                 problem = f"{spec.id} was submitted before with another {', '.join(other)}; give it a new id"
                 problems.append((index, problem))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import orjson
+import msgspec
 from pydantic import Field
 
 from pomelo.core.errors import NotFound
@@ -52,7 +52,7 @@ class Batch(Model):
         return self.keys.head.put(change, {"batch": self.model_dump_json()})
 
     def ticket_ids(self, store: Store) -> list[str]:
-        return list(orjson.loads(self.keys.head.get(store, "tickets") or "[]"))
+        return list(msgspec.json.decode(self.keys.head.get(store, "tickets") or "[]"))
 
     def tokens(self, store: Store) -> int:
         return int(self.keys.head.get(store, "tokens") or 0)

@@ -1,6 +1,6 @@
 """The verbs that only read. Tickets are stored as `status` shows them, so it joins them without parsing any."""
 
-import orjson
+import msgspec
 
 from pomelo.core import durations
 from pomelo.core.errors import NotFound
@@ -48,7 +48,7 @@ def render(
     if limit is not None and limit < len(tickets):
         wanted = [_mark(state) for state in wire.STATES if head.counts[state]]
         tickets = [row for mark in wanted for row in tickets if mark in row][:limit]
-    opening = orjson.dumps({"schema": wire.SCHEMA, **head.model_dump(mode="json")})
+    opening = msgspec.json.encode({"schema": wire.SCHEMA, **head.model_dump(mode="json")})
     return b'%s,"tickets":[%s]}' % (opening[:-1], ",".join(tickets).encode())
 
 
@@ -74,7 +74,9 @@ def detail(found: Record) -> wire.Detail:
 
 def results(store: Store, batch: Batch) -> wire.Results:
     """The commit that each branch should have: that of the last ticket that was done on it."""
-    done = [orjson.loads(row)["id"] for row in rows(store, batch, batch.ticket_ids(store)) if _mark("done") in row]
+    done = [
+        msgspec.json.decode(row)["id"] for row in rows(store, batch, batch.ticket_ids(store)) if _mark("done") in row
+    ]
     records = sorted(Record.many(store, batch.project, done), key=lambda found: found.ended_ms)
     return wire.Results(branches={r.ticket.workspace: r.work.commits for r in records if not r.work.borrowed})
 

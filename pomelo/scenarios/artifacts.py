@@ -16,7 +16,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-import orjson
+import msgspec
 from pydantic import BaseModel, ValidationError
 
 from pomelo.core.errors import Invalid
@@ -35,8 +35,8 @@ def of_run(records: Mapping[str, dict[str, Any]], outcome: Outcome) -> Files:
     files = {"stdout.txt": outcome.stdout.encode(), "stderr.txt": outcome.stderr.encode()}
     for twin, record in records.items():
         for name in _DOCUMENTS:
-            files[f"{twin}/{name}.json"] = orjson.dumps(record[name], option=orjson.OPT_INDENT_2)
-        files[f"{twin}/tape.jsonl"] = b"".join(orjson.dumps(call) + b"\n" for call in record["tape"])
+            files[f"{twin}/{name}.json"] = msgspec.json.format(msgspec.json.encode(record[name]))
+        files[f"{twin}/tape.jsonl"] = b"".join(msgspec.json.encode(call) + b"\n" for call in record["tape"])
     return files
 
 
@@ -49,8 +49,8 @@ def records(files: Files, names: Iterable[str]) -> dict[str, dict[str, Any]]:
     """What `of_run` stored of these twins."""
     try:
         return {
-            twin: {name: orjson.loads(files[f"{twin}/{name}.json"]) for name in _DOCUMENTS}
-            | {"tape": [orjson.loads(line) for line in files[f"{twin}/tape.jsonl"].splitlines()]}
+            twin: {name: msgspec.json.decode(files[f"{twin}/{name}.json"]) for name in _DOCUMENTS}
+            | {"tape": [msgspec.json.decode(line) for line in files[f"{twin}/tape.jsonl"].splitlines()]}
             for twin in names
         }
     except KeyError as error:
@@ -92,13 +92,13 @@ def load(folder: Path) -> Files:
 
 def pack(files: Files) -> str:
     """As text, for the trip between two machines."""
-    return orjson.dumps(
+    return msgspec.json.encode(
         {name: base64.b64encode(zlib.compress(data, 1)).decode() for name, data in files.items()}
     ).decode()
 
 
 def unpack(parcel: str) -> Files:
-    files = {name: zlib.decompress(base64.b64decode(data)) for name, data in orjson.loads(parcel).items()}
+    files = {name: zlib.decompress(base64.b64decode(data)) for name, data in msgspec.json.decode(parcel).items()}
     if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
         raise Invalid("an artifact's name leads out of its folder")
     return files

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import asdict, replace
 from typing import cast
 
-import orjson
+import msgspec
 
 from pomelo import __version__
 from pomelo.core import stack
@@ -49,7 +49,7 @@ def submit(store: Store, home: Home, batch: Batch, variables: Variables | None) 
         "node": batch.node,
         "cwd": batch.cwd,
         "folder": str(batch.folder),
-        "titles": orjson.dumps([entry.scenario.title for entry in batch.entries[:5]]).decode(),
+        "titles": msgspec.json.encode([entry.scenario.title for entry in batch.entries[:5]]).decode(),
         "planned": batch.planned,
         "vault": stash(home, variables),
     }

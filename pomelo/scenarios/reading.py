@@ -3,7 +3,7 @@
 from functools import lru_cache
 from pathlib import Path
 
-import orjson
+import msgspec
 
 from pomelo.core.errors import NotFound
 from pomelo.scenarios import artifacts
@@ -26,7 +26,7 @@ def _batch(store: Store, batch_id: str, _overseer: str) -> Batch:
 def progress(store: Store, batch_id: str) -> Progress:
     head = stored.head(store, batch_id)
     counts = {"passed": head["pass"], "failed": head["fail"], "errors": head["error"]}
-    return Progress.model_validate({**head, **counts, "batch": batch_id, "titles": orjson.loads(head["titles"])})
+    return Progress.model_validate({**head, **counts, "batch": batch_id, "titles": msgspec.json.decode(head["titles"])})
 
 
 def results(store: Store, batch_id: str, skip: int = 0) -> list[RunResult]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo import twins
 from pomelo.core.errors import PomeloError
@@ -136,4 +136,4 @@ def _evidence(records: Mapping[str, Json], stdout: str) -> Json:
 
 
 def _size(value: Any) -> int:
-    return len(orjson.dumps(value))
+    return len(msgspec.json.encode(value))

@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from typing import Any, Literal
 
-import orjson
+import msgspec
 
 from pomelo.core import wire
 from pomelo.core.durations import now_ms
@@ -19,7 +19,7 @@ def call_key(tool_name: str, tool_input: Any) -> str:
     """Equal for two calls that do the same thing. A model rewords its description of a command when it retries."""
     if tool_name == "Bash" and isinstance(tool_input, dict):
         tool_input = {name: value for name, value in tool_input.items() if name != "description"}
-    return hashlib.sha256(orjson.dumps([tool_name, tool_input], option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+    return hashlib.sha256(msgspec.json.encode([tool_name, tool_input], order="sorted")).hexdigest()[:32]
 
 
 def open_request(

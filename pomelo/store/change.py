@@ -4,7 +4,7 @@ from collections import defaultdict
 from importlib.resources import files
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import SCHEMA
@@ -50,8 +50,10 @@ class Change:
         return self
 
     def arguments(self) -> list[bytes | int]:
-        return [orjson.dumps(self.parts), CLAIM_MS]
+        return [msgspec.json.encode(self.parts), CLAIM_MS]
 
 
 def event_line(workspace: str, event: str, **fields: Any) -> str:
-    return orjson.dumps({"schema": SCHEMA, "t_ms": now_ms(), "workspace": workspace, "event": event, **fields}).decode()
+    return msgspec.json.encode(
+        {"schema": SCHEMA, "t_ms": now_ms(), "workspace": workspace, "event": event, **fields}
+    ).decode()

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.store import keys
 from pomelo.store.change import Change
@@ -23,14 +23,14 @@ Event = dict[str, Any]
 
 def end(store: Store, job: Job, worker: str, outcome: str, **fields: Any) -> None:
     """Drops the task's record and remembers its end, in one commit. `outcome` is succeeded, failed or revoked."""
-    event = orjson.dumps(_event(job, worker, outcome) | fields).decode()
+    event = msgspec.json.encode(_event(job, worker, outcome) | fields).decode()
     store.commit(Change().job("drop", job.id).write("XADD", KEY, "MAXLEN", "~", KEPT, "*", "event", event))
 
 
 def ended_after(store: Store, position: str) -> list[tuple[str, Event]]:
     """The next page, with each entry's position. The first position is "0"."""
     entries = store.redis.xrange(KEY, f"({position}", count=PAGE)
-    return [(place, orjson.loads(fields["event"])) for place, fields in entries]
+    return [(place, msgspec.json.decode(fields["event"])) for place, fields in entries]
 
 
 def unfinished(store: Store) -> Iterator[list[Event]]:
@@ -40,7 +40,9 @@ def unfinished(store: Store) -> Iterator[list[Event]]:
         pipe = store.redis.pipeline(transaction=False)
         for task_id in task_ids[first : first + PAGE]:
             pipe.hmget(keys.job(task_id), "message", "owner")
-        begun = [(orjson.loads(message)["headers"], owner) for message, owner in pipe.execute() if message and owner]
+        begun = [
+            (msgspec.json.decode(message)["headers"], owner) for message, owner in pipe.execute() if message and owner
+        ]
         yield [
             _event(Job(head["task"], "", head["argsrepr"], head[PARAMS_HEADER], head["id"]), owner, "started")
             for head, owner in begun

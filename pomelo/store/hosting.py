@@ -1,6 +1,6 @@
 """What a host reads and writes. It has one thread, so these are coroutines."""
 
-import orjson
+import msgspec
 
 from pomelo.core import wire
 from pomelo.core.records import Address, Node, Send, Session
@@ -78,7 +78,7 @@ class HostStore:
         key = keys.rate(sender)
         clock, stored = await self.redis.pipeline(transaction=False).time().get(key).execute()
         now = to_ms(clock)
-        times = [time for time in orjson.loads(stored or "[]") if now - time < HOUR_MS]
+        times = [time for time in msgspec.json.decode(stored or "[]") if now - time < HOUR_MS]
         change = Change().expect(stored, "GET", key)
-        change.write("SET", key, orjson.dumps([*times, now]).decode(), "PX", HOUR_MS)
+        change.write("SET", key, msgspec.json.encode([*times, now]).decode(), "PX", HOUR_MS)
         return [now - time for time in times], change

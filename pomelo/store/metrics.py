@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from datetime import datetime
 
-import orjson
+import msgspec
 
 from pomelo.core import wire
 from pomelo.store import keys
@@ -37,7 +37,7 @@ class Tally:
 
     def count(self, name: str, amount: float = 1, **labels: str) -> "Tally":
         if amount:
-            self._amounts[orjson.dumps([name, labels]).decode()] += amount
+            self._amounts[msgspec.json.encode([name, labels]).decode()] += amount
         return self
 
     def observe(self, name: str, seconds: float) -> "Tally":
@@ -66,7 +66,7 @@ def count_turn(change: Change, turn: wire.Turn) -> None:
 def read(store: Store) -> dict[str, list[tuple[Labels, float]]]:
     found = defaultdict(list)
     for field, value in store.redis.hgetall(KEY).items():
-        name, labels = orjson.loads(field)
+        name, labels = msgspec.json.decode(field)
         found[name].append((labels, float(value)))
     return found
 

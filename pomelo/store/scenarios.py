@@ -17,7 +17,7 @@ Hold, so it is counted once however often it was started.
 from dataclasses import astuple, dataclass
 from itertools import islice
 
-import orjson
+import msgspec
 
 from pomelo.core.errors import NotFound
 from pomelo.store import keys, metrics
@@ -45,7 +45,7 @@ class Hold:
     delivering: bool = False
 
     def __str__(self) -> str:
-        return orjson.dumps(astuple(self)).decode()
+        return msgspec.json.encode(astuple(self)).decode()
 
 
 def head(store: Store, batch: str) -> dict[str, str]:
@@ -77,12 +77,12 @@ def results(store: Store, batch: str, skip: int = 0) -> list[str]:
 
 def hold(store: Store, batch: str, index: int) -> Hold | None:
     found = store.redis.hget(key(batch, "holds"), index)
-    return Hold(*orjson.loads(found)) if found else None
+    return Hold(*msgspec.json.decode(found)) if found else None
 
 
 def holds(store: Store, batch: str) -> dict[int, Hold]:
     found = store.redis.hgetall(key(batch, "holds"))
-    return {int(index): Hold(*orjson.loads(value)) for index, value in found.items()}
+    return {int(index): Hold(*msgspec.json.decode(value)) for index, value in found.items()}
 
 
 def parcel(store: Store, batch: str, index: int) -> str | None:

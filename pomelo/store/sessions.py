@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-import orjson
+import msgspec
 
 from pomelo.core import wire
 from pomelo.core.errors import NotFound
@@ -113,14 +113,14 @@ def show_text(change: Change, session: Session, piece: dict[str, object]) -> Non
         turn=session.turn,
         **piece,
     )
-    change.write("RPUSH", key, orjson.dumps(piece).decode()).write("EXPIRE", key, LIVE_TTL_S)
+    change.write("RPUSH", key, msgspec.json.encode(piece).decode()).write("EXPIRE", key, LIVE_TTL_S)
     change.write("DEL", keys.live(session.history, session.turn - 2))
     change.write("PUBLISH", keys.workspace(session.project, session.workspace, "events"), line)
 
 
 def shown_text(store: Store, session: Session, turn: int) -> wire.Live:
     messages: dict[str, wire.LiveMessage] = {}
-    for piece in map(orjson.loads, store.redis.lrange(keys.live(session.history, turn), 0, -1)):
+    for piece in map(msgspec.json.decode, store.redis.lrange(keys.live(session.history, turn), 0, -1)):
         name = piece["message_id"]
         message = messages.setdefault(name, wire.LiveMessage(message_id=name, text="", final=False))
         message.text += piece["delta"]

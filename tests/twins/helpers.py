@@ -1,7 +1,7 @@
 import json
 from contextlib import contextmanager
 
-import orjson
+import msgspec
 
 from pomelo import twins
 from pomelo.twins.kit import Request
@@ -86,7 +86,7 @@ class Driver:
 
 
 def stored(evidence):
-    return twins.Evidence.load(orjson.loads(orjson.dumps(evidence.dump())))
+    return twins.Evidence.load(msgspec.json.decode(msgspec.json.encode(evidence.dump())))
 
 
 @contextmanager

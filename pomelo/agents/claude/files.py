@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import orjson
+import msgspec
 
 MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 
@@ -13,8 +13,8 @@ MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode
 def loads(data: bytes) -> Any:
     """Claude Code cuts strings in the middle of a surrogate pair, which is not valid text."""
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
         return json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
 
 
@@ -48,7 +48,7 @@ def has_stop_hook(settings: dict[str, Any]) -> bool:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        content = orjson.loads(path.read_bytes())
+        content = msgspec.json.decode(path.read_bytes())
     except (OSError, ValueError):
         return {}
     return content if isinstance(content, dict) else {}

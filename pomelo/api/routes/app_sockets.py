@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import aclosing, suppress
 
-import orjson
+import msgspec
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from pomelo.api.routes import terminals
@@ -27,7 +27,7 @@ async def live(socket: WebSocket, services: WithServices) -> None:
                 async for message in messages:
                     if closed.done():
                         return
-                    await socket.send_text(orjson.dumps(message).decode())
+                    await socket.send_text(msgspec.json.encode(message).decode())
         except (RedisError, PomeloError) as error:
             if not closed.done():
                 await socket.send_json((error if isinstance(error, PomeloError) else explain(error)).to_wire())

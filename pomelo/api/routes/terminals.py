@@ -10,7 +10,7 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-import orjson
+import msgspec
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from pomelo.api.agents import Agents
@@ -70,7 +70,7 @@ class _Relay:
     async def _tell(self, operation: str, **fields: Any) -> None:
         message = {"viewer": self.viewer, "op": operation, "session": self.address.key, **fields}
         with suppress(*OUTAGES):
-            await self.services.hub.publish(keys.terminals(self.node), orjson.dumps(message))
+            await self.services.hub.publish(keys.terminals(self.node), msgspec.json.encode(message))
 
     async def _show(self, frames: asyncio.Queue[tuple[str, bytes | None]]) -> None:
         while True:
@@ -93,5 +93,5 @@ class _Relay:
             if message.get("bytes") is not None:
                 await self._tell("keys", data=base64.b64encode(message["bytes"]).decode())
             else:
-                size = orjson.loads(message["text"])
+                size = msgspec.json.decode(message["text"])
                 await self._tell("resize", columns=int(size["columns"]), rows=int(size["rows"]))

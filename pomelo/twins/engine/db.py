@@ -4,14 +4,14 @@ import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
+import msgspec
 
 Row = dict[str, Any]
 Keys = Mapping[str, tuple[str, ...]]
 
 MAX_PAGES = 65_536  # 256 MiB
 
-sqlite3.register_converter("JSON", orjson.loads)
+sqlite3.register_converter("JSON", msgspec.json.decode)
 sqlite3.register_converter("BOOL", lambda raw: raw != b"0")
 
 
@@ -115,4 +115,4 @@ def _equal(where: Row) -> str:
 
 
 def _stored(values: Row) -> list[Any]:
-    return [orjson.dumps(v).decode() if isinstance(v, dict | list) else v for v in values.values()]
+    return [msgspec.json.encode(v).decode() if isinstance(v, dict | list) else v for v in values.values()]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import orjson
+import msgspec
 
 from pomelo.core.errors import Invalid, PomeloError
 from pomelo.twins.engine import registry
@@ -70,7 +70,7 @@ class Evidence:
                 raise ValueError(f"its tape has {len(dump['tape'])} of {meta['calls']} calls")
             service = registry.service(meta["twin"])
             seed, final = _image(service, dump["seed"]), _image(service, dump["final"])
-            tape = [orjson.dumps(entry) for entry in dump["tape"]]
+            tape = [msgspec.json.encode(entry) for entry in dump["tape"]]
             evidence = cls(service, seed, final, tape, meta["calls_lost"], meta["crash"])
             evidence.redacted = meta["redacted"]
             evidence.settled = {key: (passed, reason) for key, (passed, reason) in meta["settled"].items()}
@@ -133,7 +133,7 @@ class Evidence:
 
     @cached_property
     def _entries(self) -> list[Row]:
-        return [orjson.loads(entry) for entry in self._tape]
+        return [msgspec.json.decode(entry) for entry in self._tape]
 
 
 def _image(service: Service, tables: Tables) -> bytes:

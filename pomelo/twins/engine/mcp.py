@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import orjson
+import msgspec
 from pydantic.alias_generators import to_snake
 
 from pomelo import __version__
@@ -76,7 +76,7 @@ def _answer(twin: Twin, request: Request, message: Any, denied: Refusal | None) 
             twin.tools_listed.set()
         case "tools/call":
             reply, ok = _call(twin, request, params.get("name"), params.get("arguments"), denied)
-            text = reply.content().decode(errors="replace") or orjson.dumps({"status": reply.status}).decode()
+            text = reply.content().decode(errors="replace") or msgspec.json.encode({"status": reply.status}).decode()
             result = {"content": [{"type": "text", "text": text}], "isError": not ok}
             result["_meta"] = {"status": reply.status, "retryAfter": reply.headers.get("retry-after")}
         case method:
@@ -117,8 +117,8 @@ def _error(id_: Any, code: int, message: str) -> Json:
 
 
 @cache
-def _catalogue(api: Api) -> orjson.Fragment:
-    return orjson.Fragment(orjson.dumps([_described(tool) for tool in api.tools.values()]))
+def _catalogue(api: Api) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode([_described(tool) for tool in api.tools.values()]))
 
 
 def _described(tool: Tool) -> Json:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import orjson
+import msgspec
 
 MASK = re.compile(r"\[REDACTED(?::\d+)?\]")
 _SHAPES = (
@@ -46,7 +46,7 @@ class Redactor:
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._known = sorted({s for s in secrets if len(s) >= MIN_SECRET_LENGTH}, key=len, reverse=True)
-        self._signs = (*_SIGNS, *(orjson.dumps(secret)[1:-1] for secret in self._known))
+        self._signs = (*_SIGNS, *(msgspec.json.encode(secret)[1:-1] for secret in self._known))
         self.masks: dict[str, str] = {}
 
     def text(self, text: str) -> str:
@@ -56,7 +56,7 @@ class Redactor:
         return _SECRET.sub(lambda found: self._mask(found[0]), text)
 
     def document(self, value: Any) -> Any:
-        text = orjson.dumps(value)
+        text = msgspec.json.encode(value)
         return self._walk(value) if any(sign in text for sign in self._signs) else value
 
     def _walk(self, value: Any, key: str = "") -> Any:

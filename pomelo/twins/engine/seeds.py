@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import orjson
+import msgspec
 from pydantic import ValidationError
 
 from pomelo.core.errors import Invalid
@@ -43,18 +43,18 @@ def load_seed(twin: str, data: Any = None, source: str = "") -> Seed:
         raise Invalid(f"{where}: must be a JSON object, not {type(data).__name__}")
     try:
         # What a seed leaves undated happened an hour or two ago, so that "today's messages" finds it.
-        return _build(service, orjson.dumps(data), (time.time() // HOUR - 1) * HOUR)
+        return _build(service, msgspec.json.encode(data), (time.time() // HOUR - 1) * HOUR)
     except ValidationError as error:
         raise Invalid(f"{where}: {_explained(error)}") from None
     except sqlite3.IntegrityError as error:
         raise Invalid(f"{where}: something is listed twice ({error})") from None
-    except (SeedError, orjson.JSONEncodeError, OverflowError) as error:
+    except (SeedError, TypeError, UnicodeError, OverflowError) as error:
         raise Invalid(f"{where}: {error}") from None
 
 
 @lru_cache(maxsize=32)
 def _build(service: Service, text: bytes, now: float) -> Seed:
-    given = orjson.loads(text)
+    given = msgspec.json.decode(text)
     data = {key: value for key, value in (given or {}).items() if key not in ("_meta", "$schema")}
     rules = {key: data.pop(key) for key in list(data) if squash(key) in _FAULT_KEYS}
     if given is None or (rules and not data):

@@ -1,6 +1,6 @@
 """The record of every call that a twin received, within a fixed budget of memory."""
 
-import orjson
+import msgspec
 
 from pomelo.twins.engine.db import Row
 
@@ -26,9 +26,8 @@ class Tape:
             self.lost += 1
             return
         affordable = len(self._entries) < RESPONSES_KEPT and len(response or b"") <= MAX_RESPONSE_BYTES
-        kept = orjson.Fragment(response) if response and (affordable or not entry["ok"]) else None
-        # The copy sheds the spare capacity that orjson leaves in its buffer.
-        text = bytes(memoryview(orjson.dumps({"seq": len(self._entries) + 1, **entry, "response": kept})))
+        kept = msgspec.Raw(response) if response and (affordable or not entry["ok"]) else None
+        text = msgspec.json.encode({"seq": len(self._entries) + 1, **entry, "response": kept})
         self._entries.append(text)
         self._room -= len(text)
 

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
-import orjson
+import msgspec
 
 if TYPE_CHECKING:
     from pomelo.twins.engine.db import Db
@@ -44,7 +44,7 @@ class Reply:
     def content(self) -> bytes:
         if self.body is None:
             return b""
-        return self.body if isinstance(self.body, bytes) else orjson.dumps(self.body)
+        return self.body if isinstance(self.body, bytes) else msgspec.json.encode(self.body)
 
 
 class ApiError(Exception):
@@ -144,8 +144,8 @@ def form_pairs(text: str | bytes) -> list[tuple[str, str]]:
 
 def json_value(body: bytes | str) -> Any:
     try:
-        value = orjson.loads(body)
-    except orjson.JSONDecodeError as error:
+        value = msgspec.json.decode(body)
+    except (ValueError, RecursionError) as error:
         raise Refusal(Problem.MALFORMED, f"Problems parsing JSON: {error}") from None
     level = [value]
     for _ in range(MAX_DEPTH):

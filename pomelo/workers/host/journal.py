@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import orjson
+import msgspec
 
 from pomelo.core.errors import Unavailable
 from pomelo.core.records import Session
@@ -46,14 +46,16 @@ class Journal:
         """Takes up what the last host left."""
         for line in self._path.read_bytes().splitlines(keepends=True):
             with suppress(ValueError):  # a line that the crash cut short
-                self._waiting.append(Entry(orjson.loads(line)[0], line.rstrip() + b"\n"))
+                self._waiting.append(Entry(msgspec.json.decode(line)[0], line.rstrip() + b"\n"))
         await self._catch_up()
         self._last = max(self._applied, self._waiting[-1].number if self._waiting else 0)
         self._rewrite()
 
     def record(self, session: Session, change: Change) -> None:
         self._last += 1
-        line = orjson.dumps([self._last, session.project, session.workspace, session.epoch, change.parts]) + b"\n"
+        line = (
+            msgspec.json.encode([self._last, session.project, session.workspace, session.epoch, change.parts]) + b"\n"
+        )
         try:
             self._file.write(line)
         except OSError as error:  # Redis may still take it
@@ -95,7 +97,7 @@ class Journal:
                 await asyncio.sleep(0.1)
 
     async def _apply(self, entry: Entry) -> None:
-        _, project, workspace, epoch, parts = orjson.loads(entry.line)
+        _, project, workspace, epoch, parts = msgspec.json.decode(entry.line)
         change = Change()
         change.parts.update(parts)
         if not await self._store.apply(

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-import orjson
+import msgspec
 import uvicorn
 
 from pomelo.agents.claude import files
@@ -59,7 +59,7 @@ class HookListener:
             cut_off = agent.session.ticket and time.time() > self._registry.lease_until
             if agent.session.alive and not (cut_off and hook.hook_event_name == "PreToolUse"):
                 began = time.perf_counter()
-                status, answer = 200, orjson.dumps(await events.on_hook(agent, hook, receive))
+                status, answer = 200, msgspec.json.encode(await events.on_hook(agent, hook, receive))
                 if hook.hook_event_name != "PermissionRequest":  # that one waits for a person
                     self._count(time.perf_counter() - began)
         headers = [(b"content-type", b"application/json"), (b"content-length", str(len(answer)).encode())]

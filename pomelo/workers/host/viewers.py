@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.store import keys
 from pomelo.store.connection import RedisError
@@ -46,7 +46,7 @@ class Viewer:
             "lease": session.lease.driver,
             "columns": columns,
         }
-        if (status := orjson.dumps({**fields, "rows": rows, "driver": session.lease.role})) != self._status:
+        if (status := msgspec.json.encode({**fields, "rows": rows, "driver": session.lease.role})) != self._status:
             self._status = status
             self.frames.put_nowait(STATUS + status)
 
@@ -61,7 +61,7 @@ class Viewers:
         async with self._hub.listen(keys.terminals(self._registry.home.node)) as heard:
             while True:
                 if message := (await heard.get())[1]:
-                    self._obey(orjson.loads(message))
+                    self._obey(msgspec.json.decode(message))
 
     def _obey(self, message: dict[str, Any]) -> None:
         name, operation = message["viewer"], message["op"]

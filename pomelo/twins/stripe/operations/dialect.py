@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.twins.kit import Call, Db, Dialect, Json, Problem, Refusal, Reply, Request, form_pairs
 from pomelo.twins.stripe.operations.base import PREFIXES, error, listed, show
@@ -51,7 +51,7 @@ class StripeDialect(Dialect):
         key = str(arguments.pop("idempotency_key", None) or call.request.headers.get("idempotency-key", ""))
         if not key or call.operation.reads:
             return _expanded(call, run())
-        request = orjson.dumps([call.operation.name, _as_text(arguments)], option=orjson.OPT_SORT_KEYS).decode()
+        request = msgspec.json.encode([call.operation.name, _as_text(arguments)], order="sorted").decode()
         if earlier := call.db.find("_idempotency", key=key):
             if earlier["request"] != request:
                 raise error(f"The key '{key}' was first used with other parameters.", type="idempotency_error")
@@ -88,7 +88,7 @@ def _as_text(value: Any) -> Any:
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_as_text(item) for item in value]
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def _expanded(call: Call, reply: Reply) -> Reply:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-import orjson
+import msgspec
 
 from pomelo.twins.kit import Json, Reply, Row
 from pomelo.twins.stripe.operations.base import Account, Amount, Listing, Metadata, Writer, api, edits, error
@@ -101,5 +101,5 @@ def retrieve_event(account: Account, id: str) -> Json:
 @api.operation("GET /v1/events")
 def list_events(listing: Listing, type: str = "*", types: list[str] | None = None) -> Reply:
     """List events, newest first. `type` may have a * as in `charge.*`."""
-    among = [("type IN (SELECT value FROM json_each(?))", orjson.dumps(types).decode())] if types else []
+    among = [("type IN (SELECT value FROM json_each(?))", msgspec.json.encode(types).decode())] if types else []
     return listing.of("events", ("type GLOB ?", type[:200]), *among)
