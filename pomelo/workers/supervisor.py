@@ -14,6 +14,7 @@ import secrets
 import shlex
 import signal
 import socket
+import subprocess
 import sys
 import time
 from collections import OrderedDict
@@ -97,16 +98,16 @@ class Supervisor:
         if name in self.running or name in self.paused:
             return
         child = self.child(name)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-        files: list[Any] = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-        files += [
-            (os.POSIX_SPAWN_OPEN, 1, str(self.home.logs / f"{name}.log"), flags, 0o600),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
-        ]
-        for listener in self.sockets.values():
-            listener.set_inheritable(listener in child.sockets)
-        env = {**os.environ, "POM_HOME": str(self.home.path)}
-        pid = os.posix_spawn(child.command[0], child.command, env, file_actions=files, setsid=True)
+        with open(self.home.logs / f"{name}.log", "ab") as output:
+            pid = subprocess.Popen(
+                child.command,
+                env={**os.environ, "POM_HOME": str(self.home.path)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[listener.fileno() for listener in child.sockets],
+                start_new_session=True,
+            ).pid
         self.running[name] = psutil.Process(pid)
         log.info("started %s, pid %s", name, pid)
         with suppress(OSError):  # a full disk must not stop a restart
