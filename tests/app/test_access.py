@@ -124,3 +124,11 @@ def test_what_another_port_gets_from_the_browser_opens_no_data(browser, project,
 def test_pom_app_names_a_session_or_says_that_there_is_none(project, handle):
     assert reply(project.pom("app", handle, "--json"))["url"].endswith("&handle=work%2Fclaude")
     assert "no session work/nobody" in project.pom("app", "work/nobody").stderr
+
+
+def test_pom_app_signs_in_to_a_remote_api(browser, project, api):
+    remote = {"POM_URL": api.replace("127.0.0.1", "localhost"), "POM_TOKEN": project.sandbox.home.token}
+    page = browser.blank()
+    page.goto(reply(project.pom("app", "--json", env=remote))["url"])
+    expect(page.get_by_role("region", name="Nodes")).to_be_visible()
+    assert page.url == f"{remote['POM_URL']}/"

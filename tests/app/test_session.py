@@ -48,6 +48,7 @@ def test_a_person_interrupts_stops_and_reopens_on_a_phone(browser, project, hand
     page = browser.session(project, handle, **PHONE)
     button(page, "Interrupt").tap()
     expect(page.get_by_role("article", name="Turn 1")).to_contain_text("cancelled")
+    expect(button(page, "Interrupt")).to_be_disabled()
     button(page, "Stop").tap()
     expect(page.get_by_text("This session has ended")).to_be_visible()
     button(page, "Reopen").tap()

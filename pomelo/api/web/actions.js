@@ -23,14 +23,14 @@ export async function act(key, path, body, done) {
   redraw();
 }
 
-/** `body` may be a function of the button. With `sure`, the person is asked that question first. */
-export function button(label, path, body, { kind, sure, done, title, key = path + JSON.stringify(body) } = {}) {
+/** `body` may be a function of the button. With `sure`, the person is asked that first. `idle` disables it. */
+export function button(label, path, body, { kind, idle, sure, done, title, key = path + JSON.stringify(body) } = {}) {
   function onclick(event) {
     // The second click of a double click would land on whatever has moved under the pointer.
     if (event.detail > 1 || running.has(key) || (sure && !confirm(sure))) return;
     act(key, path, typeof body === "function" ? body(event.target) : body, done);
   }
-  const state = { disabled: !live.connected, "aria-disabled": running.has(key) };
+  const state = { disabled: idle || !live.connected, "aria-disabled": running.has(key) };
   return h("button", { type: "button", key: label, class: kind, title, onclick, ...state }, label);
 }
 

@@ -20,8 +20,8 @@ let skewMs = 0;
 /** The server's time, since a phone's clock may differ. */
 export const now = () => Date.now() + skewMs;
 
-/** `heard` gets each message, once `live` holds it. */
-export function follow(heard) {
+/** `heard` gets each message, once `live` holds it. `lost` is called when a connection that worked breaks. */
+export function follow(heard, lost) {
   connect("app/live", {
     silenceMs: 8000,
     message(message) {
@@ -34,6 +34,7 @@ export function follow(heard) {
       redraw();
     },
     broke(reason) {
+      if (live.connected) lost();
       Object.assign(live, { connected: false, problem: reason ?? "The API does not answer" });
       // A browser does not say why a socket was refused. If the pass has expired, this leads to the sign-in.
       if (!reason) call("status").catch(() => {});

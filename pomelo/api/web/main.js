@@ -14,8 +14,8 @@ import { comparePage, scenarioPage } from "./scenario.js";
 import { sessionPage } from "./session.js";
 import { badge, empty } from "./widgets.js";
 
-// Each makes {title, view} from the address's parameters. It may add `kind`, `leave`, `heard` for the feed's
-// messages, and `shows`, which takes new parameters and says whether the page can stay.
+// Each makes {title, view} from the address's parameters. It may add `kind`, `leave`, `heard` and `lost` for the
+// feed, and `shows`, which takes new parameters and says whether the page can stay.
 const PAGES = new Map(
   Object.entries({
     "": overviewPage,
@@ -52,6 +52,13 @@ function route() {
 function retitle() {
   const needs = allNeeds().length;
   document.title = `${needs ? `(${needs}) ` : ""}${plain(current.title)} · Pomelo`;
+}
+
+function heard(message) {
+  // The first page is made only now, so that no change can fall between what it loads and the feed.
+  if (current) current.heard?.(message);
+  else route();
+  retitle();
 }
 
 function setTheme(theme) {
@@ -104,10 +111,5 @@ addEventListener("keydown", (event) => {
 });
 setTheme(localStorage.theme ?? THEMES[0]);
 mount(document.getElementById("root"), view);
-follow((message) => {
-  // The first page is made only now, so that no change can fall between what it loads and the feed.
-  if (current) current.heard?.(message);
-  else route();
-  retitle();
-});
+follow(heard, () => current.lost?.());
 setInterval(redraw, 1000); // ages

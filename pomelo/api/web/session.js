@@ -83,7 +83,7 @@ export function sessionPage({ project, handle }) {
         [session.handle, stateBadge(session)],
         [workspace, `on ${session.node}`, `turn ${session.turn}`, [usage(session.usage), " tokens"]],
         flowerLink(session.handle),
-        session.running && button("Interrupt", "agent/interrupt", interrupting),
+        session.alive && button("Interrupt", "agent/interrupt", interrupting, { idle: !session.running }),
         session.alive && button("Stop", "agent/stop", target, { kind: "danger", sure }),
       ),
       h(
@@ -99,7 +99,6 @@ export function sessionPage({ project, handle }) {
   }
 
   function heard({ all, sessions }) {
-    if (all) terminal?.reconnect();
     if (all || stored.error) stored.reload();
     // A running turn also grows between events, so the feed's empty beats count.
     if (all || sessions.some(({ key }) => key === current()?.key) || (current()?.running && !sessions.length))
@@ -111,6 +110,7 @@ export function sessionPage({ project, handle }) {
     kind: "session",
     view: () => stored.show(() => view(current())),
     heard,
+    lost: () => terminal?.reconnect(),
     leave: () => terminal?.close(),
   };
 }
