@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
+import msgspec
 
 from pomelo.core.errors import Cancelled, PomeloError, from_wire
 from pomelo.store import keys
@@ -50,9 +50,9 @@ class Job:
             "delivery_info": {"exchange": "", "routing_key": self.queue},
             "body_encoding": "base64",
         }
-        body = base64.b64encode(orjson.dumps([[], {}, self.canvas])).decode()
+        body = base64.b64encode(msgspec.json.encode([[], {}, self.canvas])).decode()
         envelope = {"content-type": "application/json", "content-encoding": "utf-8", "body": body}
-        return orjson.dumps({**envelope, "headers": headers, "properties": properties}).decode()
+        return msgspec.json.encode({**envelope, "headers": headers, "properties": properties}).decode()
 
     def submit(self, change: Change) -> Change:
         """Does nothing if a task with this id is unfinished, or has a result (those are kept for a day)."""
@@ -70,6 +70,7 @@ def claim(store: Store, job: Job, owner: str, recorded: bool) -> bool:
     """False for a delivery whose task is finished, parked or running. A user's signature has no record yet."""
     change = Change().expect("queued" if recorded else None, "HGET", keys.job(job.id), "state")
     if not recorded:
+        change.expect(0, "EXISTS", keys.result(job.id))
         change.write("HSET", keys.job(job.id), "message", job.message(), "queue", job.queue)
     change.write("HSET", keys.job(job.id), "state", "running", "owner", owner)
     return store.commit(change.write("ZADD", keys.JOBS, store.now_ms() + CLAIM_MS, job.id))
@@ -119,7 +120,7 @@ def sweep(store: Store, restarted: str | None = None) -> int | None:
 
 def outcome(stored: str | bytes) -> Any:
     """The value in a Celery result, or its error raised."""
-    meta = orjson.loads(stored)
+    meta = msgspec.json.decode(stored)
     if meta["status"] == "SUCCESS":
         return meta["result"]
     if meta["status"] == "REVOKED":

@@ -16,6 +16,7 @@ from typing import Any
 from celery import signals
 from celery.exceptions import SecurityWarning
 from celery.worker import control, state
+from kombu.transport.redis import Channel
 
 from pomelo import tasks
 from pomelo.core import platform
@@ -69,6 +70,19 @@ def sweep_after_revokes(worker: base.Worker) -> None:
     control.Panel.data["revoke"] = revoke
 
 
+def outlive_redis() -> None:
+    """With a task running, kombu uses the connection that Redis dropped. Celery takes its AttributeError as fatal."""
+    kind: Any = Channel
+    parameters = kind._connparams
+
+    def if_connected(channel: Channel, *arguments: Any, **named: Any) -> Any:
+        if getattr(channel.connection, "client", None) is None:
+            raise ConnectionError("the connection that delivered this task has ended")
+        return parameters(channel, *arguments, **named)
+
+    kind._connparams = if_connected
+
+
 def offer_forever(worker: base.Worker, roots: list[Path]) -> None:
     while roots:
         for root in roots:
@@ -77,7 +91,7 @@ def offer_forever(worker: base.Worker, roots: list[Path]) -> None:
         time.sleep(offers.REFRESH_S)
 
 
-def leave(*_: Any) -> None:
+def leave(*_: Any, **__: Any) -> None:
     """No task needs a warm shutdown: an unfinished one runs again. What it started must not run twice."""
     base.leaving.set()
     processes.end_trees(platform.children(os.getpid()))
@@ -90,6 +104,7 @@ def main(home: Home, kind: str, roots: list[Path]) -> None:
     worker = base.start_worker(home, f"{kind}@{home.node}")
     worker.store.redis.ping()  # waits for Redis, where Celery would sleep two seconds between tries
 
+    outlive_redis()
     sweep_after_revokes(worker)
     threading.Thread(target=offer_forever, args=(worker, roots), daemon=True).start()
 
@@ -104,7 +119,9 @@ def main(home: Home, kind: str, roots: list[Path]) -> None:
     queues = [keys.node_queue(home.node), keys.SHARED_QUEUE] if kind == "worker" else [keys.slow_queue(home.node)]
     app.set_default()
     quiet = {"without_mingle": True, "without_gossip": True, "quiet": True, "redirect_stdouts": False}
-    app.Worker(hostname=worker.name, pool="threads", concurrency=THREADS, queues=queues, **quiet).start()
+    celery_worker = app.Worker(hostname=worker.name, pool="threads", concurrency=THREADS, queues=queues, **quiet)
+    celery_worker.stop = leave  # after a fatal error it would take no task until its longest one had ended
+    celery_worker.start()
 
 
 if __name__ == "__main__":
