@@ -1,6 +1,5 @@
 """The session verbs, for one caller. The REST routes and the MCP tools are both thin over these."""
 
-import asyncio
 import time
 import uuid
 from dataclasses import dataclass
@@ -127,26 +126,17 @@ class Agents:
             return orders.admit_send(self.store, asked, self.address(asked, "look", **flags), self.caller)
 
         order, session = await self.call(admit)
-        where = (session.node, session.handle, asked.request_id)
-        params = {"order": order.model_dump(), "detach": asked.detach}
-        if asked.queue and not asked.detach:
-            sending = asyncio.ensure_future(self.services.run("send", *where, params))
-            try:
-                timeout = QUEUE_TIMEOUT_S if asked.timeout is None else asked.timeout
-                if not (await asyncio.wait([sending], timeout=timeout))[0]:
-                    await self.services.run("withdraw", *where, params)
-                return wire.Sent(**await sending), order.to
-            finally:
-                sending.cancel()
-        return wire.Sent(**await self.services.run("send", *where, params)), order.to
+        timeout = QUEUE_TIMEOUT_S if asked.timeout is None else asked.timeout
+        params = {"order": order.model_dump(), "detach": asked.detach, "timeout": timeout}
+        sent = await self.services.run("send", session.node, session.handle, asked.request_id, params)
+        return wire.Sent(**sent), order.to
 
     async def _wait(self, order: orders.Wait, asked: requests.Scope) -> wire.Waited:
         if self.caller and order.timeout is None:
             order.timeout = guards.MAX_WAIT_S
         label = order.to.handle + (f" turn {order.turn}" if order.turn else "")
-        return wire.Waited(
-            **await self.services.run("wait", None, label, asked.request_id, {"wait": order.model_dump()})
-        )
+        params = {"wait": order.model_dump()}
+        return wire.Waited(**await self.services.run("wait", None, label, asked.request_id, params, due=order.timeout))
 
     async def _read(self, to: Address, asked: requests.Read) -> wire.Turns:
         reply = await self.call(reading.read, self.store, to, asked)

@@ -1,6 +1,7 @@
 """What every route works with: the store, pub/sub, and running a task."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any, ParamSpec, TypeVar
@@ -14,7 +15,7 @@ from pomelo.core.records import Caller
 from pomelo.core.settings import Home
 from pomelo.store import jobs, keys, metrics, nodes
 from pomelo.store.change import Change
-from pomelo.store.connection import OUTAGES, RedisError, Store
+from pomelo.store.connection import RedisError, Store
 from pomelo.store.hub import Hub
 from pomelo.store.jobs import Job
 
@@ -45,24 +46,30 @@ class Services:
         request_id: str,
         params: dict[str, Any],
         slow: bool = False,
+        due: float | None = None,
     ) -> Any:
         """Runs the task `pomelo.<name>` on a node, or on any, and returns its result or raises its error.
 
         The same `request_id` joins the same task, so a caller can repeat its call after any failure.
+        Once the task is accepted, this outlasts any trouble of Redis, but not past `due` seconds.
         """
         queue = keys.SHARED_QUEUE if node is None else keys.slow_queue(node) if slow else keys.node_queue(node)
         job = Job(f"pomelo.{name}", queue, label, params, f"{self.home.node}.{request_id}.{name}")
         heard: asyncio.Queue[bytes | None] = asyncio.Queue()
         waiters = self._awaited.setdefault(keys.result(job.id), set())
         waiters.add(heard)
+        began = time.monotonic()
         try:
             stored = await self._submit(job, node)
             while not stored:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RECHECK_S):
                         stored = await heard.get()
-                with suppress(*OUTAGES):
+                try:
                     stored = stored or await self._submit(job, node)
+                except RedisError:
+                    if due is not None and time.monotonic() - began > due:
+                        raise
             return jobs.outcome(stored)
         except asyncio.CancelledError:
             if len(waiters) == 1:

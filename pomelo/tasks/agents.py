@@ -88,11 +88,6 @@ def release(run: Run) -> Any:
     return run.host("release", **run.params["order"])
 
 
-@task("pomelo.withdraw")
-def withdraw(run: Run) -> None:
-    _withdraw(run)
-
-
 @task("pomelo.fetch_result")
 def fetch_result(run: Run) -> None:
     """Hands over a tool result that was too large for Redis to keep."""
@@ -131,14 +126,27 @@ def _send(run: Run) -> wire.Sent:
     _go_to_node(run, order.to)
     record = None if run.params.get("parked") else Send(**run.host("send", order))
     if record is None or record.status in ("queued", "typing"):
-        record, unchanged = sessions.send_snapshot(run.store, order.id)
-        if record is None:
-            raise NotSubmitted("Redis lost the queued turn before it was typed; send it again")
-        if record.status in ("queued", "typing") and not run.params.get("detach"):
-            run.park(unchanged, [sessions.send_topic(order.id)])
+        record = _queued(run, order)
     if record.error:
         raise from_wire(record.error)
     return wire.Sent(handle=order.to.handle, turn=record.turn, repeated=record.request_id != order.request_id or None)
+
+
+def _queued(run: Run, order: Send) -> Send:
+    """Parks until it is typed or has failed. It is withdrawn at its timeout, or if its session has died."""
+    session, unchanged = sessions.snapshot(run.store, order.to)
+    now, timeout = run.store.now_ms(), run.params.get("timeout")
+    deadline = None if timeout is None else run.params.setdefault("deadline_ms", now + int(timeout * 1000))
+    if not run.params.get("detach") and (not session.alive or (deadline is not None and now >= deadline)):
+        _withdraw(run)
+        deadline = now + 1000  # that fails only while it is being typed
+    record, still_queued = sessions.send_snapshot(run.store, order.id)
+    if record is None:
+        raise NotSubmitted("Redis lost the queued turn before it was typed; send it again")
+    if record.status in ("queued", "typing") and not run.params.get("detach"):
+        topics = [sessions.send_topic(order.id), sessions.topic(session, "gone")]
+        run.park(unchanged.include(still_queued), topics, deadline)
+    return record
 
 
 def _wait(run: Run) -> wire.Waited:

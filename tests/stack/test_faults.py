@@ -9,9 +9,10 @@ import psutil
 import pytest
 
 from pomelo.core import stack
-from pomelo.core.errors import PomeloError
+from pomelo.core.errors import Died, PomeloError
 from pomelo.store import keys
 from pomelo.store.connection import Store
+from pomelo.store.jobs import Job, claim
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.support import bash, gate, is_gone, kill, prompts, reach, reply, session
 
@@ -111,6 +112,20 @@ def test_a_killed_host_leaves_no_process_and_its_sessions_resume(project, handle
     assert "before the crash" in project.model.bodies[-1]
 
 
+def test_a_killed_host_ends_the_wait_for_a_queued_turn_and_keeps_a_detached_one(project, handle):
+    project.client.send(handle, "::sleep 30")
+    project.client.send(handle, "detached", queue=True, detach=True)
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(project.client.send, handle, "awaited", queue=True, timeout=20)
+        eventually(lambda: queue_length(project) == 2)
+        kill(project.sandbox, "host")
+        with pytest.raises(Died, match="crashed"):
+            sending.result()
+    project.client.start("work")
+    project.client.wait(handle, until="idle", timeout=20)
+    assert [turn.prompt for turn in project.client.read(handle, since=2).turns] == ["detached"]
+
+
 def test_an_abandoned_wait_does_not_stay_parked(project, handle):
     with pytest.raises(Exception, match="timed out"):
         project.pom("agent", "wait", handle, "--turn", "9", timeout=1.5)
@@ -172,3 +187,29 @@ def test_a_full_redis_is_a_clear_error_and_loses_nothing(project, handle):
     finally:
         redis(project).config_set("maxmemory", 0)
     assert project.client.ask(handle, "again", timeout=30).turn == 2
+
+
+def test_a_worker_and_its_running_tasks_outlive_redis(pomelo_sandbox, tmp_path):
+    setup = f"echo began >> {tmp_path}/$POM_WORKSPACE; until [ -e {tmp_path}/$POM_WORKSPACE.go ]; do sleep 0.05; done"
+    project = pomelo_sandbox.project({"pom.yml": f"workspace:\n  setup: {setup}"})
+    with ThreadPoolExecutor() as pool:
+        creating = {name: pool.submit(project.client.create_workspace, name) for name in ("short", "long")}
+        try:
+            eventually(lambda: all((tmp_path / name).exists() for name in creating))
+            worker = pomelo_sandbox.pid("scenario-worker")
+            kill(pomelo_sandbox, "redis")
+            for name in ("short", "later", "last"):
+                (tmp_path / f"{name}.go").touch()
+                pool.submit(project.client.create_workspace, name).result(20)
+        finally:
+            (tmp_path / "long.go").touch()
+        creating["long"].result(20)
+    assert (pomelo_sandbox.pid("scenario-worker"), (tmp_path / "long").read_text()) == (worker, "began\n")
+
+
+def test_a_signature_that_is_delivered_again_after_its_end_does_not_run(project):
+    project.client.ls()
+    store = Store(project.sandbox.home.redis_url)
+    job = Job("pomelo.stop", keys.SHARED_QUEUE, "work/claude", {})
+    store.redis.set(keys.result(job.id), "{}")
+    assert not claim(store, job, "worker", recorded=False)

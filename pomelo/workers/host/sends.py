@@ -6,7 +6,7 @@ from collections import OrderedDict
 from pomelo.core.errors import Died, NotSubmitted, PomeloError, Refused, TimedOut, Unavailable
 from pomelo.core.records import Send, Session
 from pomelo.sessions import guards
-from pomelo.sessions.machine import lease_of
+from pomelo.sessions.machine import Machine, lease_of
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError
 from pomelo.workers.host import typist
@@ -64,26 +64,24 @@ class Sends:
             agent.draining = True
             spawn(self._drain(agent))
 
-    async def withdraw(self, send_id: str) -> Send | None:
+    async def withdraw(self, send_id: str) -> None:
         """Takes a send out of its queue, unless it is too late."""
         stored = await self.store.send(send_id)
         if stored and stored.status == "queued":
             agent = self.registry.agents.get(stored.to.key)
             machine = await self.registry.machine(stored.to)
             if self._still_queued(stored) and not (agent and agent.typing and agent.typing.send.id == send_id):
-                error = TimedOut(f"{stored.to.handle} did not become free in time; the queued turn was withdrawn")
-                machine.fail_send(stored, error, untyped=True)
-                self._remember(stored)
-                await self.registry.save(machine)
-        return self._recent.get(send_id) or stored
+                late = TimedOut(f"{stored.to.handle} did not become free in time; the queued turn was withdrawn")
+                await self._drop(machine, stored, late if machine.session.alive else _ended(machine.session))
 
     async def fail_queue(self, session: Session) -> None:
         for send in filter(self._still_queued, await self.store.queued(session)):
-            machine = await self.registry.machine(session)
-            error = Died(f"{session.handle} ended ({session.cause}) before this turn", details={"cause": session.cause})
-            machine.fail_send(send, error, untyped=True)
-            self._remember(send)
-            await self.registry.save(machine)
+            await self._drop(await self.registry.machine(session), send, _ended(session))
+
+    async def _drop(self, machine: Machine, send: Send, error: PomeloError) -> None:
+        machine.fail_send(send, error, untyped=True)
+        self._remember(send)
+        await self.registry.save(machine)
 
     async def _queued(self, agent: Agent | None, send: Send, stored: Send | None) -> Send:
         """It is in the Redis list already, which fixes its order."""
@@ -144,6 +142,10 @@ class Sends:
         self._recent[send.id] = send.model_copy(update={"text": ""})
         if len(self._recent) > REMEMBERED:
             self._recent.popitem(last=False)
+
+
+def _ended(session: Session) -> Died:
+    return Died(f"{session.handle} ended ({session.cause}) before this turn", details={"cause": session.cause})
 
 
 def _can_take(agent: Agent) -> bool:
