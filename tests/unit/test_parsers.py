@@ -73,6 +73,24 @@ def test_a_transcript_gives_the_same_turn_however_it_is_flushed(tmp_path_factory
     assert reader.turn.usage.output_tokens == 3
 
 
+def test_neither_an_odd_entry_nor_a_full_disk_keeps_a_turn_from_its_reply(tmp_path):
+    large = "x" * 100_000
+    contents = [
+        ("user", "hi"),
+        ("assistant", [{"type": "tool_use", "id": "call", "name": "Bash", "input": {}}]),
+        ("user", [{"type": "tool_result", "tool_use_id": "call", "content": large}]),
+        ("assistant", [{"kind": "new"}]),
+        ("assistant", "done"),
+    ]
+    lines = [json.dumps({"type": kind, "promptId": "p", "message": {"content": content}}) for kind, content in contents]
+    (tmp_path / "t").write_text("\n".join([*lines, ""]))
+    unwritable = tmp_path / "t" / "results"
+    reader = TurnReader(
+        wire.Turn(turn=1, origin="human", prompt="hi"), "p", Transcript(str(tmp_path / "t")), unwritable
+    )
+    assert reader.has_reply("done") and reader.turn.items[0].result == large
+
+
 def test_half_a_surrogate_pair_does_not_lose_its_entry(tmp_path):
     (tmp_path / "t").write_text('{"type": "user", "cut": "a\\ud83d"}\n')
     assert [entry["cut"] for entry in Transcript(str(tmp_path / "t")).new_entries()] == ["a?"]

@@ -1,6 +1,7 @@
 """Building a turn from Claude Code's transcript, as the file grows."""
 
 import hashlib
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from pomelo.core import wire
 INLINE_RESULT_CHARS = 64 * 1024
 PREVIEW_CHARS = 2048
 Entry = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
 class Transcript:
@@ -64,8 +66,11 @@ class TurnReader:
 
     def read(self) -> None:
         for entry in self.transcript.new_entries():
-            if not entry.get("isSidechain"):
-                self._take(entry)
+            try:
+                if not entry.get("isSidechain"):
+                    self._take(entry)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:  # the turn must still end
+                log.warning("skipping an entry of an unknown form in %s: %s", self.transcript.path, type(error))
         for subagent in self.subagents:
             for entry in subagent.new_entries():
                 if entry["type"] == "assistant":
@@ -150,14 +155,21 @@ class TurnReader:
         self._changed.add(place)
         persisted = outcome.get("persistedOutputPath") if isinstance(outcome, dict) else None
         if size(persisted) or len(call.result) > INLINE_RESULT_CHARS:
-            self.results.mkdir(parents=True, exist_ok=True)
-            kept = self.results / hashlib.sha256(call.id.encode()).hexdigest()[:24]
-            if persisted and size(persisted):
-                shutil.copyfile(persisted, kept)  # Claude deletes its own copy after some weeks
-            else:
-                kept.write_text(call.result, encoding="utf-8")
-            with kept.open(encoding="utf-8", errors="replace") as file:
-                call.result, call.result_file, call.truncated = file.read(PREVIEW_CHARS), str(kept), True
+            try:
+                self._move_to_file(call, persisted)
+            except OSError as error:  # a full disk: the turn keeps what the transcript has
+                log.warning("cannot keep the result of %s in a file: %s", call.id, error)
+                call.truncated = bool(persisted)
+
+    def _move_to_file(self, call: wire.ToolCall, persisted: str | None) -> None:
+        self.results.mkdir(parents=True, exist_ok=True)
+        kept = self.results / hashlib.sha256(call.id.encode()).hexdigest()[:24]
+        if persisted and size(persisted):
+            shutil.copyfile(persisted, kept)  # Claude deletes its own copy after some weeks
+        else:
+            kept.write_text(call.result or "", encoding="utf-8")
+        with kept.open(encoding="utf-8", errors="replace") as file:
+            call.result, call.result_file, call.truncated = file.read(PREVIEW_CHARS), str(kept), True
 
     def _count(self, message: Entry) -> None:
         """One message is split into an entry for each block, and each of them has the whole usage."""

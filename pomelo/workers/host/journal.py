@@ -124,7 +124,8 @@ class Journal:
             self._stored.popleft()
         kept = sum(len(entry.line) for entry in self._stored) if self._file.tell() > COMPACT_AT_BYTES else None
         if (kept is not None and kept * 4 < self._file.tell()) or (not self._stored and self._file.tell()):
-            self._rewrite()
+            with suppress(OSError):  # on a full disk it stays longer than it need be
+                self._rewrite()
 
     def _rewrite(self) -> None:
         draft = self._path.with_suffix(".new")

@@ -93,7 +93,7 @@ async def _finish(agent: Agent, hook: Hook) -> None:
         return
     if not failed and (agent.extra_stop_hook or agent.config.may_continue_after_stop()):
         # Another Stop hook can send the agent back to work. Its next Stop then takes over from here.
-        await agent.until(lambda: _is_over(agent, reader), None, poll=0.02)
+        await _until_over(agent, reader)
     arrived = await agent.until(
         lambda: reader.has_reply(None if failed else reply), 1 if failed else REPLY_TIMEOUT_S, FILE_POLL_S
     )
@@ -114,9 +114,15 @@ async def _finish(agent: Agent, hook: Hook) -> None:
         end(agent, hook.hook_event_name, "error" if failed else "end_turn")
 
 
-def _is_over(agent: Agent, reader: TurnReader) -> bool:
-    reader.read()
-    return reader.closed or reader.interrupted or agent.is_idle()
+async def _until_over(agent: Agent, reader: TurnReader) -> None:
+    """Until the turn's closing entry. Claude's status runs ahead of its transcript, so idle counts only if it lasts."""
+
+    def closed() -> bool:
+        return reader.has_reply(None) or reader.interrupted
+
+    while await agent.until(lambda: closed() or agent.is_idle(), None, poll=0.02) and not closed():
+        if not await agent.until(lambda: closed() or not agent.is_idle(), 2, FILE_POLL_S):
+            return
 
 
 async def show_calls(agent: Agent) -> bool:
