@@ -1,6 +1,7 @@
 """Reading the YAML, JSON and text files that users write, within the stated limits."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def decode(data: bytes, source: str) -> str:
 def parse_json(text: str, source: str, first_line: int = 1) -> Any:
     """`first_line` is where `text` begins in `source`, for messages."""
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise Invalid(f"{source}:{error.lineno + first_line - 1}: bad JSON: {error.msg}") from None
     except RecursionError:
@@ -50,6 +51,14 @@ def parse_json(text: str, source: str, first_line: int = 1) -> Any:
             return value
         level = [child for children in nested for child in children]
     raise _too_deep(source)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeated key would silently drop the first value."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice")
+    return found
 
 
 def parse_yaml(text: str, source: str, first_line: int = 1) -> Any:

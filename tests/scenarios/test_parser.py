@@ -156,6 +156,7 @@ def test_config_is_bare_or_fenced(config):
         (TRIAGE.replace('"title"', '"titel"'), "s.md:23: .*unknown field `titel`; did you mean `title`"),
         (TRIAGE.replace('"till",', '"till"'), "s.md:12: bad JSON"),
         (TRIAGE.replace("twins: github", "twins: [github, slack]"), "s.md:8: `repositories` is not one of"),
+        (TRIAGE.replace('"labels"', '"issues"'), "s.md: bad JSON: 'issues' is given twice"),
         ("# T\n" + ">" * 500 + " x", "nested deeper than the limit of 100"),
     ],
 )
