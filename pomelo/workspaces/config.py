@@ -68,6 +68,8 @@ def find(folder: Path) -> Path | None:
 def load(root: Path) -> Config:
     """Reads the file anew at each call."""
     path = find(root)
+    if path is None and not root.is_dir():  # else a project that was moved would seem to have no policy
+        raise Invalid(f"the project's folder {root} is gone; move it back, or `pom ws delete --force` its workspaces")
     return _parse(documents.read_text(path), str(path)) if path else _parse("", "")
 
 

@@ -40,6 +40,19 @@ def usable(workspace: Workspace) -> bool:
     )
 
 
+def refuse_other_copy(workspace: Workspace, own: projects.Project) -> None:
+    """Two clones of one remote are one project. A start from one must not edit the other, or escape its own policy."""
+    root = Path(workspace.root)
+    if root == own.root or not root.is_dir():
+        return
+    borrowed = any(checkout.borrowed for checkout in workspace.checkouts)
+    if borrowed or own.config.agents.policy not in (None, config.load(root).agents.policy):
+        raise Invalid(
+            f"the workspace {workspace.name} belongs to another copy of this project, in {root}; "
+            "run this there, pick another name, or give this copy its own `session:` in pom.yml"
+        )
+
+
 def layout(home: Home, workspace: Workspace, settings: config.Config) -> dict[Path, Path]:
     """Where each repository's worktree goes."""
     alone = home.path / "worktrees" / workspace.project / _folder_name(workspace)

@@ -1,5 +1,6 @@
 """One branch of one repository, checked out."""
 
+import shutil
 from pathlib import Path
 
 from pomelo.core.errors import Invalid
@@ -32,6 +33,8 @@ def add(repo: Path, path: Path, branch: str, base: str | None) -> tuple[Checkout
 def remove(checkout: Checkout) -> None:
     """Keeps the branch."""
     repo = Path(checkout.repo)
+    if not repo.exists():
+        return shutil.rmtree(checkout.path, ignore_errors=True)
     with git.locked(_lock(repo)):
         if Path(checkout.path).exists():
             git.run(repo, "worktree", "remove", "--force", "--force", checkout.path)

@@ -7,7 +7,7 @@ import pytest
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.support import Attached, bash, calls, events, is_gone, mcp, reply, session
+from tests.support import Attached, bash, calls, events, failure, is_gone, mcp, reply, session
 
 WORK = "work/claude"
 CONFIG = "agents:\n  policy: ./policy.sh\n  policy_timeout_sec: 1\n"
@@ -214,3 +214,19 @@ def test_the_example_policy_through_pom_policy_test(pomelo_sandbox, tmp_path, na
     (tmp_path / "pom.yml").write_text(f"agents:\n  policy: '\"{EXAMPLE}\"'\n")
     done = pomelo_sandbox.pom("policy", "test", name, json.dumps(fields), "--json", cwd=tmp_path)
     assert reply(done, {"allow": 0, "ask": 3, "deny": 6}[decision])["decision"] == decision
+
+
+def test_neither_a_second_clone_nor_a_moved_one_escapes_its_policy(pomelo_projects, tmp_path):
+    origin = pomelo_projects()
+    plain, strict = tmp_path / "plain", tmp_path / "strict"
+    for clone in (plain, strict):
+        origin.git("clone", "-q", str(origin.path), str(clone))
+    (strict / "pom.yml").write_text(CONFIG)
+    for name in ("main", "work"):
+        reply(origin.pom("ws", "create", name, "--json", cwd=plain))
+        assert "another copy" in failure(origin.pom("agent", "start", name, "--json", cwd=strict), 1)["message"]
+    plain.rename(tmp_path / "moved")
+    assert "is gone" in failure(origin.pom("agent", "start", "work", "--json", cwd=strict), 1)["message"]
+    failure(origin.pom("ws", "delete", "work", "--json", cwd=strict), 1)
+    reply(origin.pom("ws", "delete", "work", "--force", "--json", cwd=strict))
+    reply(origin.pom("ws", "create", "work", "--json", cwd=strict))
