@@ -107,13 +107,18 @@ class Agents:
             place.register(self.store, self.node)
             if asked.role and not asked.fresh and asked.role not in ("claude", "fixer"):
                 sessions.get(self.store, Address(project=place.project, workspace=place.workspace, role=asked.role))
-            return lifecycle.place(self.store, place.project, place.workspace, self.node)
+            workspace = lifecycle.place(self.store, place.project, place.workspace, self.node)
+            if place.local and workspace.node == self.node:
+                lifecycle.refuse_other_copy(workspace, place.local)
+            return workspace
 
         workspace = await self.call(settle)
         secrets: dict[str, Any] = {}
-        if not self.caller:  # an agent's session hands on its own environment
-            here = workspace.node == self.node
-            secrets = {"vault": await self.services.stash(env=asked.env, **given)} if here else {"inline": given}
+        if workspace.node != self.node:
+            requests.refuse_credentials(given)
+            secrets = {} if self.caller else {"inline": given}
+        elif not self.caller:  # an agent's session hands on its own environment
+            secrets = {"vault": await self.services.stash(env=asked.env, **given)}
         order = orders.start(asked, workspace, self.caller, takeover_of=takeover_of, **secrets)
         params, slow = {"order": order.model_dump()}, workspace.status != "ready"
         return wire.Started(

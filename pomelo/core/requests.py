@@ -12,6 +12,7 @@ from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.core.wire import Model, Until
 
 M = TypeVar("M", bound=Model)
+_CREDENTIAL = re.compile(r"key|token|secret|passw|credential|authorization|cookie", re.IGNORECASE)
 _PLAIN = r"^[A-Za-z0-9_.-]+$"  # a counted \w would compile to megabytes in every process
 
 
@@ -55,6 +56,7 @@ def _tool_list(value: Any) -> Any:
     return tools
 
 
+Text = Annotated[str, AfterValidator(_within_limit)]
 Prompt = Annotated[str, AfterValidator(_prompt)]
 Tools = Annotated[list[str], BeforeValidator(_tool_list)]
 Seconds = Annotated[
@@ -90,7 +92,7 @@ class Scope(Model):
 
     model_config = ConfigDict(extra="forbid", defer_build=False)  # FastAPI needs a body's model built
 
-    cwd: str | None = Field(default=None, description="A folder of the project on the API's node")
+    cwd: str | None = Field(default=None, max_length=4096, description="A folder of the project on the API's node")
     project: str | None = Field(default=None, max_length=100, pattern=_PLAIN, description="Its id, from elsewhere")
     here: WorkspaceName | None = Field(default=None, description="The workspace that a role alone means")
     policy: bool | None = Field(default=None, description="Whether the caller's own copy of the project has one")
@@ -126,7 +128,7 @@ class Start(Limits, Private):
     trust: bool = False
     drop_policy: bool = False
     prompt: Prompt | None = None
-    system_prompt: Annotated[str, AfterValidator(_within_limit)] | None = None
+    system_prompt: Text | None = None
     extra_mcp_config: dict[str, Any] | None = None
 
     @model_validator(mode="after")
@@ -200,7 +202,7 @@ class Read(Target):
 class Watch(Scope):
     role: Role | None = None
     from_start: bool = False
-    after: int | None = Field(default=None, ge=0, description="Go on after the event with this seq")
+    after: int | None = Field(default=None, ge=0, lt=2**63, description="Go on after the event with this seq")
     until: Literal["turn-end", "turn_end"] | None = None
     turn: TurnNumber | None = Field(default=None, description="The turn that `until` means")
     live: bool = False
@@ -218,7 +220,7 @@ class Answer(Target):
     deny: bool = False
     always: bool = False
     reason: str | None = Field(default=None, max_length=10_000)
-    answers: list[str] = Field(default=[], description="One for each question that the agent asked")
+    answers: list[Text] = Field(default=[], description="One for each question that the agent asked")
     as_person: bool = False
 
     @model_validator(mode="after")
@@ -226,6 +228,13 @@ class Answer(Target):
         if self.deny and self.always:
             raise Invalid("--always goes with approve; to refuse a call for good, change the policy")
         return self
+
+
+class _MergedSettings(Model):
+    """The parts of Claude's settings that Pomelo adds its own to."""
+
+    hooks: dict[str, list[dict[str, Any]]] = {}
+    env: dict[str, Any] = {}
 
 
 class Takeover(Private):
@@ -239,6 +248,7 @@ class Takeover(Private):
         if not self.handle and not self.session_id:
             raise Invalid("name the session by its handle or with --session-id")
         check_mcp_config(self.mcp_config)
+        parse(_MergedSettings, self.settings or {}, "settings")
         return self
 
 
@@ -257,5 +267,23 @@ def check_mcp_config(config: dict[str, Any] | None) -> None:
         return
     if not isinstance(config.get("mcpServers"), dict):
         raise Invalid('the MCP config needs an "mcpServers" object')
+    for name, server in config["mcpServers"].items():
+        if not isinstance(server, dict) or not (server.get("command") or server.get("url")):
+            raise Invalid(f'the MCP server {name[:60]!r} needs a "command" or a "url"')
     if any(name.lower() == "pom" or name.lower().startswith("pom__") for name in config["mcpServers"]):
         raise Invalid("the MCP config cannot define the server `pom`, which is Pomelo's own")
+
+
+def refuse_credentials(config: Any) -> None:
+    """For MCP servers or settings that reach their node through Redis, which must hold no credential."""
+    if not isinstance(config, dict):
+        return
+    for part, fields in config.items():
+        refuse_credentials(fields)
+        if part in ("env", "headers") and isinstance(fields, dict):
+            for name, value in fields.items():
+                if _CREDENTIAL.search(name) and isinstance(value, str) and value and "${" not in value:
+                    raise Invalid(
+                        f"the value of {name[:60]} would pass through Redis; "
+                        "set a variable on the workspace's node, and write ${ITS_NAME} here"
+                    )

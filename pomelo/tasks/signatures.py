@@ -49,6 +49,9 @@ def request_of(run: Run, kind: type[R], *positional: str) -> R:
 
 def _scoped(kwargs: dict[str, Any] | None) -> dict[str, Any]:
     kwargs = dict(kwargs or {})
+    if "env" in kwargs:
+        raise Invalid("a signature passes through Redis, so it takes no env; its agent gets the node's own variables")
+    requests.refuse_credentials(kwargs.get("extra_mcp_config"))
     return kwargs if "project" in kwargs else {**_scope(kwargs.pop("cwd", None) or os.getcwd()), **kwargs}
 
 

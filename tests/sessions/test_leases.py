@@ -130,3 +130,13 @@ def test_a_compaction_that_fails_leaves_the_session_idle(project, handle):
         terminal.shows("Error during compaction")
     project.model.failing = None
     assert project.client.ask(handle, "::say next", queue=True, take=True, timeout=20).result.text == "next"
+
+
+def test_a_takeovers_settings_end_with_its_launch(project):
+    handle = project.client.start("work").session.handle
+    project.client.stop(handle)
+    project.client.takeover(handle, settings={"permissions": {"allow": ["Bash"]}})
+    assert project.client.ask(handle, bash("touch one"), as_person=True).wait.reached == "turn-end"
+    project.client.stop(handle)
+    project.client.start("work")
+    assert project.client.ask(handle, bash("touch two")).wait.reached == "awaiting_input"

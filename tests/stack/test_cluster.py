@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from pomelo import Client
+from pomelo import Client, tasks
 from pomelo.core import rpc, stack
-from pomelo.core.errors import NotFound
+from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.records import Address
 from pomelo.core.requests import Send
 from pomelo.sessions import orders
@@ -71,6 +71,15 @@ def test_a_laptop_drives_the_emptiest_node_through_another(cluster):
     assert not any(PASSWORD in log.read_text() for log in cluster.big.home.logs.glob("*.log"))
     checks = reply(cluster.origin.pom("doctor", "--nodes", "--json"))["checks"]
     assert {(check["node"], check["name"]) for check in checks} >= {("big", "login"), ("small", cluster.project)}
+
+
+def test_a_credential_in_an_mcp_config_never_travels_to_another_node(cluster):
+    cluster.client.create_workspace("work")
+    server = {"type": "http", "url": cluster.origin.model.url, "headers": {"Authorization": "Bearer real-secret"}}
+    with pytest.raises(Invalid, match="Authorization would pass through Redis"):
+        cluster.client.start("work", role="other", fresh=True, extra_mcp_config={"mcpServers": {"docs": server}})
+    with pytest.raises(Invalid, match="Authorization would pass through Redis"):
+        tasks.start.s("work", project=cluster.project, extra_mcp_config={"mcpServers": {"docs": server}})
 
 
 def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(cluster):

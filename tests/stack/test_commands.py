@@ -95,6 +95,8 @@ def test_doctor_and_up_name_what_is_missing(tmp_path):
         ("agent start work --permission-mode yolo", "permission_mode"),
         ("agent start work --tools=--evil", "bad tool name"),
         ("agent start work --extra-mcp-config {}", "mcpServers"),
+        ('agent start work --extra-mcp-config {"mcpServers":{"docs":{}}}', "docs"),
+        ('agent takeover work/claude --settings {"hooks":1}', "settings: hooks"),
         ("agent watch work --until turn-end", "--role"),
         ("agent attach work/claude", "needs a terminal"),
         ("ws create a:b", "bad workspace"),

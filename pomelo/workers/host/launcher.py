@@ -52,7 +52,8 @@ class Launcher:
         )
         for folder in (agent.folder, agent.run_folder):
             folder.mkdir(parents=True, exist_ok=True)
-        write_private(agent.folder / "extras.json", extras.model_dump_json())
+        # A takeover's settings are for this launch: kept, they would loosen or break each later one.
+        write_private(agent.folder / "extras.json", extras.model_dump_json(exclude={"settings"}))
         try:
             command, env = self._claude(agent, extras) if session.cli == "claude" else self._other(agent)
             agent.terminal = Terminal(

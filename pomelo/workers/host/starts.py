@@ -157,7 +157,7 @@ class Starts:
         else:
             stashed = stack.fetch(self.registry.home, order.vault) or order.inline
             extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
-            extras.settings = stashed.get("settings") or extras.settings
+            extras.settings = stashed.get("settings")
             session.vault = order.vault if stashed.get("env") else session.vault
             env = stashed.get("env") or stack.fetch(self.registry.home, session.vault).get("env") or dict(os.environ)
         limits.permission_mode = limits.permission_mode or settings.permission_mode or "manual"
