@@ -106,7 +106,7 @@ def scheduling():
 
 
 def bare_script(project, count):
-    """What a user would write: a worktree, Claude Code in a PTY, a paste, its Stop hook, a commit. No fault is handled."""
+    """What a user would write: a worktree, Claude Code in a PTY, a paste, its Stop hook and a commit."""
     stopped, one_at_a_time, env = {}, threading.Lock(), {**project.sandbox.env, "TERM": "xterm-256color"}
 
     class Stop(DoNothing):

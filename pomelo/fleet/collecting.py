@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pomelo.fleet import endings, views, wire
 from pomelo.fleet.records import Batch, Record
-from pomelo.store import fleet, gc, workspaces
+from pomelo.store import fleet, gc, nodes, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
@@ -28,8 +28,11 @@ class Collector:
             with fleet.desk(self.store, 120) as desk:
                 in_use = self._tickets(desk, project)
             self._workspaces(project, in_use)
+        if self.dry_run:
+            return
+        gc.drop_orphaned_tasks(self.store)
         with fleet.desk(self.store) as desk:
-            if not self.dry_run and not fleet.ACTIVE.size(self.store) and not fleet.DISPATCHER.get(self.store, "task"):
+            if not fleet.ACTIVE.size(self.store) and not fleet.DISPATCHER.get(self.store, "task"):
                 desk.commit(fleet.PAUSES.clear(fleet.DISPATCHER.clear(Change())))
 
     def _tickets(self, desk: fleet.Desk, project: str) -> set[str]:
@@ -60,7 +63,10 @@ class Collector:
     def _is_old(self, batch: Batch) -> bool:
         if batch.ended_ms is None or batch.ended_ms > self.cutoff_ms:
             return False
-        return all(errand.state == "failed" for errand in endings.errands(self.store, batch))
+        known = [node.name for node in nodes.every(self.store)]
+        return all(
+            errand.state == "failed" or errand.node not in known for errand in endings.errands(self.store, batch)
+        )
 
     def _forget(self, keys: fleet.ProjectKeys, old: list[Record]) -> Change:
         change, ids = Change(), [record.id for record in old]

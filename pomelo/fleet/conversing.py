@@ -38,10 +38,11 @@ def answer(driver: Driver, to: Address, talk: Talk, compose: Callable[[], str]) 
         turn = sessions.turn_head(driver.store, session, session.turn)
     assert turn
     work, began = driver.work, driver.work.clock_ms
-    if began and turn.stop_reason != "died" and turn.started_at and turn.ended_at:
+    code = turn.error.code if turn.error else None
+    if began and turn.stop_reason != "died" and code not in LIMITS and turn.started_at and turn.ended_at:
         took = datetime.fromisoformat(turn.ended_at) - datetime.fromisoformat(turn.started_at)
         work.spent_ms += min(int(took.total_seconds() * 1000), driver.store.now_ms() - began)
-    work.clock_ms, code = 0, turn.error.code if turn.error else None
+    work.clock_ms = 0
     if turn.stop_reason == "cancelled" and not work.resend:
         driver.block("person", f"turn {turn.turn} was interrupted", f"pom fleet retry {endings.naming(driver.record)}")
         watching.park(driver, session)
@@ -129,7 +130,6 @@ def _start(driver: Driver, to: Address) -> None:
         driver.mishap(error.message)
     except NeedsTrust:
         work.histories[to.role] = sessions.get(driver.store, to).history  # a person may start it to answer
-        driver.stop_sessions()
         reason = f"Claude Code asks whether you trust {driver.workspace.root}"
         driver.hand_back("trust", reason, f"pom fleet retry {driver.batch.id} --trust")
     except PomeloError as error:
@@ -172,6 +172,5 @@ def _login_failed(driver: Driver, talk: Talk, session: Session) -> NoReturn:
         work.starts, talk.repeats = work.starts + 1, 0
     elif session.role == driver.main.role:
         checkpoints.take(driver, session)
-    driver.stop_sessions()
     reason = f"Claude Code is not logged in on {driver.home.node}"
     driver.hand_back("login", reason, f"claude auth login && pom fleet retry {driver.batch.id}")

@@ -6,6 +6,7 @@ Its cost for a ticket does not depend on how many wait: it reads only the head o
 import secrets
 import uuid
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from pomelo.core.records import Node, Workspace
 from pomelo.fleet import endings, order, pauses, wire
@@ -93,9 +94,11 @@ class Pass:
             record.show("queued", f"the node {node.name} was lost")
             record.put(record.enqueue(change))
         else:
-            reason = f"its work is only on the node {node.name}, which is down; start that node, or start over"
-            again = [f"pom fleet {verb} {endings.naming(record)}" for verb in ("cancel", "retry")]
-            record.show("blocked", reason, " && ".join(again), "node")
+            reason, fix = f"its work is only on the node {node.name}, which is down", "pom node ls"
+            if not work.kept and not work.borrowed:
+                reason += "; start that node, or start the ticket over"
+                fix = " && ".join(f"pom fleet {verb} {endings.naming(record)}" for verb in ("cancel", "retry"))
+            record.show("blocked", reason, fix, "node")
             endings.announce(change, Batch.load(self.store, record.ticket.batch), record)
             record.put(record.enqueue(change))
         self.desk.commit(change)
@@ -165,7 +168,8 @@ class Pass:
             self.due_ms = self.now + 100
         for node in able:
             if node.name not in self.free:
-                self.free[node.name] = node.capacity - fleet.slots(node.name).size(self.store)
+                room = max(1, node.capacity - _other_sessions(self.store, node.name, node.seen_ms))
+                self.free[node.name] = room - fleet.slots(node.name).size(self.store)
             if all(pause.until_ms <= self.now for pause in pauses.on_node(self.pauses, batch, node.name).values()):
                 found.append(node.name)
         return found
@@ -205,6 +209,12 @@ class Pass:
         self.free[node] -= 1
         launch(change.include(unchanged), record, node, self.now)
         return True
+
+
+@lru_cache(maxsize=1024)
+def _other_sessions(store: Store, node: str, _heartbeat: int) -> int:
+    """Those that are no ticket's. They are counted once for each heartbeat."""
+    return sum(not session.ticket for session in sessions.live_on(store, node))
 
 
 def _rewind(record: Record) -> None:

@@ -150,6 +150,7 @@ class Driver:
 
     def hand_back(self, on: wire.Obstacle, reason: str, fix: str) -> NoReturn:
         """This node cannot run it now. Another takes it, or this one tries again later."""
+        self.stop_sessions()
         node, batch, paused = self.home.node, self.batch, pauses.every(self.store)
         able = nodes.can_take(self.store, batch.project, batch.home) if self.work.portable else []
         others = [other for other in able if other.name != node and not pauses.on_node(paused, batch, other.name)]

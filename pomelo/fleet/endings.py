@@ -49,6 +49,13 @@ def follow_up(store: Store, change: Change, batch: Batch, event: wire.Event, rec
         start_errand(store, change, batch, new_errand(event, record))
 
 
+def push_later(change: Change, batch: Batch, record: Record) -> None:
+    """For a ticket that was done under a batch that did not push. The commands of pom.yml have heard of it."""
+    errand = new_errand("done", record)
+    errand.finished = [COMMANDS]
+    start_errand(record.store, change, batch, errand)
+
+
 def announce(change: Change, batch: Batch, record: Record) -> None:
     """Tells of a blocked ticket, once for each reason."""
     if record.work.announced != record.ticket.reason:

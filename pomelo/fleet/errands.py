@@ -1,6 +1,8 @@
 """Running an errand. Each of its steps is recorded when it succeeds, so only what failed is run again."""
 
 import hashlib
+import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -66,7 +68,7 @@ class _Runner:
             repos = projects.repositories(root, settings)
             self._once("receive", partial(self._receive, record, repos, env))
             if self.batch.push and record.ticket.files_changed:
-                self._once("push", partial(self._push, record, repos, env))
+                self._once("push", partial(self._push, record, repos, env, settings.fleet.timeout))
         failures = []
         commands = [] if endings.COMMANDS in errand.finished else getattr(settings.fleet, f"on_{errand.event}")
         for number, command in enumerate(commands, 1):
@@ -97,14 +99,17 @@ class _Runner:
             for name, repo in repos.items():
                 packs.receive(repo, record.ticket.workspace, record.work.commits[name], load, env)
 
-    def _push(self, record: Record, repos: dict[str, Path], env: dict[str, str]) -> None:
+    def _push(self, record: Record, repos: dict[str, Path], env: dict[str, str], timeout: float) -> None:
         """Never with force. A later ticket of the same branch may have been pushed first."""
         branch = record.ticket.workspace
         for name, repo in repos.items():
             commit = record.work.commits[name]
             with git.locked(git.common_dir(repo) / "pomelo-push.lock"):
                 if commit != record.work.start[name] and not packs.is_ancestor(repo, commit, f"origin/{branch}"):
-                    git.run(repo, "push", "--quiet", "origin", f"{commit}:refs/heads/{branch}", env=env)
+                    push = shlex.join(["git", "push", "--quiet", "origin", f"{commit}:refs/heads/{branch}"])
+                    if (finished := shell.run(push, repo, {**env, "GIT_TERMINAL_PROMPT": "0"}, timeout)).status:
+                        said = " ".join(line for line in finished.output.split("\n") if not line.startswith("hint:"))
+                        raise PomeloError(f"git push {finished}: {re.sub(r'//[^/ ]*@', '//', said).strip()[:300]}")
         record.ticket.pushed = True
         self.store.commit(record.put(Change()))
 

@@ -17,7 +17,7 @@ from pomelo.core.errors import Invalid
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows
-_ENDINGS = {".yml": "yaml", ".yaml": "yaml", ".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "csv"}
+_ENDINGS = {".yml": "yaml", ".yaml": "yaml", ".csv": "csv", ".tsv": "csv"}
 _BLANKS = re.compile(r"[\s,:]*")
 
 
@@ -43,6 +43,8 @@ def read(text: str, source: str, id_column: str, repeats: bool) -> Rows:
 
 def _recognise(text: str, source: str) -> str:
     if re.match(r"\s*\{[^\n]*\}[ \t]*\n\s*\{", text):
+        return "jsonl"
+    if source.lower().endswith((".jsonl", ".ndjson")) and not text.lstrip().startswith("["):
         return "jsonl"
     if source.lower().endswith(".json") or re.match(r"\s*[\[{]", text):
         return "json"

@@ -12,7 +12,7 @@ from pomelo.fleet.records import Batch, Record, Work
 from pomelo.fleet.requests import Origin, Settings, Spec
 from pomelo.fleet.tickets import TicketFile
 from pomelo.fleet.wire import Commits, Pack, Ticket
-from pomelo.store import fleet
+from pomelo.store import fleet, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.fleet_shapes import read_across
@@ -36,30 +36,27 @@ def submit(
     ids = [spec.id for spec in file.specs]
     name = hashlib.sha256(msgspec.json.encode([by.project, sorted(ids)])).hexdigest()[:12]
     with fleet.desk(store, len(ids) / TICKETS_PER_SECOND) as desk:
-        while True:
-            now, change = store.now_ms(), Change()
-            batch = Batch.find(store, name) or Batch(id=name, project=by.project, home=by.home, created_ms=now)
-            rows, known, unfinished = _admit(store, change, batch, file, by.origin, now)
-            configure(store, change, batch, settings, by)
-            if settings.push:
-                _push_earlier(
-                    store, change, batch, [t.id for t in known.values() if t.state == "done" and not t.pushed]
-                )
-            batch.keys.head.put(change, {"tickets": msgspec.json.encode(ids).decode()})
-            for listing in (fleet.BATCHES, fleet.ProjectKeys(by.project).batches):
-                listing.add(change, {name: now})
-            if dry_run or desk.commit(activate(store, change, batch, unfinished)):
-                return batch, rows, [*file.notices, *_repeats(batch, known), *_approvals(file.specs, by.origin)]
+        now, change = store.now_ms(), Change()
+        batch = Batch.find(store, name) or Batch(id=name, project=by.project, home=by.home, created_ms=now)
+        configure(store, change, batch, settings, by)
+        rows, known, unfinished = _admit(store, change, batch, file, by.origin, now)
+        if settings.push:
+            _push_earlier(store, change, batch, [t.id for t in known.values() if t.state == "done" and not t.pushed])
+        batch.keys.head.put(change, {"tickets": msgspec.json.encode(ids).decode()})
+        for listing in (fleet.BATCHES, fleet.ProjectKeys(by.project).batches):
+            listing.add(change, {name: now})
+        if not dry_run:
+            desk.commit_in_bulk(activate(store, change, batch, unfinished))
+    return batch, rows, [*file.notices, *_repeats(batch, known), *_approvals(file.specs, by.origin)]
 
 
 def configure(store: Store, change: Change, batch: Batch, settings: Settings, by: Submitter) -> None:
     """What the caller states replaces what the batch had. Whatever paused a node for it is tried again at once."""
-    earlier = pauses.every(store)
-    nodes = {name.split(":")[1 if name.startswith("login:") else 2] for name in earlier if name != pauses.MODEL}
-    pauses.lift(change, [name for node in nodes for name in pauses.on_node(earlier, batch, node)])
     batch.concurrency, batch.budget = settings.concurrency or batch.concurrency, settings.budget or batch.budget
     batch.trust, batch.push = batch.trust or settings.trust, batch.push or settings.push
     batch.home, batch.vault, batch.events = by.home, by.vault, by.origin.events
+    paused, nodes = pauses.every(store), workspaces.project_folders(store, batch.project)
+    pauses.lift(change, [name for node in nodes for name in pauses.on_node(paused, batch, node)])
     save_packs(change, fleet.ProjectKeys(batch.project), by.origin.packs)
 
 
@@ -141,9 +138,7 @@ def _own_branch(ticket_id: str, origin: Origin) -> str:
 def _push_earlier(store: Store, change: Change, batch: Batch, ids: list[str]) -> None:
     pending = {errand.ticket.id for errand in endings.errands(store, batch) if errand.ticket and errand.event == "done"}
     for record in Record.many(store, batch.project, [name for name in ids if name not in pending]):
-        errand = endings.new_errand("done", record)
-        errand.finished = [endings.COMMANDS]  # they have heard of it
-        endings.start_errand(store, change, batch, errand)
+        endings.push_later(change, batch, record)
 
 
 def _repeats(batch: Batch, known: dict[str, Ticket]) -> list[str]:

@@ -8,12 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from pomelo.core.errors import PomeloError, Unavailable
-from pomelo.core.records import Address
 from pomelo.core.settings import Home
 from pomelo.fleet import checking, checkpoints, closing, conversing, endings, preparing, prompts, stays, watching
 from pomelo.fleet.driver import Again, Driver, Wait
 from pomelo.fleet.records import Outcome, Record, Talk
-from pomelo.fleet.requests import DEFAULT_ATTEMPTS
+from pomelo.fleet.requests import DEFAULT_ATTEMPTS, REVIEWER
 from pomelo.sessions import orders
 from pomelo.store import sessions
 from pomelo.store.change import Change
@@ -128,7 +127,7 @@ def _check(driver: Driver, place: stays.Place) -> None:
 def _review(driver: Driver) -> None:
     """Each round has a new reviewer, who owes nothing to the last one's objections."""
     work, spec = driver.work, driver.record.spec
-    to = _reviewer(driver)
+    to = driver.main.peer(REVIEWER)
     session, turn = conversing.answer(
         driver, to, work.review, lambda: prompts.review(spec, closing.diff(driver, False))
     )
@@ -145,10 +144,6 @@ def _review(driver: Driver) -> None:
     if verdict == "changes":
         return _try_again(driver, Talk(text=prompts.objections(reply)), "its reviewer asks for changes")
     driver.go_to("commit")
-
-
-def _reviewer(driver: Driver) -> Address:
-    return driver.main.peer("second-reviewer" if driver.main.role == "reviewer" else "reviewer")
 
 
 def _is_settled(driver: Driver, stop: bool = False) -> bool:

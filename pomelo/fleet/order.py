@@ -19,8 +19,10 @@ def settle(desk: Desk, name: str, batches: list[Batch]) -> None:
     record = Record.named(store, name)
     if record and record.ended:  # else it was retried meanwhile
         for batch in batches:
-            if batch.project == record.project:
+            if batch.project == record.project and batch.keys.open.has(store, record.id):
                 batch.keys.open.drop(change, [record.id])
+                if batch.push and record.ticket.state == "done" and record.ticket.batch != batch.id:
+                    endings.push_later(change, batch, record)
         _pass_workspace_on(change, record)
         for follower in Record.many(store, record.project, record.keys.followers(record.id).all(store)):
             _tell(change, follower, record)

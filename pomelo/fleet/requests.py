@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from pomelo.core import requests
+from pomelo.core import names, requests
 from pomelo.core.errors import Invalid
 from pomelo.core.wire import Model
 from pomelo.fleet.wire import Commits, Event, Pack
@@ -13,6 +13,7 @@ from pomelo.fleet.wire import Commits, Event, Pack
 MAX_TICKETS = 100_000
 DEFAULT_ATTEMPTS = 3
 DEFAULT_TIMEOUT_S = 4 * 3600
+REVIEWER = "ticket-reviewer"
 _YES, _NO = ("true", "yes", "y", "1", "x", "on"), ("false", "no", "n", "0", "off", "-")
 PRIORITIES = {
     **dict.fromkeys(("highest", "urgent", "critical", "blocker", "p0"), 2),
@@ -34,6 +35,8 @@ def _count(value: Any) -> Any:
         return re.sub(r"\D", "", text)
     if scaled := re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) ?([km])", text):
         return round(float(scaled[1]) * (1_000 if scaled[2] == "k" else 1_000_000))
+    if re.fullmatch(r"-?\d(\.\d{1,15})?e[+-]?\d{1,2}", text):  # as a spreadsheet shows a large number
+        return float(text)
     return re.sub(r"[.,]0{1,2}$", "", text)
 
 
@@ -44,6 +47,12 @@ def _priority(value: Any) -> Any:
 def _review(value: Any) -> Any:
     word = str(value).strip().lower()
     return True if word in _YES else False if word in _NO else value
+
+
+def _own_role(role: str) -> str:
+    if role in (REVIEWER, *names.LISTED_CLIS):
+        raise Invalid(f"the role {role} is kept for other sessions")
+    return role
 
 
 Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
@@ -64,7 +73,7 @@ class Options(requests.Limits):
     attempts: Count | None = None
     timeout: Annotated[requests.Seconds, Field(gt=0)] | None = None
     max_tokens: Count | None = None
-    role: requests.Role | None = None
+    role: Annotated[requests.Role, AfterValidator(_own_role)] | None = None
     trust: bool | None = None
     system_prompt: requests.Prompt | None = None
     extra_mcp_config: str | None = None  # a file, since its content may hold credentials

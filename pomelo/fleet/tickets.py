@@ -21,6 +21,8 @@ MOST_PROBLEMS = 10
 MAX_EXPANDED_BYTES = 10 * documents.MAX_FILE_BYTES
 _FROM_FILES = {"prompt_file": "prompt", "system_prompt_file": "system_prompt"}
 _FIELDS = frozenset([*Spec.model_fields, *_FROM_FILES, "fresh"])  # a ticket's conversation is always fresh
+# Any other unknown field is an error, since it may be a check or an order under another name.
+_FOR_PEOPLE = frozenset(["note", "notes", "remarks", "comment", "comments", "status", "owner", "assignee", "url"])
 _PLACEHOLDER = re.compile(r"\{(\w[\w .#/()-]*)\}")
 _plain = lru_cache(maxsize=1024)(formats.plain)
 # Turns an MCP config, or its file, into the path under which a node finds it.
@@ -125,7 +127,7 @@ class _Reader:
             fields["priority"] = PRIORITIES.get(word, 0)
             self.unused.update([] if word in PRIORITIES else [f"the priority {word[:20]!r}"])
         for name in named.keys() - _FIELDS:
-            if not lenient:
+            if not lenient and name not in _FOR_PEOPLE:
                 near = difflib.get_close_matches(name, _FIELDS, 1)
                 advice = f"did you mean {near[0]}?" if near else "for a tracker's export, pass --id-column"
                 raise Invalid(f"unknown field {name[:60]!r}; {advice}")

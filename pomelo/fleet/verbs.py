@@ -1,5 +1,6 @@
 """The fleet verbs as the API's node does them: which batch a call means, and whose clone it comes from."""
 
+import gc
 import hashlib
 import json
 import os
@@ -26,6 +27,13 @@ class Verbs:
     home: Home
 
     def submit(self, asked: requests.Submit) -> bytes:
+        gc.disable()  # a large file is millions of objects, none in a cycle; scanning them doubles the time
+        try:
+            return self._submit(asked)
+        finally:
+            gc.enable()
+
+    def _submit(self, asked: requests.Submit) -> bytes:
         place = self._place(asked)
         root = place.local.root if place.local else Path("/")
         if asked.workspace:

@@ -34,10 +34,10 @@ pom:fleet:project:P:checkpoint:T  hash    commit -> Pack, and n -> a piece of it
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from redis.exceptions import LockError
+from redis.exceptions import LockError, WatchError
 
 from pomelo.core.errors import Unavailable
-from pomelo.store.change import Change
+from pomelo.store.change import SCRIPT, Change
 from pomelo.store.connection import Store
 from pomelo.store.fleet_shapes import Members, Ranking, Table
 
@@ -122,8 +122,25 @@ class Desk:
         if self.store.commit(change.expect(self._token, "GET", _LOCK).write("EXPIRE", _LOCK, _LOCK_S)):
             return True
         if self.store.redis.get(_LOCK) != self._token:
-            raise Unavailable("the fleet's queues were held for too long; try again")
+            raise _lapsed()
         return False
+
+    def commit_in_bulk(self, change: Change) -> None:
+        """For a change that expects nothing. Its writes bypass Lua, whose garbage would slow every later script."""
+        assert "expects" not in change.parts
+        with self.store.redis.pipeline() as pipe, suppress(WatchError):
+            pipe.watch(_LOCK)
+            if pipe.get(_LOCK) == self._token:
+                pipe.multi()
+                for write in change.parts.pop("writes", []):
+                    pipe.execute_command(*write)
+                pipe.eval(SCRIPT, 0, *change.arguments()).execute()
+                return
+        raise _lapsed()
+
+
+def _lapsed() -> Unavailable:
+    return Unavailable("the fleet's queues were held for too long; try again")
 
 
 @contextmanager

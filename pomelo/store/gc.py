@@ -1,4 +1,4 @@
-"""Deleting all that Redis holds about a workspace that has no worktree."""
+"""Deleting what Redis holds about a workspace that has no worktree, and about a node that was forgotten."""
 
 from pomelo.core.records import Session, Workspace
 from pomelo.store import keys, overview, sessions, workspaces
@@ -28,3 +28,14 @@ def erase(store: Store, workspace: Workspace, its_sessions: list[Session]) -> Ch
             change.write("ZREM", index, session.key)
     change.write("DEL", *(keys.workspace(project, name, part) for part in ("", "events", "sessions", "past")))
     return change.write("HDEL", keys.project(project, "workspaces"), name)
+
+
+def drop_orphaned_tasks(store: Store) -> None:
+    """Those that wait in the queue of a node that no longer exists."""
+    task_ids, pipe = store.redis.zrange(keys.JOBS, 0, -1), store.redis.pipeline(transaction=False)
+    for task_id in task_ids:
+        pipe.hget(keys.job(task_id), "queue")
+    for task_id, queue in zip(task_ids, pipe.execute(), strict=True):
+        node = (queue or "").partition(".")[2].removesuffix(".slow")
+        if node and queue == keys.slow_queue(node):
+            store.commit(Change().expect(0, "HEXISTS", keys.NODES, node).job("drop", task_id).write("DEL", queue))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pomelo.store import fleet
+from pomelo.store import fleet, keys
 from pomelo.testing import standin
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.model import ScriptedModel
@@ -103,6 +103,22 @@ def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster):
     assert "login.txt" in cluster.laptop.model.bodies[-1]
     assert "not logged in on big" in "".join(fleet.PAUSES.all(cluster.store).values())
     eventually(lambda: "\n" not in cluster.nodes["big"].clone.git("worktree", "list"))
+
+
+def test_a_lost_nodes_ticket_waits_for_it_if_it_cannot_move_and_can_be_cancelled(cluster, tmp_path):
+    mine, big = cluster.remote("small"), cluster.nodes["big"]
+    assert [mine.client.create_workspace(name).node for name in "kl"] == ["big", "big"]
+    waiting = f"touch k {tmp_path}/$POM_WORKSPACE; until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    batch = mine.client.fleet.submit([light(name, waiting, workspace=name) for name in "kl"]).batch
+    eventually(lambda: (tmp_path / "k").exists() and (tmp_path / "l").exists())
+    big.kill()
+    cluster.store.redis.hset(keys.NODES_SEEN, "big", 1)  # as if its lease had long lapsed
+    cluster.store.redis.set(keys.NODES_SINCE, 1)
+    assert all("only on the node big" in when(mine, name, blocked_on="node").reason for name in "kl")
+    assert mine.client.fleet.cancel("l")["l"].state == "cancelled"
+    (tmp_path / "go").touch()
+    big.start()
+    assert finish(mine, batch)["k"].state == "done" and "k" in files(mine, "k") and (mine.folder("l") / "k").exists()
 
 
 @pytest.mark.timeout(400)

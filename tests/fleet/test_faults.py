@@ -1,18 +1,21 @@
 """A batch on a stack whose parts are killed."""
 
+import json
 import time
 
 import pytest
 
+from pomelo.testing import standin
 from pomelo.testing.cluster import settled_leftovers
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.fleet.helpers import files, finish, run, states, store_of, ticket, turns, when, write
+from tests.fleet.helpers import files, finish, follow_fix, run, states, store_of, ticket, turns, when, write
 from tests.support import bash, gate, is_gone, kill, prompts, reach, reply
 
 
 @pytest.fixture(scope="module")
 def sandbox():
     with Sandbox({"POM_CAPACITY": "2", "POM_FLOWER_PORT": "off"}) as sandbox:
+        sandbox.env["POM_CLAUDE"] = standin.install(sandbox.root / "claude", sandbox.env["POM_CLAUDE"])
         yield sandbox
 
 
@@ -65,6 +68,20 @@ def test_a_turn_that_was_cut_short_goes_on_in_its_conversation(project, tmp_path
     status = finish(project, batch)
     assert status.ok and status["a"].attempts == 2 and files(project, "pom/c") == {"a.txt", "b.txt", "c.txt"}
     assert [turn.stop_reason for turn in turns(project, status["a"])] == ["end_turn", "died", "end_turn"]
+
+
+def test_blocked_tickets_cannot_fill_a_nodes_memory(sandbox):
+    project = sandbox.project({"pom.yml": json.dumps({"agents": {"policy": """echo '{"decision": "ask"}'"""}})})
+    batch = project.client.fleet.submit([ticket(f"t{n}", bash("true")) for n in range(19)], model=standin.MODEL).batch
+    eventually(lambda: len(project.client.fleet.blocked()) == 19, 60)
+    stopped = [found for found in project.client.fleet.blocked() if "was stopped" in found.reason]
+    alive = [session for session in project.client.ls(all_workspaces=True).sessions if session.alive]
+    assert len(stopped) >= 2 and len(alive) == 19 - len(stopped) and follow_fix(project, stopped[0]).returncode == 0
+    eventually(lambda: "approve" in (when(project, stopped[0].id).fix or ""))
+    follow_fix(project, when(project, stopped[0].id))
+    when(project, stopped[0].id, state="done")
+    project.client.fleet.cancel(batch)
+    assert finish(project, batch).counts["cancelled"] == 18 and project.client.workspaces() == []
 
 
 def test_gc_deletes_what_is_old_and_nothing_that_is_in_use(project, tmp_path):

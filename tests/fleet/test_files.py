@@ -29,6 +29,7 @@ def read(text, name="stdin", **options):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "id;prompt;after;max_tokens\na;Fix it, now;;200 000\nb;Test it;a;\n",
+        'id,prompt,after,max_tokens,Notes\na,"Fix it, now",,2E+05,soon\nb,Test it,a,,\n',
         "sep=;\nID;Prompt;After;Max Tokens\na;Fix it, now;;200k\nb;Test it;a\n",
         "id\tprompt\tafter\tmax-tokens\na\tFix it, now\t\t200,000\nb\tTest it\tA\t\n",
         "Sprint 12: id and prompt,,,\n,,,\n" + CLEAN.replace("\nb", "\n,,,\n\nb") + ",,,\n",
