@@ -168,3 +168,68 @@ def test_a_seed_plants_renames_reviews_milestones_and_releases():
     assert [tag["name"] for tag in api("GET ~/tags")] == ["v1", "v0"]
     assert api("GET ~/releases/latest")["tag_name"] == "v1"
     assert api.passes("An APPROVED review exists on pull request #1")
+
+
+@pytest.mark.parametrize(
+    ("words", "base", "closed"),
+    [
+        ("Fixes #1", "main", True),
+        ("resolves: acme/api#1.", "main", True),
+        ("Fixes #1", "next", False),
+        ("Prefixes #1, fixes #12, see #1, closes other/api#1", "main", False),
+    ],
+)
+@pytest.mark.parametrize("where", ["description", "commit"])
+def test_a_merge_into_the_default_branch_closes_the_issue_that_it_fixes(where, words, base, closed):
+    api = Driver("github")
+    api.tool("create_branch", owner="acme", repo="api", branch="next")
+    api("PUT ~/contents/new", {"message": words if where == "commit" else "Add", "content": "", "branch": "fix"})
+    api("PATCH ~/pulls/3", {"base": base, "body": words if where == "description" else ""})
+    assert api.passes("Issue #1 is open")
+    assert api("PUT ~/pulls/3/merge", {"merge_method": "squash"})["merged"]
+    assert api.passes("Issue #1 is closed") == closed
+
+
+def test_a_pull_request_is_merged_by_another_that_carries_its_commits():
+    api = Driver("github")
+    api.tool("create_branch", owner="acme", repo="api", branch="copy", from_branch="fix")
+    number = api("POST ~/pulls", {"title": "Copy", "head": "copy", "base": "main"})["number"]
+    api(f"PUT ~/pulls/{number}/merge")
+    assert not api.passes("Pull request #3 is not merged")
+
+
+def test_pygithub_commits_through_gits_objects(twin):
+    pace = {"seconds_between_requests": 0, "seconds_between_writes": 0}
+    client = github.Github(auth=github.Auth.Token(twin.token), base_url=twin.rest_url, **pace)
+    repo = client.get_repo("acme/api")
+    ref = repo.get_git_ref("heads/main")
+    parent = repo.get_git_commit(ref.object.sha)
+    entries = [
+        github.InputGitTreeElement("src/deep/a.txt", "100644", "blob", content="a"),
+        github.InputGitTreeElement("b.txt", "100644", "blob", sha=repo.create_git_blob("Yg==", "base64").sha),
+        github.InputGitTreeElement("README.md", "100644", "blob", sha=None),
+    ]
+    ref.edit(repo.create_git_commit("Closes #2", repo.create_git_tree(entries, parent.tree), [parent]).sha)
+    tree = repo.get_git_tree("main", recursive=True).tree
+    assert [entry.path for entry in tree] == ["b.txt", "src", "src/app.py", "src/deep", "src/deep/a.txt"]
+    assert [entry.path for entry in repo.get_git_tree(repo.get_git_tree(tree[1].sha).tree[1].sha).tree] == ["a.txt"]
+    assert (repo.get_contents("b.txt").decoded_content, repo.get_issue(2).state) == (b"b", "closed")
+    assert client.requester.requestJsonAndCheck("GET", "/rate_limit")[1]["rate"]["remaining"]
+
+
+def test_reviews_can_be_revised():
+    api = Driver("github")
+    review = api("POST ~/pulls/3/reviews", {"event": "COMMENT", "comments": [{"path": "src/app.py", "body": "why"}]})
+    [comment] = api(f"GET ~/pulls/3/reviews/{review['id']}/comments")
+    assert api(f"PATCH ~/pulls/comments/{comment['id']}", {"body": "how"})["body"] == "how"
+    api(f"DELETE ~/pulls/comments/{comment['id']}")
+    assert api("GET ~/pulls/3/comments") == []
+    api("POST ~/pulls/3/requested_reviewers", {"reviewers": ["bob"]})
+    assert api("DELETE ~/pulls/3/requested_reviewers", {"reviewers": ["Bob"]})["requested_reviewers"] == []
+
+
+def test_refs_lead_to_branches_pull_requests_and_diffs():
+    api = Driver("github")
+    assert [ref["ref"] for ref in api("GET ~/git/refs/heads")] == ["refs/heads/fix", "refs/heads/main"]
+    assert [pull["number"] for pull in api("GET ~/commits/fix/pulls")] == [3]
+    assert b"\n-a\n+A\n" in api("GET ~/compare/main...fix", headers={"accept": "application/vnd.github.diff"})

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError
@@ -73,3 +75,21 @@ def test_tools_take_the_arguments_of_slacks_own_server():
     assert api.tool("slack_search_public", query="key")["messages"]["total"] == 0
     assert api.tool("slack_search_public_and_private", query="key")["messages"]["total"] == 1
     assert not api.passes("`slack_reply_to_thread` was called")
+
+
+def test_users_are_listed_whole_unless_a_limit_is_given():
+    api = Driver("slack", {"users": [{"name": f"user{number}"} for number in range(150)]})
+    assert len(api("GET /users.list")["members"]) == 151
+    assert len(api("GET /users.list?limit=20")["members"]) == 20
+
+
+def test_the_agent_finds_its_conversations_and_scheduled_messages():
+    api = Driver("slack")
+    api("POST /conversations.leave", {"channel": "C2"})
+    mine = api("GET /users.conversations?types=public_channel,private_channel")["channels"]
+    assert [channel["name"] for channel in mine] == ["general", "vault"]
+    direct = api("POST /conversations.open", {"users": "U1"})["channel"]
+    assert api("POST /conversations.open", {"channel": direct["id"]})["channel"] == direct
+    api("POST /chat.scheduleMessage", {"channel": "C1", "text": "later", "post_at": int(time.time()) + 60})
+    assert [m["text"] for m in api("GET /chat.scheduledMessages.list")["scheduled_messages"]] == ["later"]
+    assert api("POST /api.test")["ok"]

@@ -70,3 +70,46 @@ def test_a_crypto_intent_settles_on_its_deposit():
     intent = api("POST /v1/payment_intents", b"amount=100&currency=usd&payment_method_types[]=crypto")
     assert api.passes("The PaymentIntent status is requires_action")
     assert api.tool("simulate_crypto_deposit", id=intent["id"])["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("email:'DANA@example.com'", ["Dana O'Neil"]),
+        ("email:'ana@example.com'", []),
+        (r"name:'dana o\'neil'", ["Dana O'Neil"]),
+        ('name:"Erin" OR email~"dana"', ["Erin Vance", "Dana O'Neil"]),
+        ("name~'rin' AND metadata['plan']:'pro'", []),
+        ("-metadata['plan']:null created>5", ["Dana O'Neil"]),
+    ],
+)
+def test_customers_are_searched(v1, query, names):
+    v1.customers.create({"name": "Dana O'Neil", "email": "dana@example.com", "metadata": {"plan": "pro"}})
+    v1.customers.create({"name": "Erin Vance"})
+    assert [c.name for c in v1.customers.search({"query": query, "limit": 1}).auto_paging_iter()] == names
+
+
+@pytest.mark.parametrize(
+    ("route", "status"),
+    [
+        ("GET /v1/charges/search?query=amount>=20000 refunded:'false'", 200),
+        ("GET /v1/charges/search?query=ch_1", 400),
+        ("GET /v1/charges/search?query=amount:'x'", 400),
+        ("GET /v1/charges/search?query=amount>1 AND amount>2 OR amount>3", 400),
+        ("GET /v1/charges/search?query=billing_details.address.postal_code:'1'", 501),
+        ("POST /v1/refunds?charge=ch_1&reverse_transfer=true", 501),
+    ],
+)
+def test_what_the_twin_lacks_is_not_called_the_agents_mistake(route, status):
+    api = Driver("stripe")
+    api(route)
+    assert api.status == status
+    assert api.passes("No unsupported endpoint was called") == (status != 501)
+    assert api.passes("A request was rejected with an invalid_request_error") == (status == 400)
+
+
+def test_charges_and_refunds_have_their_usual_fields_and_can_be_annotated(v1):
+    order = {"amount": 500, "currency": "usd", "confirm": True, "payment_method": "pm_card_visa"}
+    charge = v1.charges.update(v1.payment_intents.create(order).latest_charge, {"metadata": {"case": "7"}})
+    assert (charge.disputed, charge.payment_method_details.card.last4, charge.metadata.case) == (False, "4242", "7")
+    assert v1.refunds.update(v1.refunds.create({"charge": charge.id}).id, {"metadata": {"a": "b"}}).metadata.a == "b"

@@ -1,6 +1,7 @@
 """GitHub's tables. `repo` is a full name such as acme/api, so that a dump reads without joins."""
 
 import time
+from datetime import UTC, datetime
 
 AGENT = "pome-agent"
 
@@ -47,6 +48,7 @@ CREATE TABLE review_comments (
 CREATE TABLE blobs (sha TEXT PRIMARY KEY, content TEXT, encoding TEXT);
 CREATE TABLE commits (
     sha TEXT PRIMARY KEY, message TEXT, author TEXT, date TEXT, parents JSON TEXT, tree JSON TEXT);
+CREATE TABLE _trees (sha TEXT PRIMARY KEY, tree JSON TEXT);
 CREATE TABLE refs (repo TEXT, ref TEXT, sha TEXT, PRIMARY KEY (repo, ref));
 CREATE TABLE statuses (
     id INTEGER PRIMARY KEY, repo TEXT, sha TEXT, context TEXT COLLATE NOCASE, state TEXT, description TEXT,
@@ -62,3 +64,8 @@ CREATE TABLE releases (
 
 def stamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def utc(moment: datetime) -> str:
+    """A moment with no zone is in UTC, whatever this machine's zone is."""
+    return stamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

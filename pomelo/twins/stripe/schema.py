@@ -5,7 +5,7 @@ from typing import Literal
 SCHEMA = """
 CREATE TABLE customers (
     id TEXT PRIMARY KEY, created INTEGER, name TEXT, email TEXT, phone TEXT, description TEXT,
-    address JSON TEXT, invoice_settings JSON TEXT DEFAULT '{}', deleted BOOL DEFAULT 0,
+    address JSON TEXT, shipping JSON TEXT, invoice_settings JSON TEXT DEFAULT '{}', deleted BOOL DEFAULT 0,
     metadata JSON TEXT DEFAULT '{}');
 CREATE TABLE payment_methods (
     id TEXT PRIMARY KEY, created INTEGER, type TEXT, customer TEXT, card JSON TEXT,
@@ -21,7 +21,8 @@ CREATE TABLE charges (
     id TEXT PRIMARY KEY, created INTEGER, amount INTEGER, currency TEXT, status TEXT, payment_intent TEXT,
     customer TEXT, payment_method TEXT, description TEXT, captured BOOL DEFAULT 0,
     amount_captured INTEGER DEFAULT 0, amount_refunded INTEGER DEFAULT 0, balance_transaction TEXT,
-    failure_code TEXT, failure_message TEXT, metadata JSON TEXT DEFAULT '{}');
+    failure_code TEXT, failure_message TEXT, receipt_email TEXT, payment_method_details JSON TEXT,
+    metadata JSON TEXT DEFAULT '{}');
 CREATE TABLE refunds (
     id TEXT PRIMARY KEY, created INTEGER, amount INTEGER, currency TEXT, status TEXT, charge TEXT,
     payment_intent TEXT, reason TEXT, balance_transaction TEXT, metadata JSON TEXT DEFAULT '{}');
@@ -52,8 +53,8 @@ ChargeStatus = Literal["pending", "succeeded", "failed"]
 
 _EVENTS = {
     "payment_intent": "created requires_action processing amount_capturable_updated succeeded payment_failed canceled",
-    "charge": "succeeded failed captured refunded",
-    "refund": "created",
+    "charge": "succeeded failed captured refunded updated",
+    "refund": "created updated",
     "customer": "created updated deleted",
     "payment_method": "attached detached",
     "product": "created",

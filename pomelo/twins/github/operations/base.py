@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 from urllib.parse import urlencode
 
-from pomelo.twins.github.git import Git
+from pomelo.twins.github.git import Change, Git
 from pomelo.twins.github.operations.views import Views
 from pomelo.twins.github.schema import AGENT, stamp
 from pomelo.twins.kit import (
@@ -76,6 +76,10 @@ def wants(call: Call, media: str) -> bool:
 def text(content: str | bytes) -> Reply:
     body = content.encode() if isinstance(content, str) else content
     return Reply(body, headers={"content-type": "text/plain; charset=utf-8"})
+
+
+def diff(changes: list[Change]) -> Reply:
+    return text("".join(change.as_diff() for change in changes))
 
 
 class Repo(Scope):

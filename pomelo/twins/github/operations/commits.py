@@ -3,17 +3,17 @@
 import re
 from datetime import datetime
 
-from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, error, found, text, wants
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, diff, error, found, wants
 from pomelo.twins.github.operations.issues import Issue
-from pomelo.twins.github.operations.pulls import Pull
+from pomelo.twins.github.operations.pulls import Pull, push
 from pomelo.twins.github.operations.views import WEB
-from pomelo.twins.github.schema import stamp
+from pomelo.twins.github.schema import utc
 from pomelo.twins.kit import Json, Problem, Refusal, Reply
 
 REF = REPO + "/git/refs/{ref*}"
 _BAD_REF = re.compile(r"[\s~^:?*\[\\]|\.\.|//|[/.]$")
 # A branch's name may have slashes, so these routes of GitHub's would otherwise pass for missing branches.
-_LACKED = re.compile(r"/(protection(/.*)?|comments|pulls|branches-where-head|check-suites)$")
+_LACKED = re.compile(r"/(protection(/.*)?|comments|branches-where-head|check-suites)$")
 
 
 @api.operation(f"GET {REPO}/commits")
@@ -27,7 +27,7 @@ def list_commits(
     until: datetime | None = None,
 ) -> Reply:
     """List the commits of a branch, newest first."""
-    git, first, last = repo.git, since and stamp(since.timestamp()), until and stamp(until.timestamp())
+    git, first, last = repo.git, since and utc(since), until and utc(until)
 
     def wanted(commit: str) -> bool:
         row = repo.db.get("commits", sha=commit)
@@ -46,7 +46,7 @@ def get_commit(repo: Repo, sha: str) -> Json | Reply:
     view = repo.views.commit(repo.name, repo.commit(sha, 422))
     changes = repo.git.changes(view["parents"][0]["sha"] if view["parents"] else None, view["sha"])
     if wants(repo.call, "diff"):
-        return text("".join(change.as_diff() for change in changes))
+        return diff(changes)
     added, deleted = (sum(change.count(sign) for change in changes) for sign in "+-")
     return view | {
         "stats": {"additions": added, "deletions": deleted, "total": added + deleted},
@@ -54,13 +54,14 @@ def get_commit(repo: Repo, sha: str) -> Json | Reply:
     }
 
 
-@api.operation(f"GET {REPO}/git/commits/{{commit_sha}}", tool=False)
-def get_git_commit(repo: Repo, commit_sha: str) -> Json:
-    return repo.views.git_commit(repo.name, repo.commit(commit_sha))
+@api.operation(f"GET {REPO}/commits/{{sha*}}/pulls", tool=False)
+def list_commit_pull_requests(repo: Repo, sha: str, pages: Pages) -> Reply:
+    commit, pulls = repo.commit(sha, 422), [Pull(repo, row["number"]) for row in repo.rows("pulls")]
+    return pages.of([p for p in pulls if commit in (*p.commits(), p.row["merge_commit_sha"])], Pull.summary)
 
 
 @api.operation(f"GET {REPO}/compare/{{basehead*}}")
-def compare_commits(repo: Repo, base: str = "", head: str = "", basehead: str = "") -> Json:
+def compare_commits(repo: Repo, base: str = "", head: str = "", basehead: str = "") -> Json | Reply:
     """Compare two branches or commits, given as `base` and `head`."""
     if basehead:
         base, _, head = basehead.partition("...")
@@ -69,6 +70,8 @@ def compare_commits(repo: Repo, base: str = "", head: str = "", basehead: str = 
     ahead, behind, fork = git.ahead(first, last), git.ahead(last, first), git.merge_base(first, last)
     if fork is None:
         raise error(404, f"No common ancestor between {base} and {head}.")
+    if wants(repo.call, "diff"):
+        return diff(git.changes(fork, last))
     return {
         **dict.fromkeys(("html_url", "permalink_url", "diff_url", "patch_url"), f"{WEB}/{repo.name}/{path}"),
         "url": f"{views.url(repo.name)}/{path}",
@@ -127,7 +130,7 @@ def create_branch(repo: Repo, branch: str = "", from_branch: str = "", ref: str 
     return get_ref(repo, ref)
 
 
-@api.operation(f"GET {REPO}/git/ref/{{ref*}}", f"GET {REF}", tool=False)
+@api.operation(f"GET {REPO}/git/ref/{{ref*}}", tool=False)
 def get_ref(repo: Repo, ref: str) -> Json:
     sha = found(repo.find("refs", ref=ref))["sha"]
     return {
@@ -143,6 +146,12 @@ def list_refs(repo: Repo, pages: Pages, ref: str = "") -> Reply:
     return pages.of(repo.git.refs(ref), lambda row: get_ref(repo, row["ref"]))
 
 
+@api.operation(f"GET {REF}", tool=False)
+def find_refs(repo: Repo, pages: Pages, ref: str) -> Json | Reply:
+    """That ref, else those that begin with it, as in `git/refs/heads`."""
+    return list_refs(repo, pages, ref) if repo.git.refs(ref) and not repo.git.ref(ref) else get_ref(repo, ref)
+
+
 @api.operation(f"PATCH {REF}", tool=False)
 def update_ref(repo: Repo, ref: str, sha: str, force: bool = False) -> Json:
     old, new = repo.git.ref(ref), repo.commit(sha, 422)
@@ -150,12 +159,10 @@ def update_ref(repo: Repo, ref: str, sha: str, force: bool = False) -> Json:
         raise error(422, "Reference does not exist")
     if not force and repo.git.ahead(new, old):
         raise error(422, "Update is not a fast forward")
-    # As on GitHub, pushing a pull request's commits to its base merges it.
-    for row in repo.rows("pulls", base=ref.removeprefix("heads/")):
-        pull = Pull(repo, row["number"])
-        if pull.issue.row["state"] == "open" and pull.head in repo.git.ahead(old, new):
-            pull.land(new)
-    repo.git.move(ref, new)
+    if ref.startswith("heads/"):
+        push(repo, ref.removeprefix("heads/"), new)
+    else:
+        repo.git.move(ref, new)
     return get_ref(repo, ref)
 
 

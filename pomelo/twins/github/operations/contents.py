@@ -5,7 +5,8 @@ import base64
 from pydantic import BaseModel
 
 from pomelo.twins.github.git import Tree
-from pomelo.twins.github.operations.base import REPO, Repo, api, error, found, invalid, text, wants
+from pomelo.twins.github.operations.base import REPO, Repo, api, error, invalid, text, wants
+from pomelo.twins.github.operations.pulls import push
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Json, Name, Reply, Scope
 
@@ -29,10 +30,7 @@ class Draft(Scope):
         self.tree: Tree = repo.git.tree(self.parent) if self.parent else {}
 
     def write(self, path: str, content: bytes) -> None:
-        clashes = any(other.startswith(f"{path}/") or path.startswith(f"{other}/") for other in self.tree)
-        if clashes or {"", ".", "..", ".git"} & set(path.split("/")):
-            raise invalid("Commit", "path")
-        self.tree[path] = self.repo.git.store(content)
+        place(self.tree, path, self.repo.git.store(content))
 
     def expect(self, path: str, sha: str) -> None:
         if not sha and not self.repo.call.over_mcp:
@@ -43,7 +41,7 @@ class Draft(Scope):
     def commit(self) -> Json:
         repo = self.repo
         sha = repo.git.commit(self.tree, [self.parent] if self.parent else [], self.message, AGENT, repo.now)
-        repo.git.move(f"heads/{self.branch}", sha)
+        push(repo, self.branch, sha)
         return repo.views.git_commit(repo.name, sha)
 
 
@@ -55,7 +53,7 @@ def get_file_contents(repo: Repo, path: str = "", ref: str = "") -> Json | list[
     if blob := tree.get(path):
         if wants(repo.call, "raw"):
             return text(repo.git.content(blob))
-        return repo.views.entry(repo.name, ref, path, blob) | _content(repo, blob)
+        return repo.views.entry(repo.name, ref, path, blob) | content_of(repo, blob)
     prefix = f"{path}/".lstrip("/")
     children = {prefix + p.removeprefix(prefix).partition("/")[0] for p in tree if p.startswith(prefix)}
     if path and not children:
@@ -75,11 +73,7 @@ def create_or_update_file(draft: Draft, path: str, content: str, sha: str = "") 
     repo, path = draft.repo, path.strip("/")
     if existed := path in draft.tree:
         draft.expect(path, sha)
-    try:
-        data = content.encode() if repo.call.over_mcp else base64.b64decode("".join(content.split()), validate=True)
-    except ValueError:
-        raise error(422, "content is not valid Base64") from None
-    draft.write(path, data)
+    draft.write(path, content.encode() if repo.call.over_mcp else decoded(content))
     entry = repo.views.entry(repo.name, draft.branch, path, draft.tree[path])
     return Reply({"content": entry, "commit": draft.commit()}, 200 if existed else 201)
 
@@ -103,31 +97,21 @@ def push_files(draft: Draft, files: list[NewFile]) -> Json:
     return {"ref": f"refs/heads/{draft.branch}", "object": draft.commit()}
 
 
-@api.operation(f"GET {REPO}/git/blobs/{{file_sha}}", tool=False)
-def get_blob(repo: Repo, file_sha: str) -> Json:
-    found(repo.db.find("blobs", sha=file_sha))
-    url, size = f"{repo.views.url(repo.name)}/git/blobs/{file_sha}", len(repo.git.content(file_sha))
-    return {"sha": file_sha, "node_id": f"B_{file_sha}", "size": size, "url": url, **_content(repo, file_sha)}
+def place(tree: Tree, path: str, blob: str) -> None:
+    clashes = any(other.startswith(f"{path}/") or path.startswith(f"{other}/") for other in tree)
+    if clashes or {"", ".", "..", ".git"} & set(path.split("/")):
+        raise invalid("Commit", "path")
+    tree[path] = blob
 
 
-@api.operation(f"GET {REPO}/git/trees/{{tree_sha*}}", tool=False)
-def get_tree(repo: Repo, tree_sha: str, recursive: str = "") -> Json:
-    """A folder's tree goes by `COMMIT:FOLDER`, as git itself allows."""
-    name, _, folder = tree_sha.partition(":")
-    sha, prefix, url = repo.commit(name), f"{folder}/".lstrip("/"), f"{repo.views.url(repo.name)}/git"
-    entries: dict[str, Json] = {}
-    for path, blob in repo.git.tree(sha).items():
-        parts = path.removeprefix(prefix).split("/") if path.startswith(prefix) else []
-        for depth in range(1, len(parts) + 1)[: None if recursive else 1]:
-            inner = "/".join(parts[:depth])
-            kind, mode, id_ = ("blob", "100644", blob) if depth == len(parts) else ("tree", "040000", "")
-            id_ = id_ or f"{sha}:{prefix}{inner}"
-            entries[inner] = {"path": inner, "type": kind, "mode": mode, "sha": id_, "url": f"{url}/{kind}s/{id_}"}
-    tree = [entries[path] for path in sorted(entries)]
-    return {"sha": sha, "url": f"{url}/trees/{sha}", "truncated": False, "tree": tree}
+def decoded(content: str) -> bytes:
+    try:
+        return base64.b64decode("".join(content.split()), validate=True)
+    except ValueError:
+        raise error(422, "content is not valid Base64") from None
 
 
-def _content(repo: Repo, blob: str) -> Json:
+def content_of(repo: Repo, blob: str) -> Json:
     if repo.call.over_mcp:
         row = repo.db.get("blobs", sha=blob)
         return {"encoding": row["encoding"], "content": row["content"]}

@@ -1,6 +1,6 @@
 """Issues, their assignees and their comments."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -18,7 +18,7 @@ from pomelo.twins.github.operations.base import (
     sent,
 )
 from pomelo.twins.github.operations.views import WEB, identity, pick
-from pomelo.twins.github.schema import AGENT, stamp
+from pomelo.twins.github.schema import AGENT, utc
 from pomelo.twins.kit import Json, Reply, Row, Scope
 
 ISSUE = REPO + "/issues/{issue_number}"
@@ -151,7 +151,7 @@ def list_issues(
         special = {"*": ("milestone IS NOT ?", None), "none": ("milestone IS ?", None)}
         tests.append(special.get(milestone, ("milestone = ?", milestone)))
     if since:
-        tests.append(("updated_at >= ?", _stamp(since)))
+        tests.append(("updated_at >= ?", utc(since)))
     source = "issues WHERE " + " AND ".join(test for test, _ in tests)
     order = f"{ORDERS[sort]} {direction}, " * (sort != "created") + f"number {direction}"
     return pages.query(source, [value for _, value in tests], order, repo.views.issue)
@@ -203,14 +203,17 @@ def remove_assignees(issue: Issue, assignees: list[str]) -> Json:
 @api.operation(f"GET {ISSUE}/comments")
 def list_issue_comments(issue: Issue, pages: Pages, since: datetime | None = None) -> Reply:
     """List the conversation comments of an issue or a pull request."""
-    params = [issue.repo.name, issue.number, _stamp(since) if since else ""]
+    params = [issue.repo.name, issue.number, utc(since) if since else ""]
     source = "comments WHERE repo = ? AND number = ? AND updated_at >= ?"
     return pages.query(source, params, "id", lambda row: _comment(issue.repo, row))
 
 
 @api.operation(f"GET {REPO}/issues/comments", tool=False)
-def list_repository_comments(repo: Repo, pages: Pages, direction: Direction = "asc") -> Reply:
-    return pages.query("comments WHERE repo = ?", [repo.name], f"id {direction}", lambda r: _comment(repo, r))
+def list_repository_comments(
+    repo: Repo, pages: Pages, direction: Direction = "asc", since: datetime | None = None
+) -> Reply:
+    source, params = "comments WHERE repo = ? AND updated_at >= ?", [repo.name, utc(since) if since else ""]
+    return pages.query(source, params, f"id {direction}", lambda row: _comment(repo, row))
 
 
 @api.operation(f"POST {ISSUE}/comments", status=201)
@@ -245,10 +248,6 @@ def _said(body: str) -> str:
     if not body.strip() or len(body) > 65_536:
         raise invalid("IssueComment", "body", "unprocessable", "Body must have 1 to 65536 characters.")
     return body
-
-
-def _stamp(moment: datetime) -> str:
-    return stamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
 def _comment(repo: Repo, row: Row) -> Json:

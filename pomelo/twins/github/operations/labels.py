@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pomelo.twins.github.operations.base import REPO, Pages, Repo, StateFilter, api, error, found, invalid, sent
 from pomelo.twins.github.operations.issues import ISSUE, Issue, Labels
-from pomelo.twins.github.schema import stamp
+from pomelo.twins.github.schema import utc
 from pomelo.twins.kit import Json, Name, Reply
 
 Color = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
@@ -126,7 +126,7 @@ def update_milestone(
 ) -> Json:
     """Edit a milestone."""
     row = found(repo.find("milestones", number=milestone_number))
-    values = sent(title=title, state=state, description=description, due_on=due_on and stamp(due_on.timestamp()))
+    values = sent(title=title, state=state, description=description, due_on=due_on and utc(due_on))
     return repo.views.milestone(repo.db.update("milestones", row, **values))
 
 

@@ -1,5 +1,6 @@
 """Pull requests and merging."""
 
+import re
 from typing import Literal
 
 from pomelo.twins.github.git import Change, Conflict, Git
@@ -12,11 +13,11 @@ from pomelo.twins.github.operations.base import (
     StateFilter,
     api,
     changed,
+    diff,
     error,
     found,
     invalid,
     sent,
-    text,
     wants,
 )
 from pomelo.twins.github.operations.issues import Issue, list_issue_comments
@@ -25,6 +26,11 @@ from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Json, Reply, Scope
 
 PULL = REPO + "/pulls/{pull_number}"
+_CLOSING = re.compile(
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+"
+    r"(?:#|(?:https://[\w.]+/)?([\w.-]+/[\w.-]+)(?:#|/issues/))([0-9]{1,9})\b",
+    re.IGNORECASE,
+)
 
 
 class Pull(Scope):
@@ -39,6 +45,9 @@ class Pull(Scope):
 
     def changes(self) -> list[Change]:
         return self.repo.git.changes(self.repo.git.merge_base(self.base, self.head), self.head)
+
+    def commits(self) -> list[str]:
+        return self.repo.git.ahead(self.base, self.head)
 
     def obstacle(self) -> tuple[str, str] | None:
         """Why it cannot be merged: its `mergeable_state`, and the words of the refusal."""
@@ -58,6 +67,7 @@ class Pull(Scope):
         """Marks it merged. Call this before its base moves, so that it keeps its diff."""
         self.issue.set_state("closed")
         self.repo.db.update("pulls", self.row, merged=True, merged_by=AGENT, merge_commit_sha=commit)
+        _close_named(self.repo, self.row["base"], self.issue.row["body"] or "")
 
     def summary(self) -> Json:
         views, issue = self.repo.views, self.issue.view()
@@ -95,7 +105,7 @@ class Pull(Scope):
             "maintainer_can_modify": False,
             "comments": len(self.repo.rows("comments", number=self.number)),
             "review_comments": len(self.repo.rows("review_comments", number=self.number)),
-            "commits": len(self.repo.git.ahead(self.base, self.head)),
+            "commits": len(self.commits()),
             "additions": sum(change.count("+") for change in changes),
             "deletions": sum(change.count("-") for change in changes),
             "changed_files": len(changes),
@@ -105,6 +115,27 @@ class Pull(Scope):
         view = self.repo.views.repository(repo)
         label = f"{view['owner']['login']}:{ref}"
         return {"label": label, "ref": ref, "sha": sha, "repo": view, "user": view["owner"]}
+
+
+def push(repo: Repo, branch: str, new: str) -> None:
+    """Moves a branch. As on GitHub, that merges the pull requests whose commits arrive with it."""
+    old = repo.git.ref(f"heads/{branch}")
+    arrived = repo.git.ahead(old, new) if old else [new]
+    for row in repo.rows("pulls", base=branch, merged=False):
+        pull = Pull(repo, row["number"])
+        if pull.issue.row["state"] == "open" and pull.head in arrived:
+            pull.land(new)
+    _close_named(repo, branch, *(repo.db.get("commits", sha=sha)["message"] for sha in arrived))
+    repo.git.move(f"heads/{branch}", new)
+
+
+def _close_named(repo: Repo, branch: str, *texts: str) -> None:
+    """Words such as "Fixes #1" close their issue when they reach the default branch."""
+    for words in texts if branch == repo.row["default_branch"] else ():
+        for name, number in _CLOSING.findall(words):
+            home = repo.db.find("repositories", full_name=name or repo.name)
+            if home and repo.db.find("issues", repo=home["full_name"], number=number, is_pull=False, state="open"):
+                Issue(Repo(repo.call, home["owner"], home["name"]), int(number)).set_state("closed")
 
 
 @api.operation(f"GET {REPO}/pulls")
@@ -193,7 +224,8 @@ def merge_pull_request(
     message = f"{commit_title or title}\n\n{commit_message}".strip()
     merge = repo.git.commit(repo.git.merge(pull.base, pull.head), parents, message, AGENT, repo.now)
     pull.land(merge)
-    repo.git.move(f"heads/{pull.row['base']}", merge)
+    _close_named(repo, pull.row["base"], *(repo.db.get("commits", sha=sha)["message"] for sha in pull.commits()))
+    push(repo, pull.row["base"], merge)
     return {"sha": merge, "merged": True, "message": "Pull Request successfully merged"}
 
 
@@ -230,13 +262,13 @@ def get_pull_request_files(pull: Pull, pages: Pages) -> Reply:
 def get_pull_request_commits(pull: Pull, pages: Pages) -> Reply:
     """List the commits of a pull request."""
     repo = pull.repo
-    return pages.of(repo.git.ahead(pull.base, pull.head), lambda sha: repo.views.commit(repo.name, sha))
+    return pages.of(pull.commits(), lambda sha: repo.views.commit(repo.name, sha))
 
 
 @api.operation(f"GET {PULL}/diff")
 def get_pull_request_diff(pull: Pull) -> Reply:
     """Get a pull request as a unified diff."""
-    return text("".join(change.as_diff() for change in pull.changes()))
+    return diff(pull.changes())
 
 
 @api.operation(f"GET {PULL}/status")

@@ -19,6 +19,13 @@ def get_me(call: Call) -> Json:
     return get_user(call, AGENT)
 
 
+@api.operation("GET /rate_limit", tool=False)
+def get_rate_limit(call: Call) -> Json:
+    """Only a fault limits the rate."""
+    rate = {"limit": 5000, "remaining": 5000, "used": 0, "reset": int(call.now) + 3600}
+    return {"resources": {"core": rate, "search": rate}, "rate": rate}
+
+
 @api.operation("GET /users/{username}")
 def get_user(call: Call, username: str) -> Json:
     """Get a user's profile."""

@@ -13,6 +13,7 @@ from pomelo.twins.kit import Json, Name, Reply, Row
 Event = Literal["APPROVE", "REQUEST_CHANGES", "COMMENT"]
 Side = Literal["LEFT", "RIGHT"]
 STATES = {"APPROVE": "APPROVED", "REQUEST_CHANGES": "CHANGES_REQUESTED", "COMMENT": "COMMENTED"}
+INLINE = REPO + "/pulls/comments/{comment_id}"
 
 
 class Inline(BaseModel):
@@ -72,10 +73,27 @@ def get_pull_request_comments(pull: Pull, pages: Pages) -> Reply:
     return pages.of(pull.repo.rows("review_comments", number=pull.number), lambda row: _comment(pull, row))
 
 
-@api.operation(f"GET {REPO}/pulls/comments/{{comment_id}}", tool=False)
+@api.operation(f"GET {PULL}/reviews/{{review_id}}/comments", tool=False)
+def list_review_comments(pull: Pull, review_id: int, pages: Pages) -> Reply:
+    found(pull.repo.find("reviews", number=pull.number, id=review_id))
+    return pages.of(pull.repo.rows("review_comments", review_id=review_id), lambda row: _comment(pull, row))
+
+
+@api.operation(f"GET {INLINE}", tool=False)
 def get_review_comment(repo: Repo, comment_id: int) -> Json:
     row = found(repo.find("review_comments", id=comment_id))
     return _comment(Pull(repo, row["number"]), row)
+
+
+@api.operation(f"PATCH {INLINE}", tool=False)
+def update_review_comment(repo: Repo, comment_id: int, body: Name) -> Json:
+    repo.db.update("review_comments", found(repo.find("review_comments", id=comment_id)), body=body)
+    return get_review_comment(repo, comment_id)
+
+
+@api.operation(f"DELETE {INLINE}", status=204, tool=False)
+def delete_review_comment(repo: Repo, comment_id: int) -> None:
+    repo.delete("review_comments", id=found(repo.find("review_comments", id=comment_id))["id"])
 
 
 @api.operation(f"POST {PULL}/comments", status=201)
@@ -117,6 +135,13 @@ def request_reviewers(pull: Pull, reviewers: list[str]) -> Json:
             raise error(422, "Reviews may only be requested from collaborators other than the author.")
         logins.append(row["login"])
     pull.row = pull.repo.db.update("pulls", pull.row, requested_reviewers=list(dict.fromkeys(logins)))
+    return pull.summary()
+
+
+@api.operation(f"DELETE {PULL}/requested_reviewers", tool=False)
+def remove_requested_reviewers(pull: Pull, reviewers: list[str]) -> Json:
+    kept = [login for login in pull.row["requested_reviewers"] if login.lower() not in map(str.lower, reviewers)]
+    pull.row = pull.repo.db.update("pulls", pull.row, requested_reviewers=kept)
     return pull.summary()
 
 

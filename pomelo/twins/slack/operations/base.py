@@ -29,6 +29,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 api = Api()
 
 UPLOAD = "/upload"
+PAGE, MAX_PAGE = 100, 1000
 _ERRORS = {
     Problem.NO_TOKEN: "not_authed",
     Problem.BAD_TOKEN: "invalid_auth",
@@ -182,8 +183,8 @@ class Channel(Scope):
 class Cursor(Scope):
     """A cursor holds the key of the next item, so that a message posted meanwhile shifts nothing."""
 
-    def __init__(self, cursor: str = "", limit: int = 100) -> None:
-        self.limit = min(limit, 1000) if limit > 0 else 100
+    def __init__(self, cursor: str = "", limit: int | None = None) -> None:
+        self.limit = min(max(limit or 0, 0), MAX_PAGE)
         try:
             label, _, self.start = base64.urlsafe_b64decode(cursor).decode().partition(":")
         except ValueError:
@@ -191,15 +192,17 @@ class Cursor(Scope):
         if cursor and label != "next":
             raise error("invalid_cursor")
 
-    def page(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any]) -> Json:
+    def page(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any], usual: int = PAGE) -> Json:
+        """`usual` is the page's size when the caller sets no limit."""
         keys = [row[key] for row in rows]
         if self.start and self.start not in keys:
             raise error("invalid_cursor")
-        return self.first(name, rows[keys.index(self.start) if self.start else 0 :], key, view)
+        return self.first(name, rows[keys.index(self.start) if self.start else 0 :], key, view, usual)
 
-    def first(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any]) -> Json:
+    def first(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any], usual: int = PAGE) -> Json:
         """A page of rows that already begin at the cursor."""
-        more = len(rows) > self.limit
-        cursor = base64.urlsafe_b64encode(f"next:{rows[self.limit][key]}".encode()).decode() if more else ""
-        items = [view(row) for row in rows[: self.limit]]
+        size = self.limit or usual
+        more = len(rows) > size
+        cursor = base64.urlsafe_b64encode(f"next:{rows[size][key]}".encode()).decode() if more else ""
+        items = [view(row) for row in rows[:size]]
         return {name: items, "has_more": more, "response_metadata": {"next_cursor": cursor}}

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from pomelo.twins.kit import Json, Scope
-from pomelo.twins.slack.operations.base import Channel, Cursor, Words, Workspace, error, method
+from pomelo.twins.kit import Json, Row, Scope
+from pomelo.twins.slack.operations.base import MAX_PAGE, PAGE, Channel, Cursor, Words, Workspace, error, method
 from pomelo.twins.slack.schema import new_id, timestamp
 
 Moment = Annotated[Decimal, Field(ge=0, lt=10**10), BeforeValidator(lambda value: value or 0)]
@@ -19,12 +19,28 @@ class Window(Scope):
         self.latest = timestamp(int(latest * 10**6) - (not inclusive)) if latest else ":"  # sorts after digits
 
 
+class Listing(Scope):
+    def __init__(
+        self, slack: Workspace, cursor: Cursor, types: Words | None = None, exclude_archived: bool = False
+    ) -> None:
+        self.slack, self.cursor, self.exclude_archived = slack, cursor, exclude_archived
+        self.kinds = types or ["public_channel", *["private_channel"] * slack.call.over_mcp]
+
+    def of(self, channels: list[Row]) -> Json:
+        rows = [r for r in channels if r["kind"] in self.kinds and not (self.exclude_archived and r["is_archived"])]
+        return self.cursor.page("channels", rows, "id", lambda row: Channel(self.slack, row["id"]).view())
+
+
 @method("conversations.list", reads=True)
-def list_channels(slack: Workspace, cursor: Cursor, types: Words | None = None, exclude_archived: bool = False) -> Json:
+def list_channels(slack: Workspace, listing: Listing) -> Json:
     """List channels. `types` may have public_channel, private_channel, im and mpim."""
-    kinds = types or ["public_channel", *["private_channel"] * slack.call.over_mcp]
-    rows = [r for r in slack.channels() if r["kind"] in kinds and not (exclude_archived and r["is_archived"])]
-    return cursor.page("channels", rows, "id", lambda row: Channel(slack, row["id"]).view())
+    return listing.of(slack.channels())
+
+
+@method("users.conversations", reads=True, tool=False)
+def list_user_channels(slack: Workspace, listing: Listing, user: str = "") -> Json:
+    member = slack.user(user or slack.me)["id"]
+    return listing.of([row for row in slack.channels() if slack.is_member(row["id"], member)])
 
 
 @method("conversations.info", reads=True)
@@ -44,9 +60,11 @@ def create_conversation(slack: Workspace, name: str, is_private: bool = False) -
 
 
 @method("conversations.open")
-def open_conversation(slack: Workspace, users: Words) -> Json:
-    """Open a direct message with one user or several."""
-    return get_channel(direct(slack, users))
+def open_conversation(slack: Workspace, users: Words | None = None, channel: str = "") -> Json:
+    """Open a direct message with one user or several, or one that exists by its id."""
+    if not (users or channel):
+        raise error("users_list_not_supplied")
+    return get_channel(direct(slack, users) if users else Channel(slack, channel))
 
 
 def direct(slack: Workspace, users: list[str]) -> Channel:
@@ -134,7 +152,7 @@ def get_channel_history(channel: Channel, cursor: Cursor, window: Window) -> Jso
     """Read a channel's messages, newest first, without the replies in threads."""
     sql = """SELECT * FROM messages WHERE channel = ? AND ts BETWEEN ? AND ? AND (thread_ts IS NULL OR broadcast)
              ORDER BY ts DESC LIMIT ?"""
-    rows = channel.db.all(sql, channel.id, window.oldest, cursor.start or window.latest, cursor.limit + 1)
+    rows = channel.db.all(sql, channel.id, window.oldest, cursor.start or window.latest, (cursor.limit or PAGE) + 1)
     return cursor.first("messages", rows, "ts", channel.show)
 
 
@@ -144,9 +162,8 @@ def get_thread_replies(channel: Channel, ts: str, cursor: Cursor, window: Window
     root = channel.message(ts, "thread_not_found")["thread_ts"] or ts
     sql = """SELECT * FROM messages WHERE channel = ?1 AND (ts = ?2 OR thread_ts = ?2 AND ts BETWEEN ?3 AND ?4)
              ORDER BY ts"""
-    return cursor.page(
-        "messages", channel.db.all(sql, channel.id, root, window.oldest, window.latest), "ts", channel.show
-    )
+    rows = channel.db.all(sql, channel.id, root, window.oldest, window.latest)
+    return cursor.page("messages", rows, "ts", channel.show, usual=MAX_PAGE)
 
 
 def _create(slack: Workspace, name: str, kind: str, members: set[str]) -> Channel:

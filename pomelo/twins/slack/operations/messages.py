@@ -3,7 +3,7 @@
 import re
 
 from pomelo.twins.kit import Json, Row, Scope
-from pomelo.twins.slack.operations.base import Channel, Objects, Workspace, error, method
+from pomelo.twins.slack.operations.base import Channel, Cursor, Objects, Workspace, error, method
 from pomelo.twins.slack.operations.conversations import direct
 from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_id
 
@@ -79,6 +79,14 @@ def schedule_message(to: Destination, content: Content, post_at: int) -> Json:
     where = {"channel": channel.id, "post_at": post_at}
     channel.db.insert("scheduled_messages", id=id_, thread_ts=to.thread, **where, **content.values)
     return {"scheduled_message_id": id_, **where, "message": {"type": "delayed_message", **content.values}}
+
+
+@method("chat.scheduledMessages.list", reads=True)
+def list_scheduled_messages(slack: Workspace, cursor: Cursor, channel: str = "") -> Json:
+    """List the scheduled messages, of one channel if given."""
+    rows = slack.db.rows("scheduled_messages", **({"channel": Channel(slack, channel).id} if channel else {}))
+    shown = [{key: row[key] for key in ("id", "post_at", "text")} | {"channel_id": row["channel"]} for row in rows]
+    return cursor.page("scheduled_messages", shown, "id", dict)
 
 
 @method("chat.deleteScheduledMessage")

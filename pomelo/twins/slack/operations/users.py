@@ -11,9 +11,14 @@ def show_user(slack: Workspace, row: Row) -> Json:
     return {
         **{key: row[key] for key in ("id", "name", "real_name", "is_bot", "is_admin", "tz")},
         "team_id": slack.team["id"],
-        "deleted": False,
+        **dict.fromkeys(("deleted", "is_owner", "is_restricted", "is_ultra_restricted", "is_app_user"), False),
         "profile": {"status_text": "", "status_emoji": "", **profile, **row["profile"]},
     }
+
+
+@method("api.test", reads=True, tool=False)
+def test_api() -> Json:
+    return {"args": {}}
 
 
 @method("auth.test", reads=True)
@@ -39,7 +44,8 @@ def list_emoji(slack: Workspace) -> Json:
 @method("users.list", reads=True)
 def get_users(slack: Workspace, cursor: Cursor) -> Json:
     """List the team's users."""
-    return cursor.page("members", slack.db.rows("users"), "id", lambda row: show_user(slack, row))
+    rows = slack.db.rows("users")
+    return cursor.page("members", rows, "id", lambda row: show_user(slack, row), usual=len(rows))
 
 
 @method("users.info", reads=True)

@@ -25,12 +25,13 @@ class Details(Scope):
         phone: str | None = None,
         description: str | None = None,
         address: Json | None = None,
+        shipping: Json | None = None,
         invoice_settings: Json | None = None,
         metadata: Metadata = None,
     ) -> None:
         self.metadata = metadata
         self.values = {"name": name, "email": email, "phone": phone, "description": description}
-        self.objects = {"address": address, "invoice_settings": invoice_settings}
+        self.objects = {"address": address, "shipping": shipping, "invoice_settings": invoice_settings}
 
     def over(self, row: Row) -> Json:
         return edits(row, self.metadata, **self.values, **self.objects)

@@ -83,9 +83,10 @@ class Intent:
         return self.save("succeeded", status="succeeded", amount_received=amount, amount_capturable=0)
 
     def _charge(self, status: str, **more: Any) -> Row:
-        copied = {
-            k: self.row[k] for k in ("amount", "currency", "customer", "payment_method", "description", "metadata")
-        }
+        keys = ("amount", "currency", "customer", "payment_method", "description", "receipt_email", "metadata")
+        method = self.account.db.find("payment_methods", id=self.row["payment_method"])
+        details = {"type": "card", "card": method["card"]} if method else {"type": "crypto"}
+        copied = {key: self.row[key] for key in keys} | {"payment_method_details": details}
         charge = self.account.create("charges", status=status, payment_intent=self.row["id"], **copied, **more)
         self.save(latest_charge=charge["id"], next_action=None, last_payment_error=None)
         return charge
@@ -115,6 +116,8 @@ class Checkout(Scope):
         payment_method_options: Json | None = None,
         payment_method_data: dict[Literal["type"], Literal["crypto"]] | None = None,
         off_session: bool | str | None = None,
+        error_on_requires_action: bool | None = None,
+        use_stripe_sdk: bool | None = None,
         return_url: str | None = None,
         setup_future_usage: str | None = None,
         statement_descriptor: str | None = None,

@@ -20,6 +20,14 @@ def retrieve_charge(account: Account, id: str) -> Json:
     return account.retrieve("charges", id)
 
 
+@api.operation("POST /v1/charges/{id}")
+def update_charge(account: Writer, id: str, description: str | None = None, metadata: Metadata = None) -> Json:
+    """Edit a charge's description or metadata."""
+    row = account.get("charges", id)
+    values = edits(row, metadata, description=description)
+    return account.emit("charge.updated", account.db.update("charges", row, **values))
+
+
 @api.operation("GET /v1/charges")
 def list_charges(listing: Listing, customer: str | None = None, payment_intent: str | None = None) -> Reply:
     """List charges, newest first."""
@@ -62,6 +70,13 @@ def create_refund(
 def retrieve_refund(account: Account, id: str) -> Json:
     """Get a refund."""
     return account.retrieve("refunds", id)
+
+
+@api.operation("POST /v1/refunds/{id}")
+def update_refund(account: Writer, id: str, metadata: Metadata = None) -> Json:
+    """Edit a refund's metadata."""
+    row = account.get("refunds", id)
+    return account.emit("refund.updated", account.db.update("refunds", row, **edits(row, metadata)))
 
 
 @api.operation("GET /v1/refunds", "GET /v1/charges/{charge}/refunds")

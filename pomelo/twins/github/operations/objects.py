@@ -1,0 +1,96 @@
+"""Git's own objects: blobs, trees and commits. A committed tree goes by its commit's sha."""
+
+import hashlib
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pomelo.twins.github.git import Tree
+from pomelo.twins.github.operations.base import REPO, Repo, api, error, found, invalid
+from pomelo.twins.github.operations.contents import content_of, decoded, place
+from pomelo.twins.github.schema import AGENT
+from pomelo.twins.kit import Json, Name
+
+
+class Entry(BaseModel):
+    path: str
+    type: Literal["blob", "tree"] = "blob"
+    sha: str | None = None
+    content: str | None = None
+
+
+@api.operation(f"GET {REPO}/git/blobs/{{file_sha}}", tool=False)
+def get_blob(repo: Repo, file_sha: str) -> Json:
+    found(repo.db.find("blobs", sha=file_sha))
+    url, size = f"{repo.views.url(repo.name)}/git/blobs/{file_sha}", len(repo.git.content(file_sha))
+    return {"sha": file_sha, "node_id": f"B_{file_sha}", "size": size, "url": url, **content_of(repo, file_sha)}
+
+
+@api.operation(f"POST {REPO}/git/blobs", status=201, tool=False)
+def create_blob(repo: Repo, content: str, encoding: Literal["utf-8", "base64"] = "utf-8") -> Json:
+    sha = repo.git.store(decoded(content) if encoding == "base64" else content.encode())
+    return {"sha": sha, "url": f"{repo.views.url(repo.name)}/git/blobs/{sha}"}
+
+
+@api.operation(f"GET {REPO}/git/trees/{{tree_sha*}}", tool=False)
+def get_tree(repo: Repo, tree_sha: str, recursive: str = "") -> Json:
+    sha, files = _tree(repo, tree_sha, 404)
+    url, entries = f"{repo.views.url(repo.name)}/git", {}
+    for path, blob in files.items():
+        parts = path.split("/")
+        for depth in range(1, len(parts) + 1)[: None if recursive else 1]:
+            inner = "/".join(parts[:depth])
+            entry: Json = {"type": "tree", "mode": "040000", "sha": f"{sha}{'/' if ':' in sha else ':'}{inner}"}
+            if inner == path:
+                entry = {"type": "blob", "mode": "100644", "sha": blob, "size": len(repo.git.content(blob))}
+            entries[inner] = entry | {"path": inner, "url": f"{url}/{entry['type']}s/{entry['sha']}"}
+    tree = [entries[path] for path in sorted(entries)]
+    return {"sha": sha, "url": f"{url}/trees/{sha}", "truncated": False, "tree": tree}
+
+
+@api.operation(f"POST {REPO}/git/trees", status=201, tool=False)
+def create_tree(repo: Repo, tree: list[Entry], base_tree: str = "") -> Json:
+    """An entry with neither `sha` nor `content` deletes its path."""
+    files = _tree(repo, base_tree, 422)[1] if base_tree else {}
+    for entry in tree:
+        replaced = [path for path in files if f"{path}/".startswith(f"{entry.path}/")]
+        for path in replaced:
+            del files[path]
+        if entry.content is not None:
+            place(files, entry.path, repo.git.store(entry.content.encode()))
+        elif entry.sha and entry.type == "tree":
+            for path, blob in _tree(repo, entry.sha, 422)[1].items():
+                place(files, f"{entry.path}/{path}", blob)
+        elif entry.sha and repo.db.count("blobs", sha=entry.sha):
+            place(files, entry.path, entry.sha)
+        elif entry.sha or not replaced:
+            raise invalid("Tree", "sha" if entry.sha else "path")
+    sha = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
+    if not repo.db.count("_trees", sha=sha):
+        repo.db.insert("_trees", sha=sha, tree=files)
+    return get_tree(repo, sha)
+
+
+@api.operation(f"GET {REPO}/git/commits/{{commit_sha}}", tool=False)
+def get_git_commit(repo: Repo, commit_sha: str) -> Json:
+    return repo.views.git_commit(repo.name, repo.commit(commit_sha))
+
+
+@api.operation(f"POST {REPO}/git/commits", status=201, tool=False)
+def create_git_commit(repo: Repo, message: Name, tree: str, parents: list[str] | None = None) -> Json:
+    shas = [repo.commit(parent, 422) for parent in parents or []]
+    return get_git_commit(repo, repo.git.commit(_tree(repo, tree, 422)[1], shas, message, AGENT, repo.now))
+
+
+def _tree(repo: Repo, name: str, status: int) -> tuple[str, Tree]:
+    """A tree's sha and files. A folder's tree goes by `TREE:FOLDER`, as git itself allows."""
+    root, _, folder = name.partition(":")
+    made = repo.db.find("_trees", sha=root)
+    sha = root if made else repo.commit(root, status)
+    files: Tree = made["tree"] if made else repo.git.tree(sha)
+    if not folder:
+        return sha, files
+    inside = {path.removeprefix(f"{folder}/"): blob for path, blob in files.items() if path.startswith(f"{folder}/")}
+    if not inside:
+        raise error(status, "Not Found")
+    return f"{sha}:{folder}", inside

@@ -1,0 +1,89 @@
+"""Search. A field that the twin does not know is a 501, never a filter that is silently dropped."""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from pomelo.twins.kit import Json, Problem, Refusal, Scope
+from pomelo.twins.stripe.operations.base import Account, api, error, show
+
+Test = Callable[[Json], bool]
+
+_CLAUSE = re.compile(
+    r"""\s*(?P<minus>-?)(?P<field>[\w.]+)(?:\[["'](?P<key>[^"']*)["']\])?\s*(?P<sign>[<>]=?|[:~=])\s*"""
+    r"""(?:(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote))[^\\])*)(?P=quote)|(?P<number>[0-9]+)|null)"""
+    r"""(?:\s+(?P<join>AND|OR)(?=\s+\S)|\s+|$)""",
+    re.IGNORECASE,
+)
+_SIGNS = {":": operator.eq, "=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NUMBERS = ("amount", "created")
+_PROSE = ("name", "email", "phone")
+
+
+class Search(Scope):
+    def __init__(
+        self,
+        account: Account,
+        query: Annotated[str, Field(min_length=1, max_length=1_000)],
+        limit: Annotated[int, Field(ge=1, le=100)] = 10,
+        page: Annotated[str, Field(pattern="^[0-9]{1,9}$")] = "0",
+    ) -> None:
+        self.db, self.start, self.end = account.db, int(page), int(page) + limit
+        self.clauses = list(_CLAUSE.finditer(query))
+        if "".join(clause[0] for clause in self.clauses) != query:
+            raise error("The query must be clauses such as email:'a@example.com' or amount>500.", param="query")
+        joins = {(clause["join"] or "AND").upper() for clause in self.clauses[:-1]}
+        if len(joins) > 1:
+            raise error("A query cannot mix AND and OR.", param="query")
+        self.combine = any if joins == {"OR"} else all
+
+    def of(self, table: str, *fields: str, **where: Any) -> Json:
+        tests = [_test(clause, fields) for clause in self.clauses]
+        rows = sorted(self.db.rows(table, **where), key=lambda row: row["created"])[::-1]
+        hits = [view for view in (show(table, row) for row in rows) if self.combine(test(view) for test in tests)]
+        more = len(hits) > self.end
+        paging = {"has_more": more, "next_page": str(self.end) if more else None}
+        return {"object": "search_result", "url": f"/v1/{table}/search", **paging, "data": hits[self.start : self.end]}
+
+
+@api.operation("GET /v1/customers/search")
+def search_customers(search: Search) -> Json:
+    """Search customers, as in `name~'dana' AND metadata['plan']:'pro'`."""
+    return search.of("customers", *_PROSE, deleted=False)
+
+
+@api.operation("GET /v1/charges/search")
+def search_charges(search: Search) -> Json:
+    """Search charges, as in `amount>500 AND status:'succeeded'`."""
+    return search.of("charges", "amount", "currency", "customer", "status", "refunded", "disputed")
+
+
+@api.operation("GET /v1/payment_intents/search")
+def search_payment_intents(search: Search) -> Json:
+    """Search PaymentIntents, as in `metadata['order']:'17'`."""
+    return search.of("payment_intents", "amount", "currency", "customer", "status")
+
+
+def _test(clause: re.Match[str], fields: tuple[str, ...]) -> Test:
+    field, key, sign = clause["field"], clause["key"], clause["sign"]
+    if field not in (*fields, "created", "metadata") or (field == "metadata") != (key is not None):
+        raise Refusal(Problem.UNSUPPORTED, f"The stripe twin cannot search by `{field}`", "query")
+    text = clause["number"] or clause["text"]
+    wanted = text and re.sub(r"\\(.)", r"\1", text).casefold()
+    signs = _SIGNS if field in _NUMBERS else (":", "~") if field in _PROSE else (":",)
+    if sign not in signs or (field in _NUMBERS and not re.fullmatch("[0-9]+", wanted or "")):
+        raise error(f"`{clause[0].strip()}` does not suit the type of {field}.", param="query")
+
+    def holds(view: Json) -> bool:
+        value = view[field] if key is None else view[field].get(key)
+        if value is None or wanted is None:
+            return value is wanted
+        if field in _NUMBERS:
+            return bool(_SIGNS[sign](value, int(wanted)))
+        have = str(value).casefold()
+        return wanted in have if sign == "~" else f" {wanted} " in f" {have} " if field in _PROSE else wanted == have
+
+    return lambda view: holds(view) != bool(clause["minus"])
