@@ -3,6 +3,7 @@
 Results are kept with their batch, so Celery stores none.
 """
 
+import gc
 from typing import TYPE_CHECKING, Any
 
 from pomelo.core import platform
@@ -23,6 +24,8 @@ def oversee(run: Run) -> None:
 
     batch = reading.batch(run.store, run.params["batch"])
     unfinished = dispatch.oversee(run.store, run.home, batch, run.id)
+    if not unfinished:
+        gc.collect()  # only a full collection empties Python's free lists, and none is due in a steady worker
     platform.release_memory()
     if unfinished:
         run.park(unfinished, [stored.key(batch.id)], run.store.now_ms() + ROUND_MS)
