@@ -114,6 +114,9 @@ class Agent:
     def is_busy(self) -> bool:
         return self.status().get("status") == "busy"
 
+    def is_in_dialog(self) -> bool:
+        return self.status().get("status") == "waiting"
+
     async def until(self, condition: Callable[[], Any], timeout: float | None, poll: float | None = None) -> bool:
         """Looks again at each change of the session, and every `poll` seconds for what only a file shows."""
         loop = asyncio.get_running_loop()

@@ -32,7 +32,7 @@ async def deliver(agent: Agent, typing: Typing) -> None:
     try:
         # A turn that starts before the MCP tools are listed runs without them.
         await agent.until(lambda: agent.has_tools, agent.launched_at + TOOLS_TIMEOUT_S - time.monotonic())
-        if agent.dirty:
+        if agent.dirty or agent.is_in_dialog():  # two interrupts that each came too late open the Rewind dialog
             await _leave_dialogs(agent)
         if agent.touched:
             await _yield_to_persons_turn(agent)
@@ -61,10 +61,10 @@ async def deliver(agent: Agent, typing: Typing) -> None:
 
 
 async def _leave_dialogs(agent: Agent) -> None:
-    """Lets a person's last keys take effect, and closes what they left open."""
+    """Lets a person's last keys take effect, and closes what is open."""
     await asyncio.sleep(agent.keys_at + KEYS_SETTLE_S - time.monotonic())
     for _ in range(3):
-        if agent.reader or agent.status().get("status") != "waiting":
+        if agent.reader or not agent.is_in_dialog():
             return
         agent.terminal.write(prompts.ESCAPE)
         await agent.until(agent.is_idle, 1, 0.01)
@@ -92,7 +92,7 @@ async def _prompt(agent: Agent, typing: Typing) -> None:
         return
     deadline, pause = time.monotonic() + SUBMIT_TIMEOUT_S + len(typing.text) / 50_000, 0.25
     while not settled() and time.monotonic() < deadline and agent.session.alive:
-        if agent.status().get("status") != "waiting":
+        if not agent.is_in_dialog():
             typing.entered = True
             agent.terminal.write(keys + prompts.ENTER)
             keys = b""
@@ -112,7 +112,7 @@ async def _fill_box(agent: Agent, text: str) -> bool:
         output.extend(more)
         agent.notify()
 
-    if agent.status().get("status") == "waiting":
+    if agent.is_in_dialog():
         return False
     agent.terminal.listeners.add(listen)
     try:
