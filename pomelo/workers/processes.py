@@ -18,6 +18,13 @@ def variable(pid: int, name: str) -> str | None:
         return None
 
 
+def has_ended(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return True
+
+
 def marked(prefix: str) -> list[int]:
     return [pid for pid in psutil.pids() if (variable(pid, AGENT_MARK) or "").startswith(prefix)]
 

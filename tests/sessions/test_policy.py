@@ -3,6 +3,7 @@ import os
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 from pomelo.testing.sandbox import eventually
@@ -83,7 +84,9 @@ def test_the_policy_fails_closed(guarded, tmp_path, files, why):
 def test_a_timeout_ends_the_policys_whole_group(guarded, tmp_path):
     guarded.write({"policy.sh": says("allow", f"sleep 99 & echo $! > {tmp_path}/pid; wait")})
     assert attempt(guarded, tmp_path / "made").is_error
-    eventually(lambda: is_gone(int((tmp_path / "pid").read_text())), 2)
+    pid = int((tmp_path / "pid").read_text())
+    eventually(lambda: is_gone(pid), 2)
+    eventually(lambda: not psutil.pid_exists(pid))  # nor is it left as a zombie
 
 
 def test_neither_cd_nor_the_branchs_own_copy_escapes_it(guarded, tmp_path):

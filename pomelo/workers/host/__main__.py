@@ -38,7 +38,7 @@ async def main(home: Home, listener: socket.socket, mcp_url: str, offered: bool)
     parts = [spawn(work) for work in (registry.journal.run(), hooks.run(), Viewers(registry).run())]
     await lease.renew()
     await deaths.recover(registry)
-    parts += [spawn(_tick(registry, lease)), spawn(lease.run())]
+    parts += [spawn(_tick(registry, lease)), spawn(lease.run()), spawn(deaths.reap_forever(registry))]
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     server = await serving.serve(listener, operations.handle)
     log.info("ready")

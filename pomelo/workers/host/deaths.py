@@ -19,6 +19,7 @@ from pomelo.workers.host.registry import Registry
 from pomelo.workspaces.shell import COMMAND_MARK
 
 GRACE_S = 3
+REAP_S = 1
 
 
 def mark_prefix(home: Home) -> str:
@@ -62,10 +63,7 @@ def _end_orphans(registry: Registry, agent: Agent) -> None:
     """While an agent lives it adopts its own orphans, so those that the host has adopted are a dead agent's."""
     if not platform.LINUX:
         return processes.end_trees(processes.marked(agent.mark))
-    orphans = [pid for pid in _strangers(registry) if not _is_policy(pid)]
-    processes.end_trees(orphans)
-    for pid in orphans:
-        spawn(_reap(pid))
+    return processes.end_trees(pid for pid in _strangers(registry) if not _is_policy(pid))
 
 
 def _is_policy(pid: int) -> bool:
@@ -76,10 +74,15 @@ def _strangers(registry: Registry) -> set[int]:
     return set(platform.children(os.getpid())) - {agent.terminal.pid for agent in registry.agents.values()}
 
 
-async def _reap(pid: int) -> None:
-    with suppress(ChildProcessError):
-        while os.waitpid(pid, os.WNOHANG)[0] == 0:
-            await asyncio.sleep(0.05)
+async def reap_forever(registry: Registry) -> None:
+    """Collects the orphans of agents and policies. A policy itself is the event loop's, which is sooner."""
+    ended: set[int] = set()
+    while True:
+        await asyncio.sleep(REAP_S)
+        for pid in ended & (strangers := _strangers(registry) if platform.LINUX else set()):
+            with suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+        ended = set(filter(processes.has_ended, strangers))
 
 
 async def recover(registry: Registry) -> None:
