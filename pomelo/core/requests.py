@@ -12,6 +12,9 @@ from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.core.wire import Model, Until
 
 M = TypeVar("M", bound=Model)
+# Claude Code ignores a name in another letter case, so `--disallowed-tools bash` would bar nothing.
+_TOOLS = "Agent AskUserQuestion Bash Edit Glob Grep NotebookEdit Read Skill Task TodoWrite WebFetch WebSearch Write"
+_BUILT_IN = {name.lower(): name for name in _TOOLS.split()}
 _CREDENTIAL = re.compile(r"key|token|secret|passw|credential|authorization|cookie", re.IGNORECASE)
 _PLAIN = r"^[A-Za-z0-9_.-]+$"  # a counted \w would compile to megabytes in every process
 
@@ -53,7 +56,7 @@ def _tool_list(value: Any) -> Any:
     tools = [tool for entry in entries for tool in re.findall(r"(?:\([^)]*\)|[^,\s])+", entry)]
     if bad := [tool for tool in tools if not re.fullmatch(r"\w[\w.*-]*(\([^\0]*\))?", tool)]:
         raise Invalid(f"bad tool name {bad[0][:60]!r}: write it like Read or Bash(git diff:*)")
-    return tools
+    return [re.sub(r"^\w+", lambda name: _BUILT_IN.get(name[0].lower(), name[0]), tool) for tool in tools]
 
 
 Text = Annotated[str, AfterValidator(_within_limit)]

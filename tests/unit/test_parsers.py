@@ -8,6 +8,7 @@ from pomelo.agents.claude import binary, prompts
 from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.core import documents, durations, wire
 from pomelo.core.errors import Invalid
+from pomelo.core.requests import Limits
 from pomelo.workspaces import config
 
 SEEDED = settings(derandomize=True, deadline=None, database=None)
@@ -148,3 +149,8 @@ def test_documents_past_a_limit_are_refused(tmp_path):
 def test_only_versions_known_to_fail_closed_may_run_a_policy():
     assert binary.fails_closed("2.1.358 (Claude Code)") and binary.fails_closed("2.10.0")
     assert not binary.fails_closed("2.1.9") and not binary.fails_closed("")
+
+
+def test_a_tool_is_known_in_any_letter_case():
+    limits = Limits(disallowed_tools="bash(rm:*), WEBFETCH mcp__docs__Read")
+    assert limits.disallowed_tools == ["Bash(rm:*)", "WebFetch", "mcp__docs__Read"]
