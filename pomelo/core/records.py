@@ -191,6 +191,7 @@ class Workspace(Model):
     base: str = ""
     checkouts: list[Checkout] = []
     copied: list[str] = []  # what `workspace.copy` brought, relative to `path`
+    set_up_at: float = 0  # on its node's clock
 
     def view(self) -> wire.Workspace:
         borrowed = any(checkout.borrowed for checkout in self.checkouts)

@@ -3,6 +3,7 @@
 import filecmp
 import glob
 import shutil
+import time
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -97,7 +98,7 @@ def create(
                     git.attempt(repo, "branch", "-D", workspace.name)
                 workspaces.forget(store, workspace)
             raise
-        workspace.status = "ready"
+        workspace.status, workspace.set_up_at = "ready", time.time()
         _save(store, workspace)
         return workspace
 
@@ -113,11 +114,19 @@ def refuse_unsaved(workspace: Workspace) -> None:
         raise Invalid(f"{workspace.name} has uncommitted work ({lost[0]}{more}); commit it, or pass --force to lose it")
 
 
+def refuse_loss(workspace: Workspace) -> None:
+    """Also for a copied file that was edited after the set-up, such as a `.env` that git ignores."""
+    refuse_unsaved(workspace)
+    for path in (Path(workspace.path, name) for name in workspace.copied):
+        if path.is_file() and path.lstat().st_mtime > workspace.set_up_at and not _is_untouched_copy(workspace, path):
+            raise Invalid(f"{path} was edited after it was copied; move it away, or pass --force to lose it")
+
+
 def delete(store: Store, home: Home, workspace: Workspace, env: dict[str, str], force: bool) -> None:
     """Keeps the branch and the turns. Its sessions must have been stopped."""
     with _exclusive(home, workspace):
         if not force:
-            refuse_unsaved(workspace)
+            refuse_loss(workspace)
         tear_down(workspace, env, force)
         workspace.status = "deleted"
         _save(store, workspace)

@@ -158,3 +158,15 @@ def test_a_commit_that_only_its_submodule_has_is_work(pomelo_projects):
         project.client.delete_workspace("work")
     project.git("-C", f"{folder}/lib", "push", "-q", "origin", "HEAD:refs/heads/saved")
     project.client.delete_workspace("work")
+
+
+def test_an_ignored_copy_is_work_once_it_is_edited_after_its_setup(pomelo_projects):
+    config = "workspace: {copy: .env, setup: echo PORT=1 >> .env}"
+    project = pomelo_projects({"pom.yml": config, ".gitignore": ".env\n"})
+    project.write({".env": "A=1\n"})
+    project.client.create_workspace("work")
+    project.client.delete_workspace("work")
+    project.client.create_workspace("work")
+    (project.folder("work") / ".env").write_text("A=by hand\n")
+    with pytest.raises(Invalid, match=r"\.env was edited"):
+        project.client.delete_workspace("work")
