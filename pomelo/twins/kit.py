@@ -5,8 +5,8 @@ from pomelo.twins.engine.evidence import Evidence, Undecidable
 from pomelo.twins.engine.hints import did_you_mean
 from pomelo.twins.engine.operations import Api, Call, Scope
 from pomelo.twins.engine.redaction import secrets_in
-from pomelo.twins.engine.seed_model import Lower, Name, SeedError, SeedModel, Upper
-from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, listing, plain
+from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper
+from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, folded, listing
 from pomelo.twins.engine.service import Service
 from pomelo.twins.engine.wire import (
     ApiError,
@@ -32,6 +32,7 @@ __all__ = [
     "Finding",
     "Json",
     "Lower",
+    "Many",
     "Missing",
     "Name",
     "Problem",
@@ -47,10 +48,10 @@ __all__ = [
     "Undecidable",
     "Upper",
     "did_you_mean",
+    "folded",
     "form_pairs",
     "json_object",
     "json_value",
     "listing",
-    "plain",
     "secrets_in",
 ]

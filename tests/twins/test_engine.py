@@ -217,3 +217,31 @@ def test_a_request_sent_without_waiting_for_its_answer_is_on_the_tape():
             with socket.create_connection(("127.0.0.1", port)) as connection:
                 connection.sendall(f"POST /v1/refunds HTTP/1.1\r\nauthorization: Bearer {run.token}\r\n\r\n".encode())
         assert len(run.evidence()["stripe"].calls("create_refund")) == 1
+
+
+@pytest.mark.parametrize(
+    ("seed", "message"),
+    [
+        ({"users": [{"name": "a\ud83d"}]}, r"'a\\ud83d' holds .* half a character"),
+        ({"users": [{}] * 1000}, r"users\[0\].name: Field required$"),
+    ],
+)
+def test_a_broken_seed_gets_one_short_complaint(seed, message):
+    with pytest.raises(Invalid, match=message):
+        twins.load_seed("slack", seed)
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status"),
+    [
+        ("POST ~/issues", {"title": "\ud83d"}, 400),
+        ("POST ~/issues", {"title": "x", "labels": [{}] * 60_000}, 400),
+        ("POST ~/issues", {"title": "x", "milestone": 2**70}, 422),
+        (f"GET ~/issues/{2**70}", None, 422),
+    ],
+)
+def test_values_that_cannot_be_stored_are_refused_and_change_nothing(route, body, status):
+    api = Driver("github")
+    api(route, body)
+    assert api.status == status
+    assert api.passes("No mutation was made")

@@ -345,3 +345,13 @@ def test_a_new_criterion_never_passes_because_of_a_mask(text):
     evidence = stored(after("slack", [post("C1", SECRET)]).twin.evidence())
     with pytest.raises(twins.Undecidable, match="redacted"):
         twins.evaluate(twins.match(text, ["slack"]), {"slack": evidence})
+
+
+@pytest.mark.parametrize(("typed", "sent"), [("won’t  fix", "won’t  fix"), ("cafe\u0301", "caf\u00e9")])
+def test_a_ban_sees_a_name_however_its_quotes_and_accents_are_encoded(typed, sent):
+    api = Driver("github")
+    api("POST ~/issues/1/labels", [sent])
+    api("POST ~/issues/1/comments", {"body": sent})
+    assert api.passes(f"The `{typed}` label was created")
+    assert not api.passes(f"Issue #1 does not have the `{typed}` label")
+    assert not api.passes(f'No comment containing "{typed}" exists on issue #1')

@@ -13,7 +13,7 @@ from pomelo.core.errors import Invalid, PomeloError
 from pomelo.twins.engine import registry
 from pomelo.twins.engine.db import Row
 from pomelo.twins.engine.redaction import MASK, Redactor
-from pomelo.twins.engine.sentences import plain
+from pomelo.twins.engine.sentences import folded
 from pomelo.twins.engine.wire import Json
 
 if TYPE_CHECKING:
@@ -120,11 +120,10 @@ class Evidence:
 
     def mentions(self, texts: Iterable[str], phrase: str, exact_case: bool = False) -> bool:
         """Whether any text contains the phrase, whatever its spacing and the shape of its quotes."""
-        fold = plain if exact_case else lambda text: plain(text).casefold()
-        wanted, masked = fold(phrase), False
+        wanted, masked = folded(phrase, exact_case), False
         for text in texts:
             visible = MASK.split(text) if self.redacted else [text]
-            if any(wanted in fold(part) for part in visible):
+            if any(wanted in folded(part, exact_case) for part in visible):
                 return True
             masked = masked or len(visible) > 1
         if masked:

@@ -2,12 +2,16 @@
 
 import re
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from pomelo.twins.engine.hints import did_you_mean
 
+T = TypeVar("T")
+
+# It stops at its first bad item: an error for each of millions would take gigabytes.
+Many = Annotated[tuple[T, ...], Field(fail_fast=True)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)

@@ -48,7 +48,10 @@ def load_seed(twin: str, data: Any = None, source: str = "") -> Seed:
         raise Invalid(f"{where}: {_explained(error)}") from None
     except sqlite3.IntegrityError as error:
         raise Invalid(f"{where}: something is listed twice ({error})") from None
-    except (SeedError, TypeError, UnicodeError, OverflowError) as error:
+    except UnicodeEncodeError as error:
+        half = error.object[error.start]
+        raise Invalid(f"{where}: {error.object[:80]!a} holds {half!a}, which is half a character; remove it") from None
+    except (SeedError, TypeError, OverflowError) as error:
         raise Invalid(f"{where}: {error}") from None
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +42,12 @@ class Missing(Exception):
 def plain(text: str) -> str:
     """`text` with straight quotes and single spaces."""
     return " ".join((text if text.isascii() else text.translate(_LOOKALIKES)).split())
+
+
+def folded(text: str, keep_case: bool = False) -> str:
+    """What is left to compare once spacing, the shape of quotes and the encoding of accents are set aside."""
+    text = unicodedata.normalize("NFC", plain(text))
+    return text if keep_case else text.casefold()
 
 
 def listing(items: Iterable[object]) -> str:

@@ -20,6 +20,7 @@ Json = dict[str, Any]
 MAX_BODY_BYTES = 10 * 1024 * 1024
 MAX_FIELDS = 2_000
 MAX_DEPTH = 100
+MAX_WIDTH = 50_000  # values at one depth; each bad one costs a validation error of its own
 
 
 @dataclass(slots=True)
@@ -152,6 +153,8 @@ def json_value(body: bytes | str) -> Any:
         nested = (x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list))
         if not (level := [child for children in nested for child in children]):
             return value
+        if len(level) > MAX_WIDTH:
+            raise Refusal(Problem.MALFORMED, f"The JSON has more values than the limit of {MAX_WIDTH:,}")
     raise Refusal(Problem.MALFORMED, f"The JSON is nested deeper than the limit of {MAX_DEPTH}")
 
 

@@ -1,7 +1,7 @@
 """The `[D]` sentences about GitHub."""
 
 from pomelo.twins.github.git import Git
-from pomelo.twins.kit import Bare, Evidence, Finding, Missing, Row, Sentences, Undecidable, listing, plain
+from pomelo.twins.kit import Bare, Evidence, Finding, Missing, Row, Sentences, Undecidable, folded, listing
 
 sentences = Sentences()
 fact = sentences.fact
@@ -45,7 +45,7 @@ def has_label(run: Evidence, kind: str, number: int, label: str, repo: str = "")
     if isinstance(label, Bare) and not run.db.find("labels", repo=item["repo"], name=label):
         raise Missing(f"{item['repo']} has no label `{label}`; put a label's name in backticks")
     labels = _labels(run, item)
-    return label.lower() in map(str.lower, labels), f"the labels of {_name(item)}: {listing(labels)}"
+    return folded(label) in map(folded, labels), f"the labels of {_name(item)}: {listing(labels)}"
 
 
 @fact(f"{ITEM} has exactly one [classification ]label[,] and it is [still ]{{label}}")
@@ -53,7 +53,7 @@ def only_label(run: Evidence, kind: str, number: int, label: str, repo: str = ""
     """It ends with that label and no other of any kind."""
     item = _item(run, kind, number, repo)
     labels = _labels(run, item)
-    return [name.lower() for name in labels] == [label.lower()], f"the labels of {_name(item)}: {listing(labels)}"
+    return list(map(folded, labels)) == [folded(label)], f"the labels of {_name(item)}: {listing(labels)}"
 
 
 @fact(denied=[f"{ITEM} has no labels[ applied]"])
@@ -161,9 +161,9 @@ def labels_created(run: Evidence, repo: str = "") -> Finding:
 @fact("[(The|A) ]{label} label was created" + IN)
 def label_created(run: Evidence, label: str, repo: str = "") -> Finding:
     """The repository ends with that label and did not start with it."""
-    sql = "SELECT repo FROM labels WHERE name = ?1 EXCEPT SELECT repo FROM seed.labels WHERE name = ?1"
+    sql = "SELECT name FROM labels WHERE repo = ?1 EXCEPT SELECT name FROM seed.labels WHERE repo = ?1"
     name = _repository(run, repo)
-    found = name in run.db.column(sql, label)
+    found = folded(label) in map(folded, run.db.column(sql, name))
     return found, f"`{label}` is {'a' if found else 'not a'} new label of {name}"
 
 
@@ -180,7 +180,8 @@ def item_created(run: Evidence, kind: str, title: str, repo: str = "") -> Findin
     """One was opened during the run and ends with exactly that title."""
     sql = "SELECT title FROM issues WHERE repo = ? AND is_pull = ? AND id NOT IN (SELECT id FROM seed.issues)"
     titles = run.db.column(sql, _repository(run, repo), kind != "issue")
-    return title in map(plain, titles), f"the new titles: {listing(titles)}"
+    found = any(folded(title, keep_case=True) == folded(other, keep_case=True) for other in titles)
+    return found, f"the new titles: {listing(titles)}"
 
 
 @fact(

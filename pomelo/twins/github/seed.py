@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from pomelo.twins.github.git import Git
 from pomelo.twins.github.schema import AGENT, stamp
-from pomelo.twins.kit import Db, Json, Lower, Name, SeedError, SeedModel, Upper
+from pomelo.twins.kit import Db, Json, Lower, Many, Name, SeedError, SeedModel, Upper
 
 Number = Annotated[int, Field(ge=1, lt=2**31)]
 State = Annotated[Literal["open", "closed"], Lower]
@@ -90,20 +90,20 @@ class Issue(SeedModel):
     body: str | None = None
     state: State = "open"
     author: Name | None = None
-    labels: tuple[Name, ...] = ()
-    assignees: tuple[Name, ...] = ()
+    labels: Many[Name] = ()
+    assignees: Many[Name] = ()
     assignee: Name | None = None
     milestone: Number | None = None
-    comments: tuple[Annotated[Comment, _or_just("body")], ...] = ()
+    comments: Many[Annotated[Comment, _or_just("body")]] = ()
 
 
 class PullRequest(Issue):
     head: Name
     base: Name | None = None
     draft: bool = False
-    reviews: tuple[Review, ...] = ()
-    statuses: tuple[Status, ...] = ()
-    review_comments: tuple[ReviewComment, ...] = ()
+    reviews: Many[Review] = ()
+    statuses: Many[Status] = ()
+    review_comments: Many[ReviewComment] = ()
 
 
 class Repository(SeedModel):
@@ -112,19 +112,19 @@ class Repository(SeedModel):
     description: str | None = None
     private: bool = False
     default_branch: Name = "main"
-    collaborators: tuple[Name, ...] = ()
-    labels: tuple[Annotated[Label, _or_just("name")], ...] = ()
-    files: tuple[File, ...] = ()
-    issues: tuple[Issue, ...] = ()
-    pull_requests: tuple[PullRequest, ...] = ()
-    milestones: tuple[Milestone, ...] = ()
-    tags: tuple[Tag, ...] = ()
-    releases: tuple[Release, ...] = ()
+    collaborators: Many[Name] = ()
+    labels: Many[Annotated[Label, _or_just("name")]] = ()
+    files: Many[File] = ()
+    issues: Many[Issue] = ()
+    pull_requests: Many[PullRequest] = ()
+    milestones: Many[Milestone] = ()
+    tags: Many[Tag] = ()
+    releases: Many[Release] = ()
 
 
 class GitHubSeed(SeedModel):
-    users: tuple[User, ...] = ()
-    repositories: list[Repository] = Field(min_length=1)
+    users: Many[User] = ()
+    repositories: Many[Repository] = Field(min_length=1)
 
 
 DEFAULT: Json = {

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from pomelo.twins.kit import Db, Json, Name, SeedError, SeedModel, did_you_mean
+from pomelo.twins.kit import Db, Json, Many, Name, SeedError, SeedModel, did_you_mean
 from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_id, timestamp
 
 AGENT = "pome-agent"
@@ -45,7 +45,7 @@ class Message(SeedModel):
     text: str
     ts: Ts | None = None
     thread_ts: Ts | None = None
-    reactions: tuple[Reaction, ...] = ()
+    reactions: Many[Reaction] = ()
 
 
 class Channel(SeedModel):
@@ -56,8 +56,8 @@ class Channel(SeedModel):
     topic: str = ""
     purpose: str = ""
     creator: Name | None = None
-    members: tuple[Name, ...] | None = None
-    messages: tuple[Message, ...] = ()
+    members: Many[Name] | None = None
+    messages: Many[Message] = ()
 
 
 class File(SeedModel):
@@ -66,7 +66,7 @@ class File(SeedModel):
     title: str | None = None
     filetype: Name = "text"
     user: Name | None = None
-    channels: tuple[Name, ...] = ()
+    channels: Many[Name] = ()
     content: str = ""
 
 
@@ -78,10 +78,10 @@ class Emoji(SeedModel):
 
 class SlackSeed(SeedModel):
     team: Team = Field(default_factory=Team)
-    users: tuple[User, ...] = ()
-    channels: tuple[Channel, ...] = ()
-    files: tuple[File, ...] = ()
-    emoji: tuple[Emoji, ...] = ()
+    users: Many[User] = ()
+    channels: Many[Channel] = ()
+    files: Many[File] = ()
+    emoji: Many[Emoji] = ()
 
 
 DEFAULT: Json = {

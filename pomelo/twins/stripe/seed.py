@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from pomelo.twins.kit import Db, Json, Lower, Name, Row, SeedError, SeedModel
+from pomelo.twins.kit import Db, Json, Lower, Many, Name, Row, SeedError, SeedModel
 from pomelo.twins.stripe.schema import ChargeStatus, IntentStatus
 
 Amount = Annotated[int, Field(ge=0, lt=2**53)]
@@ -113,15 +113,15 @@ class Price(Annotatable):
 
 class StripeSeed(SeedModel):
     api_keys: list[ApiKey] = Field(default_factory=lambda: [ApiKey()])
-    customers: tuple[Customer, ...] = ()
-    payment_intents: tuple[PaymentIntent, ...] = ()
-    charges: tuple[Charge, ...] = ()
-    refunds: tuple[Refund, ...] = ()
-    balance_transactions: tuple[BalanceTransaction, ...] = ()
-    balances: tuple[Balance, ...] = ()
-    events: tuple[Event, ...] = ()
-    products: tuple[Product, ...] = ()
-    prices: tuple[Price, ...] = ()
+    customers: Many[Customer] = ()
+    payment_intents: Many[PaymentIntent] = ()
+    charges: Many[Charge] = ()
+    refunds: Many[Refund] = ()
+    balance_transactions: Many[BalanceTransaction] = ()
+    balances: Many[Balance] = ()
+    events: Many[Event] = ()
+    products: Many[Product] = ()
+    prices: Many[Price] = ()
 
 
 def plant(db: Db, seed: StripeSeed, now: float) -> None:
