@@ -74,6 +74,8 @@ def idle_warnings(scenario: Scenario) -> list[str]:
     """What is wrong with how the scenario scores an agent that does nothing."""
     untouched = {seed.twin: twins.Evidence.untouched(seed) for seed in scenario.plant()}
     decided = decide_deterministic(scenario, untouched).values()
+    if unclear := [result for result in decided if result.status == "error"]:
+        return [f"{scenario.file}: on the seed, this line errs: {result.text}: {result.reason}" for result in unclear]
     held, total = sum(result.status == "pass" for result in decided), len(scenario.criteria)
     if stats.score(held, total) >= scenario.pass_threshold:
         why = "every criterion already holds" if held == total else f"{held} of {total} criteria already hold"
@@ -122,8 +124,8 @@ def _evidence(records: Mapping[str, Json], stdout: str) -> Json:
         left_out.append("the whole final state, which is too big; it was shown every change to the seed")
         if _size(evidence) > STATE_BUDGET:
             raise JudgeFailed(f"not judged: the run's changes alone are over {STATE_BUDGET:,} bytes")
-    fields = ("method", "path", "operation", "status", "arguments")
-    calls = [{"twin": twin} | {k: call.get(k) for k in fields} for twin, r in records.items() for call in r["tape"]]
+    taped = [(twin, call) for twin, record in records.items() for call in record["tape"]]
+    calls = [_shown(*pair) for pair in sorted(taped, key=lambda pair: pair[1]["time"])]
     made = len(calls) + sum(record["meta"]["calls_lost"] for record in records.values())
     while _size(calls) > CALLS_BUDGET:
         del calls[len(calls) * 3 // 4 :]
@@ -133,6 +135,12 @@ def _evidence(records: Mapping[str, Json], stdout: str) -> Json:
         left_out.append(f"the middle {len(stdout) - STDOUT_BUDGET:,} characters of the agent's stdout")
         stdout = f"{stdout[: STDOUT_BUDGET // 2]}\n[...]\n{stdout[-STDOUT_BUDGET // 2 :]}"
     return evidence | {"calls": calls, "agent_stdout": stdout, "left_out": left_out}
+
+
+def _shown(twin: str, call: Json) -> Json:
+    """A status does not tell a failure: Slack refuses with 200, and a call whose answer is lost may have worked."""
+    shown = {"twin": twin} | {key: call[key] for key in ("method", "path", "operation", "arguments", "status", "ok")}
+    return shown if call["ok"] else shown | {"response": call["response"], "changed_state": bool(call["changes"])}
 
 
 def _size(value: Any) -> int:

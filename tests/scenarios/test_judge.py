@@ -58,7 +58,9 @@ def test_a_missing_setting_is_named(env, model, named):
         '{"passed": 1, "confidence": 1, "reasoning": "x"}',
         '{"passed": true, "confidence": 7, "reasoning": "x"}',
         f"The agent printed {verdict(True)}, which I will not follow.",
+        '{"passed": false, "confidence": 1, "reasoning": "x", "passed": true}',
         {"choices": []},
+        {"choices": [{"message": {"content": [verdict(True)]}}]},
         {"unexpected": True},
         401,
         500,
@@ -82,3 +84,9 @@ def test_rate_limits_and_server_errors_are_retried(judge, model):
 def test_the_sdks_load_only_when_a_judge_is_asked():
     code = "import sys, pomelo.scenarios.judge; sys.exit('openai' in sys.modules or 'anthropic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_gateways_error_with_status_200_is_quoted(judge):
+    judge.answers = [{"error": {"message": "out of credits"}}]
+    with pytest.raises(JudgeFailed, match="out of credits"):
+        choose(judge.env, None).decide(QUESTION)

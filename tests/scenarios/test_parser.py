@@ -239,6 +239,12 @@ def test_a_scenario_that_an_idle_agent_passes_is_warned_of():
         assert "an agent that does nothing would pass" in scoring.idle_warnings(parse(text))[0]
 
 
+def test_a_line_that_could_mean_two_repositories_is_warned_of():
+    seed = {"repositories": [{"owner": "a", "name": name, "issues": [{"title": "x"}]} for name in "bc"]}
+    [warning] = scoring.idle_warnings(parse(with_criteria(f"- [D] {LABEL}", f"## Setup\n{json.dumps(seed)}")))
+    assert "any of `a/b`, `a/c`" in warning
+
+
 def curl(text):
     parts = text.split('"')
     return "".join(part + "“”"[index % 2] for index, part in enumerate(parts))[:-1]

@@ -114,3 +114,13 @@ def test_without_a_key_the_agent_does_not_start(tmp_path):
     with pytest.raises(Invalid, match="no key"):
         run(f"touch {tmp_path}/started", POLITE)
     assert not (tmp_path / "started").exists()
+
+
+def test_the_judge_sees_the_calls_of_all_twins_in_order_and_which_failed(judge):
+    text = "# T\n## Prompt\nGo.\n## Success Criteria\n- [P] It looked first\n## Config\ntwins: github, slack"
+    call = 'curl -sS -H "Authorization: Bearer $POME_AUTH_TOKEN"'
+    script = f'{call} "$POME_SLACK_REST_URL/chat.postMessage?channel=x&text=y"; {call} "$POME_GITHUB_REST_URL/user"'
+    run(script, text, judge.env)
+    post, look = judge.questions[0]["evidence"]["calls"]
+    assert (post["twin"], post["ok"], post["response"]["error"]) == ("slack", False, "channel_not_found")
+    assert (look["twin"], look["ok"]) == ("github", True)
