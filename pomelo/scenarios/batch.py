@@ -21,6 +21,7 @@ from pomelo.scenarios import artifacts, judge
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import Report, RunResult, ScenarioResult, State, Versioned
 from pomelo.scenarios.scenario import MAX_RUNS, Scenario
+from pomelo.scenarios.typing_slips import is_text
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"  # pydantic is slow to compile a counted \w
 MAX_TASK_BYTES = 128 * 1024 - len("POME_TASK=") - 1  # Linux's limit on one variable
@@ -58,6 +59,9 @@ class Batch(Versioned):
     def _within_limits(self) -> Self:
         if self.planned > MAX_RUNS:
             raise ValueError(f"{self.planned:,} runs are more than the limit of {MAX_RUNS:,} in a batch")
+        for text in (self.cwd, self.out, *(word for entry in self.entries for word in entry.argv or ())):
+            if not is_text(text):
+                raise ValueError(f"{text!a} is not valid UTF-8; rename it, or remove the broken character")
         for entry in self.entries:
             if entry.argv and len(entry.scenario.prompt.encode()) > MAX_TASK_BYTES:
                 raise ValueError(f"{entry.scenario.file}: the prompt is over the 128 KiB that POME_TASK can hold")

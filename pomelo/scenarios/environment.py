@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import judge
+from pomelo.scenarios.typing_slips import is_text
 
 _SYSTEM = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LANGUAGE|LC_\w+|TMPDIR|TMP|TEMP|VIRTUAL_ENV"
@@ -47,7 +48,11 @@ class Variables:
         """`hosted` also lets Claude Code's own settings through."""
         kinds = [_SYSTEM, _MODEL_ACCESS, *[_HOSTED] * hosted]
         allowed = {name: value for name, value in environ.items() if any(k.fullmatch(name) for k in kinds)}
-        return cls({**allowed, **extra}, {name: environ[name] for name in judge.VARIABLES if name in environ})
+        picked = cls({**allowed, **extra}, {name: environ[name] for name in judge.VARIABLES if name in environ})
+        for name, value in (picked.agent | picked.judge).items():
+            if not is_text(value):
+                raise Invalid(f"the variable {name} is not valid UTF-8; correct or unset it")
+        return picked
 
     def secrets(self) -> set[str]:
         """The values to mask in what is stored."""

@@ -15,6 +15,7 @@ from pomelo.core.errors import Invalid
 from pomelo.scenarios import typing_slips
 from pomelo.scenarios.outline import SEED, SETUP, Outline, Section
 
+_MAX_LOCATED = 1_000_000  # characters; finding a line takes hundreds of bytes of memory for each value
 _OBJECT = re.compile(r"""^[ ]*\{\s*(?:["“”'}]|\w+:)""", re.MULTILINE)
 
 
@@ -107,6 +108,8 @@ def _path_in(message: str) -> list[str]:
 def _line(source: Source, path: list[str]) -> int:
     """The line of as much of `path` as exists. JSON is nearly always YAML, whose parser keeps positions."""
     line = 0
+    if len(source.text) > _MAX_LOCATED:
+        return source.line
     with suppress(yaml.YAMLError, LookupError):
         node = yaml.compose(typing_slips.as_yaml(source.text), yaml.CSafeLoader)
         for step in path:

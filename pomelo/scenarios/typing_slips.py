@@ -15,6 +15,11 @@ def straighten(text: str) -> str:
     return text.translate(_STRAIGHT)
 
 
+def is_text(text: str) -> bool:
+    """False for bytes of another encoding, as the system hands them over, and for half a surrogate pair."""
+    return not re.search("[\ud800-\udfff]", text)
+
+
 def as_yaml(text: str) -> str:
     """Without the curly quotes and tabs that YAML would misread or refuse."""
     return straighten(text).expandtabs(2)

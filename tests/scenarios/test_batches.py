@@ -170,3 +170,9 @@ def test_a_deleted_batch_leaves_no_keys(scenarios, pomelo_sandbox, tmp_path):
     assert stored.delete(store, batch) and store.redis.keys(f"*{batch}*") == []
     with pytest.raises(NotFound):
         scenarios.report(batch)
+
+
+@pytest.mark.parametrize("option", [("--agent", "echo \udcff"), ("--env", "NAME=\udcff"), ("--out", "\udcff")])
+def test_an_option_in_another_encoding_is_refused(pome, tmp_path, option):
+    done = pome("run", str(workbench(tmp_path)), *option)
+    assert (done.returncode, "not valid UTF-8" in done.stderr) == (2, True), done.stderr
