@@ -3,19 +3,23 @@
 Usage: python benchmarks/scale.py [sessions|waits|redis ...]
 """
 
+import codecs
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import product, takewhile
 
 import psutil
 from measuring import race, report
+from redis.exceptions import NoScriptError
 
 from pomelo.core import stack
 from pomelo.core.records import Address
 from pomelo.sessions import orders
 from pomelo.store import keys
-from pomelo.store.change import Change
+from pomelo.store.change import SCRIPT, Change
 from pomelo.store.connection import Store
 from pomelo.store.jobs import Job
 from pomelo.testing import standin
@@ -23,7 +27,7 @@ from pomelo.testing.cluster import Cluster
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.testing.script import tool
 
-SESSIONS, WAITS = 1000, 10_000
+SESSIONS, WAITS, CLIENTS = 1000, 10_000, 64
 TURN = f"{tool('Bash', command='seq 100 | tee -a numbers.txt')}\n::say {'The work is done. ' * 20}"
 
 
@@ -106,6 +110,41 @@ def cost(store, what, count, work):
     return cpu_ms
 
 
+def record(store, work):
+    """What Redis holds now, and the commands that its clients send it during `work`."""
+    held = {key: store.redis.execute_command("DUMP", key, NEVER_DECODE=True) for key in store.redis.scan_iter()}
+    with store.redis.monitor() as monitor:
+        work()
+        store.redis.echo("the end")
+        lines = iter(monitor.connection.read_response, None)
+        sent = [line for line in takewhile(lambda line: '"the end"' not in line, lines) if " lua] " not in line[:40]]
+    commands = [[codecs.escape_decode(word)[0] for word in re.findall(r'"((?:[^"\\]|\\.)*)"', line)] for line in sent]
+    return held, [
+        [b"RPOP", words[1]] if words[0] == b"BRPOP" else words for words in commands if b"SUBSCRIBE" not in words[0]
+    ]
+
+
+def replay(held, commands, count):
+    """Plays them on a new Redis from many clients at once, each in a database of its own, with no pipelining."""
+    with Cluster(redis_options=["--databases", str(CLIENTS)]) as busy:
+        busy.store.redis.script_load(SCRIPT)
+        clients = [Store(f"{busy.redis_url}?db={number}").redis for number in range(CLIENTS)]
+        for client, (key, value) in product(clients, held.items()):
+            if value:
+                client.restore(key, 0, value)
+        connections = [client.connection_pool.get_connection() for client in clients]
+
+        def play():
+            for packed in [connections[0].pack_command(*words) for words in commands]:
+                for connection in connections:
+                    connection.send_packed_command(packed, check_health=False)
+                for connection in connections:
+                    with suppress(NoScriptError):  # Celery's lock
+                        connection.read_response()
+
+        return cost(busy.store, "a turn, replayed on a busy Redis", count * CLIENTS, play)
+
+
 def redis():
     """With the real Claude Code. A turn has one tool call."""
     with Cluster() as cluster:
@@ -125,8 +164,13 @@ def redis():
 
         turns(2), tickets("warm", 4)
         cpu_ms = cost(store, "a turn", 200, lambda: turns(50))
+        recorded = record(store, lambda: turns(10))
         cost(store, "a ticket on two nodes", 40, lambda: tickets("t", 40))
-    print(f"estimate: one core of Redis carries {60_000 / cpu_ms:,.0f} sessions at a turn a minute (aim: 50,000)")
+    # A Redis that is mostly asleep pays for waking and for cold caches at each command. The replay has no subscribers.
+    for basis, ms in (("as run", cpu_ms), ("as replayed", replay(*recorded, 40))):
+        print(
+            f"estimate, {basis}: one core of Redis carries {60_000 / ms:,.0f} sessions at a turn a minute; aim 50,000"
+        )
 
 
 if __name__ == "__main__":
