@@ -245,3 +245,13 @@ def test_values_that_cannot_be_stored_are_refused_and_change_nothing(route, body
     api(route, body)
     assert api.status == status
     assert api.passes("No mutation was made")
+
+
+@pytest.mark.parametrize("mistake", [{"charge": "ch_1", "amuont": 5}, {"charge": "ch_9"}])
+def test_a_refused_call_does_not_use_up_a_lost_answer(mistake):
+    api, statuses = Driver("stripe", faults=[{"operation": "create_refund"}]), []
+    for body in (mistake, {"charge": "ch_1", "amount": 5}, {"charge": "ch_1", "amount": 5}):
+        api("POST /v1/refunds", body)
+        statuses.append(api.status)
+    assert statuses == [400, 500, 200]
+    assert api.passes("The number of refunds on charge ch_1 is 2")

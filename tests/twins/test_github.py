@@ -73,6 +73,11 @@ def test_githubkit_validates_every_shape(twin):
         rest.issues.create_comment(*at, 1, body="hi"),
         rest.pulls.list(*at),
         rest.pulls.list_files(*at, 3),
+        rest.pulls.list_comments_for_review(
+            *at, 3, rest.pulls.create_review(*at, 3, comments=[{"path": "src/app.py", "body": "hm"}]).json()["id"]
+        ),
+        rest.git.create_tree(*at, tree=[{"path": "a/b", "content": "c"}]),
+        rest.rate_limit.get(),
         rest.pulls.list_commits(*at, 3),
         rest.pulls.request_reviewers(*at, 3, reviewers=["bob"]),
         rest.pulls.create_review(*at, 3, event="APPROVE"),

@@ -94,6 +94,9 @@ class Twin:
             if fault is None or fault.rule.mode == "after_handler":
                 call = Call(self._db, self.rest_url, request, arguments, now, operation, tool is not None)
                 reply, refusal, changes = self._transact(call)
+                if self.seed.faults and not changes and (refusal or not dialect.succeeded(reply)):
+                    self._uncount(operation, arguments)
+                    fault = None
         if fault:
             reply = fault.reply(dialect)
         elif refusal:
@@ -169,6 +172,12 @@ class Twin:
                 if due is None and fault.fires(self._attempts[index]):
                     due = fault
         return due
+
+    def _uncount(self, operation: Operation, arguments: Json) -> None:
+        """A refused call has no effect to hide. Losing its answer would let a careless retry off the fault."""
+        for index, fault in enumerate(self.seed.faults):
+            if fault.rule.mode == "after_handler" and fault.applies(operation.name, arguments):
+                self._attempts[index] -= 1
 
 
 def _encoded(reply: Reply) -> Reply:

@@ -124,7 +124,7 @@ class Repository(SeedModel):
 
 class GitHubSeed(SeedModel):
     users: Many[User] = ()
-    repositories: Many[Repository] = Field(min_length=1)
+    repositories: list[Repository] = Field(min_length=1, fail_fast=True)
 
 
 DEFAULT: Json = {

@@ -180,6 +180,7 @@ def _comment(pull: Pull, row: Row) -> Json:
         **_on(pull, row, "discussion_r", self=url),
         **pick(row, "path side created_at"),
         **sent(line=row["line"], in_reply_to_id=row["in_reply_to_id"]),
+        **dict.fromkeys(("position", "original_position"), row["line"] or 1),
         "url": url,
         "pull_request_review_id": row["review_id"],
         "original_commit_id": row["commit_id"],
