@@ -12,7 +12,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pomelo.cli.stack import operator_home
 from pomelo.client.transport import Transport
+from pomelo.core import platform
 from pomelo.core import stack as stacks
 from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
@@ -23,6 +25,9 @@ _READY = b"ready\n"
 
 @contextmanager
 def stack() -> Iterator[Transport]:
+    # A ticket's check may have a stack of its own. An agent may not: it would start sessions there with no policy.
+    if any(platform.command_line(pid)[3:4] == ["pomelo.workers.host"] for pid in platform.lineage(os.getpid())):
+        operator_home()
     home = tempfile.mkdtemp(prefix="pom-")
     env = {name: value for name, value in os.environ.items() if name not in _OUTER}
     env |= {"POM_HOME": home, "POM_API_PORT": "0", "POM_FLOWER_PORT": "off"}
