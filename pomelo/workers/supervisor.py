@@ -67,10 +67,11 @@ class Supervisor:
                 chosen = os.environ.get(f"POM_{name.upper()}_PORT", "")
                 if chosen and not (chosen.isdigit() and int(chosen) < 65536):
                     raise Invalid(f"POM_{name.upper()}_PORT must be a port number, not {chosen!r}")
-                port = int(chosen or earlier.get("ports", {}).get(name, default))
-                self.sockets[f"{name}-tcp"] = children.tcp_listener(
-                    os.environ.get("POM_BIND", "127.0.0.1"), port, bool(chosen)
-                )
+                # Also where any port will do, the last one comes first: an adopted host's agents call it.
+                fixed = int(chosen or 0)
+                port = fixed or earlier.get("ports", {}).get(name, 0 if chosen else default)
+                address = os.environ.get("POM_BIND", "127.0.0.1")
+                self.sockets[f"{name}-tcp"] = children.tcp_listener(address, port, bool(fixed))
         self.sockets["api"] = children.unix_listener(self.home, "api")
         self._start_missing()
 

@@ -14,7 +14,7 @@ from pomelo.store import keys
 from pomelo.store.connection import Store
 from pomelo.store.jobs import Job, claim
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.support import bash, gate, is_gone, kill, prompts, reach, reply, session
+from tests.support import bash, calls, gate, is_gone, kill, mcp, prompts, reach, reply, session
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +148,8 @@ def test_agents_outlive_their_supervisor(project, handle):
     os.kill(supervisor, signal.SIGKILL)
     eventually(lambda: is_gone(supervisor))
     project.client.start("other")
-    assert project.client.ask(handle, "::say still here").result.text == "still here"
+    turn = project.client.ask(handle, mcp("agent_list") + "\n::say still here").result
+    assert turn.text == "still here" and not calls(turn)[0].is_error
     assert session(project, handle).pid == pid
 
 
