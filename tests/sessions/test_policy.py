@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import threading
 from pathlib import Path
 
 import psutil
@@ -158,13 +159,24 @@ def test_a_mention_hands_over_no_file_behind_the_policy(guarded):
     assert guarded.model.requests[-1].prompt.rstrip() == "look at \\@secret.txt, said @nobody"
 
 
-def test_an_unreachable_host_denies(guarded, tmp_path):
+def test_an_unreachable_host_denies(guarded, tmp_path, monkeypatch):
     guarded.write({"policy.sh": says("allow")})
     guarded.client.ask(WORK, "so that there is a transcript")
-    turn = guarded.client.send(WORK, "::sleep 1\n" + bash(f"touch {tmp_path}/made")).turn
+    answer, asked, stopped = guarded.model.answer, threading.Event(), threading.Event()
+
+    def held(body, request):
+        if request.get("tools"):
+            asked.set()
+            stopped.wait(30)
+        return answer(body, request)
+
+    monkeypatch.setattr(guarded.model, "answer", held)
+    turn = guarded.client.send(WORK, bash(f"touch {tmp_path}/made")).turn
+    assert asked.wait(20)
     (transcript,) = guarded.sandbox.user_home.glob(f".claude/projects/*/{session(guarded, WORK).session_id}.jsonl")
     host = guarded.sandbox.pid("host")
     os.kill(host, signal.SIGSTOP)
+    stopped.set()
     try:
         eventually(lambda: '"type":"tool_result"' in transcript.read_text().partition(f"{tmp_path}/made")[2], 40)
     finally:
