@@ -1,6 +1,7 @@
 """One branch of one repository, checked out."""
 
 import shutil
+import shutil
 from pathlib import Path
 
 from pomelo.core.errors import Invalid
@@ -36,10 +37,11 @@ def remove(checkout: Checkout) -> None:
     if not repo.exists():
         return shutil.rmtree(checkout.path, ignore_errors=True)
     with git.locked(_lock(repo)):
-        if Path(checkout.path).exists():
-            git.run(repo, "worktree", "remove", "--force", "--force", checkout.path)
-        else:
-            git.attempt(repo, "worktree", "remove", "--force", checkout.path)
+        removal = ("worktree", "remove", "--force", "--force", checkout.path)
+        # Git refuses one whose adding or removal was cut short, until its folder is gone.
+        if git.attempt(repo, *removal).returncode and Path(checkout.path).exists():
+            shutil.rmtree(checkout.path)
+            git.attempt(repo, *removal)
 
 
 def checked_out_at(repo: Path, branch: str) -> Path | None:
