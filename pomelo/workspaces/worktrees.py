@@ -1,7 +1,6 @@
 """One branch of one repository, checked out."""
 
 import shutil
-import shutil
 from pathlib import Path
 
 from pomelo.core.errors import Invalid
@@ -40,6 +39,8 @@ def remove(checkout: Checkout) -> None:
         removal = ("worktree", "remove", "--force", "--force", checkout.path)
         # Git refuses one whose adding or removal was cut short, until its folder is gone.
         if git.attempt(repo, *removal).returncode and Path(checkout.path).exists():
+            if Path(checkout.path, ".git").is_dir():
+                raise Invalid(f"{checkout.path} is no longer a worktree but a repository of its own; move it away")
             shutil.rmtree(checkout.path)
             git.attempt(repo, *removal)
 
