@@ -14,7 +14,7 @@ import msgspec
 from pomelo.core import stack
 from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home, write_private
-from pomelo.fleet import endings, packs, stays, views, wire
+from pomelo.fleet import endings, packs, repairs, stays, views, wire
 from pomelo.fleet.records import Batch, Record
 from pomelo.store import fleet, workspaces
 from pomelo.store.change import Change
@@ -66,9 +66,14 @@ class _Runner:
         record = Record.find(self.store, self.batch.project, errand.ticket.id) if errand.ticket else None
         if record and errand.event == "done" and not record.work.borrowed:
             repos = projects.repositories(root, settings)
+            if errand.tries:
+                repairs.after_failure(root, record.ticket.workspace)
             self._once("receive", partial(self._receive, record, repos, env))
-            if self.batch.push and record.ticket.files_changed:
-                self._once("push", partial(self._push, record, repos, env, settings.fleet.timeout))
+            commits, inputs = record.work.commits, record.work.inputs
+            # One that changed nothing can still be the only branch that joins the work it follows.
+            new = {name: repo for name, repo in repos.items() if any(given[name] != commits[name] for given in inputs)}
+            if self.batch.push and new:
+                self._once("push", partial(self._push, record, new, env, settings.fleet.timeout))
         failures = []
         commands = [] if endings.COMMANDS in errand.finished else getattr(settings.fleet, f"on_{errand.event}")
         for number, command in enumerate(commands, 1):
@@ -105,7 +110,7 @@ class _Runner:
         for name, repo in repos.items():
             commit = record.work.commits[name]
             with git.locked(git.common_dir(repo) / "pomelo-push.lock"):
-                if commit != record.work.start[name] and not packs.is_ancestor(repo, commit, f"origin/{branch}"):
+                if not packs.is_ancestor(repo, commit, f"origin/{branch}"):
                     push = shlex.join(["git", "push", "--quiet", "origin", f"{commit}:refs/heads/{branch}"])
                     if (finished := shell.run(push, repo, {**env, "GIT_TERMINAL_PROMPT": "0"}, timeout)).status:
                         said = " ".join(line for line in finished.output.split("\n") if not line.startswith("hint:"))

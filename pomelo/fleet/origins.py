@@ -11,6 +11,7 @@ from pomelo.fleet.requests import Origin
 from pomelo.workspaces import git, projects
 
 BRANCH_PREFIX = "pom/"
+_LOCAL, _REMOTE = "refs/heads/", "refs/remotes/origin/"
 
 
 def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[str], shared: bool) -> Origin:
@@ -26,13 +27,11 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
         has_policy=project.policy != "none",
     )
     for name, repo in repos.items():
-        listed = git.run(
-            repo, "for-each-ref", "--format=%(refname:lstrip=2) %(objectname) %(worktreepath)", "refs/heads"
-        )
-        for branch, commit, worktree in (line.split(" ", 2) for line in listed.split("\n") if line):
+        listed = git.run(repo, "for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
+        for branch, commit in (line.split(" ") for line in listed.split("\n") if line):
             if branch in branches or branch.startswith(BRANCH_PREFIX):
                 origin.tips.setdefault(branch, {})[name] = commit
-            origin.checked_out += [branch] * (branch in branches and worktree == str(repo))
+        origin.checked_out += branches & {git.branch(repo)}
         pinned = [*origin.commits.values(), *(origin.tips.get(branch, {}) for branch in branches)]
         for commit in {commits[name] for commits in pinned if name in commits} if shared else ():
             if pack := packs.make_unpushed(repo, commit):
