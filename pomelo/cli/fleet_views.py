@@ -1,6 +1,7 @@
 """Batches and tickets, for people."""
 
 import argparse
+import shlex
 import shutil
 import sys
 import time
@@ -157,7 +158,8 @@ def _troubles(reply: Json) -> list[str]:
     for errand in reply["errands"][:MOST_ROWS]:
         whose = f"after {errand['ticket']['id']}" if errand.get("ticket") else f"at the {errand['event']} event"
         if errand["state"] == "failed" and errand["node"]:
-            lines.append(f"{whose}: {errand['reason']}\n  $ pom fleet retry {reply['batch']}")
+            only = f" -- {shlex.quote(errand['ticket']['id'])}" if errand["event"] == "done" else ""
+            lines.append(f"{whose}: {errand['reason']}\n  $ pom fleet retry {reply['batch']}{only}")
         elif errand["reason"] or reply["finished"]:
             lines.append(f"{whose}: {errand['reason'] or 'its errand waits for the node ' + errand['node']}")
     return lines

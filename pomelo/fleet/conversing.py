@@ -131,9 +131,9 @@ def _start(driver: Driver, to: Address) -> None:
     except NeedsTrust:
         work.histories[to.role] = sessions.get(driver.store, to).history  # a person may start it to answer
         reason = f"Claude Code asks whether you trust {driver.workspace.root}"
-        driver.hand_back("trust", reason, f"pom fleet retry {driver.batch.id} --trust")
+        driver.hand_back("trust", reason, _retry(driver, "--trust "))
     except PomeloError as error:
-        driver.hand_back("agent", error.message, f"pom doctor && pom fleet retry {driver.batch.id}")
+        driver.hand_back("agent", error.message, f"pom doctor && {_retry(driver)}")
     work.histories[to.role] = sessions.get(driver.store, to).history
     driver.ticket.handle = driver.main.handle
     driver.save()
@@ -173,4 +173,10 @@ def _login_failed(driver: Driver, talk: Talk, session: Session) -> NoReturn:
     elif session.role == driver.main.role:
         checkpoints.take(driver, session)
     reason = f"Claude Code is not logged in on {driver.home.node}"
-    driver.hand_back("login", reason, f"claude auth login && pom fleet retry {driver.batch.id}")
+    driver.hand_back("login", reason, f"claude auth login && {_retry(driver)}")
+
+
+def _retry(driver: Driver, flags: str = "") -> str:
+    """Naming one blocked ticket frees the others too, and does not start what the user has cancelled."""
+    has_failed = driver.record.spec.on_ask == "deny"
+    return f"pom fleet retry {flags}{driver.batch.id if has_failed else endings.naming(driver.record)}"

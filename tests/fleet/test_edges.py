@@ -1,6 +1,9 @@
-"""Branches that were there before, and agents that use git in their own way."""
+"""Branches that were there before, agents that use git in their own way, and the commands that a ticket prints."""
 
-from tests.fleet.helpers import files, run, ticket
+import re
+import subprocess
+
+from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when
 from tests.fleet.test_results import with_remote
 
 
@@ -16,3 +19,16 @@ def test_branches_that_only_the_remote_has_are_met_and_a_join_is_pushed(project,
     assert status.ok and pushed() == ["feature", "pom/b", "pom/b.2", "pom/join"]
     assert files(project, "origin/feature") == {"theirs.txt", "a.txt"} and files(project, "pom/b.2") == {"b.txt"}
     assert files(project, "origin/pom/join") == {"theirs.txt", "a.txt", "b.txt"}
+
+
+def test_a_printed_fix_does_not_start_what_was_cancelled(pomelo_projects, tmp_path):
+    project = pomelo_projects({"pom.yml": f"fleet:\n  on_done: test -f {tmp_path}/up\n"}, trusted=False)
+    batch = project.client.fleet.submit([ticket("-a"), ticket("b"), ticket("unwanted", after="b")]).batch
+    project.client.fleet.cancel(batch, "unwanted")
+    when(project, "b", blocked_on="trust")
+    assert follow_fix(project, when(project, "-a", blocked_on="trust")).returncode == 0
+    fixes = re.findall(r"^  \$ (.*)", project.pom("fleet", "wait", batch, "--timeout=90").stdout, re.MULTILINE)
+    (tmp_path / "up").touch()
+    subprocess.run(" && ".join(fixes), shell=True, cwd=project.path, env=project.sandbox.env, check=True)
+    status = finish(project, batch)
+    assert states(status) == {"-a": "done", "b": "done", "unwanted": "cancelled"} and not status.errands
