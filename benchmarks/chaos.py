@@ -65,16 +65,26 @@ class Storm:
         self.lose(self.cluster.nodes["b"])
         kinds = (kind for _ in count() for kind in self.chance.sample(FAULTS, len(FAULTS)))
         counts, changed_at = None, time.monotonic()
-        while not (status := self.status()).finished or self.back_at:
+        while not (status := self.status()).finished or self.back_at or not self.all_up():
             if status.counts != counts:
                 counts, changed_at = status.counts, time.monotonic()
             assert time.monotonic() - changed_at < STALL_S, [t for t in status.tickets if t.state not in wire.FINAL][:9]
-            for name in [name for name, due in self.back_at.items() if due < time.monotonic() or status.finished]:
-                del self.back_at[name]
-                self.cluster.nodes[name].start()
+            self.back_at = {n: due for n, due in self.back_at.items() if due > time.monotonic() and not status.finished}
+            self.restart()
             if sum(status.counts[state] for state in wire.FINAL) < status.total:
                 self.strike(next(kinds))
             time.sleep(self.chance.uniform(1, 5))
+
+    def all_up(self):
+        return all(node.up for node in self.cluster.nodes.values())
+
+    def restart(self):
+        """As a service manager does. `pom node` exits if it starts while Redis is down, and for no other reason."""
+        for node in self.cluster.nodes.values():
+            if not node.up and node.name not in self.back_at:
+                last_words = (node.sandbox.home.logs / "supervisor.log").read_text().splitlines()[-1]
+                assert node.exit_status == -signal.SIGKILL or "Redis does not answer" in last_words, last_words
+                node.start()
 
     def lose(self, node):
         """Keeps it down until its tickets run elsewhere, while all but whole nodes are killed around it."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.records import Session
 from pomelo.core.settings import write_private
-from pomelo.fleet import packs, snapshots
+from pomelo.fleet import packs, snapshots, views
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Checkpoint
 from pomelo.fleet.wire import Commits, Pack
@@ -60,10 +60,10 @@ def take(driver: Driver, session: Session) -> None:
     work.portable = True
 
 
-def fetch(driver: Driver, load: packs.Load) -> None:
+def fetch(driver: Driver) -> None:
     def load_own(commit: str) -> Pack | None:
         stored = driver.record.keys.checkpoint(driver.ticket.id).get(driver.store, commit)
-        return Pack.model_validate_json(stored) if stored else load(commit)
+        return Pack.model_validate_json(stored) if stored else views.pack(driver.store, driver.record.project, commit)
 
     assert driver.work.checkpoint
     for name, repo in driver.repos.items():

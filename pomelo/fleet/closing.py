@@ -22,17 +22,23 @@ def commit(driver: Driver, outcome: Outcome) -> None:
         driver.stop_sessions()
         watching.count_usage(driver)
         work.commits = checkpoints.snapshot(driver, _message(driver, outcome))[1]
+    elif work.checkpoint:  # it has moved, and ends before it has a worktree again
+        checkpoints.fetch(driver)
+        work.commits = work.checkpoint.snapshots
+    if work.commits:
         changed = {
             name: snapshots.changes(repo, work.start[name], work.commits[name]) for name, repo in driver.repos.items()
         }
         ticket.files_changed = sum(map(len, changed.values()))
         ticket.commit = None if work.borrowed else next(iter(work.commits.values()))
-        work.unsaved = None if work.borrowed else _unsaved(driver, changed)
+        work.unsaved = _unsaved(driver, changed) if work.prepared and not work.borrowed else None
         text = between(driver.repos, work.start, work.commits) if ticket.files_changed else ""
         if len(text) <= KEPT_DIFF_CHARS:
             driver.note("diff", text)
         if outcome.state == "done" and not work.borrowed and (driver.shared or driver.batch.home is None):
             _pack(driver)
+        for name, repo in driver.repos.items() if outcome.state != "done" and ticket.files_changed else ():
+            packs.keep(repo, work.commits[name])
     work.stop = outcome
     driver.go_to("close")
 
@@ -48,7 +54,10 @@ def close(driver: Driver, place: stays.Place) -> None:
     elif work.borrowed and outcome.state == "done":
         outcome.reason = f"its work is uncommitted in {driver.workspace.path}, which is your own checkout"
     if work.prepared and not (work.kept or work.unsaved or work.borrowed):
-        lifecycle.delete(driver.store, driver.home, driver.workspace, driver.env, force=True)
+        try:
+            lifecycle.delete(driver.store, driver.home, driver.workspace, driver.env, force=True)
+        except OSError as error:  # such as files that a container made; its work is safe
+            outcome.reason = "; ".join(filter(None, [outcome.reason, f"its worktree cannot be removed: {error}"]))
     elif not work.prepared:
         driver.give_up_workspace()
         place.clear(driver.host)
@@ -61,9 +70,8 @@ def give_up(driver: Driver, reason: str) -> NoReturn:
     stays.Place(driver.home, driver.record.project, driver.ticket.workspace).end()
     with suppress(PomeloError):
         driver.stop_sessions()
-    _end(
-        driver, Outcome(state="failed", reason=f"its work could not be committed, and stays in its worktree: {reason}")
-    )
+    reason = f"its work could not be committed, and stays in its worktree: {reason}"
+    _end(driver, Outcome(state="failed", reason=reason))
     raise Again
 
 
@@ -118,11 +126,9 @@ def _pack(driver: Driver) -> None:
 
 
 def _move_branches(driver: Driver, outcome: Outcome) -> None:
-    """Before the worktree goes, a ref holds its work. One that stays is brought in line with its branch."""
+    """A worktree that stays is brought in line with its branch."""
     work, branch = driver.work, f"refs/heads/{driver.ticket.workspace}"
     for name, checkout in checkpoints.checkouts(driver).items():
-        if outcome.state != "done" and work.commits[name] != work.start[name]:
-            packs.keep(driver.repos[name], work.commits[name])
         if work.kept or work.unsaved:
             git.run(checkout, "symbolic-ref", "HEAD", branch)
             git.run(checkout, "reset", "--quiet", work.commits[name])

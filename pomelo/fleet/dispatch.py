@@ -95,7 +95,7 @@ class Pass:
             record.put(record.enqueue(change))
         else:
             reason, fix = f"its work is only on the node {node.name}, which is down", "pom node ls"
-            if not work.kept and not work.borrowed:
+            if not work.kept and not work.only_on:
                 reason += "; start that node, or start the ticket over"
                 fix = " && ".join(f"pom fleet {verb} {endings.naming(record)}" for verb in ("cancel", "retry"))
             record.show("blocked", reason, fix, "node")
@@ -179,10 +179,11 @@ class Pass:
         known, unchanged = workspaces.snapshot(self.store, batch.project, name)
         there = known if known and known.status != "deleted" else None
         bound = record.ticket.node if work.stay else there.node if there else work.only_on
+        able = [node for node in able if node not in work.avoid] or able
         may_leave = work.stay and work.portable and bound not in able
         choices = [node for node in able if self.free[node] > 0 and (may_leave or bound in (None, node))]
         if not choices:
-            if not record.ticket.reason:
+            if bound and not record.ticket.reason:
                 record.show("queued", f"it waits for the node {bound}, which has its workspace")
                 record.put(change)
             return False
@@ -195,7 +196,7 @@ class Pass:
             _rewind(record)
         if not work.stay:
             work.stay, work.kept = secrets.token_hex(8), bool(there and there.status == "ready")
-            work.round = work.round or work.stay
+            work.round, work.portable = work.round or work.stay, not (work.kept or work.only_on)
         if there is None:
             root = workspaces.project_folders(self.store, batch.project)[node]
             workspaces.put(change, Workspace(project=batch.project, name=name, node=node, root=root, epoch=epoch))

@@ -148,12 +148,17 @@ class Driver:
         self.save()
         raise Again
 
+    def other_nodes(self) -> list[str]:
+        """Those that could go on with the ticket, and have had no trouble with it or its batch."""
+        batch, paused = self.batch, pauses.every(self.store)
+        able = nodes.can_take(self.store, batch.project, batch.home) if self.work.portable else []
+        untried = [node.name for node in able if node.name not in (self.home.node, *self.work.avoid)]
+        return [node for node in untried if not pauses.on_node(paused, batch, node)]
+
     def hand_back(self, on: wire.Obstacle, reason: str, fix: str) -> NoReturn:
         """This node cannot run it now. Another takes it, or this one tries again later."""
         self.stop_sessions()
-        node, batch, paused = self.home.node, self.batch, pauses.every(self.store)
-        able = nodes.can_take(self.store, batch.project, batch.home) if self.work.portable else []
-        others = [other for other in able if other.name != node and not pauses.on_node(paused, batch, other.name)]
+        node, batch, others = self.home.node, self.batch, self.other_nodes()
         if not others and self.record.spec.on_ask == "deny":
             self.fail(reason, fix)
         name = pauses.of_login(batch, node) if on == "login" else pauses.of_node(batch, node)

@@ -5,11 +5,24 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import Home
-from pomelo.fleet import checking, checkpoints, closing, conversing, endings, preparing, prompts, stays, watching
+from pomelo.fleet import (
+    checking,
+    checkpoints,
+    closing,
+    conversing,
+    endings,
+    preparing,
+    prompts,
+    repairs,
+    stays,
+    watching,
+)
 from pomelo.fleet.driver import Again, Driver, Wait
 from pomelo.fleet.records import Outcome, Record, Talk
 from pomelo.fleet.requests import DEFAULT_ATTEMPTS, REVIEWER
@@ -55,6 +68,12 @@ def _recover(driver: Driver, error: Exception) -> None:
     reason = str(error) if isinstance(error, PomeloError | OSError) else f"Pomelo failed with {error!r}; see `pom logs`"
     if isinstance(error, PomeloError) and error.details.get("output"):
         driver.note("output", error.details["output"])
+    with suppress(PomeloError):
+        repairs.after_failure(Path(driver.workspace.root), driver.ticket.workspace)
+    if driver.work.mishaps and not driver.work.prepared and not driver.work.stop and driver.other_nodes():
+        driver.work.avoid.append(driver.home.node)  # else one broken node would fail the whole queue
+        driver.work.mishaps = 0
+        driver.hand_back("agent", reason, f"pom fleet show {endings.naming(driver.record)}")
     if driver.work.stop and driver.work.mishaps >= 2:
         closing.give_up(driver, reason)
     driver.mishap(reason, most=3 if not driver.work.stop else 4)

@@ -1,5 +1,6 @@
 """Giving a ticket its worktree: from its base and the work that it follows, or from its checkpoint."""
 
+import os
 import shlex
 from functools import partial
 from pathlib import Path
@@ -76,7 +77,7 @@ def _starting_point(driver: Driver) -> Commits:
     """Settles `work.start`, and returns what each branch is to point at."""
     work, load = driver.work, partial(views.pack, driver.store, driver.record.project)
     if work.checkpoint:
-        checkpoints.fetch(driver, load)
+        checkpoints.fetch(driver)
         return work.checkpoint.heads
     if work.kept:
         try:
@@ -115,6 +116,10 @@ def _followed(driver: Driver) -> list[Record]:
 
 def _make_room(driver: Driver, place: stays.Place, plan: dict[str, Path], heads: Commits) -> None:
     branch = driver.ticket.workspace
+    if taken := [path for path in plan.values() if path.exists() and any(path.iterdir())]:
+        _in_use(
+            driver, f"{taken[0]} is in the way of its worktree", shlex.join(["mv", str(taken[0]), f"{taken[0]}.old"])
+        )
     checkouts = [
         Checkout(repo=str(repo), path=str(plan[name]), base_commit=git.commit_of(repo, f"refs/heads/{branch}") or "")
         for name, repo in driver.repos.items()
@@ -133,11 +138,11 @@ def _conflict(driver: Driver, repo: str, conflict: snapshots.Conflict, earlier: 
     """The person merges in the submitter's clone, where each of these commits has arrived."""
     name = driver.ticket.workspace
     commits = list(dict.fromkeys(commits[repo][:12] for commits in driver.work.inputs))
-    merges = " && ".join(f"git merge --no-edit {commit}" for commit in commits[1:])
-    switch = f"(git switch {shlex.quote(name)} || git switch -c {shlex.quote(name)} {commits[0]})"
-    fix = " && ".join(
-        filter(None, [switch, merges, "git switch -", f"pom fleet retry {endings.naming(driver.record)}"])
-    )
+    folder = os.path.relpath(driver.repos[repo], driver.workspace.root)
+    git_, branch = f"git -C {shlex.quote(folder)}" if repo else "git", shlex.quote(name)
+    steps = [f"({git_} switch {branch} || {git_} switch -c {branch} {commits[0]})"]
+    steps += [f"{git_} merge --no-edit {commit}" for commit in commits]
+    fix = " && ".join([*steps, f"{git_} switch -", f"pom fleet retry {endings.naming(driver.record)}"])
     files = ", ".join(f"{repo and repo + '/'}{file}" for file in conflict.files[:5])
     whose = " and ".join(other.id for other in earlier[:5]) or "its branch and its base"
     driver.block("conflict", f"the work of {whose} conflicts in {files}; merge it on {name}", fix)

@@ -106,6 +106,7 @@ class Work(Model):
     kept: bool = False  # the workspace was there before, and stays
     prepared: bool = False
     portable: bool = True  # another node can go on from where it is
+    avoid: list[str] = []  # the nodes on which its set-up failed
     inputs: list[Commits] = []
     start: Commits = {}
     step: Literal["turn", "check", "review", "commit", "close"] = "turn"

@@ -50,8 +50,12 @@ class Node:
         self.start()
 
     @property
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    @property
     def up(self) -> bool:
-        return self._process.poll() is None
+        return self.exit_status is None
 
     def start(self) -> None:
         command = [sys.executable, "-Pm", "pomelo", "node", "--name", self.name, "--project", str(self.clone.path)]

@@ -92,6 +92,15 @@ def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_s
     assert run(home, light("h", "touch h")).tickets[0].node == "big" and files(home, "pom/h") == {"h"}
 
 
+def test_a_node_on_which_the_set_up_fails_does_not_fail_the_queue(cluster):
+    mine, broken = cluster.remote("small"), cluster.nodes["big"].clone.path / "pom.yml"
+    broken.write_text("workspace:\n  setup: exit 1\n")
+    status = run(mine, *(light(f"s{number}", "true") for number in range(3)))
+    broken.unlink()
+    assert status.ok and {found.node for found in status.tickets} == {"small"}
+    assert status["s0"].spans[0].node == "big" and status["s0"].attempts == 1
+
+
 def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster):
     mine, model = cluster.remote("small"), cluster.own_model
     model.on("^The check failed", "::error 401")

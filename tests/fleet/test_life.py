@@ -1,5 +1,6 @@
 """From a ticket to its branch."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -143,6 +144,15 @@ def test_work_that_no_commit_can_hold_keeps_its_worktree(project):
     nested = bash("git init -q inner && git -C inner commit -q --allow-empty -m x")
     status = run(project, ticket("a", nested, allowed_tools="Bash"))
     assert "the worktree stays" in status["a"].reason and (project.folder("pom/a") / "inner/.git").exists()
+
+
+def test_the_locks_of_a_git_that_was_killed_do_not_fail_a_ticket(project):
+    project.write(
+        {".git/refs/heads/pom/a.lock": "", ".git/worktrees/half/commondir": "", ".git/worktrees/half/gitdir": "/x"}
+    )
+    for path in project.path.glob(".git/**/*"):
+        os.utime(path, (1, 1))
+    assert run(project, ticket("a")).ok and files(project, "pom/a") == {"a.txt"}
 
 
 def test_each_repository_of_a_project_gets_its_commit(pomelo_projects):
