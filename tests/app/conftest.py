@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 
 from tests.app.helpers import Browser
@@ -6,6 +9,9 @@ from tests.app.helpers import Browser
 @pytest.fixture(scope="module")
 def chromium():
     """Playwright keeps an event loop running, so it must end before other modules start their own."""
+    if not shutil.which("chromium"):
+        assert not os.environ.get("CI"), "CI must be able to run these"
+        pytest.skip("it needs chromium on PATH")
     with Browser() as browser:
         yield browser
 
