@@ -27,8 +27,10 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
         has_policy=project.policy != "none",
     )
     for name, repo in repos.items():
-        listed = git.run(repo, "for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
-        for branch, commit in (line.split(" ") for line in listed.split("\n") if line):
+        # Origin's come first, so that a branch of this clone's own replaces its namesake there.
+        listed = git.run(repo, "for-each-ref", "--sort=-refname", "--format=%(refname) %(objectname)", _LOCAL, _REMOTE)
+        for ref, commit in (line.split(" ") for line in listed.split("\n") if line):
+            branch = ref.removeprefix(_LOCAL if ref.startswith(_LOCAL) else _REMOTE)
             if branch in branches or branch.startswith(BRANCH_PREFIX):
                 origin.tips.setdefault(branch, {})[name] = commit
         origin.checked_out += branches & {git.branch(repo)}
