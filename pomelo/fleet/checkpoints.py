@@ -11,7 +11,7 @@ from pathlib import Path
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.records import Session
 from pomelo.core.settings import write_private
-from pomelo.fleet import packs, snapshots, views
+from pomelo.fleet import copies, packs, snapshots, views
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Checkpoint
 from pomelo.fleet.wire import Commits, Pack
@@ -26,13 +26,22 @@ def checkouts(driver: Driver) -> dict[str, Path]:
 def snapshot(driver: Driver, message: str, previous: Commits | None = None) -> tuple[Commits, Commits]:
     """For each repository: the last commit of the agent's that can stay, and one on top of it with all the rest."""
     heads, commits, workspace = {}, {}, driver.workspace
+    originals = [Path(workspace.root, file) for file in workspace.copied]
+    driver.withheld = []
     for name, checkout in checkouts(driver).items():
         brought = (Path(workspace.path, file) for file in workspace.copied)
         left_out = [str(path.relative_to(checkout)) for path in brought if path.is_relative_to(checkout)]
         start = driver.work.start.get(name) or git.run(checkout, "rev-parse", "HEAD")
-        heads[name] = snapshots.parent_of(checkout, start, left_out)
+        head, secret = (
+            snapshots.parent_of(checkout, start, left_out),
+            copies.blobs(driver.repos[name], start, originals),
+        )
+        heads[name] = start if copies.in_history(checkout, start, head, secret) else head
         parents = list(dict.fromkeys([heads[name], *([previous[name]] if previous else [])]))
         tree = snapshots.tree_of(checkout, left_out, driver.env)
+        if renamed := copies.in_tree(checkout, start, tree, secret):
+            tree = snapshots.tree_of(checkout, left_out, driver.env, renamed)
+            driver.withheld += renamed
         commits[name] = snapshots.commit(checkout, tree, parents, message, driver.env)
     return heads, commits
 

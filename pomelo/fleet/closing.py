@@ -21,6 +21,7 @@ def commit(driver: Driver, outcome: Outcome) -> None:
     if work.prepared:
         driver.stop_sessions()
         watching.count_usage(driver)
+        outcome = outcome if work.borrowed else _unless_astray(driver, outcome)
         work.commits = checkpoints.snapshot(driver, _message(driver, outcome))[1]
     elif work.checkpoint:  # it has moved, and ends before it has a worktree again
         checkpoints.fetch(driver)
@@ -37,7 +38,8 @@ def commit(driver: Driver, outcome: Outcome) -> None:
             driver.note("diff", text)
         if outcome.state == "done" and not work.borrowed and (driver.shared or driver.batch.home is None):
             _pack(driver)
-        for name, repo in driver.repos.items() if outcome.state != "done" and ticket.files_changed else ():
+        is_new = ticket.files_changed or work.start != work.start | work.before
+        for name, repo in driver.repos.items() if outcome.state != "done" and is_new else ():
             packs.keep(repo, work.commits[name])
     work.stop = outcome
     driver.go_to("close")
@@ -94,6 +96,20 @@ def _end(driver: Driver, outcome: Outcome) -> None:
         raise Again
 
 
+def _unless_astray(driver: Driver, outcome: Outcome) -> Outcome:
+    """A worktree that lacks its branch's commits, as in the middle of a rebase or a bisection, is not the work."""
+    branch, work = driver.ticket.workspace, driver.work
+    for checkout in checkpoints.checkouts(driver).values():
+        tip = git.commit_of(checkout, f"refs/heads/{branch}") if git.branch(checkout) != branch else None
+        if tip and not packs.is_ancestor(checkout, tip, "HEAD"):
+            packs.keep(checkout, tip)
+            work.earlier = [*work.earlier, tip]
+            astray = f"its agent left the branch at {tip[:12]}, and ended on a commit without that"
+            state = "failed" if outcome.state == "done" else outcome.state
+            outcome = Outcome(state=state, reason="; ".join(filter(None, [outcome.reason, astray])), fix=outcome.fix)
+    return outcome
+
+
 def _message(driver: Driver, outcome: Outcome) -> str:
     spec = driver.record.spec
     subject = spec.title or spec.prompt.partition("\n")[0]
@@ -102,9 +118,10 @@ def _message(driver: Driver, outcome: Outcome) -> str:
 
 
 def _unsaved(driver: Driver, changed: dict[str, dict[str, str]]) -> str | None:
-    """A repository inside the worktree, work in a submodule, or a file beside the project's repositories."""
+    """A nested repository, a copied file's content, work in a submodule, or a file beside the repositories."""
     folder, checkouts = Path(driver.workspace.path), checkpoints.checkouts(driver)
     found = [path for paths in changed.values() for path, mode in paths.items() if mode == _GITLINK]
+    found += [f"{path}, which has the content of a copied file" for path in driver.withheld]
     for checkout in checkouts.values():
         if (checkout / ".gitmodules").exists():
             listed = git.run(checkout, "status", "--porcelain=v2").split("\n")
@@ -128,16 +145,13 @@ def _pack(driver: Driver) -> None:
 def _move_branches(driver: Driver, outcome: Outcome) -> None:
     """A worktree that stays is brought in line with its branch."""
     work, branch = driver.work, f"refs/heads/{driver.ticket.workspace}"
+    before = work.start if work.unsaved else work.start | work.before
     for name, checkout in checkpoints.checkouts(driver).items():
         if work.kept or work.unsaved:
             git.run(checkout, "symbolic-ref", "HEAD", branch)
             git.run(checkout, "reset", "--quiet", work.commits[name])
             if outcome.state != "done":
-                git.run(checkout, "reset", "--quiet", "--mixed" if work.unsaved else "--hard", work.start[name])
+                git.run(checkout, "reset", "--quiet", "--mixed" if work.unsaved else "--hard", before[name])
         else:
-            git.run(
-                driver.repos[name],
-                "update-ref",
-                branch,
-                (work.commits if outcome.state == "done" else work.start)[name],
-            )
+            end = work.commits if outcome.state == "done" else before
+            git.run(driver.repos[name], "update-ref", branch, end[name])

@@ -43,6 +43,7 @@ class Driver:
         self.store, self.ticket, self.work = self.record.store, self.record.ticket, self.record.work
         self.change = Change()  # commits with the next save
         self.seen = Change()  # holds while the session that was last read stays as it is
+        self.withheld: list[str] = []  # by the last snapshot, since they have the content of a copied file
         self._saved = self._state()
 
     @cached_property

@@ -83,8 +83,7 @@ def _starting_point(driver: Driver) -> Commits:
         try:
             lifecycle.refuse_unsaved(driver.workspace)
         except Invalid:
-            path = shlex.quote(driver.workspace.path)
-            _in_use(driver, "its workspace has uncommitted work", f"git -C {path} stash --include-untracked")
+            _in_use(driver, "its workspace has uncommitted work", lifecycle.stash_command(driver.workspace))
     earlier = _followed(driver)
     work.inputs, start = [work.base, *(other.work.commits for other in earlier)], {}
     for name, repo in driver.repos.items():
@@ -94,6 +93,7 @@ def _starting_point(driver: Driver) -> Commits:
         # On a node that is not the submitter's, a branch that Pomelo named is left from some other batch.
         counts = work.kept or not work.own_branch or driver.batch.home == driver.home.node
         tip = git.commit_of(repo, f"refs/heads/{driver.ticket.workspace}") if counts else None
+        work.before = {**work.before, name: tip or work.base[name]}
         try:
             message = f"Merge the work that {driver.ticket.id} follows"
             start[name] = snapshots.merge(repo, [*filter(None, [tip]), *commits], message, driver.env)
@@ -140,7 +140,9 @@ def _conflict(driver: Driver, repo: str, conflict: snapshots.Conflict, earlier: 
     commits = list(dict.fromkeys(commits[repo][:12] for commits in driver.work.inputs))
     folder = os.path.relpath(driver.repos[repo], driver.workspace.root)
     git_, branch = f"git -C {shlex.quote(folder)}" if repo else "git", shlex.quote(name)
-    steps = [f"({git_} switch {branch} || {git_} switch -c {branch} {commits[0]})"]
+    # It is run again after the conflict is resolved, and `switch -` must still lead to where the person came from.
+    is_there = f'[ "$({git_} branch --show-current)" = {branch} ]'
+    steps = [f"({is_there} || {git_} switch {branch} || {git_} switch -c {branch} {commits[0]})"]
     steps += [f"{git_} merge --no-edit {commit}" for commit in commits]
     fix = " && ".join([*steps, f"{git_} switch -", f"pom fleet retry {endings.naming(driver.record)}"])
     files = ", ".join(f"{repo and repo + '/'}{file}" for file in conflict.files[:5])

@@ -109,6 +109,7 @@ class Work(Model):
     avoid: list[str] = []  # the nodes on which its set-up failed
     inputs: list[Commits] = []
     start: Commits = {}
+    before: Commits = {}  # where its branch goes back to, unless it is done
     step: Literal["turn", "check", "review", "commit", "close"] = "turn"
     talk: Talk = Field(default_factory=Talk)
     review: Talk = Field(default_factory=Talk)

@@ -23,8 +23,8 @@ class Conflict(Exception):
         self.ours, self.theirs, self.files = ours, theirs, files
 
 
-def tree_of(checkout: Path, left_out: list[str], env: dict[str, str]) -> str:
-    """All that `git add --all` would take, less the files `left_out`."""
+def tree_of(checkout: Path, left_out: list[str], env: dict[str, str], undone: dict[str, bytes] | None = None) -> str:
+    """All that `git add --all` would take, less the files `left_out`. Those `undone` get the given mode and id."""
     with tempfile.TemporaryDirectory() as folder:
         env = {**env, "GIT_INDEX_FILE": f"{folder}/index"}
         with suppress(FileNotFoundError):  # with its time, by which git knows what it must read again
@@ -33,6 +33,9 @@ def tree_of(checkout: Path, left_out: list[str], env: dict[str, str]) -> str:
         if left_out:
             names = b"\0".join(map(os.fsencode, left_out))
             git.pipe(checkout, "update-index", "--force-remove", "-z", "--stdin", stdin=names, env=env)
+        if undone:
+            entries = b"".join(b"%s\t%s\0" % (entry, os.fsencode(path)) for path, entry in undone.items())
+            git.pipe(checkout, "update-index", "-z", "--index-info", stdin=entries, env=env)
         return git.run(checkout, "write-tree", env=env)
 
 

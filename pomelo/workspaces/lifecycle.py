@@ -2,6 +2,7 @@
 
 import filecmp
 import glob
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Collection
@@ -112,6 +113,17 @@ def refuse_unsaved(workspace: Workspace) -> None:
     if lost := [path for path in files if not _is_untouched_copy(workspace, path)]:
         more = f" and {len(lost) - 1} more" if len(lost) > 1 else ""
         raise Invalid(f"{workspace.name} has uncommitted work ({lost[0]}{more}); commit it, or pass --force to lose it")
+
+
+def stash_command(workspace: Workspace) -> str:
+    """Puts the uncommitted work aside. The copied files stay, and out of git."""
+    commands = []
+    for checkout in workspace.checkouts:
+        if files := worktrees.unsaved(checkout):
+            copies = [path.relative_to(checkout.path) for path in files if _is_untouched_copy(workspace, path)]
+            spared = ["--", ".", *(f":(exclude,literal){path}" for path in copies)] if copies else []
+            commands.append(shlex.join(["git", "-C", checkout.path, "stash", "push", "--include-untracked", *spared]))
+    return " && ".join(commands) or shlex.join(["ls", "-A", workspace.path])
 
 
 def refuse_loss(workspace: Workspace) -> None:

@@ -3,8 +3,9 @@
 import re
 import subprocess
 
-from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when
+from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when, write
 from tests.fleet.test_results import with_remote
+from tests.support import bash
 
 
 def test_branches_that_only_the_remote_has_are_met_and_a_join_is_pushed(project, tmp_path):
@@ -32,3 +33,47 @@ def test_a_printed_fix_does_not_start_what_was_cancelled(pomelo_projects, tmp_pa
     subprocess.run(" && ".join(fixes), shell=True, cwd=project.path, env=project.sandbox.env, check=True)
     status = finish(project, batch)
     assert states(status) == {"-a": "done", "b": "done", "unwanted": "cancelled"} and not status.errands
+
+
+def test_a_copied_file_is_not_committed_under_another_name(pomelo_projects):
+    project = pomelo_projects({"pom.yml": "workspace:\n  copy: [.env, plain]\n", "example": "KEY=fill-me-in\n"})
+    project.write({".env": "KEY=hunter2\n", "plain": "KEY=fill-me-in\n"})
+    left = ticket("left", bash("cp .env README.md && mv .env .env.bak && mv example sample"))
+    gone = ticket("gone", bash("cp .env x && git add x && git commit -qm X && echo harmless > x"))
+    status = run(project, left, gone, allowed_tools="Bash")
+    assert status.ok and "hunter2" not in project.git("log", "--all", "--patch")
+    assert project.git("ls-tree", "--name-only", "pom/left").split() == ["README.md", "pom.yml", "sample"]
+    assert ".env.bak" in status["left"].reason and (project.folder("pom/left") / ".env.bak").exists()
+    assert project.git("show", "pom/gone:x") == "harmless"
+
+
+def test_a_ticket_that_is_not_done_leaves_its_branch_where_it_was(project):
+    project.git("branch", "mine")
+    bad = ticket("bad", workspace="mine", after="a", check="false", attempts=1)
+    astray = ticket("astray", write("kept.txt"), bash("git add . && git commit -qm Kept && git checkout -q HEAD~"))
+    status = run(project, ticket("a"), bad, astray, allowed_tools="Bash")
+    assert states(status) == {"a": "done", "bad": "failed", "astray": "failed"}
+    assert files(project, "mine") == set() and files(project, status["bad"].commit) == {"a.txt", "bad.txt"}
+    kept = project.git("log", "--all", "--format=%H", "--", "kept.txt")
+    assert kept and kept[:12] in status["astray"].reason
+
+
+def test_a_conflicts_fix_can_be_run_again_from_where_it_stopped(project):
+    both = [ticket(name, write("same.txt", f"{name}\n")) for name in "ab"]
+    batch = project.client.fleet.submit([*both, ticket("c", after="a, b")]).batch
+    blocked = when(project, "c", blocked_on="conflict")
+    assert follow_fix(project, blocked).returncode
+    project.write({"same.txt": "merged\n"})
+    project.git("commit", "-am", "Merge")
+    assert follow_fix(project, blocked).returncode == 0 and project.git("branch", "--show-current") == "main"
+    assert finish(project, batch).ok
+
+
+def test_putting_a_workspaces_work_aside_spares_its_copied_files(pomelo_projects):
+    project = pomelo_projects({"pom.yml": "workspace:\n  copy: .env\n"})
+    project.write({".env": "KEY=hunter2\n"})
+    project.pom("ws", "create", "mine")
+    (project.folder("mine") / "draft.txt").write_text("draft\n")
+    batch = project.client.fleet.submit([ticket("a", workspace="mine", check="test -f .env")]).batch
+    assert follow_fix(project, when(project, "a", blocked_on="workspace")).returncode == 0
+    assert finish(project, batch).ok and files(project, "stash^3") == {"draft.txt"}
