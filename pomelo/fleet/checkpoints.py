@@ -32,10 +32,8 @@ def snapshot(driver: Driver, message: str, previous: Commits | None = None) -> t
         brought = (Path(workspace.path, file) for file in workspace.copied)
         left_out = [str(path.relative_to(checkout)) for path in brought if path.is_relative_to(checkout)]
         start = driver.work.start.get(name) or git.run(checkout, "rev-parse", "HEAD")
-        head, secret = (
-            snapshots.parent_of(checkout, start, left_out),
-            copies.blobs(driver.repos[name], start, originals),
-        )
+        head = snapshots.parent_of(checkout, start, left_out)
+        secret = copies.blobs(driver.repos[name], start, originals)
         heads[name] = start if copies.in_history(checkout, start, head, secret) else head
         parents = list(dict.fromkeys([heads[name], *([previous[name]] if previous else [])]))
         tree = snapshots.tree_of(checkout, left_out, driver.env)

@@ -1,0 +1,16 @@
+from pomelo.testing.script import tool
+from tests.fleet.helpers import files
+from tests.release.test_manual import follow
+
+MAKEFILE = "test:\n\ttest -f limit.py\n"
+EXPORT = "Summary,Issue key,Description\nFix the login,PROJ-1,It fails.\n"
+
+
+def test_the_page_on_fleets_can_be_followed(pomelo_projects):
+    project = pomelo_projects({"Makefile": MAKEFILE, "jira.csv": EXPORT}, trusted=False)
+    project.model.on("^Allow five", tool("Write", file_path="limit.py", content="LIMIT = 5\n"))
+    project.model.on("^Describe", tool("Write", file_path="docs/security.md", content="Five a minute.\n"))
+    project.model.on("^Review this change", "::say VERDICT: APPROVE")
+    assert follow("docs/fleets.md", project)
+    assert files(project, "pom/docs") >= {"limit.py", "docs/security.md"}
+    assert project.client.fleet.wait("PROJ-1", timeout=60).ok
