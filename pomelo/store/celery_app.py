@@ -28,7 +28,12 @@ def _settings() -> dict[str, Any]:
         "broker_channel_error_retry": True,
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,
-        "broker_transport_options": {"visibility_timeout": 30, "unacked_restore_throttle": 1},
+        "broker_transport_options": {
+            "visibility_timeout": 15,
+            "unacked_restore_interval": 5,
+            "unacked_restore_throttle": 1,
+            "unacked_mutex_expire": 5,  # a worker that dies with this lock stops all redelivery until then
+        },
     }
 
 

@@ -30,7 +30,7 @@ def in_tool(project, name):
 
 
 def test_a_batch_ends_the_same_when_workers_the_api_and_redis_are_killed(project, tmp_path):
-    """The first turn also outlasts the broker's visibility timeout of 30 s."""
+    """The first turn also outlasts the broker's visibility timeout, and the sweep that follows it."""
     sandbox, go, pids = project.sandbox, tmp_path / "go", tmp_path / "pids"
     long = ticket("long", bash(f"echo once >> log; until [ -e {go} ]; do sleep 0.1; done"), allowed_tools="Bash")
     checked = ticket("checked", check=f"echo $$ >> {pids}; [ $(wc -l < {pids}) -gt 1 ] || sleep 99")
