@@ -37,7 +37,9 @@ export function fleetItem(status) {
 }
 
 export function fleetState({ finished, counts, errands }) {
-  if (!finished) return counts.blocked && !counts.running ? "blocked" : "running";
+  // After a retry the tickets can be newer than `finished`.
+  const open = !finished || counts.queued || counts.running || counts.blocked;
+  if (open) return counts.blocked && !counts.running ? "blocked" : "running";
   return counts.failed || counts.skipped || errands.length ? "failed" : counts.cancelled ? "cancelled" : "done";
 }
 
