@@ -116,7 +116,9 @@ def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster):
 
 def test_a_lost_nodes_ticket_waits_for_it_if_it_cannot_move_and_can_be_cancelled(cluster, tmp_path):
     mine, big = cluster.remote("small"), cluster.nodes["big"]
+    reply(mine.pom("node", "drain", "small", "--json"))
     assert [mine.client.create_workspace(name).node for name in "kl"] == ["big", "big"]
+    reply(mine.pom("node", "drain", "small", "--undo", "--json"))
     waiting = f"touch k {tmp_path}/$POM_WORKSPACE; until [ -e {tmp_path}/go ]; do sleep 0.1; done"
     batch = mine.client.fleet.submit([light(name, waiting, workspace=name) for name in "kl"]).batch
     eventually(lambda: (tmp_path / "k").exists() and (tmp_path / "l").exists())
