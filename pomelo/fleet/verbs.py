@@ -146,7 +146,7 @@ class Verbs:
             return origins.mcp_file(root, config)
         text = json.dumps(config, sort_keys=True)
         path = self.home.path / "tickets" / f"{hashlib.sha256((self.home.token + text).encode()).hexdigest()[:32]}.mcp"
-        if not dry_run and not path.exists():
+        if not dry_run:  # anew each time, since `pom gc` goes by its age
             path.parent.mkdir(exist_ok=True)
             write_private(path, text)
         return str(path)

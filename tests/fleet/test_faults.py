@@ -87,14 +87,19 @@ def test_blocked_tickets_cannot_fill_a_nodes_memory(sandbox):
 def test_gc_deletes_what_is_old_and_nothing_that_is_in_use(project, tmp_path):
     store, state = store_of(project.sandbox), project.sandbox.home.path
     old = run(project, ticket("a"), ticket("bad", check="false", attempts=1))
-    listed = [ticket("a"), ticket("b", gate(tmp_path / "go"), after="a", allowed_tools="Bash")]
+    servers = {"mcpServers": {"extra": {"command": "true"}}}
+    listed = [
+        ticket("a"),
+        ticket("b", gate(tmp_path / "go"), after="a", allowed_tools="Bash", extra_mcp_config=servers),
+    ]
     active = project.client.fleet.submit(listed).batch
     assert project.client.fleet.gc("1h").batches == 0 and project.client.fleet.gc(0, dry_run=True).tickets >= 1
     assert project.client.fleet.status(old.batch).total == 2
     assert reply(project.pom("gc", "--older-than", "0", "--json"))["turns"] >= 1
     assert [found.batch for found in project.client.fleet.ls()] == [active] and turns(project, old["a"])
     (tmp_path / "go").touch()
-    assert finish(project, active).ok and project.client.fleet.gc(0).tickets == 2
-    eventually(lambda: not list((state / "sessions").iterdir()))
+    assert finish(project, active).ok and list(state.glob("tickets/*.mcp"))
+    assert project.client.fleet.gc(0).tickets == 2
+    eventually(lambda: not list((state / "sessions").iterdir()) and not list(state.glob("tickets/*.mcp")))
     assert settled_leftovers(store) == []
     assert files(project, "pom/b") == {"a.txt"} and project.git("for-each-ref", "refs/pomelo") == ""
