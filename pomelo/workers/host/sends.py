@@ -92,8 +92,10 @@ class Sends:
                 agent.machine.hand_to(lease_of(None))
             agent.queue_changed = True
             agent.save()
-        elif stored.status == "queued":
-            await self.fail_queue((await self.registry.machine(send.to)).session)
+        elif stored.status == "queued" and self._still_queued(stored):  # the others may be waiting for a resume
+            machine = await self.registry.machine(send.to)
+            if not machine.session.alive:
+                await self._drop(machine, stored, _ended(machine.session))
         return stored
 
     async def _type(self, agent: Agent, send: Send, spend: Change | None = None) -> bool:
