@@ -17,8 +17,10 @@ def test_claude_works_through_the_twins_tools_alone_and_its_turns_join_the_resul
         assert [item["kind"] for item in run.session["turns"][0]["items"]] == ["tool_call", "text"]
         assert project.client.read(run.session["handle"]).turns[0].text == "Triaged."
         assert project.client.scenarios.detail(report.batch, run.index).stdout == "Triaged."
-    transcripts = list(project.sandbox.user_home.glob(".claude/projects/*scenario-desk/*.jsonl"))
-    assert transcripts and all(offered.first_servers(str(path)) == {"github"} for path in transcripts)
+        # An attempt that began without the tools is thrown away, so only this conversation counts.
+        counted = project.client.read(run.session["handle"]).session_id
+        (transcript,) = project.sandbox.user_home.glob(f".claude/projects/*/{counted}.jsonl")
+        assert offered.first_servers(str(transcript)) == {"github"}
     assert all(name.startswith("mcp__github__") for request in project.model.requests for name in request.tools)
     assert not any("assigns the owner" in body for body in project.model.bodies)
     assert not any(session.alive for session in project.client.ls(all_workspaces=True).sessions)
