@@ -1,6 +1,7 @@
 """Reading the YAML, JSON and text files that users write, within the stated limits."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -37,20 +38,35 @@ def decode(data: bytes, source: str) -> str:
 def parse_json(text: str, source: str, first_line: int = 1) -> Any:
     """`first_line` is where `text` begins in `source`, for messages."""
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
+        value = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite)
     except json.JSONDecodeError as error:
         raise Invalid(f"{source}:{error.lineno + first_line - 1}: bad JSON: {error.msg}") from None
     except RecursionError:
         raise _too_deep(source) from None
     except ValueError as error:
         raise Invalid(f"{source}: bad JSON: {error}") from None
+    check_extent(value, source)
+    return value
+
+
+def check_extent(value: Any, source: str, widest: float = math.inf) -> None:
+    """Refuses parsed JSON that is nested too deeply, or that has more than `widest` values at one depth."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
         if not nested:
-            return value
+            return
         level = [child for children in nested for child in children]
+        if len(level) > widest:
+            raise Invalid(f"{source} has more values at one depth than the limit of {widest:,}")
     raise _too_deep(source)
+
+
+def _finite(text: str) -> float:
+    """NaN and infinities are not JSON, and would be written back as null."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:30]} is not a finite number; write a number, or put it in quotes")
+    return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

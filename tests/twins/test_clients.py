@@ -89,3 +89,12 @@ def test_pom_twin_start_serves_the_manuals_own_twin_from_an_entry_point(tmp_path
         finally:
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize("number", ["NaN", "-Infinity", "1e999"])
+def test_a_seed_with_a_number_that_json_lacks_is_refused(tmp_path, number):
+    (tmp_path / "seed.json").write_text(f'{{"balances": [{{"available": {number}}}]}}')
+    command = [POM, "twin", "start", "stripe", "--seed", "seed.json"]
+    ended = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=60)
+    assert ended.returncode != 0
+    assert f"seed.json: bad JSON: {number} is not a finite number" in ended.stderr

@@ -236,6 +236,7 @@ def test_a_broken_seed_gets_one_short_complaint(seed, message):
     [
         ("POST ~/issues", {"title": "\ud83d"}, 400),
         ("POST ~/issues", {"title": "x", "labels": [{}] * 60_000}, 400),
+        ("POST ~/issues", {"title": "x", "deep": json.loads("[" * 100 + "]" * 100)}, 400),
         ("POST ~/issues", {"title": "x", "milestone": 2**70}, 422),
         (f"GET ~/issues/{2**70}", None, 422),
     ],

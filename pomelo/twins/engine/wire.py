@@ -11,6 +11,9 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from pomelo.core import documents
+from pomelo.core.errors import Invalid
+
 if TYPE_CHECKING:
     from pomelo.twins.engine.db import Db
     from pomelo.twins.engine.operations import Call
@@ -19,7 +22,6 @@ Json = dict[str, Any]
 
 MAX_BODY_BYTES = 10 * 1024 * 1024
 MAX_FIELDS = 2_000
-MAX_DEPTH = 100
 MAX_WIDTH = 50_000  # values at one depth; each bad one costs a validation error of its own
 
 
@@ -146,16 +148,10 @@ def form_pairs(text: str | bytes) -> list[tuple[str, str]]:
 def json_value(body: bytes | str) -> Any:
     try:
         value = msgspec.json.decode(body)
-    except (ValueError, RecursionError) as error:
+        documents.check_extent(value, "it", MAX_WIDTH)
+    except (ValueError, RecursionError, Invalid) as error:
         raise Refusal(Problem.MALFORMED, f"Problems parsing JSON: {error}") from None
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        nested = (x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list))
-        if not (level := [child for children in nested for child in children]):
-            return value
-        if len(level) > MAX_WIDTH:
-            raise Refusal(Problem.MALFORMED, f"The JSON has more values than the limit of {MAX_WIDTH:,}")
-    raise Refusal(Problem.MALFORMED, f"The JSON is nested deeper than the limit of {MAX_DEPTH}")
+    return value
 
 
 def json_object(body: bytes) -> Json:
