@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 
+from pomelo.core import processes
 from pomelo.core.errors import Cancelled
 
 MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from its end
@@ -106,8 +107,12 @@ def end_strays(run_id: str, elders: Iterable[int] = ()) -> None:
     """Kills every process that carries this run's mark, and their children. `elders` are not looked at."""
     seen = set(elders)
     # One that forks while we look leaves a child for the next round.
-    while strays := [p for pid in set(psutil.pids()) - seen for p in _marked(pid, run_id, seen)]:
-        _signal(strays, signal.SIGKILL)
+    while True:
+        new = set(psutil.pids()) - seen
+        seen |= new
+        if not (strays := [pid for pid in new if _is_stray(pid, run_id)]):
+            return
+        processes.end_trees(strays)
 
 
 def _follow(
@@ -144,35 +149,19 @@ def _read(streams: selectors.BaseSelector, wait: float) -> bool:
 
 def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: set[int]) -> None:
     if process.poll() is None:
-        tree = _family(process.pid)
-        _signal(tree, signal.SIGTERM)
+        tree = processes.ask_trees_to_end([process.pid])
         with suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE)
-        _signal(tree, signal.SIGKILL)
+        processes.end_trees(member.pid for member in tree if member.is_running())
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     end_strays(run_id, elders)
 
 
-def _marked(pid: int, run_id: str, seen: set[int]) -> list[psutil.Process]:
-    seen.add(pid)
-    with suppress(psutil.Error, OSError):
-        if os.getsid(pid) not in _sessions and psutil.Process(pid).environ().get(MARK) == run_id:
-            return _family(pid)
-    return []
-
-
-def _family(pid: int) -> list[psutil.Process]:
-    with suppress(psutil.Error):
-        parent = psutil.Process(pid)
-        return [parent, *parent.children(recursive=True)]
-    return []
-
-
-def _signal(processes: list[psutil.Process], number: int) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.send_signal(number)
+def _is_stray(pid: int, run_id: str) -> bool:
+    with suppress(OSError):
+        return os.getsid(pid) not in _sessions and processes.variable(pid, MARK) == run_id
+    return False
 
 
 def _failure(code: int) -> str | None:

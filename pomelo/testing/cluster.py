@@ -11,12 +11,11 @@ from typing import Self
 import psutil
 
 from pomelo.client.client import Client
-from pomelo.core import stack
+from pomelo.core import processes, stack
 from pomelo.store import nodes
 from pomelo.store.connection import Store
 from pomelo.testing import standin
 from pomelo.testing.sandbox import Project, Sandbox, eventually
-from pomelo.workers import processes
 from pomelo.workers.children import redis_server
 from pomelo.workspaces import projects
 

@@ -1,9 +1,8 @@
 """Who a process is, by where it runs and never by what its environment claims."""
 
-from pomelo.core import platform
+from pomelo.core import platform, processes
 from pomelo.core.errors import Refused
 from pomelo.core.settings import Home
-from pomelo.workers import processes
 from pomelo.workspaces.shell import COMMAND_MARK
 
 

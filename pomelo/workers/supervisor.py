@@ -24,10 +24,10 @@ from typing import Any
 import psutil
 
 from pomelo import __version__
-from pomelo.core import platform
+from pomelo.core import platform, processes
 from pomelo.core.errors import Invalid, PomeloError
 from pomelo.core.settings import Home, without_password, write_private
-from pomelo.workers import children, identity, processes, serving
+from pomelo.workers import children, identity, serving
 from pomelo.workers.children import Child
 from pomelo.workspaces.shell import COMMAND_MARK
 

@@ -19,7 +19,7 @@ from celery.worker import control, state
 from kombu.transport.redis import Channel
 
 from pomelo import tasks
-from pomelo.core import platform
+from pomelo.core import platform, processes
 from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
 from pomelo.sessions import burial
@@ -28,7 +28,7 @@ from pomelo.store.celery_app import app
 from pomelo.store.change import CLAIM_MS
 from pomelo.store.connection import RedisError
 from pomelo.tasks import base
-from pomelo.workers import processes, serving
+from pomelo.workers import serving
 from pomelo.workspaces import offers
 
 THREADS = 64

@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from pomelo.agents.claude.transcript import Transcript, TurnReader
-from pomelo.core import platform, wire
+from pomelo.core import platform, processes, wire
 from pomelo.core.errors import NotSubmitted
 from pomelo.core.settings import Home
 from pomelo.sessions.machine import Machine
-from pomelo.workers import processes
 from pomelo.workers.host import turns
 from pomelo.workers.host.agent import Agent, spawn
 from pomelo.workers.host.registry import Registry

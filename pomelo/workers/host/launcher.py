@@ -13,12 +13,12 @@ import pexpect
 from pomelo.agents.claude import files
 from pomelo.agents.claude.hooks import Hook
 from pomelo.agents.claude.launch import Extras, Launch
+from pomelo.core import processes
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Workspace
 from pomelo.core.settings import write_private
 from pomelo.sessions import briefing
 from pomelo.sessions.machine import Machine
-from pomelo.workers import processes
 from pomelo.workers.host import deaths, events, startup
 from pomelo.workers.host.agent import Agent, spawn
 from pomelo.workers.host.registry import Registry

@@ -15,11 +15,10 @@ from contextlib import suppress
 import psutil
 
 from pomelo import __version__
-from pomelo.core import platform
+from pomelo.core import platform, processes
 from pomelo.core.records import Node
 from pomelo.store import nodes
 from pomelo.store.connection import RedisError
-from pomelo.workers import processes
 from pomelo.workers.host.registry import Registry
 
 SESSION_MEMORY = 300 * 1024 * 1024  # Claude Code, and room for what it runs

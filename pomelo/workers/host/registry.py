@@ -3,12 +3,12 @@
 import asyncio
 import weakref
 
+from pomelo.core import processes
 from pomelo.core.records import Address, Session
 from pomelo.core.settings import Home
 from pomelo.sessions.machine import Machine
 from pomelo.store import sessions
 from pomelo.store.hosting import HostStore
-from pomelo.workers import processes
 from pomelo.workers.host.agent import Agent
 from pomelo.workers.host.journal import Journal
 

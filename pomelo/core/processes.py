@@ -51,3 +51,13 @@ def end_trees(roots: Iterable[int]) -> None:
     for process in freeze(roots):
         with suppress(psutil.Error):
             process.kill()
+
+
+def ask_trees_to_end(roots: Iterable[int]) -> list[psutil.Process]:
+    """Sends SIGTERM. Returns who got it, since they leave the tree as their parents exit."""
+    frozen = freeze(roots)
+    for process in frozen:
+        with suppress(psutil.Error):
+            process.terminate()
+    thaw(frozen)
+    return frozen
