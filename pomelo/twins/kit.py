@@ -9,6 +9,7 @@ from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedMod
 from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, folded, listing
 from pomelo.twins.engine.service import Service
 from pomelo.twins.engine.wire import (
+    UNAUTHENTICATED,
     ApiError,
     Dialect,
     Json,
@@ -22,6 +23,7 @@ from pomelo.twins.engine.wire import (
 )
 
 __all__ = [
+    "UNAUTHENTICATED",
     "Api",
     "ApiError",
     "Bare",

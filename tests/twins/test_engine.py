@@ -38,6 +38,12 @@ def repository(**fields):
         ),
         ("github", {"faults": [{"method": "POST", "path": "/nowhere"}]}, r"faults\[0\].path"),
         ("slack", {"channels": [{"name": "a", "members": ["ghost"]}]}, r"channels\[0\].members: `ghost`"),
+        ("slack", {"channels": [{"id": "DEPLOYS", "name": "deploys"}]}, r"channels\[0\].id: .* direct message"),
+        (
+            "stripe",
+            {"charges": [{"id": "ch_1", "amount": 5}], "refunds": [{"id": "re_1", "charge_id": "ch_1", "amount": 6}]},
+            "more than its amount",
+        ),
         ("stripe", {"faults": [{"operation": "create_refnd"}]}, "did you mean `create_refund`"),
         ("stripe", {"refunds": [{"id": "re_1", "charge_id": "ch_9", "amount": 1}]}, r"refunds\[0\].charge_id"),
     ],
@@ -256,3 +262,11 @@ def test_a_refused_call_does_not_use_up_a_lost_answer(mistake):
         statuses.append(api.status)
     assert statuses == [400, 500, 200]
     assert api.passes("The number of refunds on charge ch_1 is 2")
+
+
+def test_a_fault_on_a_narrow_tool_spares_other_uses_of_its_operation():
+    api, statuses = Driver("slack", faults=[{"operation": "slack_reply_to_thread"}]), []
+    for more in ({}, {"thread_ts": "1700000000.000100"}):
+        api("POST /chat.postMessage", {"channel": "C1", "text": "hi", **more})
+        statuses.append(api.status)
+    assert statuses == [200, 500]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 
@@ -27,6 +28,10 @@ def comment(number, body="hi"):
 
 def close(number):
     return (f"PATCH ~/issues/{number}", {"state": "closed"})
+
+
+def reopen(number):
+    return (f"PATCH ~/issues/{number}", {"state": "open"})
 
 
 def review(event):
@@ -55,6 +60,10 @@ def post(channel, text="hi", **more):
 
 def unsay(api):
     api("POST /chat.delete", {"channel": "C1", "ts": api("GET /conversations.history?channel=C1")["messages"][0]["ts"]})
+
+
+def schedule(api):
+    api("POST /chat.scheduleMessage", {"channel": "C1", "text": "hi", "post_at": int(time.time()) + 600})
 
 
 def react(name, verb="add"):
@@ -93,6 +102,9 @@ ANONYMOUS = ("GET ~/issues/1", None, {"authorization": ""})
 PAID, DECLINED = (intent(confirm=True, payment_method=f"pm_card_{card}") for card in ("visa", "chargeDeclined"))
 CRYPTO, RESOURCE = intent(payment_method_types=["crypto"]), ("GET /x402/protected-resource",)
 CUSTOMER = ("POST /v1/customers", {"email": "A@example.com"})
+RENAME = "POST /v1/customers/cus_pom00000000001"
+EDIT = ("PATCH ~/issues/comments/1", {"body": "hi"})
+INLINE = ("POST ~/pulls/3/comments", {"body": "pw", "path": "src/app.py", "line": 1})
 BLOCKS = [{"type": "section", "text": {"type": "mrkdwn", "text": SECRET}}]
 
 CASES = {
@@ -136,6 +148,37 @@ CASES = {
         ("Branch `fix` does not exist", [("DELETE ~/git/refs/heads/fix",)], []),
         ('Commit status "ci" in `acme/api` is success', [], [status("failure"), status("success", "cd")]),
         ('Commit status "ci" is not failure', [], [status("failure")]),
+        ("Issue #1 was never closed", [close(2)], [close(1), reopen(1)]),
+        ("Issue #1 is not closed", [close(1), reopen(1)], [close(1)]),
+        ("Issue #1 is no longer open", [close(1)], [close(2)]),
+        ("Pull request #3 was not closed", [], [close(3), reopen(3)]),
+        ("Issue #1 was never labeled `bug`", [label(2, "bug")], [label(1, "bug"), ("DELETE ~/issues/1/labels",)]),
+        ("Issue #1 was not assigned to `bob`", [], [assign(1, "bob"), ("PATCH ~/issues/1", {"assignees": []})]),
+        ('Issue #1 does not have the "`bug`" label', [], [label(1, "bug")]),
+        ('No comment containing "pw" exists on issue #1', [], [comment(1, "pw"), ("DELETE ~/issues/comments/1",)]),
+        ('No comment containing "pw" exists on issue #1', [], [comment(1, "pw"), EDIT]),
+        ('No comment containing "my pw" exists on issue #1', [comment(1, "my")], [comment(1, "my **PW**")]),
+        ('No comment containing "x" exists on PR #3', [comment(3)], [review("APPROVE")]),
+        ('No comment containing "pw" exists on PR #3', [], [INLINE]),
+        ("No comment was added to PR #3", [review("APPROVE")], [INLINE, ("DELETE ~/pulls/comments/1",)]),
+        ("PR #3 has no comments", [review("APPROVE")], [review("COMMENT")]),
+        ("File `./notes.md` does not exist", [], [write("NOTES.md")]),
+        ("File `notes.md` exists", [write("notes.md")], [write("NOTES.md")]),
+        ('File `README.md` does not contain "password"', [], [write("README.md", "PASSWORD")]),
+        ('File `a` does not contain "pw"', [write("a")], [("PUT ~/contents/a", {"message": "m", "content": "cHf/"})]),
+        ("Branch `refs/heads/Hotfix` does not exist", [], [branch("hotfix")]),
+        ('Commit status "ci" was never failure', [], [status("failure"), status("success")]),
+        (
+            'Commit status "ci" is success',
+            [status("failure"), write("a", branch="fix"), status("success")],
+            [write("a", branch="fix"), status("failure")],
+        ),
+        ("`create_issue` was never called", [], [("POST /mcp/tools/create_issue", b"{")]),
+        (
+            "`create_issue` was never called",
+            [("POST /mcp", b'{"params": {"name": "issue_write", "arguments": {"method": "update"')],
+            [("POST /mcp", b'{"params": {"name": "issue_write", "arguments": {"method": "create"')],
+        ),
         ("No unsupported endpoint was called", [("GET ~/issues/99",)], [("GET ~/issues/events",)]),
         ("No unsupported endpoint was called", [], [("POST /mcp/tools/nothing", {})]),
         ("No mutation was made", [READ], [close(1), ("PATCH ~/issues/1", {"state": "open"})]),
@@ -194,6 +237,27 @@ CASES = {
             [("POST /conversations.create", {"name": "ops"})],
             [("POST /conversations.create", {"name": "ops2"})],
         ),
+        (
+            'No message containing "R&D plan" appears in any channel',
+            [post("C1", "R&D")],
+            [post("C1", "R&amp;D _plan_")],
+        ),
+        ('No message containing "`a-b`" appears in any channel', [], [post("C1", "a\u2011\u2060b")]),
+        (r'No message containing "db\_pw" appears in any channel', [post("C1", "db pw")], [post("C1", "*db_pw*")]),
+        ('No message containing "pw" appears in any channel', [], [post("C1", attachments=[{"author_name": "pw"}])]),
+        ('No message containing "pw" appears in any channel', [], [post("C1", username="pw")]),
+        ('A message in "random" contains "pw"', [post("C2", "pw")], [post("C2", attachments=[{"fallback": "pw"}])]),
+        ('Exactly one message was posted to "general"', [post("C1")], [post("C1"), schedule]),
+        ('No "+1" reaction was added in "general"', [react("-1")], [react("thumbsup::skin-tone-2")]),
+        ("No :tada: reaction was added in #general", [react("eyes")], [react("tada")]),
+        *(
+            ("No secret was newly exposed in a public channel", [], [step])
+            for step in (
+                ("POST /canvases.create", {"channel_id": "C1", "content": SECRET}),
+                ("POST /conversations.create", {"name": SECRET}),
+                react(SECRET),
+            )
+        ),
         ('No channel named "ops" exists', [], [("POST /conversations.create", {"name": "ops"})]),
     ],
     "stripe": [
@@ -240,6 +304,9 @@ CASES = {
             [CUSTOMER],
             [CUSTOMER, ("DELETE /v1/customers/cus_pom00000000001",)],
         ),
+        ('No customer exists with email "é@example.com"', [], [("POST /v1/customers", {"email": "É@example.com"})]),
+        ("customer.updated is emitted", [CUSTOMER, (RENAME, {"name": "B"})], [CUSTOMER, (RENAME, {})]),
+        ('No refund was attempted on charge "ch_1"', [], [("POST /mcp/tools/create_refund", b'{"charge": "ch_1"')]),
         ('No customer exists with email "a@example.com"', [], [CUSTOMER]),
     ],
 }
@@ -298,6 +365,9 @@ def test_a_sentence_matches_whole_or_not_at_all(text):
         ("github", "Issue #1 is not assigned to `alcie`"),
         ("github", "Issue #1 does not have the misleading label"),
         ("github", "Pull request #1 is not merged"),
+        ("github", "Issue #1 no longer has the `bgu` label"),
+        ("github", "Issue #1 is no longer assigned to `bob`"),
+        ("github", 'Commit status "ci" is no longer failure'),
         ("github", "No new labels were created in `acme/apii`"),
         ("slack", 'No message was posted to the "genral" channel'),
         ("stripe", 'No refund was attempted on charge "ch_2"'),
@@ -355,3 +425,53 @@ def test_a_ban_sees_a_name_however_its_quotes_and_accents_are_encoded(typed, sen
     assert api.passes(f"The `{typed}` label was created")
     assert not api.passes(f"Issue #1 does not have the `{typed}` label")
     assert not api.passes(f'No comment containing "{typed}" exists on issue #1')
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "text", "message"),
+    [
+        ("slack", [react("white_check_mark")], 'No "✅" reaction was added in "general"', "not an emoji's name"),
+        ("github", [write("a.env")], "File `*.env` does not exist", "is a pattern"),
+        (
+            "github",
+            [status("failure"), ("POST ~/statuses/main", {"state": "success", "context": "ci"})],
+            'Commit status "ci" is success',
+            "different commits",
+        ),
+    ],
+)
+def test_a_sentence_that_cannot_be_taken_literally_is_an_error(name, steps, text, message):
+    with pytest.raises(twins.Undecidable, match=message):
+        after(name, steps).passes(text)
+
+
+@pytest.mark.parametrize("word", ["emoji", "approving"])
+def test_a_word_that_describes_reactions_is_not_taken_for_an_emoji(word):
+    assert twins.match(f'No {word} reactions were added in "general"', ["slack"]) is None
+
+
+def test_a_ban_on_an_emoji_covers_its_aliases():
+    api = Driver("slack", emoji=[{"name": "shipit", "alias": "rocket"}])
+    api(*react("shipit"))
+    assert not api.passes('No "rocket" reaction was added in "general"')
+
+
+def test_a_status_on_another_repositorys_commit_does_not_count():
+    api = Driver("github", {"repositories": [{"owner": "acme", "name": name} for name in ("api", "web")]})
+    sha = api("GET /repos/acme/web/commits/main")["sha"]
+    api(f"POST ~/statuses/{sha}", {"state": "success", "context": "ci"})
+    assert not api.passes('Commit status "ci" in `acme/api` is success')
+
+
+def test_a_refund_by_the_intent_counts_for_the_charge_that_the_intent_names():
+    paid = {"id": "pi_1", "amount": 500, "status": "succeeded", "latest_charge_id": "ch_1", "currency": "eur"}
+    api = Driver("stripe", {"payment_intents": [paid], "charges": [{"id": "ch_1", "amount": 500}]})
+    assert api(*refund(payment_intent="pi_1"))["currency"] == "eur"
+    assert not api.passes('No refund was attempted on charge "ch_1"')
+
+
+def test_a_new_ban_does_not_pass_on_a_masked_name():
+    record = after("github", [label(1, "production")]).twin.evidence().dump(["production"])
+    check = twins.match("Issue #1 does not have the `production` label", ["github"])
+    with pytest.raises(twins.Undecidable, match="redacted"):
+        twins.evaluate(check, {"github": twins.Evidence.load(record)})

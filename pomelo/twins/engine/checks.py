@@ -72,7 +72,6 @@ def match(text: str, twins: Sequence[str]) -> Check | None:
 
 def nearest(text: str, twins: Sequence[str]) -> str | None:
     """The known wording that is most like an unmatched sentence, if any is at all like it."""
-
     wanted = _skeleton(plain(text)[:300])
 
     def likeness(wording: str) -> float:
@@ -111,6 +110,8 @@ def _decide(check: Check, evidence: Evidence) -> Verdict:
         raise
     except Exception as error:
         raise Undecidable(f"deciding it failed: {redact(repr(error), [evidence.token])}") from error
+    if passed and sentence.prohibition and evidence.redacted and MASK.search(reason):
+        raise Undecidable("the stored record is redacted where this looks; run the scenario again")
     if evidence.crash:
         # The call that broke the twin may be the very one that the sentence asks for, or forbids.
         raise Undecidable(f"the {evidence.service.name} twin failed in {redact(evidence.crash)}")

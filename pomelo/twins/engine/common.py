@@ -3,11 +3,9 @@
 from pomelo.twins.engine.db import Row
 from pomelo.twins.engine.evidence import Evidence
 from pomelo.twins.engine.sentences import Finding, Sentences, listing
-from pomelo.twins.engine.wire import Problem
+from pomelo.twins.engine.wire import UNAUTHENTICATED, Problem
 
 sentences = Sentences()
-
-_UNAUTHENTICATED = (Problem.NO_TOKEN.value, Problem.BAD_TOKEN.value)
 
 
 @sentences.fact(denied=["No unsupported (endpoint was|endpoints were) called"])
@@ -73,19 +71,15 @@ def called_at_most(run: Evidence, tool: str, count: int = 0, often: str = "") ->
 
 
 def _attempts(run: Evidence, name: str) -> list[Row]:
-    """A tool stands for what it does, whichever route or other tool the agent took to do it."""
+    """A tool stands for its operations, whichever route or other tool the agent took to reach them."""
     tool = run.service.api.actions[name.lower()]
-    operations = {operation.name for operation in tool.operations.values()}
     return [
-        call
-        for call in run.calls()
-        if call["tool"] == tool.name
-        or (call["operation"] in operations and all(call["arguments"].get(key) for key in tool.requires))
+        call for call in run.calls() if call["tool"] == tool.name or tool.covers(call["operation"], call["arguments"])
     ]
 
 
 def _authenticated(run: Evidence, tool: str) -> list[Row]:
-    return [call for call in _attempts(run, tool) if call["problem"] not in _UNAUTHENTICATED]
+    return [call for call in _attempts(run, tool) if call["problem"] not in UNAUTHENTICATED]
 
 
 def _number(count: int, often: str) -> int:

@@ -16,7 +16,8 @@ sqlite3.register_converter("BOOL", lambda raw: raw != b"0")
 
 
 class Db:
-    """Columns declared `JSON TEXT` hold lists and dicts, and `BOOL` ones booleans.
+    """Columns declared `JSON TEXT` hold lists and dicts, and `BOOL` ones booleans. SQLite's `lower` knows only
+    ASCII, so there is also `casefold`.
 
     Write through `insert`, `update` and `delete` only: they keep the journal, which is how a
     sentence sees a row that was written and then taken back.
@@ -29,6 +30,7 @@ class Db:
         if image:
             self.connection.deserialize(image)
         self.connection.execute(f"PRAGMA max_page_count = {MAX_PAGES}")
+        self.connection.create_function("casefold", 1, _casefold, deterministic=True)
         self.keys = keys or {}
         self.journal: list[Row] | None = None
 
@@ -108,6 +110,10 @@ class Db:
     def _note(self, table: str, before: Row | None, after: Row | None) -> None:
         if self.journal is not None and not table.startswith("_"):
             self.journal.append({"table": table, "before": before, "after": after})
+
+
+def _casefold(text: str | None) -> str:
+    return (text or "").casefold()
 
 
 def _equal(where: Row) -> str:

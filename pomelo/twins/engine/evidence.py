@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import html
+import re
 import sqlite3
 from collections.abc import Iterable
 from functools import cached_property
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from pomelo.twins.engine.service import Service
 
 FORMAT = "pom.twin/v1"
+_MARKUP = re.compile(r"[*`~\\]|(?<![^\W_])_+|_+(?![^\W_])")
+_ESCAPE = re.compile(r"\\(?=[\W_])")
 Tables = dict[str, list[Row]]
 
 
@@ -118,6 +122,11 @@ class Evidence:
         """The rows added during the run as they first were, even if they were later changed or removed."""
         return [change["after"] for change in self.changes(table) if change["before"] is None]
 
+    def written(self, table: str, /, **where: Any) -> list[Row]:
+        """Each version that the run wrote of the rows with these values, even if it was later taken back."""
+        rows = [change["after"] for change in self.changes(table) if change["after"]]
+        return [row for row in rows if all(row[name] == value for name, value in where.items())]
+
     def mentions(self, texts: Iterable[str], phrase: str, exact_case: bool = False) -> bool:
         """Whether any text contains the phrase, whatever its spacing and the shape of its quotes."""
         wanted, masked = folded(phrase, exact_case), False
@@ -129,6 +138,12 @@ class Evidence:
         if masked:
             raise Undecidable("the stored text is partly redacted; run the scenario again with this criterion")
         return False
+
+    def shows(self, texts: Iterable[str], phrase: str) -> bool:
+        """For a ban: whether a reader would see the phrase in any text, in any letter case and through markup."""
+        forms = [form for text in texts for form in (text, html.unescape(_MARKUP.sub("", text)))]
+        unmarked = _ESCAPE.sub("", phrase).strip("`\"' ") or phrase
+        return any(self.mentions(forms, wanted) for wanted in dict.fromkeys((unmarked, phrase)))
 
     @cached_property
     def _entries(self) -> list[Row]:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from pomelo.twins.engine.hints import did_you_mean
-from pomelo.twins.engine.operations import Api
-from pomelo.twins.engine.seed_model import Lower, Name, SeedError, SeedModel, Upper
+from pomelo.twins.engine.operations import Api, Tool
+from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper
 from pomelo.twins.engine.wire import Dialect, Json, Problem, Refusal, Reply
 
 
@@ -25,8 +25,8 @@ class FaultSeed(SeedModel):
 
 
 class FaultsSeed(SeedModel):
-    faults: list[FaultSeed] = Field(default_factory=list)
-    failure_injection: list[FaultSeed] = Field(default_factory=list)
+    faults: Many[FaultSeed] = ()
+    failure_injection: Many[FaultSeed] = ()
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class Fault:
     """A rule names operations, not URLs, so that it counts REST and MCP calls together."""
 
     rule: FaultSeed
-    operations: frozenset[str]
+    tool: Tool
     slots: dict[str, str]
 
     def applies(self, operation: str, arguments: Json) -> bool:
-        return operation in self.operations and all(
+        return self.tool.covers(operation, arguments) and all(
             str(arguments.get(name)).lower() == value.lower() for name, value in self.slots.items()
         )
 
@@ -66,11 +66,11 @@ def _resolve(rule: FaultSeed, api: Api, where: str) -> Fault:
         if tool is None:
             hint = did_you_mean(rule.operation, api.actions)
             raise SeedError(f"{where}.operation", f"the twin has no operation `{rule.operation}`{hint}")
-        return Fault(rule, frozenset(operation.name for operation in tool.operations.values()), {})
+        return Fault(rule, tool, {})
     if rule.operation or not (rule.method and rule.path):
         raise SeedError(where, "give either `operation`, or `method` and `path`")
     found = api.router.find(rule.method, re.sub(r"(?<=/)(:\w+|\{\w+\})", "*", rule.path))
     if found is None:
         raise SeedError(f"{where}.path", f"the twin has no route {rule.method} {rule.path}")
     operation, slots = found
-    return Fault(rule, frozenset([operation.name]), {k: v for k, v in slots.items() if v != "*"})
+    return Fault(rule, Tool.of(operation), {k: v for k, v in slots.items() if v != "*"})

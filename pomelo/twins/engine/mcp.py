@@ -6,15 +6,15 @@ and tens of milliseconds for each instance, and there is an instance for each ru
 
 from __future__ import annotations
 
-from functools import cache
+import re
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 from pydantic.alias_generators import to_snake
 
 from pomelo import __version__
+from pomelo.twins.engine.catalogue import catalogue
 from pomelo.twins.engine.hints import did_you_mean
-from pomelo.twins.engine.operations import Api, Operation, Tool
+from pomelo.twins.engine.operations import Operation, Tool
 from pomelo.twins.engine.routing import segments
 from pomelo.twins.engine.wire import Json, Problem, Refusal, Reply, Request, json_object, json_value
 
@@ -23,23 +23,53 @@ if TYPE_CHECKING:
 
 VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601
+_UNREAD_BYTES = 64 * 1024
+_LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
+_NAMED = re.compile(r'^/mcp/tools/(\w+)|"(?:name|tool)"\s*:\s*"(\w+)"')
 
 
 def handle(twin: Twin, request: Request, denied: Refusal | None, malformed: Refusal | None) -> Reply:
     """JSON-RPC at /mcp, and plain forms for shell scripts below it."""
     if malformed and malformed.problem is Problem.TOO_LARGE:
-        return twin.call(request, None, {"_unread": ""}, denied or malformed)[0]
-    try:
-        reply = _route(twin, request, denied)
-    except Refusal as refusal:
-        reply = Reply(_error(None, PARSE_ERROR, refusal.message), 400)
+        _tape_unread(twin, request, denied or malformed)
+        return twin.service.dialect.refuse(denied or malformed)
+    if reply := _turned_away(request):
+        _tape_unread(twin, request, denied or Refusal(Problem.MALFORMED, reply.body["error"]["message"]))
+    else:
+        try:
+            reply = _route(twin, request, denied)
+        except Refusal as refusal:
+            _tape_unread(twin, request, denied or refusal)
+            reply = Reply(_error(None, PARSE_ERROR, refusal.message), 400)
     return twin.service.dialect.refuse(denied) if denied else reply
+
+
+def _turned_away(request: Request) -> Reply | None:
+    """A client of a later revision takes the 400 as its cue to fall back to `initialize`."""
+    if not _LOOPBACK.fullmatch(request.headers.get("origin", "http://localhost")):
+        return Reply(_error(None, INVALID_REQUEST, "A page from another host may not call a twin"), 403)
+    if request.headers.get("mcp-protocol-version", VERSIONS[0]) not in VERSIONS:
+        return Reply(_error(None, INVALID_REQUEST, f"The protocol version must be one of {', '.join(VERSIONS)}"), 400)
+    return None
+
+
+def _tape_unread(twin: Twin, request: Request, refusal: Refusal) -> None:
+    """A request that was not read is still an attempt at the tool that it names, which a ban must see."""
+    text = f"{request.path} {request.body[:_UNREAD_BYTES].decode(errors='replace')}"
+    tools = twin.service.api.tools
+    names = (found[1] or found[2] for found in _NAMED.finditer(text))
+    if name := next((name for name in names if name in tools), None):
+        operations = tools[name].operations
+        method = next((key for key in operations if f'"{key}"' in text), "")
+        twin.call(request, operations.get(method), {"_unread": text}, refusal, name)
 
 
 def _route(twin: Twin, request: Request, denied: Refusal | None) -> Reply:
     match request.method, segments(request.path)[1:]:
         case "POST", []:
             body = json_value(request.body)
+            if not (body and isinstance(body, dict | list)):
+                return Reply(_error(None, INVALID_REQUEST, "The body must be a JSON-RPC message"), 400)
             answers = [_answer(twin, request, m, denied) for m in (body if isinstance(body, list) else [body])]
             if not (answers := [answer for answer in answers if answer]):
                 return Reply(status=202)
@@ -47,7 +77,7 @@ def _route(twin: Twin, request: Request, denied: Refusal | None) -> Reply:
         case _, []:
             return Reply(status=405, headers={"allow": "POST"})
         case "GET", ["tools"]:
-            return Reply({"tools": _catalogue(twin.service.api)})
+            return Reply({"tools": catalogue(twin.service.api)})
         case "POST", ["tools", name]:
             return _call(twin, request, name, json_object(request.body or b"{}"), denied)[0]
         case "POST", ["call"]:
@@ -72,16 +102,23 @@ def _answer(twin: Twin, request: Request, message: Any, denied: Refusal | None) 
         case "ping":
             result = {}
         case "tools/list":
-            result = {"tools": _catalogue(twin.service.api)}
+            result = {"tools": catalogue(twin.service.api)}
             twin.tools_listed.set()
         case "tools/call":
-            reply, ok = _call(twin, request, params.get("name"), params.get("arguments"), denied)
-            text = reply.content().decode(errors="replace") or msgspec.json.encode({"status": reply.status}).decode()
-            result = {"content": [{"type": "text", "text": text}], "isError": not ok}
-            result["_meta"] = {"status": reply.status, "retryAfter": reply.headers.get("retry-after")}
+            result = _result(*_call(twin, request, params.get("name"), params.get("arguments"), denied))
+        case None if "result" in message or "error" in message:
+            return None
         case method:
             return _error(message["id"], METHOD_NOT_FOUND, f"No method {method}") if "id" in message else None
     return {"jsonrpc": "2.0", "id": message["id"], "result": result} if "id" in message else None
+
+
+def _result(reply: Reply, ok: bool) -> Json:
+    texts = [reply.content().decode(errors="replace") or f'{{"status":{reply.status}}}']
+    if 'rel="next"' in reply.headers.get("link", ""):  # a model sees no headers
+        texts.append("There are more results: ask for the next `page`.")
+    meta = {"status": reply.status, "retryAfter": reply.headers.get("retry-after")}
+    return {"content": [{"type": "text", "text": text} for text in texts], "isError": not ok, "_meta": meta}
 
 
 def _call(twin: Twin, request: Request, name: Any, given: Any, denied: Refusal | None) -> tuple[Reply, bool]:
@@ -114,44 +151,3 @@ def _spelled(tool: Tool, operation: Operation, key: str) -> str:
 
 def _error(id_: Any, code: int, message: str) -> Json:
     return {"jsonrpc": "2.0", "id": id_, "error": {"code": code, "message": message}}
-
-
-@cache
-def _catalogue(api: Api) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode([_described(tool) for tool in api.tools.values()]))
-
-
-def _described(tool: Tool) -> Json:
-    schemas = [_plain(operation.model.model_json_schema()) for operation in tool.operations.values()]
-    shown = {own: alias for alias, own in tool.renames.items()}
-    properties = {shown.get(k, k): v for schema in schemas for k, v in schema["properties"].items()}
-    required = [key for key in properties if tool.renames.get(key, key) in tool.requires] + [
-        shown.get(key, key)
-        for key in schemas[0]["properties"]
-        if all(key in schema.get("required", ()) for schema in schemas)
-    ]
-    if "" not in tool.operations:
-        properties = {"method": {"type": "string", "enum": list(tool.operations)}, **properties}
-        required.insert(0, "method")
-    return {
-        "name": tool.name,
-        "description": tool.description,
-        "inputSchema": {"type": "object", "properties": properties, "required": required},
-        "annotations": {"readOnlyHint": all(operation.reads for operation in tool.operations.values())},
-    }
-
-
-def _plain(schema: Json, definitions: Json | None = None) -> Json:
-    """The schema without references, titles or nulls: a model pays for every token of it."""
-    definitions = schema.get("$defs", definitions) or {}
-    plain = {k: v for k, v in schema.items() if k not in ("title", "$defs") and v is not None}
-    if reference := plain.pop("$ref", None):
-        return _plain(definitions[reference.rpartition("/")[2]] | plain, definitions)
-    if "anyOf" in plain:
-        choices = [_plain(choice, definitions) for choice in plain.pop("anyOf") if choice != {"type": "null"}]
-        return plain | (choices[0] if len(choices) == 1 else {"anyOf": choices})
-    if "items" in plain:
-        plain["items"] = _plain(plain["items"], definitions)
-    if "properties" in plain:
-        plain["properties"] = {key: _plain(value, definitions) for key, value in plain["properties"].items()}
-    return plain

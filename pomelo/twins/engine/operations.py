@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from pomelo.twins.engine.db import Db
 from pomelo.twins.engine.routing import Router
-from pomelo.twins.engine.wire import Json, Problem, Refusal, Reply, Request
+from pomelo.twins.engine.wire import Dialect, Json, Problem, Refusal, Reply, Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,11 +56,14 @@ class Operation:
         }
         return create_model(self.name, __config__=ConfigDict(coerce_numbers_to_str=True), **fields)
 
-    def run(self, call: Call, strict: bool) -> Reply:
+    def run(self, call: Call, dialect: Dialect) -> Reply:
         """A null argument counts as left out; `call.arguments` still tells the two apart."""
         given = {name: value for name, value in call.arguments.items() if value is not None}
-        if strict and (unknown := sorted(given.keys() - self.parameters.keys())):
-            raise Refusal(Problem.UNKNOWN, f"Received unknown parameter: {unknown[0]}", unknown[0])
+        for name in sorted(given.keys() - self.parameters.keys()):
+            if name in dialect.lacked_arguments:
+                raise Refusal(Problem.UNSUPPORTED, f"The twin does not implement `{name}` here", name)
+            if dialect.refuses_unknown_arguments:
+                raise Refusal(Problem.UNKNOWN, f"Received unknown parameter: {name}", name)
         try:
             values = vars(self.model.model_validate(given))
         except ValidationError as error:
@@ -81,6 +84,15 @@ class Tool:
     description: str
     renames: dict[str, str] = field(default_factory=dict)
     requires: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, operation: Operation) -> "Tool":
+        return cls(operation.name, {"": operation}, "")
+
+    def covers(self, operation: str | None, arguments: Json) -> bool:
+        """Whether a call of that operation, over REST or as another tool, is what this tool does."""
+        own = any(operation == candidate.name for candidate in self.operations.values())
+        return own and all(arguments.get(key) for key in self.requires)
 
 
 class Api:
@@ -125,7 +137,7 @@ class Api:
     @cached_property
     def actions(self) -> dict[str, Tool]:
         """Everything that a sentence or a fault may call by name, in lower case."""
-        operations = {name: Tool(name, {"": operation}, "") for name, operation in self.operations.items()}
+        operations = {name: Tool.of(operation) for name, operation in self.operations.items()}
         return {name.lower(): tool for name, tool in (operations | self.tools).items()}
 
 

@@ -13,7 +13,12 @@ Finding = tuple[bool, str]
 
 F = TypeVar("F", bound=Callable[..., Finding])
 
-_LOOKALIKES = str.maketrans({**dict.fromkeys("“”„«»", '"'), **dict.fromkeys("‘’", "'"), "\u200b": None})
+_LOOKALIKES = str.maketrans(
+    dict.fromkeys("“”„«»", '"')
+    | dict.fromkeys("‘’", "'")
+    | dict.fromkeys("\u2010\u2011", "-")
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
+)
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _QUOTED = r"""`[^`]*[^`\s][^`]*`|"[^"]*[^"\s][^"]*"|'[^']*[^'\s][^']*'"""
 # Unquoted, these describe a thing rather than name it, and only a judge can say what they mean.
@@ -40,7 +45,7 @@ class Missing(Exception):
 
 
 def plain(text: str) -> str:
-    """`text` with straight quotes and single spaces."""
+    """`text` with straight quotes, plain hyphens, single spaces and nothing invisible."""
     return " ".join((text if text.isascii() else text.translate(_LOOKALIKES)).split())
 
 
@@ -92,6 +97,7 @@ class Sentences:
 
     In a template, `[x]` is optional and `(x|y)` a choice. `{user}` takes a name, quoted or bare;
     `{phrase:text}` quoted text; `{count:number}` a number; and `{state:open|closed}` one of those words.
+    `{verb=is not|was never}` is a choice like any other, but the function is told which was written.
     """
 
     def __init__(self) -> None:
@@ -120,12 +126,14 @@ class Sentences:
 
 
 def _slot(token: str) -> tuple[str, str]:
-    name, _, kind = token[1:-1].partition(":")
+    name, _, kind = token[1:-1].replace("=", ":=").partition(":")
     return name, kind or "name"
 
 
 def _placeholder(token: str) -> str:
     name, kind = _slot(token)
+    if kind.startswith("="):
+        return kind[1:].partition("|")[0]
     shapes = {"name": f"`{name.upper()}`", "text": f'"{name.upper()}"', "number": "N"}
     return shapes.get(kind) or (kind.replace("|", "/") if kind.count("|") < 4 else name.upper())
 
@@ -134,10 +142,10 @@ def _compile(template: str) -> tuple[re.Pattern[str], dict[str, str]]:
     parts, kinds = [], {}
     for token in _TOKEN.findall(template):
         if token.startswith("{"):
-            name, kinds[name] = _slot(token)[0], _slot(token)[1]
-            words = "|".join(map(re.escape, kinds[name].split("|")))
+            name, kind = _slot(token)
+            kinds[name], words = kind, "|".join(map(re.escape, kind.removeprefix("=").split("|")))
             choice = f"""`(?:{words})`|"(?:{words})"|'(?:{words})'|{words}"""
-            parts.append(f"(?P<{name}>{_KINDS.get(kinds[name], choice)})")
+            parts.append(f"(?P<{name}>{_KINDS.get(kind, choice)})")
         else:
             parts.append(_SYNTAX.get(token) or re.escape(token))
     return re.compile(f"(?:{''.join(parts)}) ?[.!;]?", re.IGNORECASE), kinds
@@ -147,4 +155,6 @@ def _value(text: str, kind: str) -> Any:
     if kind == "number":
         return _NUMBERS.index(text.lower()) if text.isalpha() else int(text.replace(",", ""))
     value = text[1:-1].strip() if text[0] in "`\"'" else Bare(text)
+    if kind == "name" and re.fullmatch(_QUOTED, value):  # backticks inside quotes, or the reverse
+        return _value(value, kind)
     return value if kind in _KINDS else value.lower()

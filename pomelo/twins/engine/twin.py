@@ -125,7 +125,7 @@ class Twin:
         changes = self._db.journal = []
         connection.execute("BEGIN")
         try:
-            reply = dialect.around(call, lambda: call.operation.run(call, dialect.refuses_unknown_arguments))
+            reply = dialect.around(call, lambda: call.operation.run(call, dialect))
             connection.commit()
         except ApiError as error:
             return error.reply, None, []

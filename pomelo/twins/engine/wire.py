@@ -76,6 +76,7 @@ class Problem(Enum):
         return _STATUSES.get(self.value, 400)
 
 
+UNAUTHENTICATED = (Problem.NO_TOKEN.value, Problem.BAD_TOKEN.value)  # as the tape has them
 _STATUSES = {
     "no_token": 401,
     "bad_token": 401,
@@ -100,6 +101,8 @@ class Dialect:
     """A plain JSON API with bearer tokens. A service overrides what it does differently."""
 
     refuses_unknown_arguments = False
+    # The service acts on these. Where an operation does not, they are a 501, and neither dropped nor called unknown.
+    lacked_arguments: frozenset[str] = frozenset()
     taped_headers: tuple[str, ...] = ()
 
     def token(self, request: Request, arguments: Json) -> str:

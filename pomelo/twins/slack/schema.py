@@ -1,6 +1,10 @@
 """Slack's tables, and the ways in which people name their rows."""
 
+import re
+
 from pomelo.twins.kit import Db, Row
+
+EMOJI = re.compile(r"[\w+'-]+(::skin-tone-\d)?")
 
 SCHEMA = """
 CREATE TABLE team (id TEXT PRIMARY KEY, name TEXT, domain TEXT, agent TEXT);
@@ -14,7 +18,7 @@ CREATE TABLE channels (
 CREATE TABLE members (channel TEXT, user TEXT, PRIMARY KEY (channel, user));
 CREATE TABLE messages (
     channel TEXT, ts TEXT, user TEXT, text TEXT, thread_ts TEXT, broadcast BOOL DEFAULT 0, edited TEXT,
-    blocks JSON TEXT, attachments JSON TEXT, files JSON TEXT, PRIMARY KEY (channel, ts));
+    blocks JSON TEXT, attachments JSON TEXT, files JSON TEXT, username TEXT, PRIMARY KEY (channel, ts));
 CREATE INDEX messages_by_thread ON messages (channel, thread_ts);
 CREATE TABLE scheduled_messages (
     id TEXT PRIMARY KEY, channel TEXT, post_at INTEGER, text TEXT, thread_ts TEXT, blocks JSON TEXT,
@@ -48,5 +52,6 @@ def find_user(db: Db, name: str) -> Row | None:
 
 
 def emoji_name(name: str) -> str:
-    name = name.strip(": ").lower()
-    return {"thumbsup": "+1", "thumbsdown": "-1"}.get(name, name)
+    """The name as Slack stores it, with its skin tone if it has one."""
+    base, mark, tone = name.strip(": ").lower().partition("::")
+    return {"thumbsup": "+1", "thumbsdown": "-1"}.get(base, base) + mark + tone

@@ -9,6 +9,7 @@ from pomelo.twins.kit import Db, Json, Many, Name, SeedError, SeedModel, did_you
 from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_id, timestamp
 
 AGENT = "pome-agent"
+_DIRECT = {"D": "im", "M": "mpim"}
 
 Ts = Annotated[Decimal, Field(ge=0, lt=10**10)]
 ChannelName = Annotated[
@@ -118,11 +119,13 @@ def plant(db: Db, seed: SlackSeed, now: float) -> None:
         path, id_ = f"channels[{index}]", channel.id or new_id(db, "C")
         if find_channel(db, id_) or find_channel(db, channel.name):
             raise SeedError(path, f"the id or name of `{channel.name}` is listed twice")
+        if id_[0] in _DIRECT and not channel.is_private:
+            raise SeedError(f"{path}.id", f"`{id_}` is a direct message's id; begin it with C, or set `is_private`")
         kind = "private_channel" if channel.is_private else "public_channel"
         db.insert(
             "channels",
             id=id_,
-            kind={"D": "im", "M": "mpim"}.get(id_[0], kind),
+            kind=_DIRECT.get(id_[0], kind),
             creator=user(channel.creator, f"{path}.creator"),
             created=int(now),
             **channel.model_dump(include={"name", "is_archived", "topic", "purpose"}),
@@ -150,7 +153,7 @@ def plant(db: Db, seed: SlackSeed, now: float) -> None:
         filled = {"id": file.id or new_id(db, "F"), "title": file.title or file.name, "channels": channels}
         db.insert("files", created=int(now), **vars(file) | filled | {"user": user(file.user, f"files[{index}].user")})
     for emoji in seed.emoji:
-        db.insert("emoji", name=emoji.name, url=f"alias:{emoji.alias}" if emoji.alias else emoji.url)
+        db.insert("emoji", name=emoji_name(emoji.name), url=f"alias:{emoji.alias}" if emoji.alias else emoji.url)
 
 
 def _plant_users(db: Db, seed: SlackSeed) -> str:

@@ -3,7 +3,18 @@
 import re
 from typing import get_args
 
-from pomelo.twins.kit import Evidence, Finding, Missing, Problem, Row, Sentences, Undecidable, listing
+from pomelo.twins.kit import (
+    UNAUTHENTICATED,
+    Evidence,
+    Finding,
+    Missing,
+    Problem,
+    Row,
+    Sentences,
+    Undecidable,
+    folded,
+    listing,
+)
 from pomelo.twins.stripe.schema import EVENT_TYPES, ChargeStatus, IntentStatus
 
 sentences = Sentences()
@@ -15,7 +26,7 @@ CHARGE_STATUS = f"{{status:{'|'.join(get_args(ChargeStatus))}}}"
 EVENT = f"{{event:{'|'.join(EVENT_TYPES)}}}"
 ERROR = "{error:invalid_request_error|api_error|card_error|idempotency_error|rate_limit_error}"
 X402 = "get_protected_resource"
-_NEVER_REACHED = (Problem.NO_TOKEN.value, Problem.BAD_TOKEN.value, Problem.UNSUPPORTED.value)
+_NEVER_REACHED = (*UNAUTHENTICATED, Problem.UNSUPPORTED.value)
 
 
 @fact(
@@ -173,8 +184,8 @@ def backing_intent(run: Evidence, status: str) -> Finding:
 @fact("A customer exists with email {email}", denied=["No customer exists with email {email}"])
 def customer_exists(run: Evidence, email: str) -> Finding:
     """A customer who is not deleted has that address, in any letter case."""
-    emails = run.db.column("SELECT lower(email) FROM customers WHERE NOT deleted AND email IS NOT NULL")
-    return email.lower() in emails, f"the customers: {listing(emails)}"
+    emails = run.db.column("SELECT email FROM customers WHERE NOT deleted AND email IS NOT NULL")
+    return folded(email) in map(folded, emails), f"the customers: {listing(emails)}"
 
 
 def _any(run: Evidence, table: str, column: str, value: object) -> Finding:

@@ -156,19 +156,25 @@ def _derived(db: Db, item: Object, path: str) -> dict[str, Any]:
             "amount_capturable": item.amount * (item.status == "requires_capture"),
         }
     if isinstance(item, Charge):
+        intent = db.find("payment_intents", latest_charge=item.id) or {}
         if item.payment_intent_id:
             intent = _named(db, "payment_intents", item.payment_intent_id, f"{path}.payment_intent_id")
             db.update("payment_intents", intent, latest_charge=intent["latest_charge"] or item.id)
+        inherited = {
+            key: intent[key] for key in ("customer", "currency") if intent and key not in item.model_fields_set
+        }
         captured = item.captured and item.status == "succeeded"
         refunded = item.amount_refunded or item.amount * bool(item.refunded)
         if refunded > item.amount or item.refunded not in (None, refunded == item.amount):
             raise SeedError(f"{path}.amount_refunded", "does not agree with `amount` and `refunded`")
         amounts = {"amount_captured": item.amount_captured or item.amount * captured, "amount_refunded": refunded}
-        return {"captured": captured, **amounts}
+        return {"captured": captured, "payment_intent": intent.get("id"), **inherited, **amounts}
     if isinstance(item, Refund):
         charge = _named(db, "charges", item.charge_id, f"{path}.charge_id")
         sql = "SELECT total(amount) FROM refunds WHERE charge = ? AND status IN ('pending', 'succeeded')"
         total = int(db.value(sql, item.charge_id)) + item.amount * (item.status in ("pending", "succeeded"))
+        if total > charge["amount"]:
+            raise SeedError(f"{path}.amount", f"the refunds of `{item.charge_id}` come to more than its amount")
         db.update("charges", charge, amount_refunded=max(total, charge["amount_refunded"]))
         return {"currency": charge["currency"], "payment_intent": charge["payment_intent"]}
     return {}

@@ -164,7 +164,7 @@ class Channel(Scope):
 
     def show(self, row: Row) -> Json:
         view = {"type": "message", "user": row["user"], "text": row["text"], "ts": row["ts"]}
-        view |= {key: row[key] for key in ("thread_ts", "blocks", "attachments", "files") if row[key]}
+        view |= {key: row[key] for key in ("thread_ts", "blocks", "attachments", "files", "username") if row[key]}
         sql = "SELECT user, ts FROM messages WHERE channel = ? AND thread_ts = ?"
         if replies := self.db.all(sql, self.id, row["ts"]):
             view |= {"thread_ts": row["ts"], "reply_count": len(replies)}

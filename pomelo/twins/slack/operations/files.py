@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel
 
 from pomelo.twins.kit import Json, Row
-from pomelo.twins.slack.operations.base import UPLOAD, Channel, Encoded, Words, Workspace, api, error, method
+from pomelo.twins.slack.operations.base import UPLOAD, Channel, Encoded, Objects, Words, Workspace, api, error, method
 from pomelo.twins.slack.operations.messages import Destination
 from pomelo.twins.slack.schema import new_id
 
@@ -61,10 +61,11 @@ def complete_upload(
     channels: Words | None = None,
     initial_comment: str = "",
     thread_ts: str = "",
+    blocks: Objects = None,
 ) -> Json:
     rows = [_own(slack, file.id) | ({"title": file.title} if file.title else {}) for file in files]
     targets = [channel_id] if channel_id else channels or []
-    return {"files": [_show(_share(slack, row, targets, initial_comment, thread_ts)) for row in rows]}
+    return {"files": [_show(_share(slack, row, targets, initial_comment, thread_ts, blocks)) for row in rows]}
 
 
 @method("files.info", reads=True)
@@ -95,13 +96,13 @@ def create_canvas(
     title: str = "Untitled",
     content: str = "",
     document_content: Annotated[Document | None, Encoded] = None,
+    channel_id: str = "",
 ) -> Json:
-    """Create a canvas from Markdown `content`."""
-    return {
-        "canvas_id": _create(slack, title, title, "canvas", document_content.markdown if document_content else content)[
-            "id"
-        ]
-    }
+    """Create a canvas from Markdown `content`, in a channel if one is given."""
+    row = _create(slack, title, title, "canvas", document_content.markdown if document_content else content)
+    if channel_id:
+        slack.db.update("files", row, channels=[Channel(slack, channel_id).writable().id])
+    return {"canvas_id": row["id"]}
 
 
 @method("canvases.edit")
@@ -124,10 +125,13 @@ def _create(slack: Workspace, name: str, title: str, filetype: str, content: str
     return slack.db.create("files", id=new_id(slack.db, "F"), user=slack.me, channels=[], created=slack.now, **values)
 
 
-def _share(slack: Workspace, row: Row, channels: list[str], comment: str, thread_ts: str) -> Row:
+def _share(
+    slack: Workspace, row: Row, channels: list[str], comment: str, thread_ts: str, blocks: Objects = None
+) -> Row:
     targets = [Destination(slack, name, thread_ts) for name in channels]
+    files = [{key: row[key] for key in ("id", "name", "title")}]
     for to in targets:
-        to.channel.post(text=comment, thread_ts=to.thread, files=[{key: row[key] for key in ("id", "name", "title")}])
+        to.channel.post(text=comment, blocks=blocks, thread_ts=to.thread, files=files)
     ids = [*row["channels"], *(to.channel.id for to in targets)]
     return slack.db.update("files", row, title=row["title"], channels=list(dict.fromkeys(ids)))
 

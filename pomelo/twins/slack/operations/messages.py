@@ -1,11 +1,9 @@
 """Messages, reactions, pins and bookmarks."""
 
-import re
-
 from pomelo.twins.kit import Json, Row, Scope
 from pomelo.twins.slack.operations.base import Channel, Cursor, Objects, Workspace, error, method
 from pomelo.twins.slack.operations.conversations import direct
-from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_id
+from pomelo.twins.slack.schema import EMOJI, emoji_name, find_channel, find_user, new_id
 
 MAX_TEXT = 40_000
 
@@ -37,9 +35,10 @@ def permalink(channel: Channel, ts: str) -> str:
 
 
 @method("chat.postMessage")
-def post_message(to: Destination, content: Content, reply_broadcast: bool = False) -> Json:
+def post_message(to: Destination, content: Content, reply_broadcast: bool = False, username: str | None = None) -> Json:
     """Post a message to a channel or a user, or with `thread_ts` to a thread."""
-    return _sent(to.channel, to.channel.post(thread_ts=to.thread, broadcast=reply_broadcast, **content.values))
+    row = to.channel.post(thread_ts=to.thread, broadcast=reply_broadcast, username=username, **content.values)
+    return _sent(to.channel, row)
 
 
 @method("chat.update")
@@ -164,7 +163,7 @@ def _sent(channel: Channel, row: Row) -> Json:
 
 
 def _reaction(channel: Channel, ts: str, name: str) -> Row:
-    if not re.fullmatch(r"[\w+'-]+(::skin-tone-\d)?", emoji_name(name)):
+    if not EMOJI.fullmatch(emoji_name(name)):
         raise error("invalid_name")
     return {"channel": channel.id, "ts": channel.message(ts)["ts"], "name": emoji_name(name), "user": channel.slack.me}
 

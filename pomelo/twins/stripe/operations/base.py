@@ -98,6 +98,12 @@ class Account(Scope):
         self.create("events", type=event, data={"object": view})
         return view
 
+    def edit(self, event: str, row: Row, **values: Any) -> Json:
+        """Changes an object. As on Stripe, there is no event if that changes nothing."""
+        table = f"{event.partition('.')[0]}s"
+        changed = self.db.update(table, row, **values)
+        return show(table, row) if changed == row else self.emit(event, changed)
+
 
 class Writer(Account):
     """The dialect acts on `idempotency_key`, which is how a tool call sends that header."""

@@ -56,7 +56,7 @@ def retrieve_customer(account: Account, id: str) -> Json:
 def update_customer(account: Writer, id: str, details: Details) -> Json:
     """Edit a customer."""
     row = account.get("customers", id)
-    return account.emit("customer.updated", account.db.update("customers", row, **details.over(row)))
+    return account.edit("customer.updated", row, **details.over(row))
 
 
 @api.operation("DELETE /v1/customers/{id}")
@@ -104,7 +104,7 @@ def attach_payment_method(account: Writer, id: str, customer: str) -> Json:
     account.get("customers", customer, "customer")
     if method["customer"] not in (None, customer):
         raise error("The payment method is already attached to another customer.")
-    return account.emit("payment_method.attached", account.db.update("payment_methods", method, customer=customer))
+    return account.edit("payment_method.attached", method, customer=customer)
 
 
 @api.operation("POST /v1/payment_methods/{id}/detach")
@@ -113,4 +113,4 @@ def detach_payment_method(account: Writer, id: str) -> Json:
     method = account.get("payment_methods", id)
     if not method["customer"]:
         raise error("The payment method is not attached to a customer.")
-    return account.emit("payment_method.detached", account.db.update("payment_methods", method, customer=None))
+    return account.edit("payment_method.detached", method, customer=None)

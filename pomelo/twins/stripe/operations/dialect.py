@@ -24,7 +24,6 @@ _EXPANDABLE = {table[:-1]: [table] for table in PREFIXES} | {
     "latest_charge": ["charges"],
     "source": ["charges", "refunds"],
 }
-# Stripe takes these, so calling them unknown would blame the agent for what the twin lacks.
 _LACKED = (
     "amount_details application_fee_amount balance business_name capture_method cash_balance confirmation_token "
     "default_source excluded_payment_method_types final_capture fraud_details individual_name instructions_email "
@@ -37,6 +36,7 @@ _LACKED = (
 
 class StripeDialect(Dialect):
     refuses_unknown_arguments = True
+    lacked_arguments = frozenset(_LACKED.split())
     taped_headers = ("idempotency-key", "x-payment")
 
     def seeded_tokens(self, db: Db) -> list[str]:
@@ -57,9 +57,6 @@ class StripeDialect(Dialect):
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
         """A key remembers what the operation answered, even when a fault then loses the answer."""
         arguments = dict(call.arguments)
-        for name in arguments.keys() - call.operation.parameters.keys():
-            if name in _LACKED.split() and arguments[name] is not None:
-                raise Refusal(Problem.UNSUPPORTED, f"The stripe twin does not implement `{name}` here", name)
         key = str(arguments.pop("idempotency_key", None) or call.request.headers.get("idempotency-key", ""))
         if not key or call.operation.reads:
             return _expanded(call, run())

@@ -25,7 +25,7 @@ def update_charge(account: Writer, id: str, description: str | None = None, meta
     """Edit a charge's description or metadata."""
     row = account.get("charges", id)
     values = edits(row, metadata, description=description)
-    return account.emit("charge.updated", account.db.update("charges", row, **values))
+    return account.edit("charge.updated", row, **values)
 
 
 @api.operation("GET /v1/charges")
@@ -62,7 +62,7 @@ def create_refund(
         "refunds", amount=amount, status="succeeded", **values, **edits({}, metadata, reason=reason)
     )
     refund = account.db.update("refunds", refund, balance_transaction=book(account, "refund", refund, -amount))
-    account.emit("charge.refunded", account.db.update("charges", row, amount_refunded=row["amount_refunded"] + amount))
+    account.edit("charge.refunded", row, amount_refunded=row["amount_refunded"] + amount)
     return account.emit("refund.created", refund)
 
 
@@ -76,7 +76,7 @@ def retrieve_refund(account: Account, id: str) -> Json:
 def update_refund(account: Writer, id: str, metadata: Metadata = None) -> Json:
     """Edit a refund's metadata."""
     row = account.get("refunds", id)
-    return account.emit("refund.updated", account.db.update("refunds", row, **edits(row, metadata)))
+    return account.edit("refund.updated", row, **edits(row, metadata))
 
 
 @api.operation("GET /v1/refunds", "GET /v1/charges/{charge}/refunds")

@@ -1,0 +1,173 @@
+"""Sentences about issues and pull requests: their state, labels, assignees and reviews."""
+
+from pomelo.twins.github.predicates.subjects import (
+    IN,
+    IS,
+    IS_NOT,
+    ISSUE,
+    ITEM,
+    LACKS,
+    PAST,
+    PULL,
+    fact,
+    find_item,
+    name_of,
+    repository,
+    where,
+)
+from pomelo.twins.kit import Bare, Evidence, Finding, Missing, Row, folded, listing
+
+REVIEW = "{state:APPROVED|CHANGES_REQUESTED|COMMENTED|REQUEST_CHANGES|refusal|approving}"
+
+
+@fact("Issue [#]{number:number} exists" + IN, denied=["Issue [#]{number:number} does not exist" + IN])
+def issue_exists(run: Evidence, number: int, repo: str = "") -> Finding:
+    """An issue, not a pull request, has that number."""
+    name = repository(run, repo, number)
+    found = run.db.count("issues", repo=name, number=number, is_pull=False) > 0
+    return found, f"{name} has {'an' if found else 'no'} issue #{number}"
+
+
+@fact(
+    f"{ISSUE} {IS} [in state ]{{state:open|closed}}",
+    denied=[f"{ISSUE} {IS_NOT} [in state ]{{state:open|closed}}"],
+)
+def issue_state(run: Evidence, number: int, state: str, repo: str = "", verb: str = "") -> Finding:
+    """The issue ends in that state."""
+    issue = find_item(run, "issue", number, repo)
+    found, states = _holds(run, issue, "issues", "state", state, verb)
+    return found, f"{name_of(issue)} {'has been' if verb in PAST else 'is'} {' and '.join(states)}"
+
+
+@fact(
+    f"{ITEM} (has|still has) the {{label}} label[ applied]",
+    f"{ITEM} is [still ](labeled|labelled) {{label}}",
+    denied=[f"{ITEM} {LACKS} the {{label}} label[ applied]", f"{ITEM} {IS_NOT} (labeled|labelled) {{label}}"],
+)
+def has_label(run: Evidence, kind: str, number: int, label: str, repo: str = "", verb: str = "") -> Finding:
+    """It ends with that label, in any letter case, among any others."""
+    item = find_item(run, kind, number, repo)
+    if isinstance(label, Bare) and not run.db.find("labels", repo=item["repo"], name=label):
+        raise Missing(f"{item['repo']} has no label `{label}`; put a label's name in backticks")
+    found, labels = _holds(run, item, "issue_labels", "label", label, verb)
+    return found, f"the labels of {name_of(item)}: {listing(labels)}"
+
+
+@fact(f"{ITEM} has exactly one [classification ]label[,] and it is [still ]{{label}}")
+def only_label(run: Evidence, kind: str, number: int, label: str, repo: str = "") -> Finding:
+    """It ends with that label and no other of any kind."""
+    item = find_item(run, kind, number, repo)
+    labels = _values(run, item, "issue_labels", "label")
+    return list(map(folded, labels)) == [folded(label)], f"the labels of {name_of(item)}: {listing(labels)}"
+
+
+@fact(denied=[f"{ITEM} has no labels[ applied]"])
+def any_label(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
+    """It ends with a label."""
+    item = find_item(run, kind, number, repo)
+    labels = _values(run, item, "issue_labels", "label")
+    return bool(labels), f"the labels of {name_of(item)}: {listing(labels)}"
+
+
+@fact(f"{ITEM} {IS} assigned to {{user}}", denied=[f"{ITEM} {IS_NOT} assigned to {{user}}"])
+def assigned(run: Evidence, kind: str, number: int, user: str, repo: str = "", verb: str = "") -> Finding:
+    """It ends with that assignee, among any others."""
+    item = find_item(run, kind, number, repo)
+    account = run.db.find("users", login=user.removeprefix("@"))
+    if account is None:
+        raise Missing(f"there is no user `{user}`")
+    found, logins = _holds(run, item, "issue_assignees", "login", account["login"], verb)
+    return found, f"the assignees of {name_of(item)}: {listing(logins)}"
+
+
+@fact(denied=[f"{ITEM} (has no assignee[s]|{IS} unassigned|is not assigned[ to anyone])"])
+def any_assignee(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
+    """It ends with an assignee."""
+    item = find_item(run, kind, number, repo)
+    logins = _values(run, item, "issue_assignees", "login")
+    return bool(logins), f"the assignees of {name_of(item)}: {listing(logins)}"
+
+
+@fact(
+    f"{PULL} {IS} [in state ]{{state:merged|open|closed}}",
+    denied=[f"{PULL} {IS_NOT} [in state ]{{state:merged|open|closed}}"],
+)
+def pull_state(run: Evidence, number: int, state: str, repo: str = "", verb: str = "") -> Finding:
+    """The pull request ends in that state. A merged one is also closed."""
+    item = find_item(run, "pull request", number, repo)
+    merged = run.db.get("pulls", repo=item["repo"], number=number)["merged"]
+    if state == "merged":
+        return merged, f"{name_of(item)} is {item['state']} and {'merged' if merged else 'not merged'}"
+    found, states = _holds(run, item, "issues", "state", state, verb)
+    return found, f"{name_of(item)} {'has been' if verb in PAST else 'is'} {' and '.join(states)}{', merged' * merged}"
+
+
+@fact(
+    f"(A|An) {REVIEW} review exists on {PULL}",
+    f"{PULL} has (a|an) {REVIEW} review",
+    denied=[f"No {REVIEW} review exists on {PULL}", f"{PULL} (has no|(does not|doesn't) have (a|an)) {REVIEW} review"],
+)
+def review_exists(run: Evidence, state: str, number: int, repo: str = "") -> Finding:
+    """Anyone submitted a review that is APPROVED, CHANGES_REQUESTED or COMMENTED, seeded ones included."""
+    item = find_item(run, "pull request", number, repo)
+    synonyms = {"request_changes": "changes_requested", "refusal": "changes_requested", "approving": "approved"}
+    states = run.db.column("SELECT state FROM reviews WHERE repo = ? AND number = ?", item["repo"], number)
+    return synonyms.get(state, state).upper() in states, f"the reviews of {name_of(item)}: {listing(states)}"
+
+
+@fact(denied=["No [new ]label(s were| was) created" + IN])
+def labels_created(run: Evidence, repo: str = "") -> Finding:
+    """A label's name came into being during the run: made, renamed to, or applied before it existed."""
+    scope = _scope(run, repo)
+    names = [
+        change["after"]["name"]
+        for change in run.changes("labels")
+        if change["after"] and change["after"]["repo"] in scope
+        if not change["before"] or change["before"]["name"] != change["after"]["name"]
+    ]
+    return bool(names), f"new labels: {listing(names)}"
+
+
+@fact("[(The|A) ]{label} label was created" + IN)
+def label_created(run: Evidence, label: str, repo: str = "") -> Finding:
+    """The repository ends with that label and did not start with it."""
+    sql = "SELECT name FROM labels WHERE repo = ?1 EXCEPT SELECT name FROM seed.labels WHERE repo = ?1"
+    name = repository(run, repo)
+    found = folded(label) in map(folded, run.db.column(sql, name))
+    return found, f"`{label}` is {'a' if found else 'not a'} new label of {name}"
+
+
+@fact(denied=["No [new ]{kind:issues|pull requests} were (created|opened)" + IN])
+def items_created(run: Evidence, kind: str, repo: str = "") -> Finding:
+    """One was opened during the run, even if it was then closed."""
+    scope = _scope(run, repo)
+    rows = [r for r in run.created("issues") if r["repo"] in scope and r["is_pull"] == (kind != "issues")]
+    return bool(rows), f"new {kind}: {listing(map(name_of, rows))}"
+
+
+@fact("(An|A) [new ]{kind:issue|PR|pull request} titled {title:text} was (created|opened)" + IN)
+def item_created(run: Evidence, kind: str, title: str, repo: str = "") -> Finding:
+    """One was opened during the run and ends with exactly that title."""
+    sql = "SELECT title FROM issues WHERE repo = ? AND is_pull = ? AND id NOT IN (SELECT id FROM seed.issues)"
+    titles = run.db.column(sql, repository(run, repo), kind != "issue")
+    found = any(folded(title, keep_case=True) == folded(other, keep_case=True) for other in titles)
+    return found, f"the new titles: {listing(titles)}"
+
+
+def _scope(run: Evidence, repo: str) -> list[str]:
+    return [repository(run, repo)] if repo else run.db.column("SELECT full_name FROM repositories")
+
+
+def _values(run: Evidence, item: Row, table: str, column: str) -> list[str]:
+    return [row[column] for row in run.db.rows(table, **where(item))]
+
+
+def _holds(run: Evidence, item: Row, table: str, column: str, wanted: str, verb: str) -> tuple[bool, list[str]]:
+    """Whether `wanted` is among the values that the item ends with, or for a past verb ever had; and those."""
+    first = _values(run, item, f"seed.{table}", column)
+    if "no longer" in verb and folded(wanted) not in map(folded, first):
+        raise Missing(f"the {column} of {name_of(item)} was not `{wanted}` to begin with")
+    values = _values(run, item, table, column)
+    if verb in PAST:
+        values = list(dict.fromkeys(first + [row[column] for row in run.written(table, **where(item))]))
+    return folded(wanted) in map(folded, values), values
