@@ -59,7 +59,8 @@ class TurnReader:
         self.subagents: list[Transcript] = []
         self.expected_calls: set[str] = set()  # announced by hooks
         self.closed = self.interrupted = False
-        self._inside = self._copied = False
+        self._begun = self._inside = self._copied = False
+        self._early: list[Entry] = []
         self._changed: set[int] = set()
         self._calls: dict[str, int] = {}
         self._usage: dict[str, wire.Usage] = {}
@@ -112,14 +113,24 @@ class TurnReader:
             if entry.get("promptSource"):  # a fork copies its past under the id of its own first prompt
                 self._copied = entry.get("turnPromptId", entry["promptId"]) != entry["promptId"]
             self._inside = entry["promptId"] == self.prompt_id and not self._copied
+            self._begun |= self._inside
         if not self._inside:
+            # On a busy machine Claude can write a conversation's first reply ahead of its prompt.
+            if entry["type"] == "assistant" and not self._begun and self._is_since_start(entry):
+                self._early.append(entry)
             return
+        while self._early:
+            self._assistant(self._early.pop(0))
         if entry["type"] == "system":
             self.closed |= entry.get("subtype") == "turn_duration"
         elif entry["type"] == "assistant":
             self._assistant(entry)
         elif not any(entry.get(flag) for flag in ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly")):
             self._user(entry)
+
+    def _is_since_start(self, entry: Entry) -> bool:
+        """Both times are UTC in one format, from one clock."""
+        return self.turn.started_at is not None and entry.get("timestamp", "") >= self.turn.started_at
 
     def _assistant(self, entry: Entry) -> None:
         message = entry["message"]
