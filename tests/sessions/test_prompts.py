@@ -28,6 +28,7 @@ WORK = "work/claude"
         ("one\r\ntwo", "one\ntwo"),
         ("\x1b[31mred\x1b[0m \x1b[201~text", "red text"),
         ("zero\u200bwidth", "zerowidth"),
+        ("로그인\u3164수정", "로그인수정"),
     ],
 )
 def test_a_prompt_is_one_ordinary_turn(shared, sent, received):

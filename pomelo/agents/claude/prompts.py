@@ -60,7 +60,8 @@ def _visible(text: str) -> str:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "", unicodedata.normalize("NFKD", text))
+    """And digits, of any script. The two Hangul fillers count as letters, but are invisible."""
+    return re.sub(r"[\W_\u115f\u1160]+", "", unicodedata.normalize("NFKD", text))
 
 
 def _exists(cwd: str, name: str) -> bool:
