@@ -13,7 +13,7 @@ from pomelo import __version__
 from pomelo.api import pages
 from pomelo.core import passes, rpc
 from pomelo.core.documents import MAX_FILE_BYTES
-from pomelo.core.errors import Invalid, PomeloError, Unauthorized
+from pomelo.core.errors import Invalid, PomeloError, Unauthorized, not_an_operator
 from pomelo.core.records import Address, Caller
 from pomelo.core.settings import Home
 from pomelo.workers import identity
@@ -58,7 +58,7 @@ class Gate:
     async def _admit(self, scope: Scope, headers: Headers) -> Caller:
         caller = await self._identify(scope)
         if caller and not scope["path"].startswith("/v1/agent/"):
-            raise identity.confined()
+            raise not_an_operator()
         if (origin := headers.get("origin")) and urlsplit(origin).netloc != headers.get("host"):
             raise Unauthorized("requests from another origin are refused")
         if headers.get("pom-version", __version__) != __version__:
@@ -79,7 +79,7 @@ class Gate:
         if not identity.is_inside(line, self.home):
             return None
         if (found := await asyncio.to_thread(rpc.call, self.home, "host", "identify", line=line)) is None:
-            raise identity.confined()
+            raise not_an_operator()
         return Address(**found)
 
     def _has_secret(self, call: HTTPConnection) -> bool:

@@ -12,7 +12,7 @@ from pomelo.cli import output
 from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, connect, runs
 from pomelo.core import rpc, stack
-from pomelo.core.errors import SCHEMA, Invalid, PomeloError, Refused
+from pomelo.core.errors import SCHEMA, Invalid, PomeloError, not_an_operator
 from pomelo.core.settings import Home
 
 
@@ -51,7 +51,7 @@ def operator_home() -> Home:
     """The local home, for a command that no agent and no command of the stack may run."""
     home, enclosing = Home.find(), Home.enclosing()
     if enclosing and enclosing.path == home.path:
-        raise Refused("only a person or an orchestrator can do that, not a command that Pomelo runs", "not_an_operator")
+        raise not_an_operator()
     return home
 
 

@@ -113,6 +113,10 @@ class NeedsTrust(PomeloError):
     http_status = 409
 
 
+def not_an_operator() -> Refused:
+    return Refused("only a person or an orchestrator can do that, not a command that Pomelo runs", "not_an_operator")
+
+
 def from_wire(body: dict[str, Any]) -> PomeloError:
     """The error that `to_wire` described. A code with no class of its own is a guard rail's."""
     kinds = {kind.code: kind for kind in PomeloError.__subclasses__()} | {PomeloError.code: PomeloError}

@@ -1,7 +1,7 @@
 """Who a process is, by where it runs and never by what its environment claims."""
 
 from pomelo.core import platform, processes
-from pomelo.core.errors import Refused
+from pomelo.core.errors import not_an_operator
 from pomelo.core.settings import Home
 from pomelo.workspaces.shell import COMMAND_MARK
 
@@ -13,7 +13,7 @@ def ancestry(pid: int) -> list[int]:
             return list(platform.lineage(pid))
         except ProcessLookupError:
             continue
-    raise confined()
+    raise not_an_operator()
 
 
 def orphan_mark(line: list[int]) -> str | None:
@@ -27,7 +27,3 @@ def orphan_mark(line: list[int]) -> str | None:
 def is_inside(line: list[int], home: Home) -> bool:
     """Whether the stack ran it: an agent, a check, a policy, or anything that those started."""
     return any(Home.served_by(pid) == str(home.path) for pid in line) or bool(orphan_mark(line))
-
-
-def confined() -> Refused:
-    return Refused("only a person or an orchestrator can do that, not a command that Pomelo runs", "not_an_operator")

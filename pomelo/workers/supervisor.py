@@ -25,7 +25,7 @@ import psutil
 
 from pomelo import __version__
 from pomelo.core import platform, processes
-from pomelo.core.errors import Invalid, PomeloError
+from pomelo.core.errors import Invalid, PomeloError, not_an_operator
 from pomelo.core.settings import Home, without_password, write_private
 from pomelo.workers import children, identity, serving
 from pomelo.workers.children import Child
@@ -150,7 +150,7 @@ class Supervisor:
         if not own and identity.is_inside(identity.ancestry(pid), self.home):
             if operation == "status":
                 return {"node": self.home.node, "version": self.version}
-            raise identity.confined()
+            raise not_an_operator()
         return await getattr(self, f"do_{operation}")(**arguments)
 
     async def do_status(self) -> dict[str, Any]:

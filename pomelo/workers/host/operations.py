@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from pomelo.core import wire
-from pomelo.core.errors import Died, Unauthorized
+from pomelo.core.errors import Died, Unauthorized, not_an_operator
 from pomelo.core.records import Address, Send, Session
 from pomelo.sessions import guards, orders
 from pomelo.sessions.machine import lease_of
@@ -30,7 +30,7 @@ class Operations:
 
     async def handle(self, pid: int, operation: str, arguments: dict[str, Any]) -> Any:
         if os.getpid() in identity.ancestry(pid):
-            raise identity.confined()
+            raise not_an_operator()
         try:
             result = await getattr(self, f"do_{operation}")(**arguments)
             if operation != "identify":
