@@ -38,11 +38,8 @@ def git() -> str:
 def claude() -> str:
     program = binary.find(os.environ)
     version = output_of(program, "--version")
-    if not binary.fails_closed(version):
-        needed = binary.FAILS_CLOSED_SINCE
-        raise PomeloError(
-            f"{version or program} is too old to enforce a policy, which needs {needed}; run `claude update`"
-        )
+    if reason := binary.unfit_for_policy(version.partition(" ")[0]):
+        raise PomeloError(f"{program}: {reason}")
     return f"{version} at {program}"
 
 

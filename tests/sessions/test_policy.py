@@ -159,6 +159,13 @@ def test_a_mention_hands_over_no_file_behind_the_policy(guarded):
     assert guarded.model.requests[-1].prompt.rstrip() == "look at \\@secret.txt, said @nobody"
 
 
+def test_a_policy_that_comes_after_the_start_covers_calls_and_mentions(project, handle, tmp_path):
+    (project.folder("work") / "secret.txt").write_text("swordfish")
+    project.write({"pom.yml": CONFIG, "policy.sh": says("deny")})
+    assert attempt(project, tmp_path / "made", "look at @secret.txt\n").is_error
+    assert "swordfish" not in project.model.bodies[-1] and not (tmp_path / "made").exists()
+
+
 def test_an_unreachable_host_denies(guarded, tmp_path, monkeypatch):
     guarded.write({"policy.sh": says("allow")})
     guarded.client.ask(WORK, "so that there is a transcript")

@@ -74,6 +74,19 @@ def test_a_transcript_gives_the_same_turn_however_it_is_flushed(tmp_path_factory
     assert reader.turn.usage.output_tokens == 3
 
 
+def test_a_reply_that_is_written_ahead_of_its_prompt_is_the_turns_and_an_older_one_is_not(tmp_path):
+    entries = [
+        {"type": "assistant", "timestamp": "2027-01-02T12:00:00.900Z", "message": {"id": "a", "content": "older"}},
+        {"type": "assistant", "timestamp": "2027-01-02T12:00:01.100Z", "message": {"id": "b", "content": "ours"}},
+        {"type": "user", "promptId": "p", "promptSource": "typed", "message": {"content": "hi"}},
+        {"type": "system", "subtype": "turn_duration"},
+    ]
+    (tmp_path / "t").write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+    turn = wire.Turn(turn=1, origin="orchestrator", prompt="hi", started_at="2027-01-02T12:00:01.000Z")
+    assert TurnReader(turn, "p", Transcript(str(tmp_path / "t")), tmp_path).has_reply("ours")
+    assert [item.text for item in turn.items] == ["ours"]
+
+
 def test_neither_an_odd_entry_nor_a_full_disk_keeps_a_turn_from_its_reply(tmp_path):
     large = "x" * 100_000
     contents = [
@@ -146,9 +159,14 @@ def test_documents_past_a_limit_are_refused(tmp_path):
         documents.read_text(tmp_path / "big")
 
 
+@pytest.mark.parametrize(("typed", "leftover"), [("fix it", "and "), ("修复登录", "删除"), ("исправь", "не ")])
+def test_a_prompt_with_a_leftover_is_another_prompt_in_any_script(typed, leftover):
+    assert prompts.is_same(typed, f"{typed}\u200b ") and not prompts.is_same(typed, leftover + typed)
+
+
 def test_only_versions_known_to_fail_closed_may_run_a_policy():
-    assert binary.fails_closed("2.1.358 (Claude Code)") and binary.fails_closed("2.10.0")
-    assert not binary.fails_closed("2.1.9") and not binary.fails_closed("")
+    assert not binary.unfit_for_policy("2.1.358 (Claude Code)") and not binary.unfit_for_policy("2.10.0")
+    assert binary.unfit_for_policy("2.1.9") and binary.unfit_for_policy("")
 
 
 def test_a_tool_is_known_in_any_letter_case():

@@ -33,8 +33,14 @@ def bundled() -> str | None:
     return shutil.which(f"{Path(spec.origin).parent}/_bundled/claude") if spec and spec.origin else None
 
 
-def fails_closed(version: str) -> bool:
-    return _numbers(version) >= _numbers(FAILS_CLOSED_SINCE)
+def unfit_for_policy(version: str) -> str | None:
+    """Why that version must not run under a policy; None if it may."""
+    if _numbers(version) >= _numbers(FAILS_CLOSED_SINCE):
+        return None
+    return (
+        f"Claude Code {version or 'of this version'} is too old to enforce a policy, which needs {FAILS_CLOSED_SINCE}; "
+        "run `claude update`"
+    )
 
 
 def _numbers(version: str) -> list[int]:

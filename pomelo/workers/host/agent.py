@@ -13,10 +13,12 @@ import psutil
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.core import wire
+from pomelo.core.errors import PomeloError
 from pomelo.core.records import Send, Session, Workspace
 from pomelo.sessions.machine import Machine
 from pomelo.workers.host.journal import Journal
 from pomelo.workers.host.terminal import Terminal
+from pomelo.workspaces import config
 
 log = logging.getLogger(__name__)
 _background: set[asyncio.Task[Any]] = set()
@@ -63,6 +65,7 @@ class Agent:
     hooks_work: bool = False
     has_tools: bool = False  # it has fetched Pomelo's MCP tools
     start_failure: str | None = None
+    unfit_for_policy: str | None = None  # why its version must not run under one
     cause: wire.Cause | None = None  # known before it exits
     ending: asyncio.Task[None] | None = None
     typing: Typing | None = None
@@ -94,6 +97,14 @@ class Agent:
     def touched(self) -> bool:
         """Whether a person may have typed since the last send."""
         return self.dirty and self.keys_at > 0
+
+    @property
+    def under_policy(self) -> bool:
+        """Also if the project has gained one since the launch, or if that cannot be told."""
+        try:
+            return self.session.had_policy or bool(config.load(Path(self.workspace.root)).agents.policy)
+        except (PomeloError, OSError):
+            return True
 
     def save(self) -> None:
         self.journal.record(self.session, self.machine.take())

@@ -47,11 +47,9 @@ def last_words(agent: Agent) -> str:
 
 
 def _ready(agent: Agent, version: str) -> str | None:
-    if agent.session.had_policy and not binary.fails_closed(version):
-        return (
-            f"Claude Code {version or 'of this version'} may run a tool when the policy cannot be reached; "
-            f"update it to {binary.FAILS_CLOSED_SINCE} or newer"
-        )
+    agent.unfit_for_policy = binary.unfit_for_policy(version)
+    if agent.session.had_policy and agent.unfit_for_policy:
+        return agent.unfit_for_policy
     if agent.session.state in ("starting", "needs_trust"):
         agent.machine.note("Ready", "idle")
         agent.save()

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from pomelo.agents.claude import prompts
-from pomelo.core.errors import NotSubmitted
+from pomelo.core.errors import NotSubmitted, PomeloError
 from pomelo.core.records import Send
 from pomelo.core.settings import write_private
 from pomelo.workers.host import turns
@@ -20,7 +20,7 @@ def reserve(agent: Agent, send: Send) -> Typing:
     text = send.text if send.command else prompts.as_text(send.text)
     if send.caller:
         text = prompts.without_mentions(text)
-    elif agent.session.had_policy:
+    elif agent.under_policy:
         text = prompts.without_mentions(text, agent.workspace.path)
     agent.typing = Typing(send, text)
     return agent.typing
@@ -30,6 +30,9 @@ async def deliver(agent: Agent, typing: Typing) -> None:
     """Returns when the send has become a turn or has failed, or, with its status unchanged, if a turn got ahead."""
     send = typing.send
     try:
+        if agent.unfit_for_policy and agent.under_policy:  # the policy came after the launch
+            agent.machine.fail_send(send, PomeloError(agent.unfit_for_policy), untyped=True)
+            return agent.save()
         # A turn that starts before the MCP tools are listed runs without them.
         await agent.until(lambda: agent.has_tools, agent.launched_at + TOOLS_TIMEOUT_S - time.monotonic())
         if agent.dirty or agent.is_in_dialog():  # two interrupts that each came too late open the Rewind dialog
