@@ -11,37 +11,12 @@ from pathlib import Path
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.records import Session
 from pomelo.core.settings import write_private
-from pomelo.fleet import copies, packs, snapshots, views
+from pomelo.fleet import capturing, packs, views
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Checkpoint
-from pomelo.fleet.wire import Commits, Pack
+from pomelo.fleet.wire import Pack
 from pomelo.store import sessions
 from pomelo.workspaces import git
-
-
-def checkouts(driver: Driver) -> dict[str, Path]:
-    return {name: Path(found.path) for name, found in zip(driver.repos, driver.workspace.checkouts, strict=True)}
-
-
-def snapshot(driver: Driver, message: str, previous: Commits | None = None) -> tuple[Commits, Commits]:
-    """For each repository: the last commit of the agent's that can stay, and one on top of it with all the rest."""
-    heads, commits, workspace = {}, {}, driver.workspace
-    originals = [Path(workspace.root, file) for file in workspace.copied]
-    driver.withheld = []
-    for name, checkout in checkouts(driver).items():
-        brought = (Path(workspace.path, file) for file in workspace.copied)
-        left_out = [str(path.relative_to(checkout)) for path in brought if path.is_relative_to(checkout)]
-        start = driver.work.start.get(name) or git.run(checkout, "rev-parse", "HEAD")
-        head = snapshots.parent_of(checkout, start, left_out)
-        secret = copies.blobs(driver.repos[name], start, originals)
-        heads[name] = start if copies.in_history(checkout, start, head, secret) else head
-        parents = list(dict.fromkeys([heads[name], *([previous[name]] if previous else [])]))
-        tree = snapshots.tree_of(checkout, left_out, driver.env)
-        if renamed := copies.in_tree(checkout, start, tree, secret):
-            tree = snapshots.tree_of(checkout, left_out, driver.env, renamed)
-            driver.withheld += renamed
-        commits[name] = snapshots.commit(checkout, tree, parents, message, driver.env)
-    return heads, commits
 
 
 def take(driver: Driver, session: Session) -> None:
@@ -50,10 +25,12 @@ def take(driver: Driver, session: Session) -> None:
     work.portable = False
     if not driver.shared or work.kept or work.borrowed:
         return
-    heads, commits = snapshot(driver, "Checkpoint", last.snapshots if last else None)
-    parts = {}
+    taken = capturing.capture(driver, "Checkpoint", last.snapshots if last else None)
+    if taken.withheld:  # another node would go on without those files
+        return
+    commits, parts = taken.commits, {}
     for name, repo in driver.repos.items():
-        known = [last.snapshots[name]] if last else [commits[name] for commits in work.inputs]
+        known = [last.snapshots[name]] if last else [given[name] for given in work.inputs]
         if commits[name] not in known:
             if (pack := packs.make(repo, commits[name], known)) is None:
                 return
@@ -62,8 +39,10 @@ def take(driver: Driver, session: Session) -> None:
     if lines := _lines_after(ConfigFolder(driver.env).transcript(session.session_id), size):
         parts[str(pieces)] = base64.b64encode(zlib.compress(lines)).decode()
     driver.record.keys.checkpoint(driver.ticket.id).put(driver.change, parts)
-    conversation = {"session_id": session.session_id, "pieces": pieces + bool(lines), "size": size + len(lines)}
-    work.checkpoint = Checkpoint.model_validate({"heads": heads, "snapshots": commits, **conversation})
+    pieces, size = pieces + bool(lines), size + len(lines)
+    work.checkpoint = Checkpoint(
+        heads=taken.heads, snapshots=commits, session_id=session.session_id, pieces=pieces, size=size
+    )
     work.portable = True
 
 
@@ -85,7 +64,7 @@ def restore(driver: Driver) -> None:
             stale.unlink()
     if work.checkpoint is None:
         return
-    for name, checkout in checkouts(driver).items():
+    for name, checkout in driver.checkouts.items():
         git.run(checkout, "read-tree", "--reset", "-u", work.checkpoint.snapshots[name])
         git.run(checkout, "reset", "--quiet")
     numbers = [str(number) for number in range(work.checkpoint.pieces)]

@@ -12,7 +12,7 @@ from pomelo.core.errors import PomeloError
 from pomelo.core.records import Address, Workspace
 from pomelo.core.settings import Home
 from pomelo.fleet import endings, pauses, wire
-from pomelo.fleet.records import Batch, Outcome, Record
+from pomelo.fleet.records import Batch, Outcome, Record, Step
 from pomelo.fleet.requests import DEFAULT_TIMEOUT_S
 from pomelo.store import fleet, nodes, workspaces
 from pomelo.store.change import Change
@@ -43,7 +43,6 @@ class Driver:
         self.store, self.ticket, self.work = self.record.store, self.record.ticket, self.record.work
         self.change = Change()  # commits with the next save
         self.seen = Change()  # holds while the session that was last read stays as it is
-        self.withheld: list[str] = []  # by the last snapshot, since they have the content of a copied file
         self._saved = self._state()
 
     @cached_property
@@ -76,6 +75,11 @@ class Driver:
     def repos(self) -> dict[str, Path]:
         return projects.repositories(Path(self.workspace.root), self.config)
 
+    @property
+    def checkouts(self) -> dict[str, Path]:
+        """Its worktree of each repository."""
+        return {name: Path(found.path) for name, found in zip(self.repos, self.workspace.checkouts, strict=True)}
+
     @cached_property
     def shared(self) -> bool:
         """Whether the project has other nodes."""
@@ -101,7 +105,7 @@ class Driver:
         (self.record.unchanged if self._state() == self._saved else self.record.put)(self.change)
         raise Wait(self.change, [self.record.topic, *topics], deadline_ms)
 
-    def go_to(self, step: Any) -> None:
+    def go_to(self, step: Step) -> None:
         self.work.step, self.work.mishaps = step, 0
         self.running()
         self.save()

@@ -12,6 +12,7 @@ from typing import Any
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import Home
 from pomelo.fleet import (
+    capturing,
     checking,
     checkpoints,
     closing,
@@ -121,15 +122,18 @@ def _turn(driver: Driver) -> None:
         work.told += [grant.request for grant in news]
         work.talk = Talk(text=prompts.answered(news, work.talk.text or spec.prompt), free=True)
         driver.go_to("turn")
+    elif spec.check or driver.workspace.copied:
+        driver.go_to("check")
     else:
-        driver.go_to("check" if spec.check else "review" if spec.review else "commit")
+        driver.go_to("review" if spec.review else "commit")
 
 
 def _check(driver: Driver, place: stays.Place) -> None:
+    """The ticket's own check comes first, since what that writes would be committed too."""
     spec = driver.record.spec
+    if not _is_settled(driver):
+        return
     if spec.check:
-        if not _is_settled(driver):
-            return
         began = time.monotonic()
         finished = checking.run(driver, spec.check, place.group_file)
         driver.note("output", finished.output)
@@ -140,6 +144,8 @@ def _check(driver: Driver, place: stays.Place) -> None:
         driver.work.spent_ms += int((time.monotonic() - began) * 1000)
         if finished.status:
             return _try_again(driver, Talk(text=prompts.check_failed(spec.check, finished)), f"its check {finished}")
+    if driver.workspace.copied and (taken := capturing.capture(driver)).leak:
+        return _try_again(driver, Talk(text=prompts.leaked(taken.withheld)), taken.leak)
     driver.go_to("review" if spec.review else "commit")
 
 
@@ -148,7 +154,7 @@ def _review(driver: Driver) -> None:
     work, spec = driver.work, driver.record.spec
     to = driver.main.peer(REVIEWER)
     session, turn = conversing.answer(
-        driver, to, work.review, lambda: prompts.review(spec, closing.diff(driver, False))
+        driver, to, work.review, lambda: prompts.review(spec, capturing.diff(driver, False))
     )
     reply = sessions.turns(driver.store, session, [turn.turn])[0].text
     verdict = None if turn.error else prompts.verdict(reply)

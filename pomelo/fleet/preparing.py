@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.records import Checkout
-from pomelo.fleet import checking, checkpoints, endings, packs, snapshots, stays, views
+from pomelo.fleet import capturing, checking, checkpoints, endings, packs, snapshots, stays, views
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Record
 from pomelo.fleet.wire import Commits
@@ -40,9 +40,9 @@ def prepare(driver: Driver, place: stays.Place) -> None:
         driver.workspace = lifecycle.create(driver.store, driver.home, workspace, driver.env, base, started)
     place.set_up(driver.workspace)
     if work.borrowed:
-        work.start = checkpoints.snapshot(driver, "Before the ticket")[1]
+        work.start = capturing.capture(driver, "Before the ticket").commits
     elif work.kept:
-        for name, checkout in checkpoints.checkouts(driver).items():
+        for name, checkout in driver.checkouts.items():
             git.run(checkout, "merge", "--quiet", "--ff-only", heads[name])
     checkpoints.restore(driver)
     work.prepared, work.portable = True, not (work.kept or work.borrowed)

@@ -40,6 +40,14 @@ def check_failed(command: str, finished: Finished) -> str:
     return f"The check failed: `{command}` {finished}. Fix the cause, and leave the check as it is.\n\n{output}"
 
 
+def leaked(withheld: dict[str, str]) -> str:
+    listed = "\n".join(f"{path} holds {what}" for path, what in withheld.items())[:OUTPUT_CHARS]
+    return (
+        "Your work cannot be committed, since it holds what must stay out of git. Read a secret when the program runs, "
+        f"put a placeholder in an example, and delete a stray copy or have git ignore it.\n\n{listed}"
+    )
+
+
 def answered(grants: list[Grant], task: str) -> str:
     lines = [
         f"The request {grant.request} was denied{f': {grant.reason}' * bool(grant.reason)}. Go on without that call."

@@ -19,6 +19,8 @@ from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.fleet_shapes import Members, read_across
 
+Step = Literal["turn", "check", "review", "commit", "close"]
+
 
 class Batch(Model):
     id: str
@@ -72,6 +74,13 @@ class Outcome(Model):
     reason: str | None = None
     fix: str | None = None
 
+    def noting(self, remark: str) -> "Outcome":
+        return self.model_copy(update={"reason": "; ".join(filter(None, [self.reason, remark]))})
+
+    def spoilt(self, reason: str) -> "Outcome":
+        """It cannot be done. One that was cancelled stays so."""
+        return self.noting(reason).model_copy(update={"state": "failed"} if self.state == "done" else {})
+
 
 class Talk(Model):
     """One thing that a ticket has to say to a session, however many turns it takes to get an answer."""
@@ -110,7 +119,7 @@ class Work(Model):
     inputs: list[Commits] = []
     start: Commits = {}
     before: Commits = {}  # where its branch goes back to, unless it is done
-    step: Literal["turn", "check", "review", "commit", "close"] = "turn"
+    step: Step = "turn"
     talk: Talk = Field(default_factory=Talk)
     review: Talk = Field(default_factory=Talk)
     sends: int = 0

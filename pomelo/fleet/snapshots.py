@@ -19,8 +19,8 @@ _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames
 
 
 class Conflict(Exception):
-    def __init__(self, ours: str, theirs: str, files: list[str]) -> None:
-        self.ours, self.theirs, self.files = ours, theirs, files
+    def __init__(self, files: list[str]) -> None:
+        self.files = files
 
 
 def tree_of(checkout: Path, left_out: list[str], env: dict[str, str], undone: dict[str, bytes] | None = None) -> str:
@@ -72,7 +72,7 @@ def merge(repo: Path, commits: list[str], message: str, env: dict[str, str]) -> 
             done = git.attempt(repo, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
             tree, *files = done.stdout.strip("\0\n").split("\0")
             if done.returncode == 1 and tree:
-                raise Conflict(ours, theirs, files)
+                raise Conflict(files)
             if done.returncode:
                 said = done.stderr.partition("\n")[0]
                 raise PomeloError(f"cannot merge {theirs[:12]} (that takes git 2.38 or newer): {said}")

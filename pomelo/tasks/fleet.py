@@ -1,7 +1,6 @@
 """Fleets as tasks: one dispatcher, one task for each running ticket, and the errands that follow."""
 
 import logging
-from typing import Any
 
 from pomelo.core.errors import Unavailable
 from pomelo.store import fleet, parcels
@@ -70,15 +69,15 @@ def clear(run: Run) -> None:
 
 @task("pomelo.ticket_diff")
 def diff(run: Run) -> None:
-    from pomelo.fleet import closing, views
+    from pomelo.fleet import capturing, views
     from pomelo.fleet.driver import Driver
 
     driver = Driver(views.record(run.store, run.params["project"], run.params["ticket"]), run.home, run.host)
-    parcels.leave(run.store, run.params["parcel"], closing.diff(driver))
+    parcels.leave(run.store, run.params["parcel"], capturing.diff(driver))
 
 
 @task("pomelo.fleet_errand")
-def errand(run: Run) -> Any:
+def errand(run: Run) -> None:
     from pomelo.fleet import errands
 
     if (pause_ms := errands.run(run.store, run.home, run.host, run.params["batch"], run.params["errand"])) is not None:

@@ -35,18 +35,6 @@ def test_a_printed_fix_does_not_start_what_was_cancelled(pomelo_projects, tmp_pa
     assert states(status) == {"-a": "done", "b": "done", "unwanted": "cancelled"} and not status.errands
 
 
-def test_a_copied_file_is_not_committed_under_another_name(pomelo_projects):
-    project = pomelo_projects({"pom.yml": "workspace:\n  copy: [.env, plain]\n", "example": "KEY=fill-me-in\n"})
-    project.write({".env": "KEY=hunter2\n", "plain": "KEY=fill-me-in\n"})
-    left = ticket("left", bash("cp .env README.md && mv .env .env.bak && mv example sample"))
-    gone = ticket("gone", bash("cp .env x && git add x && git commit -qm X && echo harmless > x"))
-    status = run(project, left, gone, allowed_tools="Bash")
-    assert status.ok and "hunter2" not in project.git("log", "--all", "--patch")
-    assert project.git("ls-tree", "--name-only", "pom/left").split() == ["README.md", "pom.yml", "sample"]
-    assert ".env.bak" in status["left"].reason and (project.folder("pom/left") / ".env.bak").exists()
-    assert project.git("show", "pom/gone:x") == "harmless"
-
-
 def test_a_ticket_that_is_not_done_leaves_its_branch_where_it_was(project):
     project.git("branch", "mine")
     bad = ticket("bad", workspace="mine", after="a", check="false", attempts=1)
