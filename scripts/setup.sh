@@ -3,7 +3,8 @@
 
 say() { echo "pomelo: $*" >&2; }
 have() { command -v "$1" >/dev/null 2>&1; }
-PATH="$PATH:$root/.tools/bin"
+tools="$root/.tools"
+PATH="$PATH:$tools/bin"
 
 need_python() {
     stamp="$root/.venv/.installed-$1"
@@ -35,28 +36,35 @@ need_program() {
     have "$1" && return
     sudo=$([ "$(id -u)" = 0 ] || echo "sudo")
     if have apt-get && { [ -z "$sudo" ] || sudo -n true 2>/dev/null; }; then
-        apt_install "$2"
+        from_apt "$1" "$2"
     elif have brew && [ -n "$3" ]; then
         say "installing $3 with brew"
         brew install "$3" >&2
     elif have micromamba && [ -n "$4" ]; then
         say "installing $4 into .tools with micromamba"
-        micromamba create --yes --quiet --prefix "$root/.tools" --channel conda-forge "$4" >&2
+        micromamba create --yes --quiet --prefix "$tools/$4" --override-channels --channel conda-forge "$4" >&2 &&
+            add_to_path "$tools/$4/bin/$1" "$1"
     elif have apt-get && have sudo && [ -t 0 ]; then
-        apt_install "$2"
+        from_apt "$1" "$2"
     fi
-    have "$1"
+    have "$1" || { say "$1 is missing and could not be installed"; false; }
 }
 
-apt_install() {
+# Debian's packages redis-server and prometheus are never installed: each starts a server, now and at every boot.
+from_apt() {
     say "installing $1 with apt-get"
     $sudo apt-get update -qq >&2
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+    if [ "$1" = promtool ] && ! apt-cache show promtool >/dev/null 2>&1; then  # Debian 12 has it in prometheus
+        mkdir -p "$tools/prometheus"
+        (cd "$tools/prometheus" && apt-get download -qq prometheus && dpkg-deb -x ./*.deb . && rm ./*.deb) >&2 &&
+            add_to_path "$tools/prometheus/usr/bin/promtool" promtool
+        return
+    fi
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$2" >/dev/null || return
+    # The same link as in the package redis-server: it is one program, which goes by the name it is called by.
+    [ "$1" != redis-server ] || add_to_path /usr/bin/redis-check-rdb redis-server
 }
 
-need_redis() {
-    have valkey-server || need_program redis-server redis-server redis redis-server || {
-        say "redis-server could not be installed; install it, or set POM_REDIS_URL"
-        exit 1
-    }
+add_to_path() {
+    mkdir -p "$tools/bin" && ln -sf "$1" "$tools/bin/$2"
 }
