@@ -7,8 +7,8 @@ RUN apt-get update \
 
 COPY pyproject.toml README.md /src/
 COPY pomelo /src/pomelo
-# The wheel of claude-agent-sdk carries Claude Code.
-RUN pip install --no-cache-dir /src 'claude-agent-sdk>=0.2.205,<0.3'
+# The extra brings Claude Code, at a version that Pomelo is tested with.
+RUN pip install --no-cache-dir '/src[testing]'
 COPY deploy/entrypoint.sh /usr/local/bin/entrypoint.sh
 
 # Add here what your agents and checks need, such as a compiler.

@@ -1,10 +1,11 @@
 # Example Prometheus alerts. docs/app.md has the scrape job, whose name these rules expect, and lists the metrics.
+# `promtool test rules alerts.test.yml` tests them.
 # Every node reports the figures of all, so the rules take `max`, never `sum`, across instances.
 groups:
   - name: pomelo
     rules:
       - alert: PomeloUnreachable
-        expr: max(up{job="pomelo"}) == 0
+        expr: absent(up{job="pomelo"} == 1)
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -15,7 +16,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The node {{ $labels.node }} sends no heartbeats.
+          summary: The node {{ $labels.node }} sends no heartbeats. If it is gone for good, `pom node forget` it.
 
       - alert: PomeloLoginFailed
         expr: max(increase(pomelo_deaths_total{cause="auth_failed"}[15m])) > 0
@@ -24,11 +25,11 @@ groups:
           summary: Claude Code's login has failed. The app names the session and its node.
 
       - alert: PomeloQueueStuck
-        expr: min_over_time(max by (queue) (pomelo_queue_depth)[10m:1m]) > 0
-        for: 5m
+        expr: max by (queue) (pomelo_queue_depth) > 0
+        for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Tasks have waited in {{ $labels.queue }} for a quarter of an hour; see `pom logs worker`.
+          summary: The queue {{ $labels.queue }} has not been empty for a quarter of an hour; see `pom logs worker`.
 
       - alert: PomeloApprovalWaiting
         expr: max(pomelo_approval_wait_seconds) > 1800

@@ -30,7 +30,7 @@ services:
         exec redis-server - <<END
         bind $$REDIS_BIND
         port $$REDIS_PORT
-        requirepass "$$(cat "$$SECRETS/redis_password")"
+        requirepass "$$(sed 's/[\\"]/\\&/g' "$$SECRETS/redis_password")"
         appendonly yes
         maxmemory-policy noeviction
         END
@@ -45,6 +45,7 @@ services:
     secrets: [redis_password, pom_token, claude_token]
     environment:
       POM_PROJECTS: ${POM_PROJECTS:?the git URL of your project}
+      POM_CAPACITY:  # each node would otherwise count the whole machine's memory as its own
 
   # The way in: the API, the app and Flower. It has no project, so it runs no agent.
   flower:

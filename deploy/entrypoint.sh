@@ -2,8 +2,11 @@
 # Turns the mounted secrets into Pomelo's and Claude Code's variables, then runs the command.
 set -eu
 secrets=${SECRETS:-/run/secrets}
+for name in redis_password pom_token; do
+    grep -qs . "$secrets/$name" || { echo "the secret $secrets/$name is missing, empty or unreadable" >&2; exit 1; }
+done
 
-password=$(python -c 'import sys, urllib.parse as p; print(p.quote(input().strip(), safe=""))' < "$secrets/redis_password")
+password=$(python -c 'import sys, urllib.parse as p; print(p.quote(input(), safe=""))' < "$secrets/redis_password")
 POM_REDIS_URL="redis://:$password@${REDIS_ADDRESS:-redis:6379}/0"
 POM_TOKEN=$(cat "$secrets/pom_token")
 export POM_REDIS_URL POM_TOKEN

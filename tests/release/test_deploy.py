@@ -1,6 +1,7 @@
 """No container engine is needed: the files are validated by their tools, and their commands are run directly."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -58,8 +59,26 @@ def test_a_unit_is_valid(tmp_path, name):
     assert done.returncode == 0 and name not in done.stderr, done.stderr
 
 
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
+def test_every_alert_fires_when_it_should_and_not_before():
+    done = subprocess.run(["promtool", "test", "rules", DEPLOY / "alerts.test.yml"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    cases = yaml.safe_load((DEPLOY / "alerts.test.yml").read_text())["tests"]
+    fired = {look["alertname"] for case in cases for look in case.get("alert_rule_test", []) if "exp_alerts" in look}
+    assert fired == set(re.findall(r"- alert: (\w+)", (DEPLOY / "alerts.yml").read_text()))
+
+
+@pytest.mark.parametrize("name", ["redis_password", "pom_token"])
+def test_the_entry_point_names_a_secret_that_is_empty(tmp_path, name):
+    for secret in ("redis_password", "pom_token"):
+        (tmp_path / secret).write_text("\n" if secret == name else "secret\n")
+    env = {"PATH": os.defpath, "HOME": str(tmp_path), "SECRETS": str(tmp_path)}
+    done = subprocess.run([DEPLOY / "entrypoint.sh", "true"], env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and f"{name} is missing, empty" in done.stderr
+
+
 def test_the_commands_of_the_compose_file_and_the_units_make_a_cluster(tmp_path):
-    for name, secret in {"redis_password": "p@ss/word\n", "pom_token": "the-token\n"}.items():
+    for name, secret in {"redis_password": 'p@ss/"wo\\rd" $x\n', "pom_token": "the-token\n"}.items():
         (tmp_path / name).write_text(secret)
     port, api_port = free_port(), free_port()
     shared = {"SECRETS": str(tmp_path), "REDIS_BIND": "127.0.0.1", "REDIS_PORT": str(port)}
