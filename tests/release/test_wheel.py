@@ -1,0 +1,56 @@
+"""What `pip install .` gives a user, built from just the files that the Dockerfile copies."""
+
+import re
+import shutil
+import subprocess
+import sys
+from importlib.metadata import packages_distributions, requires
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    source, site = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("site")
+    for name in " ".join(re.findall(r"^COPY (.*) /src/", (ROOT / "deploy/Dockerfile").read_text(), re.M)).split():
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    subprocess.run([*pip, "--target", site, source], check=True)
+    return site
+
+
+def files(folder):
+    return {path.relative_to(folder) for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".pyc"}
+
+
+def installed_with(name):
+    """A distribution, and all that it requires without extras."""
+    found = [name]
+    for one in found:
+        needed = [Requirement(line) for line in requires(one) or []]
+        names = {canonicalize_name(r.name) for r in needed if not r.marker or r.marker.evaluate({"extra": ""})}
+        found += names - set(found)
+    return set(found)
+
+
+def test_the_wheel_has_every_file_of_the_package_and_both_commands(site):
+    assert files(site / "pomelo") == files(ROOT / "pomelo")
+    for command in ("pom", "pome"):
+        assert "usage: " in subprocess.check_output([site / "bin" / command, "--help"], text=True)
+
+
+def test_only_the_pytest_plugin_imports_what_needs_an_extra(site):
+    there, owners = installed_with("pomelo"), packages_distributions()
+    missing = {
+        (path.name, module)
+        for path in site.glob("pomelo/**/*.py")
+        for module in re.findall(r"^ *(?:from|import) (\w+)[\w.]*(?: import .*| as \w+)?$", path.read_text(), re.M)
+        if module not in {"pomelo", *sys.stdlib_module_names}
+        and there.isdisjoint(map(canonicalize_name, owners[module]))
+    }
+    assert missing == {("plugin.py", "pytest")}
