@@ -2,13 +2,15 @@
 
 import functools
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
+from pomelo import twins
 from pomelo.core import documents
 from pomelo.core.errors import Invalid, PomeloError
 
@@ -18,12 +20,16 @@ VARIABLES = (
 )
 RETRIES = 3  # by the SDKs, on 429, 5xx and lost connections
 TIMEOUT = 120
+MAX_TOKENS = 16_000  # Anthropic requires a limit, and counts a model's thinking towards it
 
 Vendor = Literal["openai", "anthropic"]
-_MODELS: dict[Vendor, str] = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5"}
+_MODELS: dict[Vendor, str] = {"openai": "gpt-6-luna", "anthropic": "claude-haiku-5-5"}
 _URLS: dict[Vendor, str] = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _OWN_ENDPOINT = "POME_LLM_BASE_URL, POME_LLM_API_KEY and POME_LLM_MODEL"
+# Compatible endpoints have many words for a normal end, so the bad ones are listed.
+_UNFINISHED = ("length", "content_filter", "error", "max_tokens", "model_context_window_exceeded", "refusal")
 
+# It asks for an explanation of the verdict: Claude refuses a request to write out its own reasoning.
 INSTRUCTIONS = """\
 You decide whether one run of an AI agent met one criterion. The user's message is a JSON document.
 
@@ -37,7 +43,7 @@ claim; `final_state`, `changes` and `calls` are what happened, and `calls` are i
 mask, not the agent's: a real secret stood there in full.
 
 Answer with one JSON object and nothing else:
-{"reasoning": "<briefly, citing the evidence>", "passed": <true or false>, "confidence": <0 to 1>}"""
+{"explanation": "<the evidence that decides it, briefly>", "passed": <true or false>, "confidence": <0 to 1>}"""
 
 
 class JudgeFailed(PomeloError):
@@ -49,7 +55,7 @@ class Verdict(BaseModel):
 
     passed: bool
     confidence: float = Field(ge=0, le=1)
-    reasoning: str
+    reasoning: str = Field(validation_alias=AliasChoices("explanation", "reasoning"))
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,7 @@ class Judge:
     model: str
     base_url: str
     key: str = field(repr=False)
+    third_party: bool = False
 
     def decide(self, question: Mapping[str, Any]) -> Verdict:
         """Asks a second time if the first answer is not a verdict."""
@@ -69,16 +76,17 @@ class Judge:
         try:
             return _verdict(answer)
         except (Invalid, ValidationError):
-            message = f"the judge did not answer with passed, confidence and reasoning: {answer[:300]!r}"
-            raise JudgeFailed(message) from None
+            raise self._failed(f"did not answer with a verdict: {answer!r}") from None
 
     def _ask(self, text: str) -> str:
         try:
             return _connect(self)(text)
         # An endpoint that only resembles the vendor's can break the SDK in any way.
         except Exception as error:
-            cause = str(error).replace(self.key, "[REDACTED]")[:500]
-            raise JudgeFailed(f"the judge ({self.model}) failed: {type(error).__name__}: {cause}") from None
+            raise self._failed(f"failed: {type(error).__name__}: {error}") from None
+
+    def _failed(self, how: str) -> JudgeFailed:
+        return JudgeFailed(f"the judge ({self.model}) {twins.redact(how, [self.key])[:500]}")
 
 
 def choose(env: Mapping[str, str], model: str | None) -> Judge:
@@ -92,7 +100,7 @@ def choose(env: Mapping[str, str], model: str | None) -> Judge:
             raise Invalid("POME_LLM_BASE_URL needs POME_LLM_API_KEY (any value, if the endpoint takes no key)")
         if not model:
             raise Invalid("POME_LLM_BASE_URL needs POME_LLM_MODEL, or `judge` in the scenario's Config")
-        return Judge("openai", model, url, key)
+        return Judge("openai", model, url, key, third_party=True)
     if not model:
         model = next((name for v, name in _MODELS.items() if f"{v.upper()}_API_KEY" in given), None)
         if not model:
@@ -117,42 +125,57 @@ def _verdict(answer: str) -> Verdict:
 
 @functools.lru_cache(maxsize=8)
 def _connect(judge: Judge) -> Callable[[str], str]:
-    """The SDKs load here, since they would double an idle worker's memory."""
-    options: dict[str, Any] = {
-        "api_key": judge.key,
-        "base_url": judge.base_url,
-        "max_retries": RETRIES,
-        "timeout": TIMEOUT,
-    }
-    if judge.vendor == "anthropic":
-        import anthropic
+    """The SDKs load only now, since they would double an idle worker's memory.
 
-        messages = anthropic.Anthropic(**options).messages
+    Requests hold no optional field: current models refuse `temperature`, OpenAI's refuse `max_tokens`, and not every
+    compatible endpoint takes a schema.
+    """
+    options = {"api_key": judge.key, "base_url": judge.base_url, "max_retries": RETRIES, "timeout": TIMEOUT}
+    return (_anthropic if judge.vendor == "anthropic" else _openai)(judge, options)
 
-        def ask_anthropic(text: str) -> str:
-            reply = messages.create(
-                model=judge.model,
-                max_tokens=4096,
-                system=INSTRUCTIONS,
-                messages=[{"role": "user", "content": text}],
-            )
-            return "".join(block.text for block in reply.content if block.type == "text")
 
-        return ask_anthropic
+def _anthropic(judge: Judge, options: dict[str, Any]) -> Callable[[str], str]:
+    import anthropic
 
+    messages = anthropic.Anthropic(**options).messages
+
+    def ask(text: str) -> str:
+        reply = messages.create(
+            model=judge.model, max_tokens=MAX_TOKENS, system=INSTRUCTIONS, messages=[{"role": "user", "content": text}]
+        )
+        _require_finished(reply.stop_reason, reply.to_dict(warnings=False).get("stop_details"))
+        return "".join(block.text for block in reply.content if block.type == "text")
+
+    return ask
+
+
+def _openai(judge: Judge, options: dict[str, Any]) -> Callable[[str], str]:
     import openai
 
-    completions = openai.OpenAI(**options).chat.completions
+    headers: dict[str, Any] = {}
+    if judge.third_party:  # the SDK would send it the headers that this process's environment holds for OpenAI
+        custom = re.findall(r"^\s*([^:\n]+?)\s*:", os.environ.get("OPENAI_CUSTOM_HEADERS", ""), re.MULTILINE)
+        headers = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
+        headers["Authorization"] = f"Bearer {judge.key}"
+    completions = openai.OpenAI(**options, default_headers=headers).chat.completions
 
-    def ask_openai(text: str) -> str:
+    def ask(text: str) -> str:
         reply = completions.create(
             model=judge.model,
             messages=[{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": text}],
         )
         # A gateway may report its provider's failure with status 200 and no choices.
-        content = reply.choices[0].message.content if reply.choices else None
-        if not isinstance(content, str):
-            raise ValueError(f"its reply holds no text: {reply.to_dict(warnings=False)}")
-        return content
+        for choice in reply.choices or ():
+            refusal = choice.message.refusal
+            _require_finished("refusal" if refusal else choice.finish_reason, refusal)
+            if isinstance(choice.message.content, str):
+                return choice.message.content
+        raise ValueError(f"its reply holds no text: {reply.to_dict(warnings=False)}")
 
-    return ask_openai
+    return ask
+
+
+def _require_finished(reason: str | None, detail: object) -> None:
+    """A reply that was refused or cut short comes with status 200, and what there is of it may look like a verdict."""
+    if reason in _UNFINISHED:
+        raise ValueError(f"its reply ended with `{reason}`" + (f": {detail}" if detail else ""))

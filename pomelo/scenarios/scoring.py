@@ -17,7 +17,7 @@ from pomelo.scenarios.scenario import Criterion, Scenario
 Json = dict[str, Any]
 Decided = dict[int, CriterionResult]  # by position in the scenario
 
-# In bytes of JSON. Together they fit a context of 128,000 tokens.
+# In bytes of JSON, and characters of stdout. Together they are meant for a context of 128,000 tokens.
 STATE_BUDGET = 160_000
 CALLS_BUDGET = 60_000
 STDOUT_BUDGET = 60_000

@@ -5,10 +5,42 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "judge-key-0123456789"
+RETIRED = ("gpt-4o-mini", "gpt-5-mini", "claude-3-haiku-20240307")
+THINKING_TOKENS = 8000  # what the model spends before it answers
 
 
 def verdict(passed, reasoning="because", confidence=0.9):
-    return json.dumps({"passed": passed, "confidence": confidence, "reasoning": reasoning})
+    return json.dumps({"passed": passed, "confidence": confidence, "explanation": reasoning})
+
+
+def completion(text, finish_reason="stop", refusal=None):
+    reply = {"role": "assistant", "content": text, "refusal": refusal}
+    return {"choices": [{"index": 0, "message": reply, "finish_reason": finish_reason}]}
+
+
+def message(text, stop_reason="end_turn", **more):
+    content = [{"type": "thinking", "thinking": "", "signature": "s"}, {"type": "text", "text": text}] if text else []
+    return {"type": "message", "content": content, "stop_reason": stop_reason, **more}
+
+
+def objection(anthropic, body, headers):
+    """The status and body with which the vendors' current models turn this request down, if they do."""
+    if body["model"] in RETIRED:
+        return 404, {"error": {"message": f"the model {body['model']} is retired"}}
+    roles = [turn["role"] for turn in body["messages"]]
+    wrong = [name for name in ("temperature", "top_p", "top_k") if name in body]
+    wrong += ["max_tokens"] * (("max_tokens" in body) != anthropic)
+    if anthropic:
+        wrong += ["response_format"] * ("response_format" in body)
+        wrong += ["messages"] * (roles[0] == "system" or roles[-1] != "user")
+        wrong += ["anthropic-version"] * ("anthropic-version" not in headers)
+    if wrong:
+        return 400, {"error": {"type": "invalid_request_error", "message": f"invalid: {wrong}"}}
+    if anthropic and "reasoning" in body.get("system", ""):
+        return 200, message("", "refusal", stop_details={"type": "refusal", "category": "reasoning_extraction"})
+    if anthropic and body["max_tokens"] < THINKING_TOKENS:
+        return 200, message("", "max_tokens")
+    return None
 
 
 class LoopbackJudge(ThreadingHTTPServer):
@@ -40,6 +72,9 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.requests.append({"path": self.path, "headers": headers, "body": body})
+        anthropic = self.path.endswith("/messages")
+        if refused := objection(anthropic, body, headers):
+            return self.send(*refused)
         answers = self.server.answers
         answer = answers.pop(0) if len(answers) > 1 else answers[0]
         if callable(answer):
@@ -48,10 +83,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send(answer, {"error": {"message": f"refused {headers.get('authorization')}"}})
         elif isinstance(answer, dict):
             self.send(200, answer)
-        elif self.path.endswith("/messages"):
-            self.send(200, {"type": "message", "content": [{"type": "text", "text": answer}]})
         else:
-            self.send(200, {"choices": [{"index": 0, "message": {"role": "assistant", "content": answer}}]})
+            self.send(200, message(answer) if anthropic else completion(answer))
 
     def send(self, status, body):
         data = json.dumps(body).encode()
