@@ -15,7 +15,7 @@ from pomelo.scenarios.typing_slips import as_yaml, suggest
 def _names(value: Any) -> Any:
     items = value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
     names = [str(item).strip() if type(item) in (str, int) else item for item in items]
-    return [name for index, name in enumerate(names) if name != "" and name not in names[:index]]
+    return [name for name in names if name != ""]
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]

@@ -8,6 +8,7 @@ from markdown_it.token import Token
 
 from pomelo.scenarios.outline import CRITERIA, Section, line_of
 
+MAX_CRITERIA = 1000
 _MARKER = r"\\?\[\s*(?P<kind>d|p|code|model)(?:\s*:\s*(?P<twin>[a-z][\w-]*))?(?:\s+always-scored)?\s*\\?\](?!\()"
 _BULLET = r"(?:[-*+•–—]|\d+[.)])\s*"
 _START = re.compile(
@@ -59,6 +60,8 @@ def parse(section: Section) -> tuple[list[Line], list[str]]:
                     raise section.error(number, f"`{text[:80]}` does not begin with a marker; {_MEND}")
             if items:
                 items[-1] = current
+    if len(found) > MAX_CRITERIA:
+        raise section.error(found[MAX_CRITERIA].number, f"more than the limit of {MAX_CRITERIA:,} criteria")
     for line in found:
         if not line.text:
             raise section.error(line.number, "this criterion is empty; write a sentence after the marker")

@@ -10,12 +10,13 @@ from pomelo.core import documents
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.scenarios import config, criteria, outline, project, seeds
-from pomelo.scenarios.outline import CONFIG, CRITERIA, EXPECTED, PROMPT
+from pomelo.scenarios.outline import CONFIG, CRITERIA, EXPECTED, PROMPT, SEED, SETUP
 from pomelo.scenarios.scenario import Criterion, Scenario
 
 _LIKE_A_SCENARIO = re.compile(
-    r"^\s*(#+\s*(prompt|task|success criteria)\W*$|[-*+]\s*\[(d|p|code|model)[]: ])", re.I | re.M
+    r"^[^\S\n]*(#+\s*(prompt|task|success criteria)\W*$|[-*+]\s*\[(d|p|code|model)[]: ])", re.I | re.M
 )
+_MOST_HINTS = 10  # finding the nearest wording is slow
 _NOTES = ("readme.md", "claude.md", "agents.md", "changelog.md", "contributing.md")
 
 
@@ -65,8 +66,9 @@ def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
         raise Invalid(f"{source}:1: not UTF-8 text (it holds NUL bytes); save the file as UTF-8")
     parts = outline.parse(text, source)
     prompt = _required(parts, PROMPT, source)
-    if len(prompt.text.encode()) > MAX_PROMPT_BYTES:
-        raise prompt.error(prompt.line, "the prompt is larger than the limit of 1 MiB")
+    for name, section in parts.sections.items():
+        if name not in (SETUP, SEED) and len(section.text.encode()) > MAX_PROMPT_BYTES:
+            raise section.error(section.line, f"`## {name}` is larger than the limit of 1 MiB")
     lines, notices = criteria.parse(_required(parts, CRITERIA, source))
     for section in parts.others:
         criteria.refuse_strays(section)
@@ -81,6 +83,9 @@ def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
     else:
         found = [seeds.variant(file, settings.seed, f"{source}:{at['seed']}")]
     resolved = [_resolve(line, names, source) for line in lines]
+    unknown = [criterion for criterion in resolved if criterion.fell_back]
+    for criterion in unknown[:_MOST_HINTS]:
+        criterion.nearest = twins.nearest(criterion.text, [criterion.twin] if criterion.twin else names)
     return Scenario(
         title=parts.title,
         file=source,
@@ -94,7 +99,7 @@ def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
         judge=settings.judge or None,
         tags=[*settings.tags, *([settings.kind] if settings.kind else [])],
         pass_threshold=defaults.pass_threshold if settings.pass_threshold is None else settings.pass_threshold,
-        notices=[*notices, *(_fallback_notice(c, source) for c in resolved if c.fell_back)],
+        notices=[*notices, *(_fallback_notice(c, source) for c in unknown)],
     )
 
 
@@ -152,15 +157,14 @@ def _resolve(line: criteria.Line, names: list[str], source: str) -> Criterion:
         mend = f"add it to `twins` or use {' or '.join(names)}"
         raise Invalid(f"{source}:{line.number}: `{line.twin}` is not a twin of this scenario; {mend}")
     if line.deterministic:
-        scope = [line.twin] if line.twin else names
         try:
-            check = twins.match(line.text, scope)
+            check = twins.match(line.text, [line.twin] if line.twin else names)
         except Invalid as error:
             raise Invalid(f"{source}:{line.number}: {error}") from None
         if check:
             criterion.mode, criterion.meaning = "deterministic", check.meaning
         else:
-            criterion.fell_back, criterion.nearest = True, twins.nearest(line.text, scope)
+            criterion.fell_back = True
     return criterion
 
 

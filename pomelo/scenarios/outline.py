@@ -20,6 +20,8 @@ NAMES = {name.lower(): name for name in (SETUP, SEED, PROMPT, EXPECTED, CRITERIA
     "seed": SEED,
 }
 ALIASES = {"task": PROMPT, "checks": CRITERIA}  # used only where the main name is absent
+MAX_LINES = 1_000_000
+MAX_TEXT_LINES = 50_000  # outside code blocks, where a line costs far more
 _MARKUP = re.compile(r"^[-#*+.)\d ]*+\u00a0[-#*+.)\d \u00a0]*", re.MULTILINE)
 
 
@@ -63,10 +65,12 @@ def line_of(token: Token) -> int:
 
 
 def parse(text: str, source: str) -> Outline:
+    if text.count("\n") > MAX_LINES:
+        raise Invalid(f"{source} is longer than the limit of {MAX_LINES:,} lines; put its seed in a .seed.json file")
     lines = [line.rstrip() for line in text.split("\n")]
     # Text pasted from a page or a word processor has no-break spaces where Markdown needs plain ones.
     markdown = _MARKUP.sub(lambda found: found[0].replace("\u00a0", " "), "\n".join(lines))
-    tokens = _MARKDOWN.parse(markdown + "\n")
+    tokens = _MARKDOWN.parse(markdown + "\n", {"source": source, "read": set()})
     _refuse_runaways(tokens, source)
     title, *starts = _headings(tokens, source)
     outline = Outline(tokens[title + 1].content)
@@ -86,8 +90,18 @@ def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return state.src.startswith("<!--", at) and html_block(state, start, end, silent)
 
 
+def _count(state: StateBlock, start: int, _end: int, _silent: bool) -> bool:
+    """A rule that matches nothing, and stops the parser at the limit."""
+    state.env["read"].add(start)
+    if len(state.env["read"]) > MAX_TEXT_LINES or len(state.tokens) > 10 * MAX_TEXT_LINES:  # as in "- - - x"
+        where = f"{state.env['source']}:{start + 1}"
+        raise Invalid(f"{where}: more text than the limit of {MAX_TEXT_LINES:,} lines; put data in a code block")
+    return False
+
+
 _MARKDOWN = MarkdownIt("commonmark", {"maxNesting": MAX_DEPTH + 2}).disable(["inline", "reference"])
 _MARKDOWN.block.ruler.at("html_block", _comment, {"alt": ["paragraph", "blockquote"]})
+_MARKDOWN.block.ruler.before("code", "count", _count, {"alt": ["paragraph"]})
 
 
 def _key(heading: str) -> str:

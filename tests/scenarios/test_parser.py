@@ -304,3 +304,27 @@ def test_a_damaged_file_is_refused_by_line_or_loses_no_criterion_in_silence(inse
         assert error.message.startswith("/nowhere/s.md:")
     else:
         assert len(scenario.criteria) >= 3 or scenario.notices or "<!--" in text
+
+
+@pytest.mark.parametrize(
+    ("after", "piece", "times", "limit"),
+    [
+        ("## Notes", "x\n\n", 6_000_000, "1,000,000 lines"),
+        ("## Notes", "x\n\n", 60_000, "50,000 lines"),
+        ("## Notes", "x\n", 60_000, "50,000 lines"),
+        ("## Notes", "- " * 40 + "x\n", 40_000, "50,000 lines"),
+        ("", "- [P] It was polite\n", 500_000, "50,000 lines"),
+        ("", "- [P] It was polite\n", 1000, "1,000 criteria"),
+        ("## Config", "tags: " + "a," * 600_000, 1, "1 MiB"),
+    ],
+    ids=range(7),
+)
+def test_a_file_with_too_much_in_it_is_refused_by_its_limit(after, piece, times, limit):
+    with pytest.raises(Invalid, match=f"limit of {limit}"):
+        parse(f"# T\n## Prompt\nGo\n## Success Criteria\n- [P] It ended\n{after}\n{piece * times}")
+
+
+def test_a_long_seed_and_the_most_criteria_are_read():
+    padded = TRIAGE.replace('"owner": "shop",', '"owner": "shop",' + "\n" * 60_000)
+    scenario = parse(padded.replace("\n\n## Config", "\n- [D] It was polite" * 997 + "\n\n## Config"))
+    assert (len(scenario.criteria), len(scenario.notices), scenario.seeds) == (1000, 997, {"github": SEED})
