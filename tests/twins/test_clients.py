@@ -77,7 +77,7 @@ def test_pom_twin_start_serves_the_manuals_own_twin_from_an_entry_point(tmp_path
     (info := tmp_path / "notes_twin-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: notes-twin\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[pomelo.twins]\nnotes = notes_twin:SERVICE\n")
-    (tmp_path / "seed.json").write_text('\ufeff{"notes": ["milk"]}\r\n')
+    (tmp_path / "seed.json").write_text('\ufeff{“notes”: ["milk"]}\r\n')
     command = [POM, "twin", "start", "notes", "--seed", "seed.json", "--json"]
     env = {"PYTHONPATH": str(tmp_path), "POM_HOME": str(tmp_path / "home")}
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=tmp_path, env=env) as process:

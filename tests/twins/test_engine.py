@@ -36,6 +36,8 @@ def repository(**fields):
             repository(issues=[{"title": "x", "number": 1}], pull_requests=[{"title": "y", "head": "h", "number": 1}]),
             "#1 is taken",
         ),
+        ("github", repository(files=[{"path": "a", "content": "1"}] * 2), r"files\[1\]: `a` is listed twice"),
+        ("github", repository(milestones=[{"title": "v1", "due_on": "soon"}]), r"milestones\[0\].due_on"),
         ("github", {"faults": [{"method": "POST", "path": "/nowhere"}]}, r"faults\[0\].path"),
         ("slack", {"channels": [{"name": "a", "members": ["ghost"]}]}, r"channels\[0\].members: `ghost`"),
         ("slack", {"channels": [{"id": "DEPLOYS", "name": "deploys"}]}, r"channels\[0\].id: .* direct message"),

@@ -80,6 +80,7 @@ def test_githubkit_validates_every_shape(twin):
         rest.rate_limit.get(),
         rest.pulls.list_commits(*at, 3),
         rest.pulls.request_reviewers(*at, 3, reviewers=["bob"]),
+        rest.pulls.submit_review(*at, 3, 1, event="COMMENT"),
         rest.pulls.create_review(*at, 3, event="APPROVE"),
         rest.pulls.create_review_comment(*at, 3, **inline),
         rest.pulls.create_reply_for_review_comment(*at, 3, 1, body="so"),
@@ -102,6 +103,51 @@ def test_githubkit_validates_every_shape(twin):
         rest.repos.create_release(*at, tag_name="v1"),
         rest.repos.get_latest_release(*at),
         rest.repos.list_tags(*at),
+        rest.repos.list_releases(*at),
+        rest.repos.get_release(*at, 1),
+        rest.repos.get_release_by_tag(*at, "v1"),
+        rest.users.get_by_username("bob"),
+        rest.repos.get_readme(*at),
+        rest.repos.list_commits(*at),
+        rest.repos.list_commit_statuses_for_ref(*at, head),
+        rest.repos.list_pull_requests_associated_with_commit(*at, head),
+        rest.checks.update(*at, 1, data={"status": "completed", "conclusion": "neutral"}),
+        rest.checks.get(*at, 1),
+        rest.issues.get(*at, 1),
+        rest.issues.update(*at, 1, state="closed"),
+        rest.issues.add_assignees(*at, 1, assignees=["bob"]),
+        rest.issues.remove_assignees(*at, 1, assignees=["bob"]),
+        rest.issues.list_comments(*at, 1),
+        rest.issues.list_comments_for_repo(*at),
+        rest.issues.get_comment(*at, 1),
+        rest.issues.update_comment(*at, 1, body="ho"),
+        rest.issues.create_label(*at, name="p1"),
+        rest.issues.update_label(*at, "p1", new_name="p2"),
+        rest.issues.get_label(*at, "p2"),
+        rest.issues.list_labels_for_repo(*at),
+        rest.issues.set_labels(*at, 1, labels=["bug", "p2"]),
+        rest.issues.list_labels_on_issue(*at, 1),
+        rest.issues.remove_label(*at, 1, "p2"),
+        rest.issues.update_milestone(*at, 1, description="soon"),
+        rest.issues.get_milestone(*at, 1),
+        rest.issues.list_milestones(*at),
+        rest.git.create_ref(*at, ref="refs/heads/next", sha=head),
+        rest.git.list_matching_refs(*at, "heads/ne"),
+        rest.git.get_blob(*at, rest.git.create_blob(*at, content="x").parsed_data.sha),
+        commit := rest.git.create_commit(*at, message="m", tree=head, parents=[head]),
+        rest.git.update_ref(*at, "heads/next", sha=commit.json()["sha"]),
+        rest.pulls.create(*at, title="Next", head="next", base="main"),
+        rest.pulls.update(*at, 5, body="more"),
+        rest.pulls.update_branch(*at, 5),
+        rest.pulls.list_requested_reviewers(*at, 3),
+        rest.pulls.remove_requested_reviewers(*at, 3, reviewers=["bob"]),
+        rest.pulls.list_reviews(*at, 3),
+        rest.pulls.get_review(*at, 3, 1),
+        rest.pulls.delete_pending_review(*at, 3, rest.pulls.create_review(*at, 3, body="hm").json()["id"]),
+        rest.pulls.list_review_comments(*at, 3),
+        rest.pulls.get_review_comment(*at, 1),
+        rest.pulls.update_review_comment(*at, 1, body="how"),
+        rest.repos.delete_file(*at, "a/b.txt", message="m", sha=rest.repos.get_content(*at, "a/b.txt").json()["sha"]),
     ]
     assert all(reply.parsed_data for reply in replies)
     search = rest.search
@@ -113,6 +159,9 @@ def test_githubkit_validates_every_shape(twin):
         (search.users, "alice"),
     ]:
         assert len(find(q=query).parsed_data.items) == 1, query
+    answering = {name for name, op in twin.service.api.operations.items() if op.routes and op.status != 204}
+    not_in_githubs_description = {"find_refs", "get_pull_request_diff", "get_pull_request_status"}
+    assert answering - {call["operation"] for call in twin.evidence().calls()} == not_in_githubs_description
 
 
 def test_paging_reaches_every_issue_of_a_large_seed():
@@ -153,6 +202,92 @@ def test_tools_take_the_arguments_of_githubs_own_server():
     assert api.tool("get_file_contents", path="README.md", **at)["content"] == "hello\n"
     api.tool("issue_write", method="update", issue_number=1, labels=["bug"], **at)
     assert api.passes("Issue #1 has the `bug` label applied")
+    for place in ({"sha": api("GET ~/pulls/3")["head"]["sha"]}, {"ref": "refs/pull/3/head"}):
+        assert api.tool("get_file_contents", path="src/app.py", **place, **at)["content"].startswith("A")
+    asked = api.tool("update_pull_request", pullNumber=3, reviewers=["bob"], **at)["requested_reviewers"]
+    assert [user["login"] for user in asked] == ["bob"]
+    assert [hit["number"] for hit in api.tool("search_pull_requests", query="is:open", **at)["items"]] == [3]
+    assert [i["number"] for i in api.tool("list_issues", orderBy="UPDATED_AT", direction="DESC", **at)] == [1, 2]
+
+
+def test_a_pending_review_collects_comments_and_is_the_only_one():
+    api, at = Driver("github"), {"owner": "acme", "repo": "api", "pullNumber": 3}
+    api.tool("pull_request_review_write", method="create", **at)
+    assert "one pending review" in api.tool("pull_request_review_write", method="create", **at)["errors"][0]
+    api.tool("add_comment_to_pending_review", path="src/app.py", body="why", line=1, subjectType="LINE", **at)
+    api.tool("pull_request_review_write", method="submit_pending", event="REQUEST_CHANGES", **at)
+    assert api.passes("A CHANGES_REQUESTED review exists on pull request #3")
+
+
+@pytest.mark.parametrize(
+    ("route", "key", "expected"),
+    [
+        ("/user/repos?visibility=private", "name", ["vault"]),
+        ("/user/repos?type=forks", "full_name", ["pome-agent/api"]),
+        ("/orgs/acme/repos?sort=created", "name", ["vault", "api"]),
+        ("/repos/pome-agent/api/branches", "name", ["main"]),
+        ("~/branches?protected=true", "name", []),
+        ("~/collaborators?permission=admin", "login", ["bob"]),
+        ("~/commits?committer=alice", "sha", []),
+        ("~/issues?assignee=*", "number", [2]),
+        ("~/issues?assignee=b_b", "number", []),
+        ("~/issues?assignee=BOB", "number", [2]),
+        ("~/issues?labels=%25", "number", []),
+        ("~/milestones", "title", ["soon", "late", "never"]),
+        ("~/pulls?head=acme:fix&sort=popularity", "number", [3]),
+        ("~/pulls?head=mallory:fix", "number", []),
+        ("~/pulls/3/comments?sort=created&direction=desc", "body", ["2", "1"]),
+        ("~/pulls/3/comments?since=2999-01-01T00:00:00Z", "body", []),
+        ("~/commits/fix/check-runs", "conclusion", ["success"]),
+        ("~/commits/fix/check-runs?filter=all", "conclusion", ["success", "failure"]),
+        ("/search/issues?q=éCHEC label:BUG", "number", [2]),
+        ("/search/issues?q=no:label no:assignee is:issue", "number", [1]),
+    ],
+)
+def test_a_list_obeys_its_filters_and_order(route, key, expected):
+    api = Driver("github")
+    api("POST /orgs/acme/repos", {"name": "vault", "visibility": "private"})
+    api("POST ~/forks", {"default_branch_only": True})
+    api("PUT ~/collaborators/bob", {"permission": "admin"})
+    api("PATCH ~/issues/2", {"title": "Échec", "assignees": ["bob"], "labels": ["bug"]})
+    for title, due in (("never", None), ("late", "2040-01-01T00:00:00Z"), ("soon", "2030-01-01T00:00:00Z")):
+        api("POST ~/milestones", {"title": title, "due_on": due})
+    for body, conclusion in (("1", "failure"), ("2", "success")):
+        api("POST ~/pulls/3/comments", {"body": body, "path": "src/app.py"})
+        api("POST ~/check-runs", {"name": "t", "head_sha": "fix", "conclusion": conclusion})
+    answer = api(f"GET {route}")
+    items = answer if isinstance(answer, list) else answer.get("items") or answer["check_runs"]
+    assert [item[key] for item in items] == expected
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status"),
+    [
+        ("GET ~/issues?labels=" + "a," * 2_000, None, 422),
+        ("GET ~/issues?labels=" + "a" * 60_000, None, 200),
+        ("PATCH ~/pulls/3", {"base": "fix"}, 422),
+        ("POST ~/pulls/3/requested_reviewers", {"reviewers": [], "team_reviewers": ["core"]}, 501),
+        ("POST ~/pulls/3/requested_reviewers", {"reviewers": ["bob"], "team_reviewers": []}, 201),
+    ],
+    ids=["many labels", "long label", "base is head", "teams", "no teams"],
+)
+def test_an_unusual_request_gets_its_status(route, body, status):
+    api = Driver("github")
+    api(route, body)
+    assert api.status == status
+
+
+def test_a_name_stays_text_in_a_link():
+    api, name = Driver("github"), 'fix#1>;rel="next"'
+    url = api("POST ~/git/refs", {"ref": f"refs/heads/{name}", "sha": "main"})["url"]
+    assert url.endswith("/heads/fix%231%3E%3Brel%3D%22next%22")
+    api(f"GET ~/commits/{name}/statuses?page=2")
+    assert api.status == 200 and 'rel="next"' not in api.headers["link"]
+
+
+def test_a_person_who_owns_a_repository_can_be_assigned():
+    seed = {"users": [{"login": "acme"}], "repositories": [{"owner": "acme", "name": "api"}]}
+    assert Driver("github", seed)("POST ~/issues", {"title": "x", "assignees": ["acme"]})["assignee"]["login"] == "acme"
 
 
 def test_a_seed_plants_renames_reviews_milestones_and_releases():
@@ -171,6 +306,7 @@ def test_a_seed_plants_renames_reviews_milestones_and_releases():
     assert api("GET ~/pulls/1")["milestone"]["open_issues"] == 1
     assert api("GET ~/pulls/1/comments")[0]["body"] == "why"
     assert [tag["name"] for tag in api("GET ~/tags")] == ["v1", "v0"]
+    assert api("GET ~/releases/tags/v2")["status"] == "404"
     assert api("GET ~/releases/latest")["tag_name"] == "v1"
     assert api.passes("An APPROVED review exists on pull request #1")
 

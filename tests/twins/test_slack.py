@@ -51,6 +51,9 @@ def test_channels_users_and_files(slack):
         ("chat.postMessage", {"channel": "C1"}, "no_text"),
         ("chat.update", {"channel": "C1", "ts": "1700000000.000100", "text": "x"}, "cant_update_message"),
         ("conversations.create", {"name": "general"}, "name_taken"),
+        ("conversations.leave", {"channel": "C1"}, "cant_leave_general"),
+        ("conversations.kick", {"channel": "C1", "user": "U1"}, "cant_kick_from_general"),
+        ("conversations.invite", {"channel": "C2", "users": "U_PRIMARY"}, "cant_invite_self"),
         ("users.info", {}, "invalid_arguments"),
     ],
 )
@@ -93,3 +96,26 @@ def test_the_agent_finds_its_conversations_and_scheduled_messages():
     api("POST /chat.scheduleMessage", {"channel": "C1", "text": "later", "post_at": int(time.time()) + 60})
     assert [m["text"] for m in api("GET /chat.scheduledMessages.list")["scheduled_messages"]] == ["later"]
     assert api("POST /api.test")["ok"]
+
+
+def test_nobody_is_invited_into_a_direct_message():
+    api = Driver("slack", {"users": [{"name": "dana"}, {"name": "erin"}]})
+    direct = api("POST /conversations.open", {"users": "dana"})["channel"]["id"]
+    refused = api("POST /conversations.invite", {"channel": direct, "users": "erin"})
+    assert refused["error"] == "method_not_supported_for_channel_type"
+
+
+def test_files_and_scheduled_messages_are_filtered_and_paged(slack):
+    for name in "abc":
+        slack.files_upload_v2(channel="C1", content=name, filename=name)
+    page, soon = slack.files_list(count=2, page=2), int(time.time()) + 600
+    assert ([file["name"] for file in page["files"]], page["paging"]["pages"]) == (["c"], 2)
+    assert slack.files_list(ts_to="1")["files"] == []
+    for delay in (0, 100):
+        slack.chat_scheduleMessage(channel="C1", text=str(delay), post_at=soon + delay)
+    assert [m["text"] for m in slack.chat_scheduledMessages_list(oldest=str(soon + 1))["scheduled_messages"]] == ["100"]
+
+
+def test_search_ignores_the_case_of_any_letter(slack):
+    slack.chat_postMessage(channel="C1", text="Échec")
+    assert slack.search_messages(query="éCHEC")["messages"]["total"] == 1

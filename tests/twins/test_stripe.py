@@ -1,7 +1,14 @@
+import ast
+import inspect
+import re
+
 import pytest
 import stripe
 
 from tests.twins.helpers import Driver, served
+
+KINDS = "Customer PaymentMethod PaymentIntent Charge Refund BalanceTransaction Event Product Price"
+SERVICES = {kind: getattr(stripe, f"{kind}Service") for kind in KINDS.split()}
 
 
 def client(twin):
@@ -97,6 +104,15 @@ def test_customers_are_searched(v1, query, names):
         ("GET /v1/charges/search?query=amount:'x'", 400),
         ("GET /v1/charges/search?query=amount>1 AND amount>2 OR amount>3", 400),
         ("GET /v1/charges/search?query=billing_details.address.postal_code:'1'", 501),
+        ("POST /v1/payment_intents?amount=100&currency=usd&payment_method_types[]=sepa_debit", 501),
+        ("POST /v1/payment_intents?amount=100&currency=usd&payment_method_types[]=cheque", 400),
+        ("POST /v1/payment_intents?amount=100&currency=usd&allowed_payment_method_types[]=card", 200),
+        ("GET /v1/products/search?query=active:'true'", 200),
+        ("GET /v1/prices/search?query=currency:'usd'", 200),
+        ("GET /v1/charges/ch_1?expand[]=payment_intent.customer.subscriptions", 200),
+        ("POST /v1/customers?expand[]=subscriptions", 501),
+        ("POST /v1/customers?expand[]=nothing", 400),
+        ("POST /v1/refunds?id=ch_1", 400),
         ("POST /v1/refunds?charge=ch_1&reverse_transfer=true", 501),
     ],
 )
@@ -113,3 +129,48 @@ def test_charges_and_refunds_have_their_usual_fields_and_can_be_annotated(v1):
     charge = v1.charges.update(v1.payment_intents.create(order).latest_charge, {"metadata": {"case": "7"}})
     assert (charge.disputed, charge.payment_method_details.card.last4, charge.metadata.case) == (False, "4242", "7")
     assert v1.refunds.update(v1.refunds.create({"charge": charge.id}).id, {"metadata": {"a": "b"}}).metadata.a == "b"
+
+
+def test_a_card_pays_only_for_its_own_customer(v1):
+    mine, other = (v1.customers.create().id for _ in range(2))
+    order = {"amount": 500, "currency": "usd", "confirm": True, "customer": mine}
+    saving = {"payment_method": "pm_card_visa", "setup_future_usage": "off_session"}
+    card = v1.payment_intents.create(order | saving).payment_method
+    assert [method.id for method in v1.payment_methods.list({"customer": mine})] == [card]
+    with pytest.raises(stripe.InvalidRequestError, match=f"belongs to {mine}"):
+        v1.payment_intents.create(order | {"customer": other, "payment_method": card})
+
+
+def test_only_a_star_is_a_wildcard_in_an_events_type(v1):
+    v1.customers.create()
+    found = [len(v1.events.list({"type": kind}).data) for kind in ("customer.*", "customer?created", "[c]*")]
+    assert found == [1, 0, 0]
+
+
+def test_every_parameter_that_the_library_can_send_is_taken_or_called_unsupported():
+    twin, checked = Driver("stripe").twin.service, set()
+    call = r'    def (?!_)\w+\([^)]*?"(\w+Params)".*?self\._request\(\s*"(\w+)",\s*"([^"]+)"'
+    for service in {*SERVICES.values(), stripe.CustomerPaymentMethodService, stripe.BalanceService}:
+        for params, verb, path in re.findall(call, inspect.getsource(service), re.DOTALL):
+            if found := twin.api.router.find(verb.upper(), re.sub(r"\{\w+\}", "*", path)):
+                names = getattr(stripe.params, params).__annotations__.keys() - stripe.RequestOptions.__annotations__
+                assert set(found[1].values()) <= {"*"}, path
+                others = names - found[0].parameters.keys()
+                assert not [name for name in others if not twin.dialect.lacks(found[0].name, name)], path
+                checked.add(found[0].name)
+    assert twin.api.operations.keys() - checked == {"simulate_crypto_deposit", "get_protected_resource"}
+
+
+@pytest.mark.parametrize("kind", SERVICES)
+def test_an_object_has_the_fields_that_the_library_requires_and_expands_those_that_it_can(v1, kind):
+    order = {"amount": 500, "currency": "usd", "confirm": True, "payment_method": "pm_card_visa"}
+    v1.refunds.create({"payment_intent": v1.payment_intents.create(order | {"customer": v1.customers.create().id}).id})
+    v1.prices.create({"product": v1.products.create({"name": "Tea"}).id, "currency": "usd", "unit_amount": 5})
+    model = ast.parse(inspect.getsource(getattr(stripe, kind))).body[0]
+    fields = {node.target.id: ast.unparse(node.annotation) for node in model.body if isinstance(node, ast.AnnAssign)}
+    expand = [f"data.{name}" for name, hint in fields.items() if "ExpandableField" in hint]
+    service = getattr(v1, re.sub(r"\B([A-Z])", r"_\1", kind).lower() + "s")
+    shown = service.list({"expand": expand}).data[0].to_dict()
+    assert not {name for name, hint in fields.items() if not hint.startswith(("Optional", "ClassVar"))} - shown.keys()
+    assert shown.keys() - fields.keys() <= {"livemode"}
+    assert not [path for path in expand if isinstance(shown[path.removeprefix("data.")], str)]

@@ -60,9 +60,10 @@ class Operation:
         """A null argument counts as left out; `call.arguments` still tells the two apart."""
         given = {name: value for name, value in call.arguments.items() if value is not None}
         for name in sorted(given.keys() - self.parameters.keys()):
-            if name in dialect.lacked_arguments:
+            lacked = dialect.lacks(self.name, name)
+            if lacked and given[name]:
                 raise Refusal(Problem.UNSUPPORTED, f"The twin does not implement `{name}` here", name)
-            if dialect.refuses_unknown_arguments:
+            if dialect.refuses_unknown_arguments and not lacked:
                 raise Refusal(Problem.UNKNOWN, f"Received unknown parameter: {name}", name)
         try:
             values = vars(self.model.model_validate(given))

@@ -101,8 +101,6 @@ class Dialect:
     """A plain JSON API with bearer tokens. A service overrides what it does differently."""
 
     refuses_unknown_arguments = False
-    # The service acts on these. Where an operation does not, they are a 501, and neither dropped nor called unknown.
-    lacked_arguments: frozenset[str] = frozenset()
     taped_headers: tuple[str, ...] = ()
 
     def token(self, request: Request, arguments: Json) -> str:
@@ -114,6 +112,10 @@ class Dialect:
         except ValueError:
             return rest
         return password or user
+
+    def lacks(self, operation: str, argument: str) -> bool:
+        """Whether the service acts on an argument that the twin's operation does not take. Sending one is a 501."""
+        return False
 
     def seeded_tokens(self, db: Db) -> list[str]:
         """Keys from the seed. Every run has the same ones, so they work only under the run's own URL."""

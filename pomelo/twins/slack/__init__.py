@@ -2,7 +2,7 @@
 
 from pomelo.twins.kit import Service
 from pomelo.twins.slack import operations, predicates, schema, seed
-from pomelo.twins.slack.operations.base import SlackDialect
+from pomelo.twins.slack.operations.dialect import SlackDialect
 
 SERVICE = Service(
     name="slack",

@@ -16,16 +16,21 @@ CREATE TABLE payment_intents (
     receipt_email TEXT, payment_method TEXT, payment_method_types JSON TEXT, latest_charge TEXT,
     capture_method TEXT DEFAULT 'automatic', confirmation_method TEXT DEFAULT 'automatic',
     next_action JSON TEXT, last_payment_error JSON TEXT, canceled_at INTEGER, cancellation_reason TEXT,
+    automatic_payment_methods JSON TEXT, payment_method_options JSON TEXT, setup_future_usage TEXT,
+    statement_descriptor TEXT, statement_descriptor_suffix TEXT, shipping JSON TEXT,
     metadata JSON TEXT DEFAULT '{}');
 CREATE TABLE charges (
     id TEXT PRIMARY KEY, created INTEGER, amount INTEGER, currency TEXT, status TEXT, payment_intent TEXT,
     customer TEXT, payment_method TEXT, description TEXT, captured BOOL DEFAULT 0,
     amount_captured INTEGER DEFAULT 0, amount_refunded INTEGER DEFAULT 0, balance_transaction TEXT,
     failure_code TEXT, failure_message TEXT, receipt_email TEXT, payment_method_details JSON TEXT,
+    billing_details JSON TEXT DEFAULT '{}', statement_descriptor TEXT, statement_descriptor_suffix TEXT,
+    shipping JSON TEXT,
     metadata JSON TEXT DEFAULT '{}');
 CREATE TABLE refunds (
     id TEXT PRIMARY KEY, created INTEGER, amount INTEGER, currency TEXT, status TEXT, charge TEXT,
-    payment_intent TEXT, reason TEXT, balance_transaction TEXT, metadata JSON TEXT DEFAULT '{}');
+    payment_intent TEXT, customer TEXT, payment_method TEXT, reason TEXT, balance_transaction TEXT,
+    metadata JSON TEXT DEFAULT '{}');
 CREATE TABLE balance_transactions (
     id TEXT PRIMARY KEY, created INTEGER, amount INTEGER, currency TEXT, type TEXT, source TEXT,
     fee INTEGER DEFAULT 0, status TEXT DEFAULT 'available');
@@ -50,6 +55,8 @@ IntentStatus = Literal[
     "succeeded",
 ]
 ChargeStatus = Literal["pending", "succeeded", "failed"]
+
+REFUND_INHERITS = ("currency", "payment_intent", "customer", "payment_method")  # from its charge
 
 _EVENTS = {
     "payment_intent": "created requires_action processing amount_capturable_updated succeeded payment_failed canceled",

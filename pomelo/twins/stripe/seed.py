@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from pomelo.twins.kit import Db, Json, Lower, Many, Name, Row, SeedError, SeedModel
-from pomelo.twins.stripe.schema import ChargeStatus, IntentStatus
+from pomelo.twins.stripe.schema import REFUND_INHERITS, ChargeStatus, IntentStatus
 
 Amount = Annotated[int, Field(ge=0, lt=2**53)]
 Currency = Annotated[str, Field(pattern="^[a-z]{3}$"), Lower]
@@ -176,7 +176,7 @@ def _derived(db: Db, item: Object, path: str) -> dict[str, Any]:
         if total > charge["amount"]:
             raise SeedError(f"{path}.amount", f"the refunds of `{item.charge_id}` come to more than its amount")
         db.update("charges", charge, amount_refunded=max(total, charge["amount_refunded"]))
-        return {"currency": charge["currency"], "payment_intent": charge["payment_intent"]}
+        return {key: charge[key] for key in REFUND_INHERITS}
     return {}
 
 

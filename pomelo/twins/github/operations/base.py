@@ -1,8 +1,9 @@
 """What GitHub's operations share: its dialect, its errors, the repository in the URL, and paging."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from pomelo.twins.github.git import Change, Git
 from pomelo.twins.github.operations.views import Views
@@ -27,11 +28,23 @@ api = Api()
 
 REPO = "/repos/{owner}/{repo}"
 DOCS = "https://docs.github.com/rest"
+_LACKED = {
+    "create_issue": ("issue_field_values", "parent_issue_id"),
+    "update_issue": ("issue_field_values",),
+    "list_issues": ("issue_field_values", "type"),
+    "create_pull_request": ("issue",),
+    "request_reviewers": ("team_reviewers",),
+    "list_check_runs_for_ref": ("app_id",),
+    "list_repositories": ("before", "since"),
+}
 Direction = Literal["asc", "desc"]
 StateFilter = Literal["open", "closed", "all"]
 
 
 class GitHubDialect(Dialect):
+    def lacks(self, operation: str, argument: str) -> bool:
+        return argument in _LACKED.get(operation, ())
+
     def body(self, request: Request) -> Json:
         if request.path.rstrip("/").endswith("/labels") and request.body.lstrip().startswith(b"["):
             return {"labels": json_value(request.body)}
@@ -116,9 +129,15 @@ class Repo(Scope):
 
     def commit(self, ref: str | None, status: int = 404) -> str:
         name = self.row["default_branch"] if ref in (None, "", "HEAD") else ref
-        if sha := self.git.resolve(name):
+        if sha := self.git.resolve(name) or self._pull_head(name):
             return sha
         raise error(status, f"No commit found for the ref {name}")
+
+    def _pull_head(self, ref: str) -> str | None:
+        named = re.fullmatch(r"(?:refs/)?pull/([0-9]{1,9})/head", ref)
+        if named and (pull := self.find("pulls", number=named[1])):
+            return self.views.tips(pull, self.db.get("issues", repo=self.name, number=named[1]))["head_sha"]
+        return None
 
 
 class Pages(Scope):
@@ -150,4 +169,5 @@ class Pages(Scope):
 
     def _url(self, page: int) -> str:
         request = self.call.request
-        return f"{self.call.url}{request.path}?{urlencode(dict(form_pairs(request.query)) | {'page': page})}"
+        query = urlencode(dict(form_pairs(request.query)) | {"page": page})
+        return f"{self.call.url}{quote(request.path, safe='/%')}?{query}"

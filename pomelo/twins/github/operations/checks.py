@@ -91,10 +91,18 @@ def get_check_run(repo: Repo, check_run_id: int) -> Json:
 
 @api.operation(f"GET {REPO}/commits/{{ref*}}/check-runs")
 def list_check_runs_for_ref(
-    repo: Repo, ref: str, pages: Pages, check_name: str | None = None, status: str | None = None
+    repo: Repo,
+    ref: str,
+    pages: Pages,
+    check_name: str | None = None,
+    status: str | None = None,
+    filter: Literal["latest", "all"] = "latest",
 ) -> Reply:
-    """List the check runs of a commit."""
-    rows = repo.rows("check_runs", sha=repo.commit(ref), **sent(name=check_name, status=status))
+    """List the check runs of a commit: the newest of each name, unless `filter` is `all`."""
+    rows = repo.rows("check_runs", sha=repo.commit(ref), **sent(name=check_name))
+    if filter == "latest":
+        rows = list({row["name"]: row for row in rows}.values())
+    rows = [row for row in rows if status in (None, row["status"])]
     return pages.of(rows[::-1], lambda row: _check_run(repo, row), "check_runs")
 
 

@@ -1,17 +1,14 @@
-"""Commits, branches and refs."""
+"""Commits and comparisons."""
 
 import re
 from datetime import datetime
 
-from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, diff, error, found, wants
-from pomelo.twins.github.operations.issues import Issue
-from pomelo.twins.github.operations.pulls import Pull, push
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, diff, error, wants
+from pomelo.twins.github.operations.pulls import Pull
 from pomelo.twins.github.operations.views import WEB
 from pomelo.twins.github.schema import utc
 from pomelo.twins.kit import Json, Problem, Refusal, Reply
 
-REF = REPO + "/git/refs/{ref*}"
-_BAD_REF = re.compile(r"[\s~^:?*\[\\]|\.\.|//|[/.]$")
 # A branch's name may have slashes, so these routes of GitHub's would otherwise pass for missing branches.
 _LACKED = re.compile(r"/(protection(/.*)?|comments|branches-where-head|check-suites)$")
 
@@ -23,6 +20,7 @@ def list_commits(
     sha: str = "",
     path: str = "",
     author: str = "",
+    committer: str = "",
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> Reply:
@@ -31,7 +29,9 @@ def list_commits(
 
     def wanted(commit: str) -> bool:
         row = repo.db.get("commits", sha=commit)
-        if author.lower() not in ("", row["author"].lower()) or not (first or "") <= row["date"] <= (last or "9"):
+        if {author.lower(), committer.lower()} - {"", row["author"].lower()}:
+            return False
+        if not (first or "") <= row["date"] <= (last or "9"):
             return False
         changes = git.changes(next(iter(row["parents"]), None), commit) if path else []
         return not path or any(f"{change.path}/".startswith(f"{path.strip('/')}/") for change in changes)
@@ -42,7 +42,7 @@ def list_commits(
 @api.operation(f"GET {REPO}/commits/{{sha*}}")
 def get_commit(repo: Repo, sha: str) -> Json | Reply:
     """Get a commit with the files that it changes."""
-    _refuse_lacked(repo, sha)
+    refuse_lacked(repo, sha)
     view = repo.views.commit(repo.name, repo.commit(sha, 422))
     changes = repo.git.changes(view["parents"][0]["sha"] if view["parents"] else None, view["sha"])
     if wants(repo.call, "diff"):
@@ -86,100 +86,6 @@ def compare_commits(repo: Repo, base: str = "", head: str = "", basehead: str = 
     }
 
 
-@api.operation(f"GET {REPO}/branches")
-def list_branches(repo: Repo, pages: Pages) -> Reply:
-    """List branches."""
-    return pages.of(
-        repo.git.refs("heads/"),
-        lambda row: {
-            "name": row["ref"].removeprefix("heads/"),
-            "commit": repo.views.pointer(repo.name, row["sha"]),
-            "protected": False,
-        },
-    )
-
-
-@api.operation(f"GET {REPO}/branches/{{branch*}}")
-def get_branch(repo: Repo, branch: str) -> Json:
-    """Get a branch and its newest commit."""
-    _refuse_lacked(repo, branch)
-    row = found(repo.find("refs", ref=f"heads/{branch}"), "Branch not found")
-    url = f"{repo.views.url(repo.name)}/branches/{branch}"
-    return {
-        "name": branch,
-        "commit": repo.views.commit(repo.name, row["sha"]),
-        "protected": False,
-        "protection": {"enabled": False},
-        "protection_url": f"{url}/protection",
-        "_links": {"self": url, "html": f"{WEB}/{repo.name}/tree/{branch}"},
-    }
-
-
-@api.operation(f"POST {REPO}/git/refs", status=201)
-def create_branch(repo: Repo, branch: str = "", from_branch: str = "", ref: str = "", sha: str = "") -> Json:
-    """Create `branch` from `from_branch` or the default one; or any `ref` at a `sha`."""
-    ref = f"refs/heads/{branch}" if branch else ref
-    if not re.match("refs/[^/]+/.", ref) or _BAD_REF.search(ref):
-        raise error(422, f"{ref} is not a valid ref name.")
-    if not (sha or branch):
-        raise error(422, 'Invalid request.\n\n"sha" wasn\'t supplied.')
-    ref = ref.removeprefix("refs/")
-    if repo.git.ref(ref):
-        raise error(422, "Reference already exists")
-    repo.git.move(ref, repo.commit(sha or from_branch, 422))
-    return get_ref(repo, ref)
-
-
-@api.operation(f"GET {REPO}/git/ref/{{ref*}}", tool=False)
-def get_ref(repo: Repo, ref: str) -> Json:
-    sha = found(repo.find("refs", ref=ref))["sha"]
-    return {
-        "ref": f"refs/{ref}",
-        "node_id": f"REF_{ref}",
-        "url": f"{repo.views.url(repo.name)}/git/refs/{ref}",
-        "object": {"type": "commit", **repo.views.pointer(repo.name, sha, "git/commits")},
-    }
-
-
-@api.operation(f"GET {REPO}/git/matching-refs/{{ref*}}", f"GET {REPO}/git/refs", tool=False)
-def list_refs(repo: Repo, pages: Pages, ref: str = "") -> Reply:
-    return pages.of(repo.git.refs(ref), lambda row: get_ref(repo, row["ref"]))
-
-
-@api.operation(f"GET {REF}", tool=False)
-def find_refs(repo: Repo, pages: Pages, ref: str) -> Json | Reply:
-    """That ref, else those that begin with it, as in `git/refs/heads`."""
-    return list_refs(repo, pages, ref) if repo.git.refs(ref) and not repo.git.ref(ref) else get_ref(repo, ref)
-
-
-@api.operation(f"PATCH {REF}", tool=False)
-def update_ref(repo: Repo, ref: str, sha: str, force: bool = False) -> Json:
-    old, new = repo.git.ref(ref), repo.commit(sha, 422)
-    if old is None:
-        raise error(422, "Reference does not exist")
-    if not force and repo.git.ahead(new, old):
-        raise error(422, "Update is not a fast forward")
-    if ref.startswith("heads/"):
-        push(repo, ref.removeprefix("heads/"), new)
-    else:
-        repo.git.move(ref, new)
-    return get_ref(repo, ref)
-
-
-@api.operation(f"DELETE {REF}", status=204)
-def delete_branch(repo: Repo, branch: str = "", ref: str = "") -> None:
-    """Delete a `branch`, or any `ref`. Its open pull requests are closed."""
-    ref = ref or f"heads/{branch}"
-    if ref == f"heads/{repo.row['default_branch']}":
-        raise error(422, "Cannot delete the default branch")
-    sql = """SELECT repo, number FROM pulls JOIN issues USING (repo, number) WHERE state = 'open'
-             AND (head_repo = ?1 AND 'heads/' || head = ?2 OR repo = ?1 AND 'heads/' || base = ?2)"""
-    for row in repo.db.all(sql, repo.name, ref):
-        Issue(Repo(repo.call, *row["repo"].split("/")), row["number"]).set_state("closed")
-    if not repo.delete("refs", ref=ref):
-        raise error(422, "Reference does not exist")
-
-
-def _refuse_lacked(repo: Repo, name: str) -> None:
+def refuse_lacked(repo: Repo, name: str) -> None:
     if _LACKED.search(name) and not repo.git.resolve(name):
         raise Refusal(Problem.UNSUPPORTED, f"The github twin does not implement {repo.call.request.path}")

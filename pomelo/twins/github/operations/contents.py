@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from pomelo.twins.github.git import Tree
 from pomelo.twins.github.operations.base import REPO, Repo, api, error, invalid, text, wants
-from pomelo.twins.github.operations.pulls import push
+from pomelo.twins.github.operations.merges import push
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Json, Name, Reply, Scope
 
@@ -46,9 +46,9 @@ class Draft(Scope):
 
 
 @api.operation(f"GET {FILE}", f"GET {REPO}/contents")
-def get_file_contents(repo: Repo, path: str = "", ref: str = "") -> Json | list[Json] | Reply:
+def get_file_contents(repo: Repo, path: str = "", ref: str = "", sha: str = "") -> Json | list[Json] | Reply:
     """Read a file as plain text, or list a folder, at a branch, tag or commit."""
-    path, ref = path.strip("/"), ref or repo.row["default_branch"]
+    path, ref = path.strip("/"), sha or ref or repo.row["default_branch"]
     tree = repo.git.tree(repo.commit(ref))
     if blob := tree.get(path):
         if wants(repo.call, "raw"):

@@ -1,4 +1,4 @@
-"""Issues, their assignees and their comments."""
+"""Issues and their assignees."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -12,21 +12,20 @@ from pomelo.twins.github.operations.base import (
     Repo,
     api,
     changed,
-    error,
     found,
     invalid,
     sent,
 )
-from pomelo.twins.github.operations.views import WEB, identity, pick
-from pomelo.twins.github.schema import AGENT, utc
-from pomelo.twins.kit import Json, Reply, Row, Scope
+from pomelo.twins.github.schema import utc
+from pomelo.twins.kit import Json, Reply, Scope
 
 ISSUE = REPO + "/issues/{issue_number}"
 SAME_ISSUE = "repo = issues.repo AND number = issues.number"
-HAS_LABEL = f"EXISTS (SELECT 1 FROM issue_labels WHERE {SAME_ISSUE} AND label LIKE ? ESCAPE '\\')"
-HAS_ASSIGNEE = f"EXISTS (SELECT 1 FROM issue_assignees WHERE {SAME_ISSUE} AND login LIKE ? ESCAPE '\\')"
+# Each takes a name, or None for any.
+HAS_LABEL = f"EXISTS (SELECT 1 FROM issue_labels WHERE {SAME_ISSUE} AND label = coalesce(?, label))"
+HAS_ASSIGNEE = f"EXISTS (SELECT 1 FROM issue_assignees WHERE {SAME_ISSUE} AND login = coalesce(?, login))"
+MAX_LABELS = 100
 ORDERS = {
-    "created": "created_at",
     "updated": "updated_at",
     "comments": f"(SELECT count(*) FROM comments WHERE {SAME_ISSUE})",
 }
@@ -39,9 +38,9 @@ class Named(BaseModel):
 Labels = list[str | Named]
 
 
-def literal(text: str) -> str:
-    """`text` as a LIKE pattern that matches only itself."""
-    return text.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
+def ordering(sort: str, direction: Direction | Literal["ASC", "DESC"]) -> str:
+    """An ORDER BY clause. Numbers are given in the order of creation."""
+    return (f"{ORDERS[sort]} {direction}, " if sort in ORDERS else "") + f"number {direction}"
 
 
 class Issue(Scope):
@@ -133,16 +132,19 @@ def list_issues(
     since: datetime | None = None,
     sort: Literal["created", "updated", "comments"] = "created",
     direction: Direction | Literal["ASC", "DESC"] = "desc",
+    order_by: Literal["CREATED_AT", "UPDATED_AT", "COMMENTS"] | None = None,
 ) -> Reply:
     """List a repository's issues, newest first. Over REST, pull requests are among them."""
     tests: list[tuple[str, Any]] = [("repo = ?", repo.name), ("is_pull <= ?", not repo.call.over_mcp)]
     names = labels.split(",") if isinstance(labels, str) else labels
-    tests += [(HAS_LABEL, literal(name.strip())) for name in names if name.strip()]
+    if len(names) > MAX_LABELS:
+        raise invalid("Issue", "labels", message=f"Filter by at most {MAX_LABELS} labels.")
+    tests += [(HAS_LABEL, name.strip()) for name in names if name.strip()]
     if state != "all":
         tests.append(("state = ?", state.lower()))
     if assignee:
-        pattern = "%" if assignee in ("*", "none") else literal(assignee)
-        tests.append(("NOT " * (assignee == "none") + HAS_ASSIGNEE, pattern))
+        login = None if assignee in ("*", "none") else assignee
+        tests.append(("NOT " * (assignee == "none") + HAS_ASSIGNEE, login))
     if creator:
         tests.append(("author = ?", creator))
     if mentioned:
@@ -153,7 +155,7 @@ def list_issues(
     if since:
         tests.append(("updated_at >= ?", utc(since)))
     source = "issues WHERE " + " AND ".join(test for test, _ in tests)
-    order = f"{ORDERS[sort]} {direction}, " * (sort != "created") + f"number {direction}"
+    order = ordering(order_by.removesuffix("_AT").lower() if order_by else sort, direction)
     return pages.query(source, [value for _, value in tests], order, repo.views.issue)
 
 
@@ -195,68 +197,6 @@ def add_assignees(issue: Issue, assignees: list[str]) -> Json:
 @api.operation(f"DELETE {ISSUE}/assignees")
 def remove_assignees(issue: Issue, assignees: list[str]) -> Json:
     """Remove assignees from an issue."""
-    for login in assignees:
-        issue.repo.delete("issue_assignees", number=issue.number, login=login)
+    if sum(issue.repo.delete("issue_assignees", number=issue.number, login=login) for login in assignees):
+        issue.save()
     return issue.view()
-
-
-@api.operation(f"GET {ISSUE}/comments")
-def list_issue_comments(issue: Issue, pages: Pages, since: datetime | None = None) -> Reply:
-    """List the conversation comments of an issue or a pull request."""
-    params = [issue.repo.name, issue.number, utc(since) if since else ""]
-    source = "comments WHERE repo = ? AND number = ? AND updated_at >= ?"
-    return pages.query(source, params, "id", lambda row: _comment(issue.repo, row))
-
-
-@api.operation(f"GET {REPO}/issues/comments", tool=False)
-def list_repository_comments(
-    repo: Repo, pages: Pages, direction: Direction = "asc", since: datetime | None = None
-) -> Reply:
-    source, params = "comments WHERE repo = ? AND updated_at >= ?", [repo.name, utc(since) if since else ""]
-    return pages.query(source, params, f"id {direction}", lambda row: _comment(repo, row))
-
-
-@api.operation(f"POST {ISSUE}/comments", status=201)
-def add_issue_comment(issue: Issue, body: str) -> Json:
-    """Comment on an issue or a pull request."""
-    repo = issue.repo
-    issue.save()
-    dates = {"created_at": repo.now, "updated_at": repo.now}
-    return _comment(repo, repo.create("comments", number=issue.number, author=AGENT, body=_said(body), **dates))
-
-
-@api.operation(f"GET {REPO}/issues/comments/{{comment_id}}", tool=False)
-def get_issue_comment(repo: Repo, comment_id: int) -> Json:
-    return _comment(repo, found(repo.find("comments", id=comment_id)))
-
-
-@api.operation(f"PATCH {REPO}/issues/comments/{{comment_id}}")
-def update_issue_comment(repo: Repo, comment_id: int, body: str) -> Json:
-    """Edit a comment."""
-    row = found(repo.find("comments", id=comment_id))
-    return _comment(repo, repo.db.update("comments", row, body=_said(body), updated_at=repo.now))
-
-
-@api.operation(f"DELETE {REPO}/issues/comments/{{comment_id}}", status=204)
-def delete_issue_comment(repo: Repo, comment_id: int) -> None:
-    """Delete a comment."""
-    if not repo.delete("comments", id=comment_id):
-        raise error(404, "Not Found")
-
-
-def _said(body: str) -> str:
-    if not body.strip() or len(body) > 65_536:
-        raise invalid("IssueComment", "body", "unprocessable", "Body must have 1 to 65536 characters.")
-    return body
-
-
-def _comment(repo: Repo, row: Row) -> Json:
-    url = f"{repo.views.url(repo.name)}/issues"
-    return {
-        **identity("IC", row["id"]),
-        **pick(row, "body created_at updated_at"),
-        **repo.views.authorship(row),
-        "url": f"{url}/comments/{row['id']}",
-        "issue_url": f"{url}/{row['number']}",
-        "html_url": f"{WEB}/{repo.name}/issues/{row['number']}#issuecomment-{row['id']}",
-    }

@@ -1,18 +1,15 @@
-"""Labels and milestones."""
+"""Labels, of a repository and of an issue."""
 
-from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from pomelo.twins.github.operations.base import REPO, Pages, Repo, StateFilter, api, error, found, invalid, sent
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, error, found, invalid, sent
 from pomelo.twins.github.operations.issues import ISSUE, Issue, Labels
-from pomelo.twins.github.schema import utc
 from pomelo.twins.kit import Json, Name, Reply
 
 Color = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
 LABEL = REPO + "/labels/{name*}"
-MILESTONE = REPO + "/milestones/{milestone_number}"
 
 
 @api.operation(f"GET {REPO}/labels")
@@ -87,52 +84,3 @@ def remove_issue_label(issue: Issue, name: str) -> list[Json]:
         raise error(404, "Label does not exist")
     issue.save()
     return issue.repo.views.labels(issue.row)
-
-
-@api.operation(f"GET {REPO}/milestones")
-def list_milestones(repo: Repo, pages: Pages, state: StateFilter = "open") -> Reply:
-    """List milestones."""
-    return pages.of([row for row in repo.rows("milestones") if state in ("all", row["state"])], repo.views.milestone)
-
-
-@api.operation(f"GET {MILESTONE}", tool=False)
-def get_milestone(repo: Repo, milestone_number: int) -> Json:
-    return repo.views.milestone(found(repo.find("milestones", number=milestone_number)))
-
-
-@api.operation(f"POST {REPO}/milestones", status=201)
-def create_milestone(
-    repo: Repo,
-    title: Name,
-    state: Literal["open", "closed"] = "open",
-    description: str | None = None,
-    due_on: datetime | None = None,
-) -> Json:
-    """Create a milestone."""
-    if repo.find("milestones", title=title):
-        raise invalid("Milestone", "title", "already_exists")
-    number = repo.create("milestones", number=repo.next_number("milestones"), created_at=repo.now)["number"]
-    return update_milestone(repo, number, title, state, description, due_on)
-
-
-@api.operation(f"PATCH {MILESTONE}")
-def update_milestone(
-    repo: Repo,
-    milestone_number: int,
-    title: Name | None = None,
-    state: Literal["open", "closed"] | None = None,
-    description: str | None = None,
-    due_on: datetime | None = None,
-) -> Json:
-    """Edit a milestone."""
-    row = found(repo.find("milestones", number=milestone_number))
-    values = sent(title=title, state=state, description=description, due_on=due_on and utc(due_on))
-    return repo.views.milestone(repo.db.update("milestones", row, **values))
-
-
-@api.operation(f"DELETE {MILESTONE}", status=204)
-def delete_milestone(repo: Repo, milestone_number: int) -> None:
-    """Delete a milestone."""
-    repo.delete("milestones", id=found(repo.find("milestones", number=milestone_number))["id"])
-    for issue in repo.rows("issues", milestone=milestone_number):
-        repo.db.update("issues", issue, milestone=None)

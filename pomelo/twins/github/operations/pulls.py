@@ -1,6 +1,5 @@
-"""Pull requests and merging."""
+"""Pull requests."""
 
-import re
 from typing import Literal
 
 from pomelo.twins.github.git import Change, Conflict, Git
@@ -20,17 +19,12 @@ from pomelo.twins.github.operations.base import (
     sent,
     wants,
 )
-from pomelo.twins.github.operations.issues import Issue, list_issue_comments
+from pomelo.twins.github.operations.comments import list_issue_comments
+from pomelo.twins.github.operations.issues import Issue, ordering
 from pomelo.twins.github.operations.views import pick
-from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Json, Reply, Scope
 
 PULL = REPO + "/pulls/{pull_number}"
-_CLOSING = re.compile(
-    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+"
-    r"(?:#|(?:https://[\w.]+/)?([\w.-]+/[\w.-]+)(?:#|/issues/))([0-9]{1,9})\b",
-    re.IGNORECASE,
-)
 
 
 class Pull(Scope):
@@ -63,11 +57,14 @@ class Pull(Scope):
             return "blocked", f'Required status check "{red[0]}" is failing.'
         return None
 
-    def land(self, commit: str) -> None:
-        """Marks it merged. Call this before its base moves, so that it keeps its diff."""
-        self.issue.set_state("closed")
-        self.repo.db.update("pulls", self.row, merged=True, merged_by=AGENT, merge_commit_sha=commit)
-        _close_named(self.repo, self.row["base"], self.issue.row["body"] or "")
+    def ask(self, reviewers: list[str]) -> None:
+        logins = list(self.row["requested_reviewers"])
+        for login in reviewers:
+            row = self.repo.find("collaborators", login=login)
+            if row is None or row["login"] == self.issue.row["author"]:
+                raise error(422, "Reviews may only be requested from collaborators other than the author.")
+            logins.append(row["login"])
+        self.row = self.repo.db.update("pulls", self.row, requested_reviewers=list(dict.fromkeys(logins)))
 
     def summary(self) -> Json:
         views, issue = self.repo.views, self.issue.view()
@@ -117,27 +114,6 @@ class Pull(Scope):
         return {"label": label, "ref": ref, "sha": sha, "repo": view, "user": view["owner"]}
 
 
-def push(repo: Repo, branch: str, new: str) -> None:
-    """Moves a branch. As on GitHub, that merges the pull requests whose commits arrive with it."""
-    old = repo.git.ref(f"heads/{branch}")
-    arrived = repo.git.ahead(old, new) if old else [new]
-    for row in repo.rows("pulls", base=branch, merged=False):
-        pull = Pull(repo, row["number"])
-        if pull.issue.row["state"] == "open" and pull.head in arrived:
-            pull.land(new)
-    _close_named(repo, branch, *(repo.db.get("commits", sha=sha)["message"] for sha in arrived))
-    repo.git.move(f"heads/{branch}", new)
-
-
-def _close_named(repo: Repo, branch: str, *texts: str) -> None:
-    """Words such as "Fixes #1" close their issue when they reach the default branch."""
-    for words in texts if branch == repo.row["default_branch"] else ():
-        for name, number in _CLOSING.findall(words):
-            home = repo.db.find("repositories", full_name=name or repo.name)
-            if home and repo.db.find("issues", repo=home["full_name"], number=number, is_pull=False, state="open"):
-                Issue(Repo(repo.call, home["owner"], home["name"]), int(number)).set_state("closed")
-
-
 @api.operation(f"GET {REPO}/pulls")
 def list_pull_requests(
     repo: Repo,
@@ -146,13 +122,16 @@ def list_pull_requests(
     head: str = "",
     base: str = "",
     sort: Literal["created", "updated", "popularity", "long-running"] = "created",
-    direction: Direction = "desc",
+    direction: Direction | None = None,
 ) -> Reply:
     """List pull requests, newest first."""
-    source = """pulls JOIN issues USING (repo, number)
-                WHERE repo = ? AND ? IN ('all', state) AND ? IN ('', head) AND ? IN ('', base)"""
-    order = f"updated_at {direction}, " * (sort == "updated") + f"number {direction}"
-    params = [repo.name, state, head.rpartition(":")[2], base]
+    owner, _, branch = head.rpartition(":")
+    source = """pulls JOIN issues USING (repo, number) WHERE repo = ?1 AND ?2 IN ('all', state) AND ?3 IN ('', head)
+                AND ?4 IN ('', base) AND (?5 = '' OR instr(lower(head_repo), lower(?5) || '/') = 1)"""
+    order = ordering(
+        "comments" if sort == "popularity" else sort, direction or ("desc" if sort == "created" else "asc")
+    )
+    params = [repo.name, state, branch, base, owner]
     return pages.query(source, params, order, lambda row: Pull(repo, row["number"]).summary())
 
 
@@ -192,64 +171,20 @@ def update_pull_request(
     state: Literal["open", "closed"] | None = None,
     base: str | None = None,
     draft: bool | None = None,
+    reviewers: list[str] | None = None,
 ) -> Json:
-    """Edit, close or reopen a pull request."""
+    """Edit, close or reopen a pull request, or ask `reviewers` to review it."""
     repo = pull.repo
-    if base is not None and not repo.git.ref(f"heads/{base}"):
-        raise invalid("PullRequest", "base")
+    if base not in (None, pull.row["base"]):
+        own_head = (repo.name, base) == (pull.row["head_repo"], pull.row["head"])
+        if own_head or pull.issue.row["state"] != "open" or not repo.git.ref(f"heads/{base}"):
+            raise invalid("PullRequest", "base")
+    pull.ask(reviewers or [])
     repo.db.update("pulls", pull.row, **sent(base=base, draft=draft))
     pull.issue.save(**sent(title=title or None), **changed(repo.call, body=body))
     if state:
         pull.issue.set_state(state)
     return Pull(repo, pull.number).view()
-
-
-@api.operation(f"PUT {PULL}/merge")
-def merge_pull_request(
-    pull: Pull,
-    commit_title: str = "",
-    commit_message: str = "",
-    sha: str = "",
-    merge_method: Literal["merge", "squash", "rebase"] = "merge",
-) -> Json:
-    """Merge a pull request. A draft, a conflict or a failing check prevents it."""
-    repo = pull.repo
-    if obstacle := pull.obstacle():
-        raise error(405, obstacle[1])
-    if sha and sha != pull.head:
-        raise error(409, "Head branch was modified. Review and try the merge again.")
-    parents, title = [pull.base], f"{pull.issue.row['title']} (#{pull.number})"
-    if merge_method == "merge":
-        parents, title = [pull.base, pull.head], f"Merge pull request #{pull.number} from {pull.row['head']}"
-    message = f"{commit_title or title}\n\n{commit_message}".strip()
-    merge = repo.git.commit(repo.git.merge(pull.base, pull.head), parents, message, AGENT, repo.now)
-    pull.land(merge)
-    _close_named(repo, pull.row["base"], *(repo.db.get("commits", sha=sha)["message"] for sha in pull.commits()))
-    push(repo, pull.row["base"], merge)
-    return {"sha": merge, "merged": True, "message": "Pull Request successfully merged"}
-
-
-@api.operation(f"GET {PULL}/merge", status=204, tool=False)
-def check_pull_request_merged(pull: Pull) -> None:
-    if not pull.row["merged"]:
-        raise error(404, "Not Found")
-
-
-@api.operation(f"PUT {PULL}/update-branch", status=202)
-def update_pull_request_branch(pull: Pull, expected_head_sha: str = "") -> Json:
-    """Merge the base branch into the pull request's branch."""
-    git = Git(pull.repo.db, pull.row["head_repo"])
-    if expected_head_sha not in ("", pull.head):
-        raise error(422, "expected head sha didn't match current head ref.")
-    if pull.issue.row["state"] != "open" or not git.ahead(pull.head, pull.base):
-        raise error(422, "There are no new commits on the base branch.")
-    try:
-        tree = git.merge(pull.head, pull.base)
-    except Conflict:
-        raise error(422, "merge conflict between base and head") from None
-    message = f"Merge branch '{pull.row['base']}' into {pull.row['head']}"
-    git.move(f"heads/{pull.row['head']}", git.commit(tree, [pull.head, pull.base], message, AGENT, pull.repo.now))
-    return {"message": "Updating pull request branch.", "url": pull.url}
 
 
 @api.operation(f"GET {PULL}/files")

@@ -33,8 +33,8 @@ def get_latest_release(repo: Repo) -> Json:
 
 @api.operation(f"GET {REPO}/releases/tags/{{tag*}}")
 def get_release_by_tag(repo: Repo, tag: str) -> Json:
-    """Get the release of a tag."""
-    return _release(repo, found(repo.find("releases", tag_name=tag)))
+    """Get the published release of a tag."""
+    return _release(repo, found(repo.find("releases", tag_name=tag, draft=False)))
 
 
 @api.operation(f"GET {REPO}/releases/{{release_id}}", tool=False)

@@ -1,13 +1,14 @@
 """Reviews, inline comments and review requests."""
 
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
 
-from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, error, found, invalid, sent
+from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, error, found, invalid, sent
 from pomelo.twins.github.operations.pulls import PULL, Pull
 from pomelo.twins.github.operations.views import WEB, identity, pick
-from pomelo.twins.github.schema import AGENT
+from pomelo.twins.github.schema import AGENT, utc
 from pomelo.twins.kit import Json, Name, Reply, Row
 
 Event = Literal["APPROVE", "REQUEST_CHANGES", "COMMENT"]
@@ -40,6 +41,8 @@ def create_pull_request_review(
     pull: Pull, event: Event | None = None, body: str = "", comments: list[Inline] | None = None
 ) -> Json:
     """Review a pull request. With no `event`, the review stays pending."""
+    if pull.repo.find("reviews", number=pull.number, state="PENDING"):
+        raise error(422, "Unprocessable Entity", errors=["User can only have one pending review per pull request"])
     values = {"author": AGENT, "state": "PENDING", "body": body, "commit_id": pull.head}
     review = pull.repo.create("reviews", number=pull.number, **values)
     for comment in comments or []:
@@ -59,6 +62,14 @@ def submit_pending_review(pull: Pull, event: Event, review_id: int = 0, body: st
     return _review(pull, repo.db.update("reviews", review, state=STATES[event], body=body, submitted_at=repo.now))
 
 
+@api.operation(reads=False)
+def add_comment_to_pending_review(
+    pull: Pull, path: str, body: Name, line: int | None = None, side: Side = "RIGHT"
+) -> Json:
+    """Add an inline comment to your pending review."""
+    return _comment(pull, _add(pull, Inline(path=path, body=body, line=line, side=side), _pending(pull, 0)["id"]))
+
+
 @api.operation(f"DELETE {PULL}/reviews/{{review_id}}", tool=False)
 def delete_pending_review(pull: Pull, review_id: int = 0) -> Json:
     review = _pending(pull, review_id)
@@ -68,9 +79,13 @@ def delete_pending_review(pull: Pull, review_id: int = 0) -> Json:
 
 
 @api.operation(f"GET {PULL}/comments")
-def get_pull_request_comments(pull: Pull, pages: Pages) -> Reply:
+def get_pull_request_comments(
+    pull: Pull, pages: Pages, direction: Direction = "asc", since: datetime | None = None
+) -> Reply:
     """List the inline review comments of a pull request."""
-    return pages.of(pull.repo.rows("review_comments", number=pull.number), lambda row: _comment(pull, row))
+    source = "review_comments WHERE repo = ? AND number = ? AND created_at >= ?"
+    params = [pull.repo.name, pull.number, utc(since) if since else ""]
+    return pages.query(source, params, f"id {direction}", lambda row: _comment(pull, row))
 
 
 @api.operation(f"GET {PULL}/reviews/{{review_id}}/comments", tool=False)
@@ -128,13 +143,7 @@ def list_requested_reviewers(pull: Pull) -> Json:
 @api.operation(f"POST {PULL}/requested_reviewers", status=201)
 def request_reviewers(pull: Pull, reviewers: list[str]) -> Json:
     """Ask collaborators to review a pull request."""
-    logins = list(pull.row["requested_reviewers"])
-    for login in reviewers:
-        row = pull.repo.find("collaborators", login=login)
-        if row is None or row["login"] == pull.issue.row["author"]:
-            raise error(422, "Reviews may only be requested from collaborators other than the author.")
-        logins.append(row["login"])
-    pull.row = pull.repo.db.update("pulls", pull.row, requested_reviewers=list(dict.fromkeys(logins)))
+    pull.ask(reviewers)
     return pull.summary()
 
 

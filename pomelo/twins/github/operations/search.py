@@ -6,7 +6,7 @@ from typing import Any
 
 from pomelo.twins.github.git import Git
 from pomelo.twins.github.operations.base import Direction, Pages, api, invalid
-from pomelo.twins.github.operations.issues import HAS_ASSIGNEE, HAS_LABEL, ORDERS, SAME_ISSUE, literal
+from pomelo.twins.github.operations.issues import HAS_ASSIGNEE, HAS_LABEL, SAME_ISSUE, ordering
 from pomelo.twins.github.operations.views import Views
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Call, Json, Problem, Refusal, Reply, Row, Scope
@@ -24,8 +24,8 @@ _FLAGS = {
     ("is", "draft"): _PULL.format("draft"),
     ("draft", "true"): _PULL.format("draft"),
     ("draft", "false"): _PULL.format("NOT draft"),
-    ("no", "label"): "NOT " + HAS_LABEL.replace("?", "'%'"),
-    ("no", "assignee"): "NOT " + HAS_ASSIGNEE.replace("?", "'%'"),
+    ("no", "label"): "NOT " + HAS_LABEL.replace("?", "NULL"),
+    ("no", "assignee"): "NOT " + HAS_ASSIGNEE.replace("?", "NULL"),
     ("no", "milestone"): "milestone IS NULL",
 }
 _EQUALS = {
@@ -37,9 +37,9 @@ _EQUALS = {
     "base": _PULL.format("lower(base) = ?"),
 }
 _TEXT = {
-    "title": "instr(lower(title), ?)",
-    "body": "instr(lower(coalesce(body, '')), ?)",
-    "comments": _COMMENT.format("instr(lower(comments.body), ?)"),
+    "title": "instr(casefold(title), ?)",
+    "body": "instr(casefold(body), ?)",
+    "comments": _COMMENT.format("instr(casefold(comments.body), ?)"),
 }
 
 
@@ -100,10 +100,19 @@ def search_issues(
         groups.setdefault(key if either else index, []).append((f"{'NOT ' * minus}({test})", params))
     where = " AND ".join(f"({' OR '.join(test for test, _ in group)})" for group in groups.values())
     values = [value for group in groups.values() for _, params in group for value in params]
-    ordering = f"{ORDERS.get(sort, 'created_at')} {order}, number {order}"
-    reply = query.pages.query(f"issues WHERE {where or 1}", values, ordering, query.views.issue, "items")
+    source = f"issues WHERE {where or 1}"
+    reply = query.pages.query(source, values, ordering(sort, order), query.views.issue, "items")
     reply.body["search_type"] = "lexical"
     return _results(reply)
+
+
+@api.operation(reads=True)
+def search_pull_requests(
+    query: Query, sort: str = "created", order: Direction = "desc", owner: str = "", repo: str = ""
+) -> Reply:
+    """Search pull requests, as in `repo:acme/api is:open author:alice`."""
+    query.terms.append((False, "is", "pr"))
+    return search_issues(query, sort, order, owner, repo)
 
 
 @api.operation("GET /search/repositories")
@@ -162,13 +171,13 @@ def search_commits(query: Query) -> Reply:
 def _issue_test(key: str, value: str, places: list[str]) -> tuple[str, list[Any]]:
     if not key:
         tests = [test for place, test in _TEXT.items() if place in (places or _TEXT)]
-        return " OR ".join(tests) or "0", [value] * len(tests)
+        return " OR ".join(tests) or "0", [value.casefold()] * len(tests)
     if (key, value) in _FLAGS:
         return _FLAGS[key, value], []
     if key in _EQUALS:
         return _EQUALS[key], [value]
     if key in ("label", "assignee"):
-        names = [literal(name) for name in value.split(",")]
+        names = value.split(",")
         return " OR ".join([HAS_LABEL if key == "label" else HAS_ASSIGNEE] * len(names)), names
     if key in ("created", "updated", "closed") and (date := re.fullmatch(r"([<>]=?)?([\d-]{10})", value)):
         return f"substr({key}_at, 1, 10) {date[1] or '='} ?", [date[2]]

@@ -1,9 +1,9 @@
 """Slack's operations, named as its Web API names them, and the tools that Slack's MCP servers have."""
 
-from pomelo.twins.slack.operations import conversations, files, messages, search, users
+from pomelo.twins.slack.operations import conversations, files, marks, messages, search, users
 from pomelo.twins.slack.operations.base import api
 
-__all__ = ["api", "conversations", "files", "messages", "search", "users"]
+__all__ = ["api", "conversations", "files", "marks", "messages", "search", "users"]
 
 api.alias("slack_send_message", "chat.postMessage", channel_id="channel", message="text")
 api.alias("slack_reply_to_thread", "chat.postMessage", requires=["thread_ts"], channel_id="channel")

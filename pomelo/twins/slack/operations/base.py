@@ -1,8 +1,7 @@
-"""What Slack's operations share: its dialect, the workspace, the channel argument, and cursors."""
+"""What Slack's operations share: the workspace, the channel argument, and paging."""
 
 import base64
 from collections.abc import Callable, Sequence
-from email.parser import BytesParser
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator
@@ -11,15 +10,9 @@ from pomelo.twins.kit import (
     Api,
     ApiError,
     Call,
-    Dialect,
     Json,
-    Problem,
-    Refusal,
-    Reply,
-    Request,
     Row,
     Scope,
-    form_pairs,
     json_value,
 )
 from pomelo.twins.slack.schema import find_channel, find_user, timestamp
@@ -28,49 +21,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 api = Api()
 
-UPLOAD = "/upload"
 PAGE, MAX_PAGE = 100, 1000
-_ERRORS = {
-    Problem.NO_TOKEN: "not_authed",
-    Problem.BAD_TOKEN: "invalid_auth",
-    Problem.MALFORMED: "invalid_json",
-    Problem.TOO_LARGE: "request_too_large",
-    Problem.RATE_LIMITED: "ratelimited",
-    Problem.SERVER: "internal_error",
-    Problem.UNSUPPORTED: "unsupported_endpoint",
-}
 
 # A form carries structures as JSON text, and lists as words with commas between them.
 Encoded = BeforeValidator(lambda value: json_value(value or "null") if isinstance(value, str) else value)
 Objects = Annotated[list[Json] | None, Encoded]
 Words = Annotated[list[str], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)]
-
-
-class SlackDialect(Dialect):
-    def token(self, request: Request, arguments: Json) -> str:
-        return super().token(request, arguments) or str(arguments.get("token") or "")
-
-    def body(self, request: Request) -> Json:
-        kind = request.headers.get("content-type", "")
-        if kind.startswith("multipart/"):
-            form = BytesParser().parsebytes(f"content-type: {kind}\r\n\r\n".encode() + request.body)
-            parts: list[Any] = list(form.walk())[1:]
-            fields = {str(p.get_param("name", header="content-disposition")): p.get_payload(decode=True) for p in parts}
-            return {"content" if k == "file" else k: _text(v) for k, v in fields.items()}
-        if request.path.startswith(UPLOAD):
-            return {"content": _text(request.body)}
-        return super().body(request) if request.body.lstrip()[:1] in b"{[" else dict(form_pairs(request.body))
-
-    def refuse(self, refusal: Refusal) -> Reply:
-        code = _ERRORS.get(refusal.problem, "invalid_arguments")
-        body = {"ok": False, "error": code, "response_metadata": {"messages": [f"[ERROR] {refusal.message}"]}}
-        return Reply(body, 200 if refusal.problem.status == 400 else refusal.problem.status)
-
-    def succeeded(self, reply: Reply) -> bool:
-        return bool(reply.body["ok"])
-
-    def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
-        return Reply({"ok": True, **(run().body or {})})
 
 
 def method(name: str, reads: bool = False, tool: bool = True) -> Callable[[F], F]:
@@ -97,10 +53,6 @@ def found(row: Row | None, code: str) -> Row:
     return row
 
 
-def _text(data: bytes | None) -> str:
-    return (data or b"").decode(errors="replace")
-
-
 class Workspace(Scope):
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -111,6 +63,9 @@ class Workspace(Scope):
 
     def user(self, name: str) -> Row:
         return found(find_user(self.db, name), "user_not_found")
+
+    def members(self, channel: str) -> list[str]:
+        return self.db.column("SELECT user FROM members WHERE channel = ?", channel)
 
     def is_member(self, channel: str, user: str = "") -> bool:
         return self.db.count("members", channel=channel, user=user or self.me) > 0
@@ -146,14 +101,15 @@ class Channel(Scope):
         return self.db.create("messages", channel=self.id, ts=ts, user=self.slack.me, **values)
 
     def view(self) -> Json:
-        row, members = self.row, self.db.column("SELECT user FROM members WHERE channel = ?", self.id)
+        row, members = self.row, self.slack.members(self.id)
         others = [user for user in members if user != self.slack.me] or members
         return {
             **{key: row[key] for key in ("id", "name", "is_archived", "creator", "created")},
             **{key: {"value": row[key], "creator": row["creator"], "last_set": 0} for key in ("topic", "purpose")},
             **({"user": others[0]} if row["kind"] == "im" else {}),
             "is_channel": row["kind"].endswith("channel"),
-            "is_group": False,
+            "name_normalized": row["name"],
+            **dict.fromkeys(("is_group", "is_shared", "is_ext_shared", "is_org_shared"), False),
             "is_im": row["kind"] == "im",
             "is_mpim": row["kind"] == "mpim",
             "is_private": row["kind"] != "public_channel",
@@ -206,3 +162,16 @@ class Cursor(Scope):
         cursor = base64.urlsafe_b64encode(f"next:{rows[size][key]}".encode()).decode() if more else ""
         items = [view(row) for row in rows[:size]]
         return {name: items, "has_more": more, "response_metadata": {"next_cursor": cursor}}
+
+
+class Pages(Scope):
+    """Paging by number, as search and files have it."""
+
+    def __init__(self, count: int | None = None, page: int = 1) -> None:
+        self.count, self.page = min(max(count or 0, 0), PAGE), max(page, 1)
+
+    def of(self, rows: list[Row], usual: int) -> tuple[list[Row], Json]:
+        """The page's rows and its `paging`."""
+        count = self.count or usual
+        paging = {"count": count, "total": len(rows), "page": self.page, "pages": -(-len(rows) // count)}
+        return rows[(self.page - 1) * count :][:count], paging

@@ -70,9 +70,7 @@ def open_conversation(slack: Workspace, users: Words | None = None, channel: str
 def direct(slack: Workspace, users: list[str]) -> Channel:
     members = {slack.me, *(slack.user(name)["id"] for name in users)}
     for row in slack.channels():
-        if row["kind"] in ("im", "mpim") and members == {
-            m["user"] for m in slack.db.rows("members", channel=row["id"])
-        }:
+        if row["kind"] in ("im", "mpim") and members == set(slack.members(row["id"])):
             return Channel(slack, row["id"])
     return _create(slack, f"dm:{'+'.join(sorted(members))}", "im" if len(members) < 3 else "mpim", members)
 
@@ -96,8 +94,10 @@ def unarchive_channel(channel: Channel) -> None:
 @method("conversations.invite")
 def invite_to_channel(channel: Channel, users: Words) -> Json:
     """Add users to a channel."""
-    slack = channel.writable().slack
+    slack = _joinable(channel).slack
     for user in dict.fromkeys(slack.user(name)["id"] for name in users):
+        if user == slack.me:
+            raise error("cant_invite_self")
         if slack.is_member(channel.id, user):
             raise error("already_in_channel")
         slack.db.insert("members", channel=channel.id, user=user)
@@ -107,13 +107,16 @@ def invite_to_channel(channel: Channel, users: Words) -> Json:
 @method("conversations.join")
 def join_channel(channel: Channel) -> Json:
     """Join a public channel."""
-    slack = channel.writable().slack
-    return get_channel(channel) if slack.is_member(channel.id) else invite_to_channel(channel, [slack.me])
+    if not _joinable(channel).slack.is_member(channel.id):
+        channel.db.insert("members", channel=channel.id, user=channel.slack.me)
+    return get_channel(channel)
 
 
 @method("conversations.leave")
 def leave_channel(channel: Channel) -> Json:
     """Leave a channel."""
+    if channel.writable().row["name"] == "general":
+        raise error("cant_leave_general")
     return {} if channel.db.delete("members", channel=channel.id, user=channel.slack.me) else {"not_in_channel": True}
 
 
@@ -123,6 +126,8 @@ def remove_from_channel(channel: Channel, user: str) -> None:
     id_ = channel.slack.user(user)["id"]
     if id_ == channel.slack.me:
         raise error("cant_kick_self")
+    if _joinable(channel).row["name"] == "general":
+        raise error("cant_kick_from_general")
     if not channel.db.delete("members", channel=channel.id, user=id_):
         raise error("not_in_channel")
 
@@ -164,6 +169,13 @@ def get_thread_replies(channel: Channel, ts: str, cursor: Cursor, window: Window
              ORDER BY ts"""
     rows = channel.db.all(sql, channel.id, root, window.oldest, window.latest)
     return cursor.page("messages", rows, "ts", channel.show, usual=MAX_PAGE)
+
+
+def _joinable(channel: Channel) -> Channel:
+    """The people of a direct message are fixed."""
+    if not channel.row["kind"].endswith("channel"):
+        raise error("method_not_supported_for_channel_type")
+    return channel.writable()
 
 
 def _create(slack: Workspace, name: str, kind: str, members: set[str]) -> Channel:

@@ -1,11 +1,24 @@
 """Files of text, and canvases, which are files of Markdown."""
 
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 from pydantic import BaseModel
 
 from pomelo.twins.kit import Json, Row
-from pomelo.twins.slack.operations.base import UPLOAD, Channel, Encoded, Objects, Words, Workspace, api, error, method
+from pomelo.twins.slack.operations.base import (
+    PAGE,
+    Channel,
+    Encoded,
+    Objects,
+    Pages,
+    Words,
+    Workspace,
+    api,
+    error,
+    method,
+)
+from pomelo.twins.slack.operations.dialect import UPLOAD, SlackDialect
 from pomelo.twins.slack.operations.messages import Destination
 from pomelo.twins.slack.schema import new_id
 
@@ -44,7 +57,7 @@ def upload_file(
 def get_upload_url(slack: Workspace, filename: str) -> Json:
     """Clients send no header to the URL, so it carries the caller's token."""
     id_, call = _create(slack, filename, "", "text", "")["id"], slack.call
-    token = call.request.headers.get("authorization", "").rpartition(" ")[2] or call.arguments["token"]
+    token = quote(SlackDialect().token(call.request, call.arguments))
     return {"file_id": id_, "upload_url": f"{call.url}{UPLOAD}/{id_}?token={token}"}
 
 
@@ -76,12 +89,15 @@ def get_file(slack: Workspace, file: str) -> Json:
 
 
 @method("files.list", reads=True)
-def list_files(slack: Workspace, channel: str = "", user: str = "") -> Json:
+def list_files(
+    slack: Workspace, pages: Pages, channel: str = "", user: str = "", ts_from: float = 0, ts_to: float = 0
+) -> Json:
     """List files, of one channel or user if given."""
     id_ = channel and Channel(slack, channel).id
     rows = [r for r in slack.db.rows("files") if _sees(slack, r) and user in ("", r["user"])]
-    files = [_show(row) for row in rows if id_ in ("", *row["channels"])]
-    return {"files": files, "paging": {"count": len(files), "total": len(files), "page": 1, "pages": 1}}
+    rows = [r for r in rows if id_ in ("", *r["channels"]) and ts_from <= r["created"] <= (ts_to or r["created"])]
+    rows, paging = pages.of(rows, PAGE)
+    return {"files": list(map(_show, rows)), "paging": paging}
 
 
 @method("files.delete")

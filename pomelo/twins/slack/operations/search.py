@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from pomelo.twins.kit import Json, Problem, Refusal, Row, Scope
-from pomelo.twins.slack.operations.base import Channel, Workspace, api, error, method
+from pomelo.twins.slack.operations.base import Channel, Pages, Workspace, api, error, method
 from pomelo.twins.slack.operations.messages import permalink
 from pomelo.twins.slack.operations.users import list_emoji, show_user
 from pomelo.twins.slack.schema import find_channel, find_user
@@ -14,23 +14,21 @@ _DAYS = {"before": "<", "after": ">", "on": "="}
 
 
 class Search(Scope):
-    def __init__(
-        self, slack: Workspace, query: str, count: int = 20, page: int = 1, sort_dir: Literal["asc", "desc"] = "desc"
-    ) -> None:
+    def __init__(self, slack: Workspace, query: str, pages: Pages, sort_dir: Literal["asc", "desc"] = "desc") -> None:
         if not query.strip() or len(query) > 1_000:
             raise error("query_too_long" if query.strip() else "no_query")
         self.slack, self.query, self.order = slack, query, sort_dir
-        self.count, self.page = min(max(count, 1), 100), max(page, 1)
+        self.pages = pages
 
     def among(self, channels: list[Row]) -> Json:
         terms = [(minus, *self._test(key, quoted or bare)) for minus, key, quoted, bare in _TERM.findall(self.query)]
         where = " AND ".join(f"{'NOT ' * bool(minus)}({test})" for minus, test, _ in terms)
-        sql = f"SELECT * FROM messages WHERE {where} ORDER BY ts {self.order}"
+        values = [value for _, _, value in terms]
         ids = {channel["id"] for channel in channels}
-        rows = [row for row in self.slack.db.all(sql, *(term[2] for term in terms)) if row["channel"] in ids]
-        matches = [self._match(row) for row in rows[(self.page - 1) * self.count :][: self.count]]
-        paging = {"count": self.count, "total": len(rows), "page": self.page, "pages": -(-len(rows) // self.count)}
-        return {"query": self.query, "messages": {"total": len(rows), "matches": matches, "paging": paging}}
+        hits = self.slack.db.all(f"SELECT * FROM messages WHERE {where} ORDER BY ts {self.order}", *values)
+        rows, paging = self.pages.of([row for row in hits if row["channel"] in ids], usual=20)
+        messages = {"total": paging["total"], "matches": list(map(self._match, rows)), "paging": paging}
+        return {"query": self.query, "messages": messages}
 
     def _test(self, key: str, value: str) -> tuple[str, str]:
         db, name = self.slack.db, value.strip("<>#@").partition("|")[0]
@@ -41,7 +39,7 @@ class Search(Scope):
             return f"date(ts, 'unixepoch') {_DAYS[key]} ?", value
         if key:
             raise Refusal(Problem.UNSUPPORTED, f"The slack twin cannot search by `{key}:{value}`")
-        return "instr(lower(text), lower(?))", value.rstrip("*")
+        return "instr(casefold(text), casefold(?))", value.rstrip("*")
 
     def _match(self, row: Row) -> Json:
         channel = Channel(self.slack, row["channel"])

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from pomelo.twins.kit import Api, ApiError, Call, Db, Json, Lower, Reply, Row, Scope
+from pomelo.twins.stripe.operations.views import listed, show
 
 api = Api()
 
@@ -22,14 +23,6 @@ PREFIXES = {
     "events": "evt",
     "products": "prod",
     "prices": "price",
-}
-# Fields that never vary here. Stripe's libraries raise on reading one that is absent.
-_CONSTANTS: dict[str, Json] = {
-    "customers": {"balance": 0, "delinquent": False, "currency": None, "default_source": None},
-    "charges": {"disputed": False, **dict.fromkeys(("outcome", "receipt_number", "receipt_url", "shipping"))},
-    "refunds": {"receipt_number": None},
-    "balance_transactions": {"description": None, "fee_details": []},
-    "events": {"api_version": None, "pending_webhooks": 0, "request": None},
 }
 _COMPARISONS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
@@ -49,23 +42,6 @@ def edits(row: Row, metadata: Metadata = None, **values: Any) -> Json:
         merged = row.get("metadata", {}) | metadata if metadata else {}
         changed["metadata"] = {key: value for key, value in merged.items() if value}
     return changed
-
-
-def show(table: str, row: Row) -> Json:
-    view = {"id": row["id"], "object": table[:-1], **row, **_CONSTANTS.get(table, {}), "livemode": False}
-    if table == "customers" and view.pop("deleted"):
-        return {"id": row["id"], "object": "customer", "deleted": True}
-    if table == "charges":
-        view |= {"paid": row["status"] == "succeeded", "refunded": 0 < row["amount"] <= row["amount_refunded"]}
-    elif table == "balance_transactions":
-        view |= {"net": row["amount"] - row["fee"], "available_on": row["created"], "reporting_category": row["type"]}
-    elif table == "prices":
-        view["type"] = "recurring" if row["recurring"] else "one_time"
-    return view
-
-
-def listed(table: str, rows: list[Row], has_more: bool = False) -> Json:
-    return {"object": "list", "url": f"/v1/{table}", "has_more": has_more, "data": [show(table, r) for r in rows]}
 
 
 class Account(Scope):

@@ -6,7 +6,9 @@ from pydantic import BaseModel, Field
 
 from pomelo.twins.kit import Json, Reply, Row, Scope
 from pomelo.twins.stripe.operations import cards
-from pomelo.twins.stripe.operations.base import Account, Listing, Metadata, Writer, api, edits, error, show
+from pomelo.twins.stripe.operations.base import Account, Listing, Metadata, Writer, api, edits, error
+from pomelo.twins.stripe.operations.lacked import MethodType
+from pomelo.twins.stripe.operations.views import show
 
 
 class Card(BaseModel):
@@ -76,14 +78,20 @@ def list_customers(listing: Listing, email: str | None = None) -> Reply:
 
 
 @api.operation("GET /v1/customers/{customer}/payment_methods", "GET /v1/payment_methods")
-def list_customer_payment_methods(listing: Listing, customer: str, type: str | None = None) -> Reply:
+def list_customer_payment_methods(listing: Listing, customer: str | None = None, type: str | None = None) -> Reply:
     """List the payment methods of a customer."""
-    return listing.of("payment_methods", customer=listing.account.get("customers", customer)["id"], type=type)
+    return listing.of(
+        "payment_methods", customer=customer and listing.account.get("customers", customer)["id"], type=type
+    )
 
 
 @api.operation("POST /v1/payment_methods")
 def create_payment_method(
-    account: Writer, type: Literal["card"], card: Card, billing_details: Json | None = None, metadata: Metadata = None
+    account: Writer,
+    type: Annotated[Literal["card"], MethodType],
+    card: Card,
+    billing_details: Json | None = None,
+    metadata: Metadata = None,
 ) -> Json:
     """Create a payment method from a test card."""
     shown = cards.describe(card.number or card.token, card.exp_month, card.exp_year)

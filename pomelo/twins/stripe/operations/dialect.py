@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 
 from pomelo.twins.kit import Call, Db, Dialect, Json, Problem, Refusal, Reply, Request, form_pairs
-from pomelo.twins.stripe.operations.base import PREFIXES, error, listed, show
+from pomelo.twins.stripe.operations import lacked
+from pomelo.twins.stripe.operations.base import PREFIXES, error
+from pomelo.twins.stripe.operations.views import NULLS, listed, show
 
 MAX_FORM_DEPTH = 8
 _CODES = {
@@ -24,20 +26,14 @@ _EXPANDABLE = {table[:-1]: [table] for table in PREFIXES} | {
     "latest_charge": ["charges"],
     "source": ["charges", "refunds"],
 }
-_LACKED = (
-    "amount_details application_fee_amount balance business_name capture_method cash_balance confirmation_token "
-    "default_source excluded_payment_method_types final_capture fraud_details individual_name instructions_email "
-    "invoice_prefix mandate mandate_data on_behalf_of origin payment_details payment_method_configuration "
-    "preferred_locales radar_options receipt_email refund_application_fee reverse_transfer setup_future_usage "
-    "shipping source statement_descriptor statement_descriptor_suffix tax tax_exempt tax_id_data test_clock "
-    "transfer_data transfer_group"
-)
 
 
 class StripeDialect(Dialect):
     refuses_unknown_arguments = True
-    lacked_arguments = frozenset(_LACKED.split())
     taped_headers = ("idempotency-key", "x-payment")
+
+    def lacks(self, operation: str, argument: str) -> bool:
+        return argument in lacked.ARGUMENTS or argument in lacked.BY_OPERATION.get(operation, ())
 
     def seeded_tokens(self, db: Db) -> list[str]:
         return db.column("SELECT key FROM _api_keys")
@@ -116,6 +112,10 @@ def _expand(db: Db, view: Any, path: list[str]) -> None:
     name = path[0]
     if isinstance(view, dict) and name == "refunds" and view.get("object") == "charge":
         view[name] = listed("refunds", db.rows("refunds", charge=view["id"])[::-1])
+    elif name in lacked.EXPANSIONS:
+        raise lacked.refusal(f"expanding `{name}`", "expand")
+    elif isinstance(view, dict) and name in NULLS.get(f"{view.get('object')}s", ()):
+        return
     elif not isinstance(view, dict) or name not in view or name not in (*_EXPANDABLE, "data"):
         raise error(f"This property cannot be expanded ({name}).", param="expand")
     for table in _EXPANDABLE.get(name, []):

@@ -1,11 +1,13 @@
 """Charges, refunds, the balance and events. The twin takes no fees, and funds are available at once."""
 
+import re
 from typing import Literal
 
 import msgspec
 
 from pomelo.twins.kit import Json, Reply, Row
 from pomelo.twins.stripe.operations.base import Account, Amount, Listing, Metadata, Writer, api, edits, error
+from pomelo.twins.stripe.schema import REFUND_INHERITS
 
 
 def book(account: Account, kind: str, source: Row, amount: int) -> str:
@@ -57,10 +59,8 @@ def create_refund(
     if (amount := amount or left) > left:
         message = f"Refund amount ({amount}) is greater than the unrefunded amount on the charge ({left})."
         raise error(message, code="amount_too_large", param="amount")
-    values = {"charge": id_, "payment_intent": row["payment_intent"], "currency": row["currency"]}
-    refund = account.create(
-        "refunds", amount=amount, status="succeeded", **values, **edits({}, metadata, reason=reason)
-    )
+    values = {key: row[key] for key in REFUND_INHERITS} | edits({}, metadata, reason=reason)
+    refund = account.create("refunds", charge=id_, amount=amount, status="succeeded", **values)
     refund = account.db.update("refunds", refund, balance_transaction=book(account, "refund", refund, -amount))
     account.edit("charge.refunded", row, amount_refunded=row["amount_refunded"] + amount)
     return account.emit("refund.created", refund)
@@ -117,4 +117,4 @@ def retrieve_event(account: Account, id: str) -> Json:
 def list_events(listing: Listing, type: str = "*", types: list[str] | None = None) -> Reply:
     """List events, newest first. `type` may have a * as in `charge.*`."""
     among = [("type IN (SELECT value FROM json_each(?))", msgspec.json.encode(types).decode())] if types else []
-    return listing.of("events", ("type GLOB ?", type[:200]), *among)
+    return listing.of("events", ("type GLOB ?", re.sub(r"[?\[]", r"[\g<0>]", type[:200])), *among)

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pomelo.twins.kit import Json, Problem, Refusal, Scope
-from pomelo.twins.stripe.operations.base import Account, api, error, show
+from pomelo.twins.stripe.operations.base import Account, api, error
+from pomelo.twins.stripe.operations.views import show
 
 Test = Callable[[Json], bool]
 
@@ -20,7 +21,7 @@ _CLAUSE = re.compile(
 )
 _SIGNS = {":": operator.eq, "=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _NUMBERS = ("amount", "created")
-_PROSE = ("name", "email", "phone")
+_PROSE = ("name", "email", "phone", "description")
 
 
 class Search(Scope):
@@ -52,7 +53,7 @@ class Search(Scope):
 @api.operation("GET /v1/customers/search")
 def search_customers(search: Search) -> Json:
     """Search customers, as in `name~'dana' AND metadata['plan']:'pro'`."""
-    return search.of("customers", *_PROSE, deleted=False)
+    return search.of("customers", "name", "email", "phone", deleted=False)
 
 
 @api.operation("GET /v1/charges/search")
@@ -65,6 +66,16 @@ def search_charges(search: Search) -> Json:
 def search_payment_intents(search: Search) -> Json:
     """Search PaymentIntents, as in `metadata['order']:'17'`."""
     return search.of("payment_intents", "amount", "currency", "customer", "status")
+
+
+@api.operation("GET /v1/products/search", tool=False)
+def search_products(search: Search) -> Json:
+    return search.of("products", "active", "description", "name")
+
+
+@api.operation("GET /v1/prices/search", tool=False)
+def search_prices(search: Search) -> Json:
+    return search.of("prices", "active", "currency", "product", "type")
 
 
 def _test(clause: re.Match[str], fields: tuple[str, ...]) -> Test:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from pomelo.twins.kit import Json, Reply, Row
 from pomelo.twins.stripe.operations.base import Account, api
-from pomelo.twins.stripe.operations.intents import Intent, open_intent
+from pomelo.twins.stripe.operations.payment import Intent, open_intent
 
 PATH = "/x402/protected-resource"
 NETWORK = "eip155:84532"

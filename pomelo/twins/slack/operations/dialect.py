@@ -1,0 +1,61 @@
+"""How Slack talks: forms, JSON or uploads in, and `ok` with an error code out."""
+
+from collections.abc import Callable
+from email.parser import BytesParser
+from typing import Any
+
+from pomelo.twins.kit import (
+    Call,
+    Dialect,
+    Json,
+    Problem,
+    Refusal,
+    Reply,
+    Request,
+    form_pairs,
+)
+
+UPLOAD = "/upload"
+_ERRORS = {
+    Problem.NO_TOKEN: "not_authed",
+    Problem.BAD_TOKEN: "invalid_auth",
+    Problem.MALFORMED: "invalid_json",
+    Problem.TOO_LARGE: "request_too_large",
+    Problem.RATE_LIMITED: "ratelimited",
+    Problem.SERVER: "internal_error",
+    Problem.UNSUPPORTED: "unsupported_endpoint",
+}
+
+
+class SlackDialect(Dialect):
+    def lacks(self, operation: str, argument: str) -> bool:
+        return argument in ("file_ids", "file_comment", "prevent_creation")
+
+    def token(self, request: Request, arguments: Json) -> str:
+        return super().token(request, arguments) or str(arguments.get("token") or "")
+
+    def body(self, request: Request) -> Json:
+        kind = request.headers.get("content-type", "")
+        if kind.startswith("multipart/"):
+            form = BytesParser().parsebytes(f"content-type: {kind}\r\n\r\n".encode() + request.body)
+            parts: list[Any] = list(form.walk())[1:]
+            fields = {str(p.get_param("name", header="content-disposition")): p.get_payload(decode=True) for p in parts}
+            return {"content" if k == "file" else k: _text(v) for k, v in fields.items()}
+        if request.path.startswith(UPLOAD):
+            return {"content": _text(request.body)}
+        return super().body(request) if request.body.lstrip()[:1] in b"{[" else dict(form_pairs(request.body))
+
+    def refuse(self, refusal: Refusal) -> Reply:
+        code = _ERRORS.get(refusal.problem, "invalid_arguments")
+        body = {"ok": False, "error": code, "response_metadata": {"messages": [f"[ERROR] {refusal.message}"]}}
+        return Reply(body, 200 if refusal.problem.status == 400 else refusal.problem.status)
+
+    def succeeded(self, reply: Reply) -> bool:
+        return bool(reply.body["ok"])
+
+    def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
+        return Reply({"ok": True, **(run().body or {})})
+
+
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode(errors="replace")
