@@ -42,7 +42,13 @@ def register(parser: Parser) -> None:
     wait = verb("wait", _wait, "block until every ticket has ended", "3f2a9c1b7d10 --timeout 8h")
     wait.add_argument("--timeout", type=duration, metavar="D", help="such as 90, 1.5m or 8h")
     verb("cancel", _cancel, "end tickets; their work so far is kept", "3f2a9c1b7d10 PROJ-12", required=True)
-    _batch_options(verb("retry", _retry, "run again what failed or is blocked", "3f2a9c1b7d10 --wait"))
+    retry = verb("retry", _retry, "run again what is blocked, failed, skipped or cancelled", "3f2a9c1b7d10 --wait")
+    _batch_options(retry)
+    retry.add_argument(
+        "--only",
+        choices=("budget", "trust", "login", "agent", "errands"),
+        help="only the tickets that this has stopped; errands: only the pushes and commands that failed",
+    )
     verb("diff", _diff, "print what a ticket has changed", "PROJ-12")
     verb("show", _show, "print a ticket with its last check and review", "PROJ-12")
     ls = command(verbs, "ls", _ls, "list batches, newest first", "pom fleet ls --all-projects", ["list"])
@@ -106,7 +112,8 @@ def _submit(args: argparse.Namespace) -> int:
 
 def _retry(args: argparse.Namespace) -> int:
     calls = FleetCalls(connect(args))
-    return _accepted(args, calls, calls.retry(**_selection(args), **_settings(args)), None, _selection(args))
+    reply = calls.retry(**_selection(args), **_settings(args), only=args.only)
+    return _accepted(args, calls, reply, None, _selection(args))
 
 
 def _accepted(

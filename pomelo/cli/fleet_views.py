@@ -1,7 +1,6 @@
 """Batches and tickets, for people."""
 
 import argparse
-import shlex
 import shutil
 import sys
 import time
@@ -128,10 +127,6 @@ def _screen(reply: Json) -> Any:
 
 
 def _row(ticket: Json) -> list[Cell]:
-    changed = ticket.get("files_changed")
-    note = (
-        ticket.get("reason") or ticket.get("step") or ("" if changed is None else f"{_some(changed, 'file')} changed")
-    )
     return [
         ticket["id"],
         (ticket["state"], STYLES.get(ticket["state"], "dim")),
@@ -139,8 +134,20 @@ def _row(ticket: Json) -> list[Cell]:
         ticket["node"] or "",
         ticket["attempts"],
         f"{sum(ticket['usage'].values()):,}",
-        " ".join(note.split()) + ", pushed" * bool(ticket.get("pushed")),
+        _note(ticket),
     ]
+
+
+def _note(ticket: Json) -> str:
+    changed, lost = ticket.get("files_changed"), ticket.get("lost_turns")
+    parts = [
+        ticket.get("reason")
+        or ticket.get("step")
+        or (None if changed is None else f"{_some(changed, 'file')} changed"),
+        ticket.get("pushed") and "pushed",
+        lost and f"{_some(lost, 'turn')} lost with a node and sent again",
+    ]
+    return " ".join(", ".join(filter(None, parts)).split())
 
 
 def _footer(reply: Json) -> list[str]:
@@ -155,11 +162,12 @@ def _troubles(reply: Json) -> list[str]:
         if ticket["state"] in ("blocked", "failed"):
             fix = f"\n  $ {ticket['fix']}" if ticket.get("fix") else ""
             lines.append(f"{ticket['id']} {ticket['state']}: {ticket['reason']}{fix}")
+    if skipped := next((t for t in reply["tickets"] if t["state"] == "skipped" and t.get("fix")), None):
+        lines.append(f"tickets were skipped: {skipped['reason']}\n  $ {skipped['fix']}")
     for errand in reply["errands"][:MOST_ROWS]:
         whose = f"after {errand['ticket']['id']}" if errand.get("ticket") else f"at the {errand['event']} event"
         if errand["state"] == "failed" and errand["node"]:
-            only = f" -- {shlex.quote(errand['ticket']['id'])}" if errand["event"] == "done" else ""
-            lines.append(f"{whose}: {errand['reason']}\n  $ pom fleet retry {reply['batch']}{only}")
+            lines.append(f"{whose}: {errand['reason']}\n  $ pom fleet retry {reply['batch']} --only errands")
         elif errand["reason"] or reply["finished"]:
             lines.append(f"{whose}: {errand['reason'] or 'its errand waits for the node ' + errand['node']}")
     return lines

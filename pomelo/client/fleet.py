@@ -41,7 +41,7 @@ class Fleet:
         return wire.Status.model_validate(self._calls.call("cancel", batch=batch, tickets=tickets))
 
     def retry(self, batch: str | None = None, *tickets: str, **options: Any) -> wire.Status:
-        """Options: concurrency, budget, trust, push."""
+        """Options: only, concurrency, budget, trust, push."""
         return wire.Status.model_validate(self._calls.retry(batch, list(tickets), **options))
 
     def show(self, batch: str, *ticket: str) -> wire.Detail:

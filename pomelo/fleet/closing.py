@@ -1,12 +1,13 @@
 """Saving a ticket's work, and leaving its node. Only the work of a ticket that is done goes on its branch."""
 
 import re
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from pomelo.core.errors import PomeloError
-from pomelo.fleet import capturing, checkpoints, endings, intake, packs, snapshots, stays, watching
+from pomelo.fleet import capturing, checkpoints, denials, endings, intake, packs, snapshots, stays, watching
 from pomelo.fleet.driver import Again, Driver
 from pomelo.fleet.records import Outcome
 from pomelo.store import fleet
@@ -32,6 +33,8 @@ def commit(driver: Driver, outcome: Outcome) -> None:
         work.commits = work.checkpoint.snapshots
     if work.commits:
         _describe(driver, list(withheld))
+        if outcome.state == "done" and not driver.ticket.files_changed:
+            outcome = _unless_hindered(driver, outcome)
         _keep(driver, outcome)
     work.stop = outcome
     driver.go_to("close")
@@ -87,6 +90,14 @@ def _unless_astray(driver: Driver, outcome: Outcome) -> Outcome:
             work.earlier = [*work.earlier, tip]
             outcome = outcome.spoilt(f"its agent left the branch at {tip[:12]}, and ended on a commit without that")
     return outcome
+
+
+def _unless_hindered(driver: Driver, outcome: Outcome) -> Outcome:
+    """For a ticket that changed nothing. A check that passes on untouched files says nothing of the agent's work."""
+    if (why := denials.hindrance(driver)) is None:
+        return outcome
+    fix = f"pom agent read {shlex.quote(driver.main.handle)} --since 1"
+    return Outcome(state="failed", reason=f"it changed nothing, and {why}", fix=fix)
 
 
 def _message(driver: Driver, outcome: Outcome) -> str:

@@ -35,19 +35,19 @@ def cancel_revoked(store: Store, project: str, ticket_id: str, task: str) -> Non
             desk.commit(fleet.poke(change))
 
 
-def to_retry(store: Store, batch: Batch, named: list[str]) -> list[Record]:
+def to_retry(store: Store, batch: Batch, named: list[str], only: str | None) -> list[Record]:
     """Those that are blocked or have ended without being done, with the ones that were skipped for them."""
-    ids = batch.ticket_ids(store)
-    rows = map(wire.Ticket.model_validate_json, views.rows(store, batch, ids))
-    stuck = [ticket.id for ticket in rows if ticket.state not in ("done", "running", "queued")]
-    records = {record.id: record for record in Record.many(store, batch.project, stuck)}
-    if not named:
+    rows = map(wire.Ticket.model_validate_json, views.rows(store, batch, batch.ticket_ids(store)))
+    stuck = {ticket.id: ticket for ticket in rows if ticket.state not in ("done", "running", "queued")}
+    records = {record.id: record for record in Record.many(store, batch.project, list(stuck))}
+    if not named and not only:
         return list(records.values())
     followers: dict[str, list[str]] = {}
     for record in records.values():
         for earlier in record.spec.after or () if record.ticket.state == "skipped" else ():
             followers.setdefault(earlier, []).append(record.id)
-    chosen, waiting = {}, [name for name in named if name in records]
+    chosen, waiting = {}, [name for name in named or records if name in records]
+    waiting = [name for name in waiting if not only or only in (stuck[name].cause, stuck[name].blocked_on)]
     while waiting:
         name = waiting.pop()
         chosen[name] = records[name]
@@ -60,22 +60,25 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: intak
     with fleet.desk(store, 60) as desk:
         while True:
             batch, change = Batch.load(store, batch_id), Change()
-            records = to_retry(store, batch, named)
+            records = to_retry(store, batch, named, asked.only)
             intake.configure(store, change, batch, asked, by)
             if any(record.ended for record in records) and (spent := batch.over_budget(store)):
-                raise Invalid(f"{spent.reason}; raise it, as in `{spent.fix}`")
+                raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")
             again = {record.id for record in records if record.ended}
             for record in records:
                 if record.ended:
                     _start_over(change, batch, record, by.origin, again)
                 else:
                     _nudge(change, record, by.origin)
-            errands = [e for e in endings.errands(store, batch) if not named or (e.ticket and e.ticket.id in named)]
+            errands = endings.errands(store, batch, named) if asked.only in (None, "errands") else []
             stalled = [errand for errand in errands if not endings.under_way(store, [errand])]
+            unpushed = (
+                endings.push_earlier(store, change, batch, named or batch.ticket_ids(store)) if asked.push else []
+            )
             for errand in stalled:
                 endings.start_errand(store, change, batch, errand)
             if desk.commit(intake.activate(store, change, batch, [record.id for record in records])):
-                return [] if records or stalled else ["nothing had failed or was blocked"]
+                return [] if records or stalled or unpushed else ["nothing had failed or was blocked"]
 
 
 def _start_over(change: Change, batch: Batch, record: Record, origin: Origin, again: set[str]) -> None:

@@ -1,6 +1,5 @@
 """Getting one answer out of a session, through deaths, limits, approvals and people."""
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable
@@ -68,9 +67,7 @@ def at_rest(driver: Driver, to: Address, turn: int = 0) -> Session:
 
 
 def _send(driver: Driver, to: Address, talk: Talk, compose: Callable[[], str]) -> None:
-    """The send's id follows from what is saved, so after a crash the same send is found instead of typed."""
-    work = driver.work
-    name = hashlib.sha256(f"{work.round}:{work.sends}".encode()).hexdigest()[:32]
+    work, name = driver.work, driver.work.send_id
     send = sessions.send_snapshot(driver.store, name)[0]
     if send is None or send.status == "typing":
         if send is None:
@@ -131,9 +128,9 @@ def _start(driver: Driver, to: Address) -> None:
     except NeedsTrust:
         work.histories[to.role] = sessions.get(driver.store, to).history  # a person may start it to answer
         reason = f"Claude Code asks whether you trust {driver.workspace.root}"
-        driver.hand_back("trust", reason, _retry(driver, "--trust "))
+        driver.hand_back("trust", reason)
     except PomeloError as error:
-        driver.hand_back("agent", error.message, f"pom doctor && {_retry(driver)}")
+        driver.hand_back("agent", error.message, "pom doctor")
     work.histories[to.role] = sessions.get(driver.store, to).history
     driver.ticket.handle = driver.main.handle
     driver.save()
@@ -173,10 +170,4 @@ def _login_failed(driver: Driver, talk: Talk, session: Session) -> NoReturn:
     elif session.role == driver.main.role:
         checkpoints.take(driver, session)
     reason = f"Claude Code is not logged in on {driver.home.node}"
-    driver.hand_back("login", reason, f"claude auth login && {_retry(driver)}")
-
-
-def _retry(driver: Driver, flags: str = "") -> str:
-    """Naming one blocked ticket frees the others too, and does not start what the user has cancelled."""
-    has_failed = driver.record.spec.on_ask == "deny"
-    return f"pom fleet retry {flags}{driver.batch.id if has_failed else endings.naming(driver.record)}"
+    driver.hand_back("login", reason, "claude auth login")

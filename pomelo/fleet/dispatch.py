@@ -221,6 +221,8 @@ def _other_sessions(store: Store, node: str, _heartbeat: int) -> int:
 def _rewind(record: Record) -> None:
     """To the last finished turn, which is all that another node can have."""
     work = record.work
+    if work.step == "turn" and (work.talk.turn or sessions.send_snapshot(record.store, work.send_id)[0]):
+        record.ticket.lost_turns = (record.ticket.lost_turns or 0) + 1
     work.sends += 1
     work.review, work.mishaps, work.not_before_ms = Talk(), 0, 0
     work.talk = Talk(text=work.talk.text, free=work.talk.free) if work.step == "turn" else work.talk

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from pomelo.core import stack
 from pomelo.core.errors import PomeloError
@@ -160,12 +160,14 @@ class Driver:
         untried = [node.name for node in able if node.name not in (self.home.node, *self.work.avoid)]
         return [node for node in untried if not pauses.on_node(paused, batch, node)]
 
-    def hand_back(self, on: wire.Obstacle, reason: str, fix: str) -> NoReturn:
-        """This node cannot run it now. Another takes it, or this one tries again later."""
+    def hand_back(self, on: Literal["trust", "login", "agent"], reason: str, remedy: str = "") -> NoReturn:
+        """This node cannot run it now. Another takes it, or this one tries again later. `remedy` is a command."""
         self.stop_sessions()
         node, batch, others = self.home.node, self.batch, self.other_nodes()
+        retry = f"pom fleet retry {batch.id} --only {on}{' --trust' * (on == 'trust')}"
+        fix = f"{remedy} && {retry}" if remedy else retry
         if not others and self.record.spec.on_ask == "deny":
-            self.fail(reason, fix)
+            self.finish(Outcome(state="failed", reason=reason, fix=fix, cause=on))
         name = pauses.of_login(batch, node) if on == "login" else pauses.of_node(batch, node)
         began = (self.ticket.spans or [])[-1].started_ms
         pauses.impose(self.store, self.change, name, f"{reason}; {fix}", began, 120 if on == "login" else 30)

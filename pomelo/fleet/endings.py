@@ -2,6 +2,7 @@
 
 import shlex
 import uuid
+from collections.abc import Collection
 
 from pomelo.fleet import wire
 from pomelo.fleet.records import Batch, Outcome, Record
@@ -17,6 +18,7 @@ def end(change: Change, record: Record, outcome: Outcome, now_ms: int) -> Change
     """The one way to a final state. Whoever calls it pokes the dispatcher."""
     record.release(now_ms)
     record.show(outcome.state, outcome.reason, outcome.fix)
+    record.ticket.cause = outcome.cause
     work, batch = record.work, fleet.BatchKeys(record.ticket.batch)
     work.stay, work.stop, work.checkpoint, work.talk.text = None, None, None, None
     for queue in (batch.ready, batch.later, record.keys.line(record.ticket.workspace)):
@@ -56,6 +58,16 @@ def push_later(change: Change, batch: Batch, record: Record) -> None:
     start_errand(record.store, change, batch, errand)
 
 
+def push_earlier(store: Store, change: Change, batch: Batch, ids: list[str]) -> list[Record]:
+    """Those of the tickets that are done and not pushed, unless an errand is left to do that."""
+    pending = {errand.ticket.id for errand in errands(store, batch) if errand.ticket and errand.event == "done"}
+    found = Record.many(store, batch.project, [name for name in ids if name not in pending])
+    unpushed = [record for record in found if record.ticket.state == "done" and not record.ticket.pushed]
+    for record in unpushed:
+        push_later(change, batch, record)
+    return unpushed
+
+
 def announce(change: Change, batch: Batch, record: Record) -> None:
     """Tells of a blocked ticket, once for each reason."""
     if record.work.announced != record.ticket.reason:
@@ -87,8 +99,10 @@ def start_errand(store: Store, change: Change, batch: Batch, errand: wire.Errand
     Job("pomelo.fleet_errand", keys.slow_queue(errand.node), f"{batch.id} {errand.event}", params).submit(change)
 
 
-def errands(store: Store, batch: Batch) -> list[wire.Errand]:
-    return [wire.Errand.model_validate_json(stored) for stored in batch.keys.errands.all(store).values()]
+def errands(store: Store, batch: Batch, named: Collection[str] | None = None) -> list[wire.Errand]:
+    """Those of the named tickets, else all."""
+    found = map(wire.Errand.model_validate_json, batch.keys.errands.all(store).values())
+    return [errand for errand in found if not named or (errand.ticket and errand.ticket.id in named)]
 
 
 def under_way(store: Store, found: list[wire.Errand]) -> bool:

@@ -1,14 +1,13 @@
 """Taking a checked ticket file in as a batch, in one commit."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 from typing import Final
 
 import msgspec
 
-from pomelo.fleet import dispatch, endings, order, origins, pauses, wire
-from pomelo.fleet.records import Batch, Record, Work
+from pomelo.fleet import branches, dispatch, endings, order, pauses, wire
+from pomelo.fleet.records import Batch, Work
 from pomelo.fleet.requests import Origin, Settings, Spec
 from pomelo.fleet.tickets import TicketFile
 from pomelo.fleet.wire import Commits, Pack, Ticket
@@ -41,7 +40,7 @@ def submit(
         configure(store, change, batch, settings, by)
         rows, known, unfinished = _admit(store, change, batch, file, by.origin, now)
         if settings.push:
-            _push_earlier(store, change, batch, [t.id for t in known.values() if t.state == "done" and not t.pushed])
+            endings.push_earlier(store, change, batch, list(known))
         batch.keys.head.put(change, {"tickets": msgspec.json.encode(ids).decode()})
         for listing in (fleet.BATCHES, fleet.ProjectKeys(by.project).batches):
             listing.add(change, {name: now})
@@ -81,11 +80,12 @@ def _admit(
     stored = read_across(store, [keys.specs, keys.tickets], ids)
     file.refuse(_problems(file.specs, contents, [content for content, _ in stored], origin))
     known = {name: Ticket.model_validate_json(row) for name, (_, row) in zip(ids, stored, strict=True) if row}
+    new = {n: s.workspace or branches.own(s.id, origin) for n, s in enumerate(file.specs) if s.id not in known}
+    file.refuse(list(branches.clashes(new, origin, batch.push)))
     specs, rows, work, ready = {}, {}, {}, {}
-    for index, spec in enumerate(file.specs):
-        if spec.id in known:
-            continue
-        workspace, rank = spec.workspace or _own_branch(spec.id, origin), order.rank(spec.priority, index)
+    for index, workspace in new.items():
+        spec = file.specs[index]
+        rank = order.rank(spec.priority, index)
         base: Commits = origin.commits[spec.base or ""] | origin.tips.get(workspace, {})
         progress = Work(base=base, rank=rank, submitted_ms=now, own_branch=not spec.workspace)
         progress.only_on = batch.home if workspace in origin.checked_out else None
@@ -120,25 +120,6 @@ def _problems(
                 problem = f"{spec.id} was submitted before with another {', '.join(other)}; give it a new id"
                 problems.append((index, problem))
     return problems
-
-
-def _own_branch(ticket_id: str, origin: Origin) -> str:
-    """An id is anyone's text, so all but a plain one is reduced to letters and a hash. No earlier branch is reused."""
-    name = ticket_id
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
-        letters = re.sub(r"[^A-Za-z0-9]+", "-", name)[:40].strip("-") or "ticket"
-        name = f"{letters}.{hashlib.sha256(ticket_id.encode()).hexdigest()[:8]}"
-    branch, number = origins.BRANCH_PREFIX + name, 1
-    while branch in origin.tips:
-        number += 1
-        branch = f"{origins.BRANCH_PREFIX}{name}.{number}"
-    return branch
-
-
-def _push_earlier(store: Store, change: Change, batch: Batch, ids: list[str]) -> None:
-    pending = {errand.ticket.id for errand in endings.errands(store, batch) if errand.ticket and errand.event == "done"}
-    for record in Record.many(store, batch.project, [name for name in ids if name not in pending]):
-        endings.push_later(change, batch, record)
 
 
 def _repeats(batch: Batch, known: dict[str, Ticket]) -> list[str]:

@@ -7,10 +7,10 @@ from typing import get_args
 from pomelo.core import documents, requests
 from pomelo.core.errors import Invalid
 from pomelo.fleet import packs, wire
+from pomelo.fleet.branches import PREFIX
 from pomelo.fleet.requests import Origin
 from pomelo.workspaces import git, projects
 
-BRANCH_PREFIX = "pom/"
 _LOCAL, _REMOTE = "refs/heads/", "refs/remotes/origin/"
 
 
@@ -31,7 +31,8 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
         listed = git.run(repo, "for-each-ref", "--sort=-refname", "--format=%(refname) %(objectname)", _LOCAL, _REMOTE)
         for ref, commit in (line.split(" ") for line in listed.split("\n") if line):
             branch = ref.removeprefix(_LOCAL if ref.startswith(_LOCAL) else _REMOTE)
-            if branch in branches or branch.startswith(BRANCH_PREFIX):
+            (origin.branches if ref.startswith(_LOCAL) else origin.remote_branches).append(branch)
+            if branch in branches or branch.startswith(PREFIX):
                 origin.tips.setdefault(branch, {})[name] = commit
         origin.checked_out += branches & {git.branch(repo)}
         pinned = [*origin.commits.values(), *(origin.tips.get(branch, {}) for branch in branches)]
@@ -39,6 +40,12 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
             if pack := packs.make_unpushed(repo, commit):
                 origin.packs[commit] = pack
     return origin
+
+
+def require_remote(project: projects.Project) -> None:
+    for repo in projects.repositories(project.root, project.config).values():
+        if git.attempt(repo, "remote", "get-url", "origin").returncode:
+            raise Invalid(f"--push needs a remote named origin, and {repo} has none; `git remote add origin URL`")
 
 
 def mcp_file(root: Path, path: Path) -> str:

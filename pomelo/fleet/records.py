@@ -1,5 +1,6 @@
 """What Redis holds about batches and tickets, and the one way in which a ticket changes."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,10 +61,11 @@ class Batch(Model):
         return int(self.keys.head.get(store, "tokens") or 0)
 
     def over_budget(self, store: Store, unsaved: int = 0) -> "Outcome | None":
-        if self.budget is None or self.tokens(store) + unsaved < self.budget:
+        if self.budget is None or (spent := self.tokens(store) + unsaved) < self.budget:
             return None
         reason = f"the batch has spent its budget of {self.budget:,} tokens"
-        return Outcome(state="failed", reason=reason, fix=f"pom fleet retry {self.id} --budget {2 * self.budget}")
+        fix = f"pom fleet retry {self.id} --only budget --budget {spent + self.budget}"
+        return Outcome(state="failed", reason=reason, fix=fix, cause="budget")
 
     def vault_on(self, node: str | None) -> str | None:
         return self.vault if node == self.home else None
@@ -73,6 +75,7 @@ class Outcome(Model):
     state: Literal["done", "failed", "skipped", "cancelled"]
     reason: str | None = None
     fix: str | None = None
+    cause: wire.Cause | None = None
 
     def noting(self, remark: str) -> "Outcome":
         return self.model_copy(update={"reason": "; ".join(filter(None, [self.reason, remark]))})
@@ -145,6 +148,11 @@ class Work(Model):
     earlier: list[str] = []  # the commits of earlier rounds
     unsaved: str | None = None  # a path that no commit holds, so the worktree stays
     borrowed: bool = False
+
+    @property
+    def send_id(self) -> str:
+        """It follows from what is saved, so after a crash the same send is found instead of typed."""
+        return hashlib.sha256(f"{self.round}:{self.sends}".encode()).hexdigest()[:32]
 
 
 @dataclass

@@ -1,14 +1,14 @@
 """What a ticket says, and what the fleet verbs take."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from pomelo.core import names, requests
 from pomelo.core.errors import Invalid
 from pomelo.core.wire import Model
-from pomelo.fleet.wire import Commits, Event, Pack
+from pomelo.fleet.wire import Cause, Commits, Event, Pack
 
 MAX_TICKETS = 100_000
 DEFAULT_ATTEMPTS = 3
@@ -94,6 +94,8 @@ class Origin(Model):
     commits: dict[str, Commits] = {}  # of each base that the tickets name; "" is HEAD
     tips: dict[str, Commits] = {}  # of the branches that they could meet
     checked_out: list[str] = []
+    branches: list[str] = []
+    remote_branches: list[str] = []  # those of `origin`
     packs: dict[str, Pack] = {}  # for those commits that no remote has
     events: list[Event] = []  # for which pom.yml has commands
     permission_mode: requests.PermissionMode | None = None
@@ -142,7 +144,9 @@ class Wait(Look):
 
 
 class Retry(Settings, Look):
-    pass
+    only: Cause | Literal["errands"] | None = Field(
+        default=None, description="Only the tickets that this has stopped, or only the pushes and commands that failed"
+    )
 
 
 class Listing(requests.Scope):

@@ -65,7 +65,7 @@ class Verbs:
         place = self._place(asked) if asked.cwd or asked.project else None
         if place is None or place.project != batch.project:
             place, asked.env, asked.origin = scopes.Place(batch.project, ""), None, None
-        branches = {record.ticket.workspace for record in control.to_retry(self.store, batch, named)}
+        branches = {record.ticket.workspace for record in control.to_retry(self.store, batch, named, asked.only)}
         by = self._submitter(place, asked, (), branches, batch)
         notices = control.retry(self.store, batch.id, named, asked, by)
         return views.status(self.store, batch, named, asked.limit, notices)
@@ -127,6 +127,8 @@ class Verbs:
     ) -> intake.Submitter:
         """A caller with no clone of its own, such as the app, leaves an earlier batch's home as it is."""
         node, folders = self.home.node, workspaces.project_folders(self.store, place.project)
+        if asked.push and (place.local or node in folders):
+            origins.require_remote(place.local or projects.find(folders[node]))
         if asked.origin:
             return intake.Submitter(place.project, asked.origin, None, None)
         if earlier and not place.local and (earlier.home != node or node not in folders):

@@ -92,8 +92,7 @@ def _mark(state: str) -> str:
 
 
 def _summarise(store: Store, batch: Batch, tickets: list[str], named: list[str] | None = None) -> wire.Summary:
-    joined, errands = "".join(tickets), endings.errands(store, batch)
-    errands = [errand for errand in errands if not named or (errand.ticket and errand.ticket.id in named)]
+    joined, errands = "".join(tickets), endings.errands(store, batch, named)
     counts = {state: joined.count(_mark(state)) for state in wire.STATES}
     ended = sum(counts[state] for state in wire.STATES if state in wire.FINAL) == len(tickets)
     return wire.Summary(

@@ -12,6 +12,7 @@ State = Literal["queued", "running", "blocked", "done", "failed", "skipped", "ca
 STATES: tuple[State, ...] = ("blocked", "failed", "running", "queued", "skipped", "cancelled", "done")
 FINAL = ("done", "failed", "skipped", "cancelled")
 Obstacle = Literal["approval", "person", "trust", "login", "agent", "conflict", "workspace", "node"]
+Cause = Literal["budget", "trust", "login", "agent"]  # what can end many tickets of a batch alike
 Event = Literal["done", "blocked", "end"]
 Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" for a project that is one repository
 
@@ -40,6 +41,7 @@ class Ticket(Model):
     title: str | None = omitted()
     step: str | None = omitted()  # while it runs: setup, turn, check, review or commit
     blocked_on: Obstacle | None = omitted()
+    cause: Cause | None = omitted()  # of its end, if that was no fault of its own
     reason: str | None = omitted()
     fix: str | None = omitted()  # a shell command
     handle: str | None = omitted()  # of its session
@@ -47,6 +49,7 @@ class Ticket(Model):
     commit: str | None = omitted()  # holds its work; on its branch only if it is done
     files_changed: int | None = omitted()
     pushed: bool | None = omitted()
+    lost_turns: int | None = omitted()  # those that were sent again, since their work was lost with a node
     spans: list[Span] | None = omitted()
 
 

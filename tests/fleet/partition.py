@@ -65,7 +65,7 @@ def main(stack):
 
     ran_far = [float(line.split()[1]) for line in log.read_text().splitlines() if line.startswith("far")]
     assert cut_at + 2 < max(ran_far) < moved_at, "it works on through a short outage, and not once it has been replaced"
-    assert status.ok and project.client.fleet.status() == status
+    assert status.ok and status["a"].lost_turns == 1 and project.client.fleet.status() == status
     assert [turn.stop_reason for turn in turns(project, status["a"])] == ["end_turn", "died", "end_turn"]
     assert files(project, "pom/a") == {"first.txt", "second.txt"} and project.git("show", "pom/a:second.txt") == "near"
     assert project.git("log", "--format=%s", "main..pom/a") == "a: Ticket a\nOwn"

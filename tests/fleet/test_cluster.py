@@ -57,6 +57,16 @@ def light(name, command, **fields):
     return ticket(name, bash(command), model=standin.MODEL, **fields)
 
 
+def until(path):
+    return f"until [ -e {path} ]; do sleep 0.1; done"
+
+
+def lose(cluster, node):
+    node.kill()
+    cluster.store.redis.hset(keys.NODES_SEEN, node.name, 1)  # as if its lease had long lapsed
+    cluster.store.redis.set(keys.NODES_SINCE, 1)
+
+
 def test_a_laptop_gets_its_branches_from_all_nodes_without_a_push(cluster, tmp_path):
     mine = cluster.remote("small")
     mine.write({"unpushed.txt": "only here"})
@@ -78,7 +88,7 @@ def test_a_laptop_gets_its_branches_from_all_nodes_without_a_push(cluster, tmp_p
 
 def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_submitters_node(cluster, tmp_path):
     home = cluster.nodes["small"].clone
-    waiting = f"touch e; until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    waiting = f"touch e; {until(tmp_path / 'go')}"
     batch = home.client.fleet.submit(
         [light("e", waiting), light("f", "touch f"), light("g", "touch g")], workspace="one"
     )
@@ -90,6 +100,23 @@ def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_s
     status = finish(home, batch.batch)
     assert status.ok and files(home, "one") == {"e", "f", "g"}
     assert run(home, light("h", "touch h")).tickets[0].node == "big" and files(home, "pom/h") == {"h"}
+
+
+def test_a_turn_that_ends_as_its_node_dies_runs_again_and_the_status_says_so(cluster, tmp_path):
+    mine, big = cluster.remote("small"), cluster.nodes["big"]
+    batch = mine.client.fleet.submit([light("lost", f"touch lost {tmp_path}/in; {until(tmp_path / 'go')}")]).batch
+    eventually((tmp_path / "in").exists)
+    found = when(mine, "lost", node="big")
+    os.kill(big.sandbox.pid("scenario-worker"), signal.SIGSTOP)  # it would take the checkpoint
+    (tmp_path / "go").touch()
+    eventually(lambda: turns(mine, found)[0].stop_reason == "end_turn")
+    lose(cluster, big)
+    found = finish(mine, batch)["lost"]
+    big.start()
+    assert (found.state, found.node, found.attempts, found.lost_turns) == ("done", "small", 1, 1)
+    assert "lost" in files(mine, "pom/lost") and [turn.stop_reason for turn in turns(mine, found)] == ["end_turn"] * 2
+    assert "1 turn lost with a node and sent again" in mine.pom("fleet", "status", batch).stdout
+    cluster.wait_until_ready()
 
 
 def test_a_node_on_which_the_set_up_fails_does_not_fail_the_queue(cluster):
@@ -119,12 +146,10 @@ def test_a_lost_nodes_ticket_waits_for_it_if_it_cannot_move_and_can_be_cancelled
     reply(mine.pom("node", "drain", "small", "--json"))
     assert [mine.client.create_workspace(name).node for name in "kl"] == ["big", "big"]
     reply(mine.pom("node", "drain", "small", "--undo", "--json"))
-    waiting = f"touch k {tmp_path}/$POM_WORKSPACE; until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    waiting = f"touch k {tmp_path}/$POM_WORKSPACE; {until(tmp_path / 'go')}"
     batch = mine.client.fleet.submit([light(name, waiting, workspace=name) for name in "kl"]).batch
     eventually(lambda: (tmp_path / "k").exists() and (tmp_path / "l").exists())
-    big.kill()
-    cluster.store.redis.hset(keys.NODES_SEEN, "big", 1)  # as if its lease had long lapsed
-    cluster.store.redis.set(keys.NODES_SINCE, 1)
+    lose(cluster, big)
     assert all("only on the node big" in when(mine, name, blocked_on="node").reason for name in "kl")
     assert mine.client.fleet.cancel("l")["l"].state == "cancelled"
     (tmp_path / "go").touch()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pomelo.core import names
 from pomelo.core.errors import Invalid
-from pomelo.fleet import intake, prompts, tickets
+from pomelo.fleet import branches, prompts, tickets
 from pomelo.fleet.requests import Origin, Source
 
 CLEAN = 'id,prompt,after,max_tokens\na,"Fix it, now",,200000\nb,Test it,a,\n'
@@ -159,8 +159,8 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(batch, dump, data):
 @seeded
 @given(st.lists(st.text(min_size=1, max_size=200), min_size=2, max_size=2, unique=True))
 def test_any_id_gives_a_plain_branch_of_its_own(ids):
-    branches = {names.workspace(intake._own_branch(name, Origin())) for name in ids}
-    assert len(branches) == 2 and all(branch.count("/") == 1 and branch.isascii() for branch in branches)
+    named = {names.workspace(branches.own(name, Origin())) for name in ids}
+    assert len(named) == 2 and all(branch.count("/") == 1 and branch.isascii() for branch in named)
 
 
 @pytest.mark.parametrize(

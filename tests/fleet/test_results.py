@@ -28,6 +28,8 @@ def test_only_done_work_is_pushed_and_only_when_asked(project, tmp_path):
     listed = [ticket("a"), ticket("bad", check="false", attempts=1)]
     assert run(project, *listed)["a"].state == "done" and pushed() == []
     assert run(project, *listed, push=True)["a"].pushed and pushed() == ["pom/a"]
+    batch = run(project, ticket("b")).batch
+    assert finish(project, project.client.fleet.retry(batch, push=True).batch)["b"].pushed and "pom/b" in pushed()
 
 
 def test_a_command_that_fails_is_the_only_thing_that_runs_again(pomelo_projects, tmp_path):

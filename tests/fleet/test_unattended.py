@@ -38,9 +38,28 @@ def test_a_blocked_ticket_says_how_to_free_it_and_starves_nobody(project):
 
 def test_on_ask_deny_never_blocks(pomelo_projects):
     project, untrusted = pomelo_projects(), pomelo_projects(trusted=False)
-    status = run(project, ticket("a", ASKS), on_ask="deny")
-    assert status.ok and calls(turns(project, status["a"])[0])[0].is_error and files(project, "pom/a") == set()
+    status = run(project, ticket("a", ASKS, write("a.txt")), on_ask="deny")
+    assert status.ok and calls(turns(project, status["a"])[0])[0].is_error and files(project, "pom/a") == {"a.txt"}
     assert "trust" in run(untrusted, ticket("a"), on_ask="deny")["a"].reason
+
+
+def test_a_ticket_that_was_denied_and_changed_nothing_is_not_done(pomelo_projects):
+    project, read = pomelo_projects(), tool("Read", file_path="README.md")
+    denied = [
+        ticket("unasked", read, ASKS, on_ask="deny"),
+        ticket("checked", ASKS, on_ask="deny", check="true"),
+        ticket("mode", read, ASKS, permission_mode="dontAsk"),
+        ticket("rule", read, ASKS, disallowed_tools="Bash(python:*)"),
+    ]
+    looked = ticket("looked", read, tool("Read", file_path="absent"))
+    status = run(project, *denied, ticket("toolless", ASKS, tools="Read"), looked, ticket("next", after="unasked"))
+    assert {status[one["id"]].reason for one in denied} == {"it changed nothing, and it was denied Bash"}
+    assert list(states(status).values()) == ["failed"] * 5 + ["done", "skipped"]
+    assert b"Bash" in follow_fix(project, status["unasked"]).stdout
+    project = pomelo_projects(
+        {"pom.yml": "agents:\n  policy: ./policy.sh\n", "policy.sh": POLICY.replace("ask", "deny")}
+    )
+    assert "denied Write" in run(project, ticket("a", read, write("guarded.txt")))["a"].reason
 
 
 def test_a_turn_that_ends_with_a_policys_request_is_not_done_until_that_is_answered(pomelo_projects):
