@@ -5,7 +5,7 @@ import socket
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 # POM_PORTABLE=1 takes the portable paths on Linux, to test them.
 LINUX = sys.platform == "linux" and not os.environ.get("POM_PORTABLE")
@@ -66,6 +66,25 @@ def adopt_orphans() -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+@contextmanager
+def tag(name: str) -> Iterator[list[int]]:
+    """Descriptors for a child to inherit. They stay with its descendants through setsid and a new environment."""
+    if LINUX:
+        with open(os.memfd_create(name), "rb", 0) as file:
+            yield [file.fileno()]
+    else:
+        yield []
+
+
+def has_tag(pid: int, name: str) -> bool:
+    with suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd") if LINUX else ():
+            with suppress(OSError):
+                if os.readlink(f"/proc/{pid}/fd/{number}") == f"/memfd:{name} (deleted)":
+                    return True
+    return False
 
 
 def memory_limit() -> int | None:

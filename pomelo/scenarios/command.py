@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from pomelo.core import processes
+from pomelo.core import platform, processes
 from pomelo.core.errors import Cancelled
 
 MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from its end
@@ -61,18 +61,8 @@ class Capped:
 def run(argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: Callable[[], bool]) -> Outcome:
     """Raises `Cancelled`, with the agent gone, soon after `stop` returns true. `env` must hold `MARK`."""
     elders = set(psutil.pids())
-    pipe = subprocess.PIPE
     try:
-        process = subprocess.Popen(
-            argv,
-            0,
-            stdin=subprocess.DEVNULL,
-            stdout=pipe,
-            stderr=pipe,
-            cwd=cwd,
-            env=env,
-            start_new_session=True,
-        )
+        process = _start(argv, cwd, env)
     except OSError as error:
         return Outcome(failure=f"the agent did not start: {error.filename or argv[0]}: {error.strerror}")
     _sessions.add(process.pid)
@@ -104,7 +94,7 @@ def timed_out(timeout: float) -> str:
 
 
 def end_strays(run_id: str, elders: Iterable[int] = ()) -> None:
-    """Kills every process that carries this run's mark, and their children. `elders` are not looked at."""
+    """Kills every process that carries this run's mark or tag, and their children. `elders` are not looked at."""
     seen = set(elders)
     # One that forks while we look leaves a child for the next round.
     while True:
@@ -113,6 +103,22 @@ def end_strays(run_id: str, elders: Iterable[int] = ()) -> None:
         if not (strays := [pid for pid in new if _is_stray(pid, run_id)]):
             return
         processes.end_trees(strays)
+
+
+def _start(argv: list[str], cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+    """It is tagged, not made to adopt its orphans: that takes a fork of the whole worker, where this takes a vfork."""
+    with platform.tag(env[MARK]) as tag:
+        return subprocess.Popen(
+            argv,
+            bufsize=0,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+            pass_fds=tag,
+        )
 
 
 def _follow(
@@ -160,7 +166,11 @@ def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: set[int]) -
 
 def _is_stray(pid: int, run_id: str) -> bool:
     with suppress(OSError):
-        return os.getsid(pid) not in _sessions and processes.variable(pid, MARK) == run_id
+        if os.getsid(pid) in _sessions:
+            return False
+        # A child that another thread is starting holds every tag of the worker, until its exec.
+        tagged = platform.has_tag(pid, run_id) and pid not in platform.children(os.getpid())
+        return tagged or processes.variable(pid, MARK) == run_id
     return False
 
 

@@ -4,6 +4,7 @@ import uuid
 import psutil
 import pytest
 
+from pomelo.core import platform
 from pomelo.core.errors import Cancelled
 from pomelo.scenarios import command
 from tests.scenarios.helpers import gone
@@ -68,3 +69,10 @@ def test_cancelling_ends_the_agent(tmp_path):
     with pytest.raises(Cancelled):
         run("echo $$ > new; mv new pid; sleep 99", stop=pid.exists, cwd=tmp_path)
     assert gone(pid.read_text())
+
+
+@pytest.mark.skipif(not platform.LINUX, reason="only Linux shows another process's descriptors")
+@pytest.mark.parametrize("ending", ["sleep 99", "exit 0"])
+def test_a_child_that_double_forks_detaches_and_drops_its_environment_does_not_outlive_the_run(ending):
+    outcome = run(f"""(env -i "$PY" -c '{DETACH}' 2> /dev/null &) | head -n 1; {ending}""", timeout=3)
+    assert gone(int(outcome.stdout))
