@@ -70,7 +70,10 @@ def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
         if name not in (SETUP, SEED) and len(section.text.encode()) > MAX_PROMPT_BYTES:
             raise section.error(section.line, f"`## {name}` is larger than the limit of 1 MiB")
     lines, notices = criteria.parse(_required(parts, CRITERIA, source))
-    for section in parts.others:
+    for section in (
+        *parts.others,
+        *(parts.sections[name] for name in (SETUP, SEED, EXPECTED) if name in parts.sections),
+    ):
         criteria.refuse_strays(section)
     settings, at = config.parse(parts.sections[CONFIG]) if CONFIG in parts.sections else (config.Config(), {})
     names = _twins(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from pomelo import twins
 from pomelo.scenarios.results import Mode
@@ -17,7 +17,14 @@ def _no_flag(value: Any) -> Any:
     return value
 
 
-Threshold = Annotated[float, BeforeValidator(_no_flag), Field(ge=0, le=100)]
+def _no_share(value: float) -> float:
+    """0.9 is meant as 90, and would pass nearly every run."""
+    if 0 < value <= 1:
+        raise ValueError(f"is a percentage; write {value * 100:g} for {value:.0%} of the criteria")
+    return value
+
+
+Threshold = Annotated[float, BeforeValidator(_no_flag), Field(ge=0, le=100), AfterValidator(_no_share)]
 Seconds = Annotated[float, BeforeValidator(_no_flag), Field(gt=0, le=MAX_TIMEOUT)]
 Runs = Annotated[int, BeforeValidator(_no_flag), Field(ge=1, le=MAX_RUNS)]
 

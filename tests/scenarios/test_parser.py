@@ -328,3 +328,15 @@ def test_a_long_seed_and_the_most_criteria_are_read():
     padded = TRIAGE.replace('"owner": "shop",', '"owner": "shop",' + "\n" * 60_000)
     scenario = parse(padded.replace("\n\n## Config", "\n- [D] It was polite" * 997 + "\n\n## Config"))
     assert (len(scenario.criteria), len(scenario.notices), scenario.seeds) == (1000, 997, {"github": SEED})
+
+
+@pytest.mark.parametrize("share", ["0.9", "1.0"])
+def test_a_threshold_that_is_written_as_a_share_is_refused(share):
+    with pytest.raises(Invalid, match=f"is a percentage; write {float(share) * 100:g} "):
+        parse(f"{TRIAGE}passThreshold: {share}")
+
+
+@pytest.mark.parametrize("heading", ["## Setup", "## Expected Behavior"])
+def test_a_criterion_under_another_known_heading_is_not_dropped(heading):
+    with pytest.raises(Invalid, match="this criterion would not count"):
+        parse(TRIAGE.replace(heading, f"{heading}\n- [D] Issue #1 is in state closed\n"))
