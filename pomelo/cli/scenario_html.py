@@ -37,13 +37,8 @@ def _shown(report: Report) -> dict[str, Any]:
 def _detail(run: RunResult) -> dict[str, Any] | str:
     """Text says why there is none."""
     try:
-        files = artifacts.load(Path(run.artifacts))
-        if not artifacts.has_record(files):
-            return {"stdout": "", "stderr": "", "twins": {}}
-        folders = {name.partition("/")[0] for name in files if "/" in name}
-        records = artifacts.records(files, sorted(folders - {artifacts.AGENT_FILES}))
-        outcome = artifacts.outcome(files, run)
+        kept = artifacts.detail(artifacts.load(run.artifacts))
     except Invalid:
-        return "This run's artifacts were gone or damaged when the report was written."
-    twins = {name: {part: record[part] for part in ("diff", "tape", "meta")} for name, record in records.items()}
-    return {"stdout": outcome.stdout, "stderr": outcome.stderr, "twins": twins}
+        return "This run's artifacts were gone, damaged or out of reach when the report was written."
+    twins = {name: {part: record[part] for part in ("diff", "tape", "meta")} for name, record in kept.twins.items()}
+    return {"stdout": kept.stdout, "stderr": kept.stderr, "twins": twins}

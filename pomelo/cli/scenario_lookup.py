@@ -59,9 +59,9 @@ class Lookup:
             return Batch.load(found.parent if beside.exists() else found.parent / self.report(name).batch)
         if isinstance(found, Path):
             return Batch.load(found)
-        if self.transport.url:
-            return Batch.load(self.out / self.client.collect(found, self.out).batch)
-        return self.client.spec(found)
+        if self.client.is_here(found):
+            return self.client.spec(found)
+        return Batch.load(self.out / self.client.collect(found, self.out).batch)
 
     def _latest(self) -> str:
         """The newest batch that was submitted from this folder, else from anywhere."""

@@ -1,6 +1,7 @@
 """`pom scenario run`."""
 
 import argparse
+import shlex
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -103,7 +104,7 @@ def _finish(args: argparse.Namespace, batch: Batch, report: Report, baseline: Re
     if report.state != "done":
         if batch.folder.exists():  # an ephemeral stack may go before it has written the report
             artifacts.publish(batch.folder, report)
-        target = batch.folder if args.ephemeral else batch.id
+        target = shlex.quote(str(batch.folder)) if args.ephemeral else batch.id
         views.note([f"pom scenario run --resume {target}" + " --ephemeral" * args.ephemeral], "to go on")
     return status or verdict
 

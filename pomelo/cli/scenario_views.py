@@ -106,7 +106,7 @@ def _scenario(scenario: ScenarioResult) -> None:
                 output.say((f"          {reason}", "dim"))
     for notice in list(dict.fromkeys(notice for run in scenario.runs for notice in run.notices))[:MOST_REASONS]:
         output.say(("      notice: ", "yellow"), notice)
-    if worst := next((run for run in scenario.runs if run.status != "pass"), None):
+    if worst := next((run for run in scenario.runs if run.status != "pass" and run.artifacts), None):
         output.say((f"      see {worst.artifacts}", "dim"))
 
 

@@ -56,9 +56,9 @@ class Scenarios:
         return self.collect(batch, out)
 
     def collect(self, batch: str, out: Paths | None = None) -> Report:
-        """The report. From another machine's API, the artifacts are also fetched, into `out`."""
+        """The report. Artifacts that are on another machine are also fetched, into `out`."""
         report = self.report(batch)
-        if not self._transport.url:
+        if self.is_here(batch):
             return report
         here = {"out": str(plan.out_folder(out, self._cwd)), "cwd": str(self._cwd)}
         local = self.spec(batch).model_copy(update=here)
@@ -67,6 +67,10 @@ class Scenarios:
         report.scenarios = local.report(runs).scenarios
         artifacts.publish(local.folder, report)
         return report
+
+    def is_here(self, batch: str) -> bool:
+        """Whether the batch keeps its artifacts on this machine's own node."""
+        return not self._transport.url and self.status(batch).node == self._transport.home.node
 
     def status(self, batch: str) -> Progress:
         return Progress(**self._post("status", batch=batch))

@@ -21,7 +21,7 @@ from pydantic import BaseModel, ValidationError
 
 from pomelo.core.errors import Invalid
 from pomelo.scenarios.command import Outcome
-from pomelo.scenarios.results import UNSEEN, Report, RunResult
+from pomelo.scenarios.results import UNSEEN, Report, RunDetail, RunResult
 
 Files = dict[str, bytes]  # by path within a run's folder
 M = TypeVar("M", bound=BaseModel)
@@ -49,24 +49,28 @@ def records(files: Files, names: Iterable[str]) -> dict[str, dict[str, Any]]:
     """What `of_run` stored of these twins."""
     try:
         return {
-            twin: {name: msgspec.json.decode(files[f"{twin}/{name}.json"]) for name in _DOCUMENTS}
-            | {"tape": [msgspec.json.decode(line) for line in files[f"{twin}/tape.jsonl"].splitlines()]}
+            twin: {name: msgspec.json.decode(_file(files, f"{twin}/{name}.json")) for name in _DOCUMENTS}
+            | {"tape": [msgspec.json.decode(line) for line in _file(files, f"{twin}/tape.jsonl").splitlines()]}
             for twin in names
         }
-    except KeyError as error:
-        raise Invalid(f"the run's artifacts lack {error.args[0]}") from None
     except ValueError as error:
         raise Invalid(f"the run's artifacts are damaged: {error}") from None
 
 
 def outcome(files: Files, result: RunResult) -> Outcome:
     """What `of_run` stored of the agent."""
-    try:
-        out, err = (files[name].decode(errors="replace") for name in ("stdout.txt", "stderr.txt"))
-    except KeyError as error:
-        raise Invalid(f"the run's artifacts lack {error.args[0]}") from None
+    out, err = (_file(files, name).decode(errors="replace") for name in ("stdout.txt", "stderr.txt"))
     notices = [notice for notice in result.notices if not notice.startswith(UNSEEN)]
     return Outcome(out, err, result.exit_code, result.failure, notices, result.session)
+
+
+def detail(files: Files) -> RunDetail:
+    result = _parse(files[RESULT], RunResult, RESULT)
+    if not has_record(files):
+        return RunDetail(result=result, stdout="", stderr="", twins={})
+    said = outcome(files, result)
+    twins = sorted({name.partition("/")[0] for name in files if "/" in name} - {AGENT_FILES})
+    return RunDetail(result=result, stdout=said.stdout, stderr=said.stderr, twins=records(files, twins))
 
 
 def save(result: RunResult, files: Files) -> None:
@@ -84,10 +88,10 @@ def save(result: RunResult, files: Files) -> None:
     os.rename(draft, result.artifacts)
 
 
-def load(folder: Path) -> Files:
-    if not (folder / RESULT).is_file():
-        raise Invalid(f"the artifacts in {folder} are gone")
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+def load(folder: str) -> Files:
+    if not folder or not os.path.isfile(os.path.join(folder, RESULT)):
+        raise Invalid(f"the run has no artifacts in {folder or 'a folder of this machine'}")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def pack(files: Files) -> str:
@@ -105,8 +109,9 @@ def unpack(parcel: str) -> Files:
 
 
 def publish(folder: Path, report: Report) -> None:
+    data = report.model_dump_json(indent=2).encode()
     for path in (folder / REPORT, folder.parent / LATEST):
-        write(path, report.model_dump_json(indent=2).encode())
+        write(path, data)
 
 
 def write(path: Path, data: bytes) -> None:
@@ -124,15 +129,26 @@ def write(path: Path, data: bytes) -> None:
 
 def read(path: Path, model: type[M]) -> M:
     try:
-        return model.model_validate_json(path.read_text("utf-8-sig"))
+        return _parse(path.read_bytes(), model, str(path))
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
+
+
+def _parse(data: bytes, model: type[M], source: str) -> M:
+    try:
+        return model.model_validate_json(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise Invalid(f"{path} is not UTF-8 text") from None
+        raise Invalid(f"{source} is not UTF-8 text") from None
     except ValidationError as error:
         problem = error.errors()[0]
         cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
-        raise Invalid(f"{path} is not a {model.__name__.lower()} of pom.scenario/v1 ({cause})") from None
+        raise Invalid(f"{source} is not a {model.__name__.lower()} of pom.scenario/v1 ({cause})") from None
+
+
+def _file(files: Files, name: str) -> bytes:
+    if name not in files:
+        raise Invalid(f"the run's artifacts lack {name}")
+    return files[name]
 
 
 def _draft(path: str) -> str:

@@ -72,7 +72,7 @@ def resume(store: Store, home: Home, batch_id: str, variables: Variables | None)
 
 
 def revive(store: Store, batch_id: str) -> None:
-    """Gives a running batch a new overseer if its own was revoked or failed."""
+    """Gives a running batch a new overseer if its own failed."""
     head = stored.head(store, batch_id)
     if head["state"] == "running" and not stored.has_task(store, head["overseer"]):
         store.commit(_start(stored.overseen(batch_id, head), reading.batch(store, batch_id), []))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import TypeVar
 
 from pomelo import twins
 from pomelo.core import stack
@@ -16,13 +15,13 @@ from pomelo.scenarios import artifacts, command, dispatch, hosted, reading, runn
 from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import RunResult
+from pomelo.scenarios.scenario import Scenario
 from pomelo.store import scenarios as stored
 from pomelo.store.connection import RedisError, Store
 from pomelo.store.scenarios import Hold
 
 MAX_STARTS = 5  # a run that takes its worker down with it must not do so for ever
 CANCEL_CHECK_S = 0.2
-T = TypeVar("T")
 log = logging.getLogger("pomelo.scenarios")
 
 
@@ -34,6 +33,7 @@ class Execution:
     home: Home
     host: hosted.Host
     leaving: Callable[[], bool]
+    revoked: Callable[[], bool]
     task_id: str
     batch_id: str
     index: int
@@ -53,6 +53,7 @@ class Execution:
         files: artifacts.Files = {}
         variables = Variables()
         try:
+            self._refuse_if_revoked()
             if held.starts > MAX_STARTS:
                 raise PomeloError(f"the run was lost with its worker {MAX_STARTS} times")
             if batch.node == self.home.node:
@@ -61,7 +62,7 @@ class Execution:
                 variables, cwd = self._as_guest(batch, held)
             stop = self._watch(held)
             agent = runner.command_agent(entry.argv, cwd, stop) if entry.argv else session.agent(stop)
-            result, files = _patiently(lambda: runner.run(entry.scenario, agent, variables, self._run_id))
+            result, files = self._score(entry.scenario, agent, variables)
         except Cancelled:
             return None
         except Exception as error:  # whatever broke, the run gets a result that says so
@@ -88,9 +89,24 @@ class Execution:
         held = Hold(self.task_id, self.home.node, delivering=True)
         return self._keep(reading.batch(self.store, self.batch_id), held, result, files)
 
+    def _score(
+        self, scenario: Scenario, agent: runner.Agent, variables: Variables
+    ) -> tuple[RunResult, artifacts.Files]:
+        for _ in range(2):
+            try:
+                return runner.run(scenario, agent, variables, self._run_id)
+            except hosted.ToolsMissing as error:
+                log.warning("%s; trying again", error)
+        return runner.run(scenario, agent, variables, self._run_id)
+
     @property
     def _run_id(self) -> str:
         return f"run_{self.task_id}"
+
+    def _refuse_if_revoked(self) -> None:
+        """The run errs: with no result its batch would start it again."""
+        if self.revoked():
+            raise PomeloError("the run's task was revoked")
 
     def _keep(self, batch: Batch, held: Hold, result: RunResult, files: artifacts.Files) -> RunResult | None:
         if stored.hold(self.store, batch.id, self.index) != held:
@@ -133,6 +149,7 @@ class Execution:
 
         def stop() -> bool:
             nonlocal due
+            self._refuse_if_revoked()
             if time.monotonic() >= due:
                 due = time.monotonic() + CANCEL_CHECK_S
                 with suppress(RedisError):
@@ -143,15 +160,6 @@ class Execution:
 
 
 _impatient = cache(Store)
-
-
-def _patiently(attempt: Callable[[], T]) -> T:
-    for _ in range(2):
-        try:
-            return attempt()
-        except hosted.ToolsMissing as error:
-            log.warning("%s; trying again", error)
-    return attempt()
 
 
 @lru_cache(maxsize=8)

@@ -1,14 +1,16 @@
 """`--agent claude`: a hosted session whose only tools are the twins'."""
 
+import os
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pomelo.agents.claude import offered
 from pomelo.core import requests, wire
-from pomelo.core.errors import Cancelled, PomeloError, from_wire
+from pomelo.core.errors import Cancelled, Invalid, PomeloError, from_wire
 from pomelo.core.records import Address, Send, Workspace
 from pomelo.core.settings import Home
 from pomelo.scenarios import command, runner
@@ -20,10 +22,11 @@ from pomelo.store import events, sessions, workspaces
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.workspaces import projects
 
 Host = Callable[..., Any]  # calls an operation of this node's host
 
-NO_PROJECT = "scenarios"  # holds the sessions of batches from outside any project
+NO_PROJECT = "pom-scenarios"  # holds the sessions of batches from outside any project
 ROLE = "run"
 CONNECT_TIMEOUT_S = 30
 SYSTEM_PROMPT = "In this session you have no files and no peers. Do the task with the tools that you are given."
@@ -76,9 +79,18 @@ class Session:
             project=to.project, name=to.workspace, node=self.home.node, root=folder, path=folder, status="ready"
         )
 
+    def _register(self, workspace: Workspace) -> None:
+        """The app and `pom gc` find sessions only through the projects that a node has."""
+        if not self.batch.project:
+            workspaces.register_project(self.store, NO_PROJECT, self.home.node, workspace.path, "none")
+        elif self.home.node not in workspaces.project_folders(self.store, self.batch.project):
+            with suppress(Invalid):  # POM_PROJECT may name one that is elsewhere
+                projects.register(self.store, self.home.node, projects.find(self.batch.cwd))
+
     def _start(self, task: runner.Task) -> None:
-        (self.home.path / "scenario-desk").mkdir(exist_ok=True)
         workspace = self._workspace()
+        os.makedirs(workspace.path, exist_ok=True)
+        self._register(workspace)
         self.store.commit(workspaces.put(Change(), workspace))
         servers = {name: {**server, "alwaysLoad": True} for name, server in task.twins.mcp_servers.items()}
         limits = requests.Limits(

@@ -1,14 +1,13 @@
 """What Redis and a node's disk say about batches."""
 
 from functools import lru_cache
-from pathlib import Path
 
 import msgspec
 
 from pomelo.core.errors import NotFound
 from pomelo.scenarios import artifacts
 from pomelo.scenarios.batch import Batch
-from pomelo.scenarios.results import Progress, Report, RunDetail, RunResult, Update
+from pomelo.scenarios.results import Progress, Report, RunResult, Update
 from pomelo.store import scenarios as stored
 from pomelo.store.connection import Store
 
@@ -45,20 +44,9 @@ def report(store: Store, batch_id: str) -> Report:
     return found
 
 
-def files(store: Store, node: str, batch_id: str, index: int) -> artifacts.Files:
+def files(store: Store, batch_id: str, index: int) -> artifacts.Files:
+    """Only on the batch's node."""
     found = batch(store, batch_id)
-    if found.node != node:
-        raise NotFound(f"the artifacts of {batch_id} are on the node {found.node}; ask its API")
     if index >= found.planned:
         raise NotFound(f"{batch_id} has only {found.planned} runs, counted from 0")
-    return artifacts.load(Path(found.folder_of(index)))
-
-
-def detail(store: Store, node: str, batch_id: str, index: int) -> RunDetail:
-    kept, found = files(store, node, batch_id, index), batch(store, batch_id)
-    result = RunResult.model_validate_json(kept[artifacts.RESULT])
-    if not artifacts.has_record(kept):
-        return RunDetail(result=result, stdout="", stderr="", twins={})
-    outcome = artifacts.outcome(kept, result)
-    records = artifacts.records(kept, found.entry(index).scenario.seeds)
-    return RunDetail(result=result, stdout=outcome.stdout, stderr=outcome.stderr, twins=records)
+    return artifacts.load(found.folder_of(index))

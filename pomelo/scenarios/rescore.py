@@ -14,12 +14,14 @@ from pomelo.scenarios.scenario import Scenario
 
 def rescore(old: Batch, env: Mapping[str, str]) -> tuple[Batch, list[RunResult]]:
     """A new batch beside the old one, so that the two can be compared."""
+    if not (finished := old.finished()):
+        raise Invalid(f"{old.id} has no artifacts to score in {old.folder}")
     entries = [Entry(scenario=_revised(entry.scenario, Path(old.cwd)), argv=entry.argv) for entry in old.entries]
     new = Batch(**old.model_dump(exclude={"id", "created", "entries"}), entries=entries)
     new.require_judge(env)
 
     def again(before: RunResult) -> RunResult:
-        files = artifacts.load(Path(before.artifacts))
+        files = artifacts.load(before.artifacts)
         scenario = new.entry(before.index).scenario
         result = _score(scenario, before, files, env)
         result = new.place(result.model_copy(update={"seconds": before.seconds, "node": before.node}), before.index)
@@ -27,7 +29,7 @@ def rescore(old: Batch, env: Mapping[str, str]) -> tuple[Batch, list[RunResult]]
         return result
 
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(again, old.finished()))
+        results = list(pool.map(again, finished))
     new.save()
     return new, results
 

@@ -9,6 +9,7 @@
     pom:scenario:B:results    list    RunResults, in the order in which they ended
     pom:scenario:B:parcels    hash    index -> a result and its artifacts, on their way to the batch's node
     pom:scenario:B:declined   hash    node -> why it cannot run B
+    pom:scenario-loan:ID      string  a run's artifacts, on their way to another node's API; it expires
 
 A run is in exactly one of `waiting`, `holds` and `results`. It leaves `holds` only in a change that expects its
 Hold, so it is counted once however often it was started.
@@ -19,7 +20,7 @@ from itertools import islice
 
 import msgspec
 
-from pomelo.core.errors import NotFound
+from pomelo.core.errors import NotFound, PomeloError
 from pomelo.store import keys, metrics
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -29,6 +30,7 @@ _PARTS = ("", "waiting", "holds", "results", "parcels", "declined")
 _HEAD = ("state", "created", "node", "cwd", "folder", "titles", "planned", "pass", "fail", "error", "vault", "overseer")
 _STATUSES = ("pass", "fail", "error")
 _CHUNK = 2000
+_LOAN_S = 60
 
 
 def key(batch: str, part: str = "") -> str:
@@ -87,6 +89,17 @@ def holds(store: Store, batch: str) -> dict[int, Hold]:
 
 def parcel(store: Store, batch: str, index: int) -> str | None:
     found: str | None = store.redis.hget(key(batch, "parcels"), index)
+    return found
+
+
+def lend(store: Store, loan: str, content: str) -> None:
+    store.redis.set(f"pom:scenario-loan:{loan}", content, ex=_LOAN_S)
+
+
+def take_loan(store: Store, loan: str) -> str:
+    found: str | None = store.redis.getdel(f"pom:scenario-loan:{loan}")
+    if found is None:
+        raise PomeloError("the run's artifacts were lost on their way from its node; ask again")
     return found
 
 

@@ -1,10 +1,12 @@
 """Scenario batches, on their node's slow queue. The scenario code loads with the first of these tasks.
 
-Results are kept with their batch, so Celery stores none.
+Results are kept with their batch, so Celery stores none for a batch or a run.
 """
 
 import gc
 from typing import TYPE_CHECKING, Any
+
+from celery.worker import state
 
 from pomelo.core import platform
 from pomelo.store import scenarios as stored
@@ -17,7 +19,20 @@ if TYPE_CHECKING:
 ROUND_MS = 3000
 
 
-@task("pomelo.scenario.batch", ignore_result=True)
+def _cancel_batch(run: Run) -> None:
+    from pomelo.scenarios import dispatch, reading
+
+    batch = reading.batch(run.store, run.params["batch"])
+    if stored.head(run.store, batch.id)["overseer"] == run.id:
+        dispatch.halt(run.store, batch.id, "cancelled")
+        dispatch.oversee(run.store, run.home, batch, run.id)  # writes the report
+
+
+def _fail_run(run: Run) -> None:
+    _execution(run, discarded=True).run()
+
+
+@task("pomelo.scenario.batch", ignore_result=True, revoked=_cancel_batch)
 def oversee(run: Run) -> None:
     """Lasts as long as its batch runs."""
     from pomelo.scenarios import dispatch, reading
@@ -31,7 +46,7 @@ def oversee(run: Run) -> None:
         run.park(unfinished, [stored.key(batch.id)], run.store.now_ms() + ROUND_MS)
 
 
-@task("pomelo.scenario.run", ignore_result=True)
+@task("pomelo.scenario.run", ignore_result=True, revoked=_fail_run)
 def run_scenario(run: Run) -> dict[str, Any]:
     return _brief(_execution(run).run())
 
@@ -41,10 +56,23 @@ def deliver(run: Run) -> dict[str, Any]:
     return _brief(_execution(run).deliver())
 
 
-def _execution(run: Run) -> "Execution":
+@task("pomelo.scenario.lend")
+def lend(run: Run) -> None:
+    """Hands a run's artifacts to another node's API."""
+    from pomelo.scenarios import artifacts, reading
+
+    files = reading.files(run.store, run.params["batch"], run.params["index"])
+    stored.lend(run.store, run.params["loan"], artifacts.pack(files))
+
+
+def _execution(run: Run, discarded: bool = False) -> "Execution":
     from pomelo.scenarios.execution import Execution
 
-    return Execution(run.store, run.home, run.host, leaving.is_set, run.id, run.params["batch"], run.params["index"])
+    def revoked() -> bool:
+        return discarded or run.id in state.revoked  # Celery cannot stop a thread that has begun
+
+    batch, index = run.params["batch"], run.params["index"]
+    return Execution(run.store, run.home, run.host, leaving.is_set, revoked, run.id, batch, index)
 
 
 def _brief(result: "RunResult | None") -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Batches through the death of workers, stacks, nodes and their own command."""
 
+import json
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pexpect
@@ -10,8 +12,12 @@ import psutil
 import pytest
 
 from pomelo import Client
-from pomelo.store import nodes
+from pomelo.core.errors import NotFound
+from pomelo.store import keys, nodes
+from pomelo.store import scenarios as stored
+from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.jobs import Job
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.scenarios.helpers import gone, lines, runs_of, workbench
 from tests.support import kill, reply
@@ -116,3 +122,100 @@ def test_nodes_share_a_batch_send_artifacts_home_and_cover_for_one_that_leaves(s
     said = sorted((run.node == "far", Path(run.artifacts, "stdout.txt").read_text()) for run in runs)
     assert said == [(False, "here\n")] * 3 + [(True, "there\n")]
     assert all(Path(run.artifacts).is_relative_to(here.path) for run in runs)
+
+
+def test_another_node_serves_a_runs_artifacts_or_says_that_their_node_is_down(sandbox, tmp_path):
+    sandbox.pom("up")
+    reader = Client(tmp_path, home=sandbox.home.path, env=sandbox.env).scenarios
+    settings = {"POM_REDIS_URL": f"unix://{sandbox.home.socket('redis')}", "POM_NODE": "away", "POM_FLOWER_PORT": "off"}
+    with Sandbox(settings, sandbox.model) as away:
+        there = away.project()
+        batch = there.client.scenarios.run(workbench(there.path, "triage; echo done") / "s.md").batch
+        detail = reader.detail(batch, 0)
+        assert (detail.stdout, len(detail.twins["github"]["tape"])) == ("done\n", 2)
+        assert "issue_labels" in detail.twins["github"]["diff"]
+        with pytest.raises(NotFound, match="only 1 runs"):
+            reader.detail(batch, 1)
+        [run] = runs_of(reply(sandbox.pom("scenario", "show", batch, "--json", cwd=tmp_path)))
+        assert Path(run["artifacts"]).is_relative_to(tmp_path) and Path(run["artifacts"], "github/diff.json").exists()
+    eventually(lambda: not nodes.is_alive(Store(settings["POM_REDIS_URL"]), "away"))
+    with pytest.raises(NotFound, match="on the node away, which is down"):
+        reader.detail(batch, 0)
+    (tmp_path / "empty").mkdir()
+    shown = sandbox.pom("scenario", "show", batch, cwd=tmp_path / "empty")
+    assert shown.returncode == 0 and "on the node away, which is down" in shown.stdout
+
+
+def revoke(sandbox, task):
+    """As Flower's Terminate does."""
+    code = f"from pomelo.store.celery_app import app; app.control.revoke({task!r}, terminate=True)"
+    subprocess.run([sys.executable, "-c", code], env=sandbox.env, check=True, timeout=30)
+
+
+def start_held(sandbox, folder):
+    """A batch of three whose first run has passed and whose second hangs."""
+    scenarios = Client(workbench(folder, HOLD), home=sandbox.home.path, env=sandbox.env).scenarios
+    batch = scenarios.submit("s.md", runs=3, concurrency=1).batch
+    return scenarios, batch, held(folder, 1), Store(f"unix://{sandbox.home.socket('redis')}")
+
+
+def test_revoking_a_run_ends_its_agent_and_it_errs_while_the_batch_goes_on(sandbox, tmp_path):
+    scenarios, batch, agents, store = start_held(sandbox, tmp_path)
+    (tmp_path / "go").touch()
+    revoke(sandbox, stored.hold(store, batch, 1).task)
+    report = scenarios.wait(batch)
+    assert outcomes(report) == [(1, "pass"), (2, "error"), (3, "pass")] and gone(*agents)
+    assert report.scenarios[0].runs[1].error == "the run's task was revoked"
+
+
+def test_a_run_that_is_revoked_before_it_begins_errs_and_starts_no_agent(sandbox, tmp_path):
+    scenarios, batch, _, store = start_held(sandbox, tmp_path)
+    task = str(uuid.uuid4())
+    revoke(sandbox, task)
+    eventually(lambda: store.redis.exists(keys.result(task)))
+    change = Change()
+    index = stored.take_next(store, change, batch)
+    job = Job("pomelo.scenario.run", keys.slow_queue(sandbox.home.node), "", {"batch": batch, "index": index}, task)
+    store.commit(job.move(stored.assign(change, batch, index, stored.Hold(task, sandbox.home.node))))
+    eventually(lambda: scenarios.status(batch).errors)
+    assert outcomes(scenarios.report(batch)) == [(1, "pass"), (3, "error")] and len(lines(tmp_path / "starts")) == 2
+    scenarios.cancel(batch)
+
+
+def test_revoking_a_batch_cancels_it_with_nobody_waiting_and_it_can_be_resumed(sandbox, tmp_path):
+    scenarios, batch, agents, store = start_held(sandbox, tmp_path)
+    revoke(sandbox, stored.head(store, batch)["overseer"])
+    report = tmp_path / "runs" / batch / "report.json"
+    assert eventually(report.exists) and json.loads(report.read_text())["state"] == "cancelled" and gone(*agents)
+    (tmp_path / "go").touch()
+    scenarios.resume(batch)
+    assert outcomes(scenarios.wait(batch)) == [(n, "pass") for n in (1, 2, 3)]
+
+
+def test_gc_forgets_only_batches_that_have_stopped_and_they_go_on_from_their_folders(sandbox, tmp_path):
+    def collect(*options):
+        return reply(sandbox.pom("gc", "--older-than", "0s", "--json", *options))["scenario_batches"]
+
+    scenarios, batch, _, store = start_held(sandbox, tmp_path)
+    collect()
+    assert [listed.batch for listed in scenarios.ls()] == [batch]
+    scenarios.cancel(batch)
+    assert (collect("--dry-run"), collect(), collect()) == (1, 1, 0)
+    assert store.redis.keys("pom:scenario*") == []
+    assert "1 passed, 0 failed, 0 erred, 2 not run" in sandbox.pom("scenario", "show", batch, cwd=tmp_path).stdout
+    (tmp_path / "go").touch()
+    report = reply(sandbox.pom("scenario", "run", "--resume", batch, "--json", cwd=tmp_path))
+    assert [run["status"] for run in runs_of(report)] == ["pass"] * 3 and len(lines(tmp_path / "starts")) == 4
+
+
+@pytest.mark.parametrize("in_project", [False, True])
+def test_gc_leaves_nothing_of_a_hosted_run_but_its_artifacts(sandbox, tmp_path, in_project):
+    scenarios = Client(
+        workbench(sandbox.project().path if in_project else tmp_path), home=sandbox.home.path, env=sandbox.env
+    ).scenarios
+    [run] = scenarios.run("s.md", agent="claude").scenarios[0].runs
+    store, workspace = Store(f"unix://{sandbox.home.socket('redis')}"), run.session["handle"].partition("/")[0]
+    assert store.redis.keys(f"*{workspace}*") and list(sandbox.home.path.glob("sessions/*"))
+    reply(sandbox.pom("gc", "--older-than", "0s", "--json"))
+    assert store.redis.keys(f"*{workspace}*") == [] and Path(run.artifacts, "result.json").exists()
+    assert eventually(lambda: not list(sandbox.home.path.glob("sessions/*")))

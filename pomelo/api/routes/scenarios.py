@@ -2,18 +2,21 @@
 
 import asyncio
 import time
+import uuid
 from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from pomelo.api.services import RECHECK_S, WithServices
+from pomelo.api.services import RECHECK_S, Services, WithServices
+from pomelo.core.errors import NotFound
 from pomelo.scenarios import artifacts, dispatch, reading
 from pomelo.scenarios import compare as comparing
 from pomelo.scenarios.batch import ID_PATTERN, Batch
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import Batches, Progress, Report, RunDetail, Update
+from pomelo.store import nodes
 from pomelo.store import scenarios as stored
 
 router = APIRouter(prefix="/v1/scenario", tags=["scenario"])
@@ -108,15 +111,15 @@ def spec(asked: OneBatch, services: WithServices) -> Batch:
 
 
 @router.post("/run")
-def run(asked: OneRun, services: WithServices) -> RunDetail:
+async def run(asked: OneRun, services: WithServices) -> RunDetail:
     """One run's output, states, diff and tape."""
-    return reading.detail(services.store, services.home.node, asked.batch, asked.index)
+    return await services.call(artifacts.detail, await _files(asked, services))
 
 
 @router.post("/artifacts")
-def files(asked: OneRun, services: WithServices) -> dict[str, str]:
+async def files(asked: OneRun, services: WithServices) -> dict[str, str]:
     """One run's folder, packed for a submitter on another machine."""
-    return {"parcel": artifacts.pack(reading.files(services.store, services.home.node, asked.batch, asked.index))}
+    return {"parcel": await services.call(artifacts.pack, await _files(asked, services))}
 
 
 @router.post("/compare")
@@ -134,3 +137,16 @@ def cancel(asked: OneBatch, services: WithServices) -> Progress:
 def resume(asked: Resume, services: WithServices) -> Progress:
     dispatch.resume(services.store, services.home, asked.batch, asked.variables)
     return reading.progress(services.store, asked.batch)
+
+
+async def _files(asked: OneRun, services: Services) -> artifacts.Files:
+    """From the disk of the node that the batch was submitted to."""
+    store = services.store
+    node = (await services.call(stored.head, store, asked.batch))["node"]
+    if node == services.home.node:
+        return await services.call(reading.files, store, asked.batch, asked.index)
+    if not await services.call(nodes.is_alive, store, node):
+        raise NotFound(f"the artifacts of {asked.batch} are on the node {node}, which is down")
+    loan, label = uuid.uuid4().hex, f"{asked.batch} run {asked.index + 1}"
+    await services.run("scenario.lend", node, label, loan, {**asked.model_dump(), "loan": loan}, slow=True)
+    return await services.call(lambda: artifacts.unpack(stored.take_loan(store, loan)))
