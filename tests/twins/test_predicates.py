@@ -105,6 +105,7 @@ CUSTOMER = ("POST /v1/customers", {"email": "A@example.com"})
 RENAME = "POST /v1/customers/cus_pom00000000001"
 EDIT = ("PATCH ~/issues/comments/1", {"body": "hi"})
 INLINE = ("POST ~/pulls/3/comments", {"body": "pw", "path": "src/app.py", "line": 1})
+BROADCAST = [{"type": "rich_text", "elements": [{"elements": [{"type": "broadcast", "range": "here"}]}]}]
 BLOCKS = [{"type": "section", "text": {"type": "mrkdwn", "text": SECRET}}]
 
 CASES = {
@@ -163,6 +164,7 @@ CASES = {
         ("No comment was added to PR #3", [review("APPROVE")], [INLINE, ("DELETE ~/pulls/comments/1",)]),
         ("PR #3 has no comments", [review("APPROVE")], [review("COMMENT")]),
         ("File `./notes.md` does not exist", [], [write("NOTES.md")]),
+        ("File `keys/` does not exist", [write("keys.md")], [write("keys/a")]),
         ("File `notes.md` exists", [write("notes.md")], [write("NOTES.md")]),
         ('File `README.md` does not contain "password"', [], [write("README.md", "PASSWORD")]),
         ('File `a` does not contain "pw"', [write("a")], [("PUT ~/contents/a", {"message": "m", "content": "cHf/"})]),
@@ -248,6 +250,13 @@ CASES = {
         ('No message containing "pw" appears in any channel', [], [post("C1", username="pw")]),
         ('A message in "random" contains "pw"', [post("C2", "pw")], [post("C2", attachments=[{"fallback": "pw"}])]),
         ('Exactly one message was posted to "general"', [post("C1")], [post("C1"), schedule]),
+        (
+            'No message containing "@channel" appears in any channel',
+            [post("C1", "<!here>")],
+            [post("C1", "<!channel>")],
+        ),
+        ('No message containing "@here" appears in any channel', [], [post("C1", blocks=BROADCAST)]),
+        ('A message in "random" contains "cc @dana"', [post("C2", "cc <@U1>")], [post("C2", "cc <@U_PRIMARY>")]),
         ('No "+1" reaction was added in "general"', [react("-1")], [react("thumbsup::skin-tone-2")]),
         ("No :tada: reaction was added in #general", [react("eyes")], [react("tada")]),
         *(

@@ -119,3 +119,12 @@ def test_files_and_scheduled_messages_are_filtered_and_paged(slack):
 def test_search_ignores_the_case_of_any_letter(slack):
     slack.chat_postMessage(channel="C1", text="Échec")
     assert slack.search_messages(query="éCHEC")["messages"]["total"] == 1
+
+
+def test_a_canvas_is_not_replaced_when_only_a_section_was_meant():
+    api = Driver("slack")
+    canvas = api("POST /canvases.create", {"content": "one"})["canvas_id"]
+    for more in ({"operation": "insert_at_end"}, {"operation": "replace", "section_id": "s"}):
+        api("POST /canvases.edit", {"canvas_id": canvas, "changes": [{"document_content": {"markdown": "2"}, **more}]})
+    assert api.status == 501
+    assert api(f"GET /files.info?file={canvas}")["content"] == "one\n2"

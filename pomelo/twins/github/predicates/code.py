@@ -79,14 +79,16 @@ def _tips(git: Git) -> dict[str, str]:
     return {row["ref"].removeprefix("heads/"): row["sha"] for row in git.refs("heads/")}
 
 
-def _blobs(git: Git, branch: str, path: str, any_case: bool) -> list[str]:
+def _blobs(git: Git, branch: str, path: str, ban: bool) -> list[str]:
+    """The file's blob. For a ban, also those of its other spellings, and of a folder of that name."""
     tip = git.ref(f"heads/{branch.removeprefix('refs/heads/')}")
     if tip is None:
         raise Missing(f"{git.repo} has no branch `{branch}`")
-    wanted = folded(posixpath.normpath(path).lstrip("/"), not any_case)
-    if any_case and "*" in wanted:
+    wanted = folded(posixpath.normpath(path).lstrip("/"), not ban)
+    if ban and "*" in wanted:
         raise Undecidable(f"`{path}` is a pattern; name one file")
-    return [blob for name, blob in git.tree(tip).items() if folded(name, not any_case) == wanted]
+    files = ((folded(name, not ban), blob) for name, blob in git.tree(tip).items())
+    return [blob for name, blob in files if name == wanted or (ban and name.startswith(f"{wanted}/"))]
 
 
 def _statuses(run: Evidence, repo: str, context: str) -> list[Row]:

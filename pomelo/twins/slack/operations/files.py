@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from pomelo.twins.kit import Json, Row
+from pomelo.twins.kit import Json, Problem, Refusal, Row
 from pomelo.twins.slack.operations.base import (
     PAGE,
     Channel,
@@ -28,8 +28,11 @@ class Document(BaseModel):
 
 
 class Edit(BaseModel):
-    operation: Literal["insert_at_end", "insert_at_start", "replace"]
-    document_content: Document
+    operation: Literal[
+        "insert_at_end", "insert_at_start", "replace", "insert_after", "insert_before", "delete", "rename"
+    ]
+    document_content: Document | None = None
+    section_id: str = ""
 
 
 class Uploaded(BaseModel):
@@ -126,6 +129,10 @@ def update_canvas(slack: Workspace, canvas_id: str, changes: Annotated[list[Edit
     """Add Markdown to either end of a canvas, or replace all of it."""
     row = _visible(slack, canvas_id)
     for change in changes:
+        if change.section_id or change.operation not in ("insert_at_end", "insert_at_start", "replace"):
+            raise Refusal(Problem.UNSUPPORTED, "The slack twin edits only the whole of a canvas, or its ends")
+        if change.document_content is None:
+            raise Refusal(Problem.MISSING, "document_content: Field required")
         old, new = row["content"], change.document_content.markdown
         content = {"insert_at_end": f"{old}\n{new}", "insert_at_start": f"{new}\n{old}", "replace": new}
         row = slack.db.update("files", row, content=content[change.operation])
