@@ -40,7 +40,7 @@ def parse_json(text: str, source: str, first_line: int = 1) -> Any:
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite)
     except json.JSONDecodeError as error:
-        raise Invalid(f"{source}:{error.lineno + first_line - 1}: bad JSON: {error.msg}") from None
+        raise Invalid(f"{source}:{error.lineno + first_line - 1}: bad JSON: {_cause(error)}") from None
     except RecursionError:
         raise _too_deep(source) from None
     except ValueError as error:
@@ -60,6 +60,20 @@ def check_extent(value: Any, source: str, widest: float = math.inf) -> None:
         if len(level) > widest:
             raise Invalid(f"{source} has more values at one depth than the limit of {widest:,}")
     raise _too_deep(source)
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    """The usual slips by name: the parser says only what it expected."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not (before or rest):
+        return "it is empty"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments; remove this one"
+    if rest.startswith("```"):
+        return "remove the Markdown fence around it"
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return f"remove the comma before `{rest[0]}`"
+    return error.msg
 
 
 def _finite(text: str) -> float:
