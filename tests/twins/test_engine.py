@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from pomelo import twins
+from pomelo.core import documents
 from pomelo.core.errors import Invalid
 from pomelo.twins.engine import tape
 from tests.twins.helpers import REPO, SEEDS, Driver
@@ -46,6 +47,7 @@ def repository(**fields):
             {"charges": [{"id": "ch_1", "amount": 5}], "refunds": [{"id": "re_1", "charge_id": "ch_1", "amount": 6}]},
             "more than its amount",
         ),
+        ("stripe", {"customers": [{"id": "cus_1", "created": 1_700_000_000_000}]}, r"created: .* milliseconds"),
         ("stripe", {"faults": [{"operation": "create_refnd"}]}, "did you mean `create_refund`"),
         ("stripe", {"refunds": [{"id": "re_1", "charge_id": "ch_9", "amount": 1}]}, r"refunds\[0\].charge_id"),
     ],
@@ -53,6 +55,20 @@ def repository(**fields):
 def test_a_bad_seed_is_refused_with_its_cause(name, seed, message):
     with pytest.raises(Invalid, match=message):
         twins.load_seed(name, seed)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (" \n", "it is empty"),
+        ('{\n// staff\n"users": []}', ":2: .* no comments"),
+        ("```json\n{}\n```", "Markdown fence"),
+        ('{"users": [],\n}', "comma before"),
+    ],
+)
+def test_a_slip_in_a_seeds_json_is_named(text, message):
+    with pytest.raises(Invalid, match=message):
+        documents.parse_json(text, "seed.json")
 
 
 def test_a_seed_is_read_as_people_type_it():

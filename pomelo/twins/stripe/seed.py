@@ -2,11 +2,19 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from pomelo.twins.kit import Db, Json, Lower, Many, Name, Row, SeedError, SeedModel
 from pomelo.twins.stripe.schema import REFUND_INHERITS, ChargeStatus, IntentStatus
 
+
+def _in_seconds(moment: int) -> int:
+    if moment >= 10**10:
+        raise ValueError(f"{moment} looks like milliseconds; give Unix time in seconds")
+    return moment
+
+
+Moment = Annotated[int, Field(ge=0), AfterValidator(_in_seconds)]
 Amount = Annotated[int, Field(ge=0, lt=2**53)]
 Currency = Annotated[str, Field(pattern="^[a-z]{3}$"), Lower]
 
@@ -20,7 +28,7 @@ class ApiKey(SeedModel):
 class Object(SeedModel):
     id: Name
     account_id: Name | None = None
-    created: Amount | None = None
+    created: Moment | None = None
 
 
 class Annotatable(Object):
@@ -49,7 +57,7 @@ class PaymentIntent(Payment):
     capture_method: Name = "automatic"
     confirmation_method: Name = "automatic"
     next_action: Json | None = None
-    canceled_at: Amount | None = None
+    canceled_at: Moment | None = None
     # Files written for Pome have these, which Stripe's API never shows.
     updated: int | None = None
     captured_at: int | None = None

@@ -3,16 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pomelo.twins.github.operations.base import (
-    REPO,
-    Direction,
-    Pages,
-    Repo,
-    api,
-    error,
-    found,
-    invalid,
-)
+from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, error, found, invalid
 from pomelo.twins.github.operations.issues import ISSUE, Issue
 from pomelo.twins.github.operations.views import WEB, identity, pick
 from pomelo.twins.github.schema import AGENT, utc

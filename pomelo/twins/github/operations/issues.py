@@ -5,17 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from pomelo.twins.github.operations.base import (
-    REPO,
-    Direction,
-    Pages,
-    Repo,
-    api,
-    changed,
-    found,
-    invalid,
-    sent,
-)
+from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, changed, found, invalid, sent
 from pomelo.twins.github.schema import utc
 from pomelo.twins.kit import Json, Reply, Scope
 

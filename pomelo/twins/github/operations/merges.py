@@ -4,11 +4,7 @@ import re
 from typing import Literal
 
 from pomelo.twins.github.git import Conflict, Git
-from pomelo.twins.github.operations.base import (
-    Repo,
-    api,
-    error,
-)
+from pomelo.twins.github.operations.base import Repo, api, error
 from pomelo.twins.github.operations.issues import Issue
 from pomelo.twins.github.operations.pulls import PULL, Pull
 from pomelo.twins.github.schema import AGENT

@@ -3,17 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pomelo.twins.github.operations.base import (
-    REPO,
-    Direction,
-    Pages,
-    Repo,
-    StateFilter,
-    api,
-    found,
-    invalid,
-    sent,
-)
+from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, StateFilter, api, found, invalid, sent
 from pomelo.twins.github.schema import utc
 from pomelo.twins.kit import Json, Name, Reply
 

@@ -3,14 +3,7 @@
 import posixpath
 
 from pomelo.twins.github.git import Git
-from pomelo.twins.github.predicates.subjects import (
-    IN,
-    IS,
-    IS_NOT,
-    PAST,
-    fact,
-    repository,
-)
+from pomelo.twins.github.predicates.subjects import IN, IS, IS_NOT, PAST, fact, repository
 from pomelo.twins.kit import Evidence, Finding, Missing, Row, Undecidable, folded, listing
 
 STATUS = "{state:success|failure|pending|error}"

@@ -2,13 +2,7 @@
 
 from collections.abc import Callable
 
-from pomelo.twins.github.predicates.subjects import (
-    ITEM,
-    fact,
-    find_item,
-    name_of,
-    where,
-)
+from pomelo.twins.github.predicates.subjects import ITEM, fact, find_item, name_of, where
 from pomelo.twins.kit import Evidence, Finding, Row
 
 _TABLES = ("comments", "review_comments", "reviews")

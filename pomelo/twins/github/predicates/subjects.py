@@ -4,6 +4,7 @@ from pomelo.twins.kit import Evidence, Missing, Row, Sentences, Undecidable, lis
 
 sentences = Sentences()
 fact = sentences.fact
+
 IN = "[ (in|on) {repo}]"
 ISSUE = "Issue [#]{number:number}" + IN
 PULL = "(pull request|PR) [#]{number:number}" + IN
@@ -11,7 +12,7 @@ ITEM = "{kind:issue|PR|pull request} [#]{number:number}" + IN
 IS = "(is|is still|was|remains)"
 IS_NOT = "{verb=is not|is still not|isn't|was not|wasn't|was never|is no longer}"
 LACKS = "{verb=does not have|doesn't have|no longer has}"
-PAST = ("was not", "wasn't", "was never")
+PAST = ("was not", "wasn't", "was never")  # these deny it of the whole run, not only of its end
 
 
 def repository(run: Evidence, repo: str, number: int | None = None, is_pull: bool = False) -> str:

@@ -6,15 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator
 
-from pomelo.twins.kit import (
-    Api,
-    ApiError,
-    Call,
-    Json,
-    Row,
-    Scope,
-    json_value,
-)
+from pomelo.twins.kit import Api, ApiError, Call, Json, Row, Scope, json_value
 from pomelo.twins.slack.schema import find_channel, find_user, timestamp
 
 F = TypeVar("F", bound=Callable[..., Any])

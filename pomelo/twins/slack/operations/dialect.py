@@ -4,16 +4,7 @@ from collections.abc import Callable
 from email.parser import BytesParser
 from typing import Any
 
-from pomelo.twins.kit import (
-    Call,
-    Dialect,
-    Json,
-    Problem,
-    Refusal,
-    Reply,
-    Request,
-    form_pairs,
-)
+from pomelo.twins.kit import Call, Dialect, Json, Problem, Refusal, Reply, Request, form_pairs
 
 UPLOAD = "/upload"
 _ERRORS = {

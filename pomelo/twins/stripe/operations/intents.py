@@ -5,17 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel
 
 from pomelo.twins.kit import Json, Reply, Row, Scope
-from pomelo.twins.stripe.operations.base import (
-    Account,
-    Amount,
-    Currency,
-    Listing,
-    Metadata,
-    Writer,
-    api,
-    edits,
-    error,
-)
+from pomelo.twins.stripe.operations.base import Account, Amount, Currency, Listing, Metadata, Writer, api, edits, error
 from pomelo.twins.stripe.operations.lacked import MethodType
 from pomelo.twins.stripe.operations.payment import UNPAID, Intent, open_intent
 

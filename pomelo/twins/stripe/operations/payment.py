@@ -5,10 +5,7 @@ from typing import Any
 
 from pomelo.twins.kit import Json, Reply, Row
 from pomelo.twins.stripe.operations import cards
-from pomelo.twins.stripe.operations.base import (
-    Account,
-    error,
-)
+from pomelo.twins.stripe.operations.base import Account, error
 from pomelo.twins.stripe.operations.ledger import book
 from pomelo.twins.stripe.operations.views import show
 
