@@ -1,7 +1,7 @@
 """The fleet verbs as plain JSON, for the command line and for `Client`.
 
 Against another machine's API, this clone is the submitter: it sends the commits that tickets start from, and takes
-their branches in. Only then does this module load anything heavy.
+their branches in. Only then does this module load git and the wire models.
 """
 
 import os
@@ -16,24 +16,17 @@ if TYPE_CHECKING:
     from pomelo.fleet.wire import Pack
     from pomelo.workspaces.projects import Project
 
-MAX_FILE_BYTES = 20 * 1024 * 1024
-
 
 def source(path: str | os.PathLike[str], cwd: str) -> Json:
     """A ticket file's text, name and folder; `-` is stdin."""
+    from pomelo.core import documents
+
     name = "stdin" if path == "-" else os.fspath(path)
     try:
         with open(0 if path == "-" else os.path.join(cwd, path), "rb", closefd=path != "-") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        text = data.decode() if len(data) <= MAX_FILE_BYTES else None
+            text = documents.decode(file.read(documents.MAX_FILE_BYTES + 1), name)
     except OSError as error:
         raise Invalid(f"cannot read {name}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        text = None
-    if text is None:
-        from pomelo.core import documents
-
-        text = documents.decode(data, name)  # says what is wrong with it
     return {"text": text, "name": name, "folder": os.path.dirname(os.path.join(cwd, name))}
 
 
@@ -57,8 +50,7 @@ class FleetCalls:
 
         given = {name: value for name in Source.model_fields if (value := fields.pop(name, None)) is not None}
         file = tickets.read(requests.parse(Source, given), partial(_mcp_file, project.root))
-        bases, branches = {spec.base or "" for spec in file.specs}, {spec.workspace or "" for spec in file.specs}
-        origin = origins.survey(project, bases, branches | {self._transport.workspace or ""}, shared=True)
+        origin = origins.survey(project, file.bases, file.branches | {self._transport.workspace or ""}, shared=True)
         listed = [spec.model_dump(exclude_none=True) for spec in file.specs]
         reply = self.call("submit", **fields, tickets=listed, name=file.name, origin=origin.model_dump())
         return {**reply, "notices": [*file.notices, *reply["notices"]]}

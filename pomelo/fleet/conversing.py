@@ -12,9 +12,10 @@ from pomelo.core import wire as agent
 from pomelo.core.errors import Died, NeedsTrust, PomeloError, Refused, Unavailable
 from pomelo.core.records import Address, Send, Session
 from pomelo.core.requests import Limits
-from pomelo.fleet import checkpoints, endings, intake, origins, pauses, prompts, watching
+from pomelo.fleet import checkpoints, endings, origins, pauses, prompts, watching
 from pomelo.fleet.driver import Again, Driver
 from pomelo.fleet.records import Talk
+from pomelo.fleet.requests import UNATTENDED_MODE
 from pomelo.sessions import orders
 from pomelo.store import fleet, sessions
 from pomelo.store.change import Change
@@ -139,7 +140,7 @@ def _start(driver: Driver, to: Address) -> None:
 def _own_options(driver: Driver) -> dict[str, Any]:
     spec, vault = driver.record.spec, driver.vault
     limits = Limits(**spec.stated())
-    limits.permission_mode = limits.permission_mode or driver.config.agents.permission_mode or intake.UNATTENDED_MODE
+    limits.permission_mode = limits.permission_mode or driver.config.agents.permission_mode or UNATTENDED_MODE
     if spec.extra_mcp_config:
         servers = origins.read_mcp_config(Path(driver.workspace.root, spec.extra_mcp_config))
         vault = stack.stash(driver.home, {"env": driver.env, "mcp_config": servers})

@@ -8,9 +8,9 @@ import uuid
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from pomelo.core.records import Node, Workspace
-from pomelo.fleet import endings, order, pauses, wire
-from pomelo.fleet.records import Batch, Outcome, Record, Talk
+from pomelo.core.records import Workspace
+from pomelo.fleet import endings, failover, order, pauses, wire
+from pomelo.fleet.records import Batch, Outcome, Record
 from pomelo.store import fleet, keys, nodes, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -73,35 +73,11 @@ class Pass:
     def run(self) -> None:
         for node in nodes.lost(self.store):
             for name in fleet.placed(node.name).all(self.store) if node.name != self.own_node else ():
-                self._take_back(node, name)
+                failover.take_back(self.desk, node, name, self.now)
         for name, _ in fleet.ENDED.first(self.store, PER_PASS):
             order.settle(self.desk, name, self.batches)
         self._fill([batch for batch in self.batches if not self._close(batch)])
         self.more |= bool(fleet.ENDED.size(self.store))
-
-    def _take_back(self, node: Node, name: str) -> None:
-        if not (record := Record.named(self.store, name)) or not record.work.task:
-            return
-        change, work = nodes.still_lost(Change().job("drop", record.work.task), node), record.work
-        record.release(self.now)
-        if work.stop:
-            endings.abandon(change, record)
-            if work.stop.state == "done":
-                batch = Batch.load(self.store, record.ticket.batch)
-                endings.start_errand(self.store, change, batch, endings.new_errand("done", record))
-            endings.end(change, record, work.stop, self.now)
-        elif work.portable:
-            record.show("queued", f"the node {node.name} was lost")
-            record.put(record.enqueue(change))
-        else:
-            reason, fix = f"its work is only on the node {node.name}, which is down", "pom node ls"
-            if not work.kept and not work.only_on:
-                reason += "; start that node, or start the ticket over"
-                fix = " && ".join(f"pom fleet {verb} {endings.naming(record)}" for verb in ("cancel", "retry"))
-            record.show("blocked", reason, fix, "node")
-            endings.announce(change, Batch.load(self.store, record.ticket.batch), record)
-            record.put(record.enqueue(change))
-        self.desk.commit(change)
 
     def _close(self, batch: Batch) -> bool:
         """Ends a batch whose tickets have all ended, once their errands have too."""
@@ -193,7 +169,7 @@ class Pass:
             if any(session.alive for session in sessions.of_workspaces(self.store, batch.project, [name])):
                 return False  # not buried yet
             epoch, there = endings.abandon(change, record) + 1, None
-            _rewind(record)
+            failover.rewind(record)
         if not work.stay:
             work.stay, work.kept = secrets.token_hex(8), bool(there and there.status == "ready")
             work.round, work.portable = work.round or work.stay, not (work.kept or work.only_on)
@@ -216,15 +192,3 @@ class Pass:
 def _other_sessions(store: Store, node: str, _heartbeat: int) -> int:
     """Those that are no ticket's. They are counted once for each heartbeat."""
     return sum(not session.ticket for session in sessions.live_on(store, node))
-
-
-def _rewind(record: Record) -> None:
-    """To the last finished turn, which is all that another node can have."""
-    work = record.work
-    if work.step == "turn" and (work.talk.turn or sessions.send_snapshot(record.store, work.send_id)[0]):
-        record.ticket.lost_turns = (record.ticket.lost_turns or 0) + 1
-    work.sends += 1
-    work.review, work.mishaps, work.not_before_ms = Talk(), 0, 0
-    work.talk = Talk(text=work.talk.text, free=work.talk.free) if work.step == "turn" else work.talk
-    if work.step in ("review", "commit"):
-        work.step = "check"

@@ -35,6 +35,8 @@ def plain(name: object) -> str:
 
 def read(text: str, source: str, id_column: str, repeats: bool) -> Rows:
     """The format follows the name's ending, else the text. With `repeats`, a CSV may have a column twice."""
+    if not text.strip():
+        return Rows([], lambda _: None)
     kind = _ENDINGS.get(PurePath(source).suffix.lower()) or _recognise(text, source)
     if kind == "csv":
         return _csv(text, source, plain(id_column), repeats)
@@ -155,8 +157,6 @@ def _find_header(text: str, source: str, id_column: str) -> tuple[str, int]:
         for delimiter, cells in rows.items():
             if id_column in map(plain, cells) and sum(map(bool, cells)) > 1:
                 return delimiter, number
-    if not text.strip():
-        raise Invalid(f"{source} has no tickets")
     raise Invalid(f"{source}: no header row has the column {id_column!r} among others; name it with --id-column")
 
 

@@ -2,11 +2,10 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Final
 
 import msgspec
 
-from pomelo.fleet import branches, dispatch, endings, order, pauses, wire
+from pomelo.fleet import branches, dispatch, endings, notices, order, pauses, wire
 from pomelo.fleet.records import Batch, Work
 from pomelo.fleet.requests import Origin, Settings, Spec
 from pomelo.fleet.tickets import TicketFile
@@ -16,7 +15,6 @@ from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.fleet_shapes import read_across
 
-UNATTENDED_MODE: Final = "acceptEdits"
 TICKETS_PER_SECOND = 2000  # the least that the desk is held for
 
 
@@ -46,7 +44,11 @@ def submit(
             listing.add(change, {name: now})
         if not dry_run:
             desk.commit_in_bulk(activate(store, change, batch, unfinished))
-    return batch, rows, [*file.notices, *_repeats(batch, known), *_approvals(file.specs, by.origin)]
+    return (
+        batch,
+        rows,
+        [*file.notices, *notices.repeats(name, known.values()), *notices.approvals(file.specs, by.origin)],
+    )
 
 
 def configure(store: Store, change: Change, batch: Batch, settings: Settings, by: Submitter) -> None:
@@ -120,31 +122,3 @@ def _problems(
                 problem = f"{spec.id} was submitted before with another {', '.join(other)}; give it a new id"
                 problems.append((index, problem))
     return problems
-
-
-def _repeats(batch: Batch, known: dict[str, Ticket]) -> list[str]:
-    unlucky = sum(ticket.state in wire.FINAL and ticket.state != "done" for ticket in known.values())
-    notices = [f"{len(known)} of these were submitted before, and are not run again"] * bool(known)
-    return notices + [f"{unlucky} had ended without being done; `pom fleet retry {batch.id}` runs them"] * bool(unlucky)
-
-
-def _approvals(specs: list[Spec], origin: Origin) -> list[str]:
-    """What would still need a person, for each set of permissions among the tickets."""
-    notices = []
-    kinds = {(s.permission_mode, s.on_ask, tuple(s.allowed_tools or ())) for s in specs}
-    for mode, on_ask, allowed in sorted(kinds, key=str)[:3]:
-        mode = mode or origin.permission_mode or UNATTENDED_MODE
-        needy = ["file edits"] * (mode != "acceptEdits") + [
-            what
-            for tool, what in (("Bash", "most shell commands"), ("WebFetch", "web requests"))
-            if tool not in allowed
-        ]
-        what = f"{', '.join(needy)}{' and ' * bool(needy)}files outside the worktree"
-        what = {"bypassPermissions": "the agent's questions", "auto": "calls that Claude finds risky"}.get(mode, what)
-        what += ", unless the policy decides, and whatever it answers with `ask`," * origin.has_policy
-        if on_ask == "deny" or mode == "dontAsk":
-            notices.append(f"in {mode} mode, {what} would need an approval, so they are denied")
-        else:
-            advice = "--allowed-tools spares a tool that, and --on-ask deny refuses instead"
-            notices.append(f"in {mode} mode, {what} need an approval, and block their ticket; {advice}")
-    return notices

@@ -1,7 +1,8 @@
 """What a ticket says, and what the fleet verbs take."""
 
 import re
-from typing import Annotated, Any, Literal
+import unicodedata
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
@@ -13,6 +14,7 @@ from pomelo.fleet.wire import Cause, Commits, Event, Pack
 MAX_TICKETS = 100_000
 DEFAULT_ATTEMPTS = 3
 DEFAULT_TIMEOUT_S = 4 * 3600
+UNATTENDED_MODE: Final = "acceptEdits"
 REVIEWER = "ticket-reviewer"
 _YES, _NO = ("true", "yes", "y", "1", "x", "on"), ("false", "no", "n", "0", "off", "-")
 PRIORITIES = {
@@ -28,7 +30,7 @@ def _count(value: Any) -> Any:
     """Takes 200000, 200,000, 200k and 1.5M."""
     if not isinstance(value, str):
         return value
-    text = value.strip().lower()
+    text = unicodedata.normalize("NFKC", value).strip().lower().replace("−", "-")
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
         raise Invalid(f"{text!r} can be read in two ways; write it without the dot")
     if re.fullmatch(r"[1-9]\d{0,2}([,.'’_\s])\d{3}(\1\d{3})*", text):
@@ -41,7 +43,11 @@ def _count(value: Any) -> Any:
 
 
 def _priority(value: Any) -> Any:
-    return PRIORITIES.get(value.strip().lower(), _count(value.replace("−", "-"))) if isinstance(value, str) else value
+    if not isinstance(value := _count(value), str) or re.fullmatch(r"[-+]?\d+", value):
+        return value
+    if value not in PRIORITIES:
+        raise Invalid(f"priority: write a whole number, or a word such as high or low, not {value[:40]!r}")
+    return PRIORITIES[value]
 
 
 def _review(value: Any) -> Any:

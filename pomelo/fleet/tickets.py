@@ -36,6 +36,15 @@ class TicketFile:
     line_of: Callable[[int], int | None]
     notices: list[str] = field(default_factory=list)
 
+    @property
+    def bases(self) -> set[str]:
+        """An empty one is HEAD."""
+        return {spec.base or "" for spec in self.specs}
+
+    @property
+    def branches(self) -> set[str]:
+        return {spec.workspace for spec in self.specs if spec.workspace}
+
     def where(self, index: int) -> str:
         line = self.line_of(index)
         return f"{self.name}:{line}" if line else f"{self.name}: ticket {index + 1}"
@@ -123,7 +132,7 @@ class _Reader:
     def _fields(self, named: dict[str, Any], lenient: bool) -> dict[str, Any]:
         """An empty value is no value. A tracker's own columns are passed over, and named in a notice."""
         fields = {name: value for name, value in named.items() if value is not None and value != ""}
-        if lenient and not re.fullmatch(r"-?\d*", word := str(fields.get("priority", "")).lower()):
+        if lenient and not re.fullmatch(r"([-+−]?\d+([.,]0+)?)?", word := str(fields.get("priority", "")).lower()):
             fields["priority"] = PRIORITIES.get(word, 0)
             self.unused.update([] if word in PRIORITIES else [f"the priority {word[:20]!r}"])
         for name in named.keys() - _FIELDS:

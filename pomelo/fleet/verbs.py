@@ -39,10 +39,9 @@ class Verbs:
         if asked.workspace:
             asked.defaults.setdefault("workspace", asked.workspace)
         file = tickets.read(asked, lambda config: self._mcp_file(root, config, asked.dry_run))
-        bases, branches = {spec.base or "" for spec in file.specs}, {spec.workspace or "" for spec in file.specs}
         if not asked.dry_run:
             place.register(self.store, self.home.node)
-        by = self._submitter(place, asked, bases, branches)
+        by = self._submitter(place, asked, file.bases, file.branches)
         batch, rows, notices = intake.submit(self.store, file, asked, by, asked.dry_run)
         return views.render(self.store, batch, rows, asked.limit, notices)
 

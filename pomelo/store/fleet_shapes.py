@@ -36,9 +36,6 @@ class Table(Key):
     def names(self, store: Store) -> list[str]:
         return list(store.redis.hkeys(self.key))
 
-    def size(self, store: Store) -> int:
-        return int(store.redis.hlen(self.key))
-
     def holds(self, change: Change, name: str, value: str | int | None) -> Change:
         return change.expect(value, "HGET", self.key, name)
 

@@ -6,6 +6,9 @@ import subprocess
 from pomelo.store.connection import Store
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
+from tests.support import bash
+
+ASKS = bash('python -c \'open("ran.txt", "w")\'')  # needs an approval
 
 
 def write(name, content="text\n"):
@@ -57,6 +60,13 @@ def save(project, *tickets):
 def follow_fix(project, found):
     """Runs the command that the ticket shows, as a person would."""
     return subprocess.run(found.fix, shell=True, cwd=project.path, env=project.sandbox.env, capture_output=True)
+
+
+def with_remote(project, folder):
+    """Returns a function that lists its branches."""
+    project.git("init", "-q", "--bare", str(folder))
+    project.git("remote", "add", "origin", str(folder))
+    return lambda: project.git("-C", str(folder), "for-each-ref", "--format=%(refname:short)").split()
 
 
 def store_of(sandbox):

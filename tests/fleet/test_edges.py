@@ -7,8 +7,7 @@ import subprocess
 import pytest
 
 from pomelo.core.errors import Invalid
-from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when, write
-from tests.fleet.test_results import with_remote
+from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when, with_remote, write
 from tests.support import bash, prompts
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pomelo.core import names
 from pomelo.core.errors import Invalid
-from pomelo.fleet import branches, prompts, tickets
+from pomelo.fleet import branches, notices, prompts, tickets
 from pomelo.fleet.requests import Origin, Source
 
 CLEAN = 'id,prompt,after,max_tokens\na,"Fix it, now",,200000\nb,Test it,a,\n'
@@ -30,6 +30,7 @@ def read(text, name="stdin", **options):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "id;prompt;after;max_tokens\na;Fix it, now;;200 000\nb;Test it;a;\n",
         'id,prompt,after,max_tokens,Notes\na,"Fix it, now",,2E+05,soon\nb,Test it,a,,\n',
+        CLEAN.replace("200000", "２００，０００"),
         "sep=;\nID;Prompt;After;Max Tokens\na;Fix it, now;;200k\nb;Test it;a\n",
         "id\tprompt\tafter\tmax-tokens\na\tFix it, now\t\t200,000\nb\tTest it\tA\t\n",
         "Sprint 12: id and prompt,,,\n,,,\n" + CLEAN.replace("\nb", "\n,,,\n\nb") + ",,,\n",
@@ -67,6 +68,19 @@ def test_a_trackers_export_is_taken_as_it_is():
         read(export, id_column="Issue key", prompt_template="{Body}")
 
 
+@pytest.mark.parametrize("options", [{}, {"id_column": "id"}])
+def test_a_priority_is_read_as_a_spreadsheet_shows_it(options):
+    found = read("id;prompt;priority\na;p;2,00\nb;p;−1\nc;p;HIGH\nd;p;+3\n", **options)
+    assert [ticket["priority"] for ticket in found] == [2, -1, 1, 3]
+
+
+def test_every_ticket_that_would_block_is_announced_once():
+    denied = [{"allowed_tools": f"Bash(tool{number}:*)", "on_ask": "deny"} for number in range(4)]
+    listed = [{"id": f"t{n}", "prompt": "p", **own} for n, own in enumerate([*denied, {}])]
+    blocking, denying = notices.approvals(tickets.read(Source(tickets=listed)).specs, Origin())
+    assert "block their ticket" in blocking and "they are denied" in denying
+
+
 def test_a_ticket_beats_the_flags_which_beat_the_files_defaults():
     text = "defaults: {attempts: 5, check: a}\ntickets:\n- {id: x, prompt: p}\n- {id: y, prompt: p, check: c}\n"
     assert [(t["attempts"], t["check"]) for t in read(text, defaults={"check": "b"})] == [(5, "b"), (5, "c")]
@@ -87,6 +101,7 @@ def test_files_are_read_from_beside_the_ticket_file(tmp_path):
         ('[\n{"id": "a", "prompt": "p"},\n{"id": "b", "prompt": "p", "chek": "x"}]', "stdin:3: .*did you mean check"),
         ("- {id: a, prompt: p}\n- {id: b, prompt: p, attempts: many}", "stdin:2: attempts: .* not 'many'"),
         ("id,prompt,max_tokens\na,p,200.000\n", "stdin:2: '200.000' can be read in two ways"),
+        ("id,prompt,priority\na,p,soonish\n", "stdin:2: priority: .* such as high or low, not 'soonish'"),
         ("id,prompt,timeout\na,p,soon\n", "stdin:2: bad duration 'soon'"),
         ("id,prompt,workspace\na,p,../x\n", "stdin:2: bad workspace"),
         ("id,prompt,base\na,p,--all\n", "stdin:2: base:"),

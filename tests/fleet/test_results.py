@@ -11,16 +11,9 @@ from pomelo import Client
 from pomelo.fleet import tickets
 from pomelo.fleet.requests import Source
 from pomelo.testing.sandbox import eventually
-from tests.fleet.helpers import finish, follow_fix, run, save, ticket, when
-from tests.fleet.test_unattended import ASKS
+from tests.fleet.helpers import ASKS, finish, follow_fix, run, save, ticket, when, with_remote
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "fleet"
-
-
-def with_remote(project, folder):
-    project.git("init", "-q", "--bare", str(folder))
-    project.git("remote", "add", "origin", str(folder))
-    return lambda: project.git("-C", str(folder), "for-each-ref", "--format=%(refname:short)").split()
 
 
 def test_only_done_work_is_pushed_and_only_when_asked(project, tmp_path):

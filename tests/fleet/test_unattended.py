@@ -7,10 +7,9 @@ import pexpect
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.fleet.helpers import files, finish, follow_fix, run, save, states, ticket, turns, when, write
-from tests.support import bash, calls, gate, prompts, reach
+from tests.fleet.helpers import ASKS, files, finish, follow_fix, run, save, states, ticket, turns, when, write
+from tests.support import calls, gate, prompts, reach
 
-ASKS = bash('python -c \'open("ran.txt", "w")\'')
 POLICY = """#!/bin/sh
 if grep -q guarded; then echo '{"decision": "ask"}'; else echo '{"decision": "allow"}'; fi
 """
