@@ -9,7 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pomelo.cli import output, scenario_batches, scenario_ephemeral
+from pomelo.cli import output, scenario_batches
 from pomelo.cli import scenario_views as views
 from pomelo.cli.parsing import connect
 from pomelo.cli.scenario_lookup import Lookup
@@ -35,7 +35,11 @@ def run(args: argparse.Namespace) -> int:
         plan.keep_out_of_git(lookup.out)
     _on_signals(_interrupt)
     with ExitStack() as scope:
-        client = Scenarios(scope.enter_context(scenario_ephemeral.stack())) if args.ephemeral else lookup.client
+        client = lookup.client
+        if args.ephemeral:
+            from pomelo.cli import scenario_ephemeral
+
+            client = Scenarios(scope.enter_context(scenario_ephemeral.stack()))
         status: int | None = None
         try:
             started = _start(args, client, batch)

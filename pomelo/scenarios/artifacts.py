@@ -20,8 +20,7 @@ import msgspec
 from pydantic import BaseModel, ValidationError
 
 from pomelo.core.errors import Invalid
-from pomelo.scenarios.command import Outcome
-from pomelo.scenarios.results import UNSEEN, Report, RunDetail, RunResult
+from pomelo.scenarios.results import UNSEEN, Outcome, Report, RunDetail, RunResult
 
 Files = dict[str, bytes]  # by path within a run's folder
 M = TypeVar("M", bound=BaseModel)

@@ -7,31 +7,19 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
 
 import psutil
 
 from pomelo.core import platform, processes
 from pomelo.core.errors import Cancelled
+from pomelo.scenarios.results import Outcome
 
 MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from its end
 MARK = "POME_RUN_ID"  # inherited by all that an agent starts, so it finds the detached ones
 _TICK = 0.1
 _GRACE = 1.0
 _sessions: set[int] = set()  # of the agents that are running; most new processes are theirs, and need no closer look
-
-
-@dataclass
-class Outcome:
-    """What an agent left besides its changes. `failure` is why it cannot pass, if so."""
-
-    stdout: str = ""
-    stderr: str = ""
-    exit_code: int | None = None
-    failure: str | None = None
-    notices: list[str] = field(default_factory=list)
-    session: dict[str, Any] | None = None
 
 
 class Capped:
@@ -60,7 +48,7 @@ class Capped:
 
 def run(argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: Callable[[], bool]) -> Outcome:
     """Raises `Cancelled`, with the agent gone, soon after `stop` returns true. `env` must hold `MARK`."""
-    elders = set(psutil.pids())
+    elders = _elders(int(time.monotonic()))
     try:
         process = _start(argv, cwd, env)
     except OSError as error:
@@ -103,6 +91,12 @@ def end_strays(run_id: str, elders: Iterable[int] = ()) -> None:
         if not (strays := [pid for pid in new if _is_stray(pid, run_id)]):
             return
         processes.end_trees(strays)
+
+
+@lru_cache(maxsize=1)
+def _elders(_second: int) -> list[int]:
+    """Processes that are older than a run. The runs that start in one second share a listing."""
+    return psutil.pids()
 
 
 def _start(argv: list[str], cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -153,7 +147,7 @@ def _read(streams: selectors.BaseSelector, wait: float) -> bool:
     return bool(ready)
 
 
-def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: set[int]) -> None:
+def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: list[int]) -> None:
     if process.poll() is None:
         tree = processes.ask_trees_to_end([process.pid])
         with suppress(subprocess.TimeoutExpired):

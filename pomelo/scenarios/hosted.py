@@ -15,7 +15,7 @@ from pomelo.core.records import Address, Send, Workspace
 from pomelo.core.settings import Home
 from pomelo.scenarios import command, runner
 from pomelo.scenarios.batch import Batch
-from pomelo.scenarios.command import Outcome
+from pomelo.scenarios.results import Outcome
 from pomelo.sessions import orders, waiting
 from pomelo.sessions import reading as session_reading
 from pomelo.store import events, sessions, workspaces

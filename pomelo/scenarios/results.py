@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Final, Literal
 
@@ -19,9 +20,21 @@ _KS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
 class Versioned(BaseModel):
-    model_config = ConfigDict(serialize_by_alias=True)
+    model_config = ConfigDict(serialize_by_alias=True, defer_build=True)  # a command uses few of them
 
     format: Literal["pom.scenario/v1"] = Field(default=SCHEMA, alias="schema")
+
+
+@dataclass
+class Outcome:
+    """What an agent left besides its changes. `failure` is why it cannot pass, if so."""
+
+    stdout: str = ""
+    stderr: str = ""
+    exit_code: int | None = None
+    failure: str | None = None
+    notices: list[str] = field(default_factory=list)
+    session: dict[str, Any] | None = None
 
 
 class CriterionResult(BaseModel):

@@ -11,9 +11,8 @@ from typing import Any
 from pomelo import twins
 from pomelo.core import platform
 from pomelo.scenarios import artifacts, command, judge, scoring
-from pomelo.scenarios.command import Outcome
 from pomelo.scenarios.environment import Variables
-from pomelo.scenarios.results import RunResult
+from pomelo.scenarios.results import Outcome, RunResult
 from pomelo.scenarios.scenario import Scenario
 from pomelo.workspaces.shell import COMMAND_MARK
 

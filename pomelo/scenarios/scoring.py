@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -9,9 +10,8 @@ import msgspec
 from pomelo import twins
 from pomelo.core.errors import PomeloError
 from pomelo.scenarios import stats
-from pomelo.scenarios.command import Outcome
 from pomelo.scenarios.judge import Judge, JudgeFailed
-from pomelo.scenarios.results import UNSEEN, CriterionResult, RunResult, Status
+from pomelo.scenarios.results import UNSEEN, CriterionResult, Outcome, RunResult, Status
 from pomelo.scenarios.scenario import Criterion, Scenario
 
 Json = dict[str, Any]
@@ -21,6 +21,8 @@ Decided = dict[int, CriterionResult]  # by position in the scenario
 STATE_BUDGET = 160_000
 CALLS_BUDGET = 60_000
 STDOUT_BUDGET = 60_000
+
+_match = lru_cache(maxsize=2048)(twins.match)  # each run of a scenario has the same sentences
 
 
 def decide_deterministic(scenario: Scenario, evidence: Mapping[str, twins.Evidence]) -> Decided:
@@ -92,7 +94,7 @@ def _result(criterion: Criterion, status: Status, reason: str, confidence: float
 
 def _check(criterion: Criterion, scope: list[str], evidence: Mapping[str, twins.Evidence]) -> CriterionResult:
     try:
-        check = twins.match(criterion.text, scope)
+        check = _match(criterion.text, tuple(scope))
         if check is None:
             return _result(criterion, "error", "this node's version of Pomelo does not know the sentence")
         passed, reason = twins.evaluate(check, evidence)

@@ -4,6 +4,7 @@ Results are kept with their batch, so Celery stores none for a batch or a run.
 """
 
 import gc
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from celery.worker import state
@@ -17,6 +18,12 @@ if TYPE_CHECKING:
     from pomelo.scenarios.results import RunResult
 
 ROUND_MS = 3000
+
+
+@cache
+def _spare_modules() -> None:
+    """What a first batch leaves is there for good. Looking through it would stall every later one."""
+    gc.freeze()
 
 
 def _cancel_batch(run: Run) -> None:
@@ -41,6 +48,7 @@ def oversee(run: Run) -> None:
     unfinished = dispatch.oversee(run.store, run.home, batch, run.id)
     if not unfinished:
         gc.collect()  # only a full collection empties Python's free lists, and none is due in a steady worker
+        _spare_modules()
     platform.release_memory()
     if unfinished:
         run.park(unfinished, [stored.key(batch.id)], run.store.now_ms() + ROUND_MS)
