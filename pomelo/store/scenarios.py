@@ -1,7 +1,7 @@
 """The Redis keys of scenario batches.
 
     pom:scenario:batches      zset    batch id -> when it was submitted
-    pom:scenario:B            hash    spec (the Batch), state, created, node, cwd, folder, titles, planned,
+    pom:scenario:B            hash    spec (the Batch), state, created, stopped, node, cwd, folder, titles, planned,
                                       pass, fail and error, vault (a reference), and overseer (a task id);
                                       also the channel of B's changes, and the topic that its overseer parks on
     pom:scenario:B:waiting    list    indexes of the runs that have no task yet
@@ -15,6 +15,7 @@ A run is in exactly one of `waiting`, `holds` and `results`. It leaves `holds` o
 Hold, so it is counted once however often it was started.
 """
 
+import time
 from dataclasses import astuple, dataclass
 from itertools import islice
 
@@ -69,8 +70,10 @@ def newest(store: Store, count: int, skip: int = 0) -> list[str]:
     return list(store.redis.zrevrange(BATCHES, skip, skip + count - 1))
 
 
-def older_than(store: Store, created: float) -> list[str]:
-    return list(store.redis.zrangebyscore(BATCHES, "-inf", created))
+def older_than(store: Store, cutoff: float) -> list[str]:
+    """Those that were submitted by then, and have not stopped since."""
+    submitted = store.redis.zrangebyscore(BATCHES, "-inf", cutoff)
+    return [batch for batch in submitted if float(store.redis.hget(key(batch), "stopped") or 0) <= cutoff]
 
 
 def results(store: Store, batch: str, skip: int = 0) -> list[str]:
@@ -144,7 +147,7 @@ def start(change: Change, batch: str, overseer: str, waiting: list[int]) -> Chan
 def end(change: Change, batch: str, state: str) -> Change:
     """Runs without a result lose their holds, which is how their tasks learn to stop."""
     change.write("DEL", *(key(batch, part) for part in ("waiting", "holds", "parcels")))
-    change.write("HSET", key(batch), "state", state)
+    change.write("HSET", key(batch), "state", state, "stopped", time.time())
     return change.write("PUBLISH", key(batch), state).wake(key(batch))
 
 

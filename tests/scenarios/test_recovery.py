@@ -13,6 +13,7 @@ import pytest
 
 from pomelo import Client
 from pomelo.core.errors import NotFound
+from pomelo.scenarios import plan
 from pomelo.store import keys, nodes
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
@@ -206,6 +207,14 @@ def test_gc_forgets_only_batches_that_have_stopped_and_they_go_on_from_their_fol
     (tmp_path / "go").touch()
     report = reply(sandbox.pom("scenario", "run", "--resume", batch, "--json", cwd=tmp_path))
     assert [run["status"] for run in runs_of(report)] == ["pass"] * 3 and len(lines(tmp_path / "starts")) == 4
+
+
+def test_gc_keeps_an_old_batch_that_has_only_just_ended(sandbox, tmp_path):
+    scenarios = Client(workbench(tmp_path), home=sandbox.home.path, env=sandbox.env).scenarios
+    batch, _ = plan.plan([tmp_path / "s.md"], plan.Options(), tmp_path)
+    scenarios.wait(scenarios.submit_batch(batch.model_copy(update={"created": 1.0})).batch)
+    assert reply(sandbox.pom("gc", "--older-than", "1h", "--json"))["scenario_batches"] == 0
+    assert scenarios.status(batch.id).state == "done"
 
 
 @pytest.mark.parametrize("in_project", [False, True])
