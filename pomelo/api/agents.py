@@ -133,7 +133,8 @@ class Agents:
         order, session = await self.call(admit)
         timeout = QUEUE_TIMEOUT_S if asked.timeout is None else asked.timeout
         params = {"order": order.model_dump(), "detach": asked.detach, "timeout": timeout}
-        sent = await self.services.run("send", session.node, session.handle, asked.request_id, params)
+        node = None if asked.queue else session.node  # it is in the queue already, so only its task may give up
+        sent = await self.services.run("send", node, session.handle, asked.request_id, params)
         return wire.Sent(**sent), order.to
 
     async def _wait(self, order: orders.Wait, asked: requests.Scope) -> wire.Waited:

@@ -103,5 +103,5 @@ async def call(agents: Agents, name: str, arguments: dict[str, Any]) -> tuple[st
         reply = (await tool.verb(agents, requests.parse(tool.request, fields))).model_dump(mode="json")
     except (PomeloError, RedisError) as error:
         await agents.services.count_refusal(error)
-        return json.dumps((error if isinstance(error, PomeloError) else explain(error)).to_wire(), indent=2), True
+        return json.dumps(explain(error).to_wire(), indent=2), True
     return json.dumps({**reply, "role": role} if role else reply, indent=2, ensure_ascii=False), False

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, NoReturn, ParamSpec, TypeVar
 
 from fastapi import Depends
 from starlette.requests import HTTPConnection
@@ -15,13 +15,14 @@ from pomelo.core.records import Caller
 from pomelo.core.settings import Home
 from pomelo.store import jobs, keys, metrics, nodes
 from pomelo.store.change import Change
-from pomelo.store.connection import RedisError, Store
+from pomelo.store.connection import OUTAGES, RedisError, Store, explain
 from pomelo.store.hub import Hub
 from pomelo.store.jobs import Job
 
 P = ParamSpec("P")
 T = TypeVar("T")
 RECHECK_S = 5
+NODE_PATIENCE_S = 20  # for a heartbeat from a node that is starting, or that lost Redis too
 
 
 class Services:
@@ -51,25 +52,19 @@ class Services:
         """Runs the task `pomelo.<name>` on a node, or on any, and returns its result or raises its error.
 
         The same `request_id` joins the same task, so a caller can repeat its call after any failure.
-        Once the task is accepted, this outlasts any trouble of Redis, but not past `due` seconds.
+        Once the task is accepted, this outlasts an outage of Redis, but not past `due` seconds.
         """
         queue = keys.SHARED_QUEUE if node is None else keys.slow_queue(node) if slow else keys.node_queue(node)
         job = Job(f"pomelo.{name}", queue, label, params, f"{self.home.node}.{request_id}.{name}")
         heard: asyncio.Queue[bytes | None] = asyncio.Queue()
         waiters = self._awaited.setdefault(keys.result(job.id), set())
         waiters.add(heard)
-        began = time.monotonic()
         try:
-            stored = await self._submit(job, node)
-            while not stored:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(RECHECK_S):
-                        stored = await heard.get()
-                try:
-                    stored = stored or await self._submit(job, node)
-                except RedisError:
-                    if due is not None and time.monotonic() - began > due:
-                        raise
+            if not (stored := await self.hub.get(keys.result(job.id))):
+                if node and node != self.home.node and not await self.call(nodes.is_alive, self.store, node):
+                    await self._give_up(job, node)
+                await self.hub.commit(job.submit(Change()))
+                stored = await self._result(job, node, heard, due)
             return jobs.outcome(stored)
         except asyncio.CancelledError:
             if len(waiters) == 1:
@@ -94,14 +89,33 @@ class Services:
                     for heard in waiters:
                         heard.put_nowait(stored)
 
-    async def _submit(self, job: Job, node: str | None) -> bytes | None:
-        if stored := await self.hub.get(keys.result(job.id)):
-            return stored
-        if node not in (None, self.home.node) and not await self.call(nodes.is_alive, self.store, node):
-            await self.hub.commit(Change().job("drop", job.id))  # it must not run long after its caller was told no
-            raise PomeloError(f"the node {node} is down; see `pom status`")
-        await self.hub.commit(job.submit(Change()))
-        return None
+    async def _result(self, job: Job, node: str | None, heard: asyncio.Queue[bytes | None], due: float | None) -> bytes:
+        """It comes over pub/sub. Now and then the task is submitted again, in case Redis has forgotten it."""
+        began = node_seen = time.monotonic()
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RECHECK_S):
+                    if stored := await heard.get():
+                        return stored
+            try:
+                if stored := await self.hub.get(keys.result(job.id)):
+                    return stored
+                await self.hub.commit(job.submit(Change().write("SET", keys.PROBE, "", "EX", 1)))
+                if node is None or await self.call(nodes.is_alive, self.store, node):
+                    node_seen = time.monotonic()
+                elif time.monotonic() - node_seen > NODE_PATIENCE_S:
+                    await self._give_up(job, node)
+            except OUTAGES:
+                node_seen = time.monotonic()  # no heartbeat could come
+                if due is not None and time.monotonic() - began > due:
+                    raise
+            except RedisError as error:
+                accepted = "this call was accepted before that, and then goes on by itself"
+                raise PomeloError(f"{explain(error)}; {accepted}") from None
+
+    async def _give_up(self, job: Job, node: str) -> NoReturn:
+        await self.hub.commit(Change().job("drop", job.id))  # it must not run long after its caller was told no
+        raise nodes.down(node)
 
 
 async def _services(connection: HTTPConnection) -> Services:

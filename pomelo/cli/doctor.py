@@ -54,11 +54,10 @@ def _project(folder: Path) -> str:
 
 
 def _stack() -> str:
-    status = stack.status(operator_home())
+    status = stack.status(home := operator_home())
     if status is None:
         return "down; any command starts it"
     if status["version"] != __version__:
         raise PomeloError(f"it runs Pomelo {status['version']} and this is {__version__}; run `pom restart`")
-    if missing := status["missing"]:
-        raise PomeloError(f"the {missing[0]} keeps dying; see `pom logs {missing[0]}`")
+    stack.check(home)
     return f"up at {status['api_url']}"

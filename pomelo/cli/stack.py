@@ -95,6 +95,8 @@ def _status(args: argparse.Namespace) -> None:
         try:
             transport.patience = 0  # it is most needed when something is down
             reply |= transport.post("/v1/status", {})
+            if local:
+                stack.check(transport.home)
         except PomeloError as error:
             if transport.url:
                 raise

@@ -108,6 +108,10 @@ class Session(Address):
         return self.state in (*WORKING, "awaiting_input")
 
     @property
+    def takes_queue(self) -> bool:
+        return self.state == "idle" and self.lease.driver != "person"
+
+    @property
     def phase(self) -> Literal["working", "idle", "waiting", "gone"]:
         if self.state in WORKING:
             return "working"
@@ -167,6 +171,10 @@ class Send(Model):
     turn: int | None = None
     error: dict[str, Any] | None = None
     untyped: bool = False  # it failed and is known not to have run, so its key can be used again
+
+    @property
+    def settled(self) -> bool:
+        return self.status in ("typed", "failed")
 
     def blocks(self, other: "Send") -> bool:
         """Whether this record, stored under the same id, stands in for `other`."""

@@ -8,11 +8,12 @@ from pomelo.core.errors import Unavailable, from_wire
 from pomelo.core.settings import Home
 
 
-def call(home: Home, process: str, operation: str, /, **arguments: Any) -> Any:
+def call(home: Home, process: str, operation: str, patience_s: float | None = None, /, **arguments: Any) -> Any:
     """Raises the process's own error, or Unavailable if it did not answer."""
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(home.socket(process))
+            connection.settimeout(patience_s)
             connection.sendall(json.dumps([operation, arguments]).encode() + b"\n")
             with connection.makefile("rb") as replies:
                 reply = json.loads(replies.readline())

@@ -3,11 +3,14 @@
 import fcntl
 import json
 import os
+from contextlib import suppress
 from typing import Any
 
 from pomelo.core import rpc
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import SUPERVISOR, Home
+
+MIN_FREE_BYTES = 1024 * 1024
 
 
 def status(home: Home) -> dict[str, Any] | None:
@@ -42,8 +45,20 @@ def ensure_up(home: Home, env: dict[str, str] | None = None) -> None:
 
 
 def wait_until_ready(home: Home) -> None:
-    """Until the host answers, which it does once it has Redis."""
-    rpc.call(home, "host", "ping")
+    """Until the host answers, which it does once it has Redis. Raises if that cannot happen."""
+    while True:
+        with suppress(Unavailable):
+            rpc.call(home, "host", "ping", 1)
+            return
+        check(home)
+
+
+def check(home: Home) -> None:
+    """Raises what keeps the local stack from working, as far as that shows from outside."""
+    if (space := os.statvfs(home.path)).f_bavail * space.f_frsize < MIN_FREE_BYTES:
+        raise PomeloError(f"the disk of {home.path} is full; free some space")
+    if missing := rpc.call(home, "supervisor", "status").get("missing"):
+        raise PomeloError(f"the {missing[-1]} keeps dying; see `pom logs {missing[-1]}`")
 
 
 def shut_down(home: Home) -> None:

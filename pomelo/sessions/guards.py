@@ -118,6 +118,10 @@ def needs_trust(session: Session) -> NeedsTrust:
     )
 
 
+def ended_before(session: Session) -> Died:
+    return Died(f"{session.handle} ended ({session.cause}) before this turn", details={"cause": session.cause})
+
+
 def _limits(attempt: Attempt) -> None:
     if attempt.depth > MAX_DEPTH:
         raise Refused(f"a chain of agents goes at most {MAX_DEPTH} deep; finish this turn yourself", "depth")

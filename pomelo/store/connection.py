@@ -63,7 +63,9 @@ def to_ms(clock: tuple[int, int]) -> int:
 
 
 def explain(error: Exception) -> PomeloError:
-    """A Redis failure as one line for the user."""
+    """A Redis failure as one line for the user. An error of our own is that already."""
+    if isinstance(error, PomeloError):
+        return error
     if isinstance(error, redis.AuthenticationError):
         return PomeloError("Redis refused the password in POM_REDIS_URL")
     if isinstance(error, OUTAGES):

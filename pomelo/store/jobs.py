@@ -9,7 +9,7 @@ Messages are built here, in Celery's documented protocol 2, so that a commit can
 
 import base64
 import uuid
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,7 @@ from pomelo.store.connection import Store
 
 PARAMS_HEADER = "pomelo_params"
 RECORDED_HEADER = "pomelo_recorded"
+STRANDED = "stranded_on"  # the parameter that names the lost node from whose queue a task was recalled
 
 
 @dataclass
@@ -116,6 +117,24 @@ def sweep(store: Store, restarted: str | None = None) -> int | None:
             store.commit(change.job("republish", task_id))
     following = store.redis.zrangebyscore(keys.JOBS, now, "(+inf", start=0, num=1, withscores=True)
     return int(following[0][1]) - now if following else None
+
+
+def recall(store: Store, node: str, names: Collection[str]) -> None:
+    """Moves the tasks of those names from a lost node's queues to the shared one, where they can tell their callers."""
+    for queue in (keys.node_queue(node), keys.slow_queue(node)):
+        for stored in store.redis.lrange(queue, 0, -1):
+            message = msgspec.json.decode(stored)
+            if (headers := message["headers"])["task"] not in names:
+                continue
+            change = Change().write("LREM", queue, 1, stored)
+            if store.redis.hmget(keys.job(headers["id"]), "state", "queue") == ["queued", queue]:
+                headers[PARAMS_HEADER][STRANDED] = node
+                message["properties"]["delivery_info"]["routing_key"] = keys.SHARED_QUEUE
+                change.expect("queued", "HGET", keys.job(headers["id"]), "state")
+                change.job(
+                    "move", headers["id"], message=msgspec.json.encode(message).decode(), queue=keys.SHARED_QUEUE
+                )
+            store.commit(change)
 
 
 def outcome(stored: str | bytes) -> Any:

@@ -1,6 +1,7 @@
 """The Redis keys, queues and channels of sessions, workspaces, nodes and jobs.
 
     pom:format                       string  the version of this layout
+    pom:probe                        string  written to learn whether Redis still takes changes; expires
     pom:nodes                        hash    name -> Node, renewed by its host
     pom:nodes:seen                   hash    name -> the time of its last heartbeat
     pom:nodes:since                  string  the time of the first heartbeat after all nodes were silent
@@ -33,6 +34,7 @@ A workspace name is a git branch name, so it holds no colon. `commit.lua` builds
 from pomelo.core.records import Address
 
 FORMAT = "pom:format"
+PROBE = "pom:probe"
 NODES = "pom:nodes"
 NODES_SEEN = "pom:nodes:seen"
 NODES_SINCE = "pom:nodes:since"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pomelo.core.errors import Invalid, NotFound
+from pomelo.core.errors import Invalid, NotFound, PomeloError
 from pomelo.core.records import Node
 from pomelo.store import keys
 from pomelo.store.change import Change
@@ -20,6 +20,10 @@ def every(store: Store) -> list[Node]:
 
 def is_alive(store: Store, name: str | None) -> bool:
     return any(node.name == name and node.alive for node in every(store))
+
+
+def down(name: str) -> PomeloError:
+    return PomeloError(f"the node {name} is down; see `pom status`")
 
 
 def can_take(store: Store, project: str, own_node: str | None = None) -> list[Node]:

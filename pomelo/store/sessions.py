@@ -162,3 +162,8 @@ def enqueue(store: Store, send: Send) -> None:
 
 def queue_length(store: Store, address: Address) -> int:
     return int(store.redis.llen(keys.queue(address)))
+
+
+def next_queued(store: Store, address: Address) -> str | None:
+    send_id: str | None = store.redis.lindex(keys.queue(address), 0)
+    return send_id

@@ -6,7 +6,7 @@ from typing import Any
 from pomelo.core import requests, stack, wire
 from pomelo.core.errors import Invalid, NotSubmitted, from_wire
 from pomelo.core.records import Address, Send
-from pomelo.sessions import orders, scopes, waiting
+from pomelo.sessions import burial, orders, scopes, waiting
 from pomelo.store import keys, parcels, sessions, workspaces
 from pomelo.tasks.base import Run, task
 from pomelo.tasks.signatures import SignatureTask, request_of
@@ -123,9 +123,11 @@ def _send(run: Run) -> wire.Sent:
         order, _ = orders.admit_send(run.store, asked, _address(run, asked))
         run.params |= {"order": order.model_dump(), "detach": asked.detach, "timeout": asked.timeout}
     order = Send(**run.params["order"])
-    _go_to_node(run, order.to)
-    record = None if run.params.get("parked") else Send(**run.host("send", order))
-    if record is None or record.status in ("queued", "typing"):
+    record = burial.settle_send(run.store, order) if run.lost_node else None
+    if record is None or not record.settled:
+        _go_to_node(run, order.to)
+        record = None if run.params.get("parked") else Send(**run.host("send", order))
+    if record is None or not record.settled:
         record = _queued(run, order)
     if record.error:
         raise from_wire(record.error)
@@ -143,7 +145,7 @@ def _queued(run: Run, order: Send) -> Send:
     record, still_queued = sessions.send_snapshot(run.store, order.id)
     if record is None:
         raise NotSubmitted("Redis lost the queued turn before it was typed; send it again")
-    if record.status in ("queued", "typing") and not run.params.get("detach"):
+    if not record.settled and not run.params.get("detach"):
         topics = [sessions.send_topic(order.id), sessions.topic(session, "gone")]
         run.park(unchanged.include(still_queued), topics, deadline)
     return record

@@ -14,7 +14,7 @@ from pomelo.core import rpc
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import Home
 from pomelo.core.wire import Model
-from pomelo.store import history, jobs
+from pomelo.store import history, jobs, nodes
 from pomelo.store.celery_app import app
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store, explain
@@ -68,9 +68,12 @@ class Run:
     def __init__(self, worker: Worker, job: Job) -> None:
         self.job, self.id, self.params = job, job.id, job.params
         self.store, self.home = worker.store, worker.home
+        self.lost_node: str | None = job.params.pop(jobs.STRANDED, None)
 
     def move_to(self, queue: str) -> None:
         """Returns only on a worker of that queue."""
+        if self.lost_node:
+            raise nodes.down(self.lost_node)
         if self.job.queue != queue:
             self.job.queue = queue
             raise _Leave(self.job.move(Change()))

@@ -300,5 +300,5 @@ if __name__ == "__main__":
                 raise PomeloError(f"a stack already runs in {own_home.path}; see `pom status`") from None
             asyncio.run(main(own_home, sys.argv[2:] if "--offered" in sys.argv else [], "--detach" in sys.argv))
     except (PomeloError, OSError) as error:
-        print(error)
+        print(error if isinstance(error, PomeloError) else f"the stack cannot run in {own_home.path}: {error}")
         sys.exit(1)

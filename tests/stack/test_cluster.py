@@ -13,7 +13,7 @@ import pytest
 
 from pomelo import Client, tasks
 from pomelo.core import rpc, stack
-from pomelo.core.errors import Invalid, NotFound
+from pomelo.core.errors import Died, Invalid, NotFound, NotSubmitted, PomeloError
 from pomelo.core.records import Address
 from pomelo.core.requests import Send
 from pomelo.sessions import orders
@@ -23,7 +23,7 @@ from pomelo.store.connection import Store
 from pomelo.store.jobs import Job, outcome
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.workers.children import redis_server
-from tests.support import Attached, failure, free_port, is_gone, reply
+from tests.support import Attached, failure, free_port, is_gone, prompts, reply
 
 PASSWORD = "redis-password-77"
 
@@ -59,6 +59,17 @@ def cluster(redis_url):
         project = client.scope()["project"]
         eventually(lambda: store.redis.hlen(keys.project(project, "folders")) == store.redis.hlen(keys.NODES) == 2)
         yield SimpleNamespace(origin=origin, client=client, store=store, project=project, **nodes)
+
+
+def signature(cluster, verb, **options):
+    """Publishes what a user's signature would, on this cluster's Redis."""
+    job = Job(f"pomelo.{verb}", keys.SHARED_QUEUE, "", {"args": [], "kwargs": options})
+    cluster.store.commit(job.submit(Change()))
+    return job
+
+
+def result(cluster, job):
+    return outcome(eventually(lambda: cluster.store.redis.get(keys.result(job.id)), 40))
 
 
 def test_a_laptop_drives_the_emptiest_node_through_another(cluster):
@@ -98,7 +109,7 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
         job = Job("pomelo.send", keys.SHARED_QUEUE, "", {"order": order.model_dump()})  # either node's worker takes it
         cluster.store.commit(job.submit(Change()))
         try:
-            return outcome(eventually(lambda: cluster.store.redis.get(keys.result(job.id))))["turn"]
+            return result(cluster, job)["turn"]
         except Exception as refusal:
             return refusal.code
 
@@ -134,16 +145,30 @@ def test_a_taken_name_a_wrong_password_and_an_evicting_redis_are_refused(cluster
 def test_a_lost_nodes_sessions_die_and_it_stops_them_when_it_returns(cluster):
     pid = cluster.client.start("work", trust=True).session.pid
     turn = cluster.client.send("work/claude", "::sleep 90").turn
+    idle = cluster.client.start("work", role="idle", fresh=True).session
+    work = {"project": cluster.project, "handle": "work/claude"}
+    awaited = signature(cluster, "send", **work, text="awaited", queue=True)
+    eventually(lambda: cluster.store.redis.hget(keys.job(awaited.id), "state") == "parked")
+    cluster.client.send("work/claude", "::say detached", queue=True, detach=True)
     frozen = [process["pid"] for process in stack.status(cluster.big.home)["processes"]]
     for number in frozen:
         os.kill(number, signal.SIGSTOP)
     try:
+        stopping = signature(cluster, "stop", **work)
+        with pytest.raises(NotSubmitted, match="may have typed"):
+            cluster.client.send(idle.handle, "next in line", queue=True)
         waited = cluster.client.wait("work/claude", turn=turn, timeout=60)
         assert (waited.reached, waited.cause) == ("died", "crashed")
+        with pytest.raises(Died, match="before this turn"):
+            result(cluster, awaited)
+        with pytest.raises(PomeloError, match="the node big is down"):
+            result(cluster, stopping)
         assert psutil.pid_exists(pid)
     finally:
         for number in frozen:
             os.kill(number, signal.SIGCONT)
     eventually(lambda: is_gone(pid))
     assert cluster.client.start("work").session.node == "big"
-    assert cluster.client.ask("work/claude", "back").turn == turn + 1
+    assert cluster.client.ask("work/claude", "back", queue=True).turn == turn + 2
+    assert cluster.client.read("work/claude", turn=turn + 1).turns[0].text == "detached"
+    assert not {"awaited", "next in line"} & set(prompts(cluster.origin))

@@ -35,10 +35,8 @@ async def attach(socket: WebSocket, services: WithServices) -> None:
             address = await services.call(Agents(services, None).address, asked, "look")
             await _Relay(socket, services, address).run()
         except (PomeloError, RedisError, ValueError, KeyError, TypeError) as error:
-            known = (
-                error if isinstance(error, PomeloError) else explain(error) if isinstance(error, RedisError) else None
-            )
-            await socket.send_json((known or Invalid(f"bad message: {error}")).to_wire())
+            known = isinstance(error, PomeloError | RedisError)
+            await socket.send_json((explain(error) if known else Invalid(f"bad message: {error}")).to_wire())
             await socket.close()
 
 

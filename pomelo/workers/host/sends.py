@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 
-from pomelo.core.errors import Died, NotSubmitted, PomeloError, Refused, TimedOut, Unavailable
+from pomelo.core.errors import NotSubmitted, PomeloError, Refused, TimedOut, Unavailable
 from pomelo.core.records import Send, Session
 from pomelo.sessions import guards
 from pomelo.sessions.machine import Machine, lease_of
@@ -72,11 +72,13 @@ class Sends:
             machine = await self.registry.machine(stored.to)
             if self._still_queued(stored) and not (agent and agent.typing and agent.typing.send.id == send_id):
                 late = TimedOut(f"{stored.to.handle} did not become free in time; the queued turn was withdrawn")
-                await self._drop(machine, stored, late if machine.session.alive else _ended(machine.session))
+                await self._drop(
+                    machine, stored, late if machine.session.alive else guards.ended_before(machine.session)
+                )
 
     async def fail_queue(self, session: Session) -> None:
         for send in filter(self._still_queued, await self.store.queued(session)):
-            await self._drop(await self.registry.machine(session), send, _ended(session))
+            await self._drop(await self.registry.machine(session), send, guards.ended_before(session))
 
     async def _drop(self, machine: Machine, send: Send, error: PomeloError) -> None:
         machine.fail_send(send, error, untyped=True)
@@ -95,7 +97,7 @@ class Sends:
         elif stored.status == "queued" and self._still_queued(stored):  # the others may be waiting for a resume
             machine = await self.registry.machine(send.to)
             if not machine.session.alive:
-                await self._drop(machine, stored, _ended(machine.session))
+                await self._drop(machine, stored, guards.ended_before(machine.session))
         return stored
 
     async def _type(self, agent: Agent, send: Send, spend: Change | None = None) -> bool:
@@ -110,10 +112,10 @@ class Sends:
         finally:
             if agent.typing is typing:
                 agent.typing = None
-            if send.status in ("typed", "failed"):
+            if send.settled:
                 self._remember(send)
             agent.notify()
-        return send.status in ("typed", "failed")
+        return send.settled
 
     async def _drain(self, agent: Agent) -> None:
         try:
@@ -146,9 +148,5 @@ class Sends:
             self._recent.popitem(last=False)
 
 
-def _ended(session: Session) -> Died:
-    return Died(f"{session.handle} ended ({session.cause}) before this turn", details={"cause": session.cause})
-
-
 def _can_take(agent: Agent) -> bool:
-    return agent.session.state == "idle" and agent.session.lease.driver != "person" and not agent.typing
+    return agent.session.takes_queue and not agent.typing

@@ -1,0 +1,81 @@
+"""POM_HOME on a small disk that fills up. The test runs itself again in a mount namespace, which has that disk."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from pomelo.testing.sandbox import Sandbox, eventually
+from tests.support import failure, gate, prompts, reply
+
+WORK = "work/claude"
+NAMESPACE = ["unshare", "--mount", *["--map-root-user"] * bool(os.geteuid())]
+
+
+@contextmanager
+def full(disk):
+    """Whatever space the stack frees meanwhile is taken too."""
+    done = threading.Event()
+
+    def fill():
+        while not done.wait(0.005):
+            with suppress(OSError):
+                while True:
+                    filler.write(bytes(4096))
+
+    with tempfile.TemporaryFile(dir=disk, buffering=0) as filler, ThreadPoolExecutor() as pool:
+        pool.submit(fill)
+        try:
+            eventually(lambda: shutil.disk_usage(disk).free == 0)
+            yield
+        finally:
+            done.set()
+
+
+def story(disk):
+    with Sandbox({"POM_HOME": str(disk / "state"), "POM_FLOWER_PORT": "off"}) as sandbox:
+        project, go = sandbox.project(), sandbox.root / "go"
+        project.client.start("work", allowed_tools="Bash")
+        project.client.ask(WORK, "::say stored")
+        project.model.on("^running", gate(go), "::say meanwhile")
+        project.client.send(WORK, "running")
+
+        with full(disk):
+            assert "free some space" in failure(project.pom("agent", "wait", WORK, "--json", timeout=90), 1)["message"]
+            go.touch()
+            for words in (["agent", "send", WORK, "refused", "--queue"], ["ws", "create", "other"]):
+                assert "free some space" in failure(project.pom(*words, "--json"), 1)["message"]
+            assert "is full" in reply(project.pom("status", "--json"))["notice"]
+            assert "is full" in reply(project.pom("doctor", "--json"), 1)["checks"][-1]["detail"]
+            assert project.client.read(WORK, turn=1).turns[0].text == "stored"
+        eventually(lambda: project.client.read(WORK).turns[0].stop_reason == "end_turn")
+
+        reply(project.pom("down", "--json"))
+        with full(disk):
+            started = project.pom("up", "--json", timeout=60)
+            assert re.search(f"{disk}.* space", failure(started, 1)["message"])
+        reply(project.pom("restart", "--json"))
+        project.client.start("work")
+        project.client.ask(WORK, "::say again")
+        assert [turn.text for turn in project.client.read(WORK, since=1).turns] == ["stored", "meanwhile", "again"]
+        assert prompts(project) == ["::say stored", "running", "::say again"]
+
+
+def test_a_full_disk_is_a_clear_error_and_loses_nothing(tmp_path):
+    mounted = [*NAMESPACE, "sh", "-c", 'mount -t tmpfs -o size=8m none "$0" && exec "$@"', tmp_path]
+    if sys.platform != "linux" or subprocess.run([*mounted, "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    again = [sys.executable, "-m", "tests.stack.test_full_disk", tmp_path]
+    subprocess.run([*mounted, *again], cwd=Path(__file__).parents[2], check=True)
+
+
+if __name__ == "__main__":
+    story(Path(sys.argv[1]))
