@@ -17,7 +17,8 @@ from pomelo.store.connection import Store
 
 __all__ = ["CONTENT_TYPE", "render"]
 
-_REFUSALS = "other_workspace self depth rate rate_hour busy queue wait_cap approve_always lease not_drivable"
+_REFUSALS = """other_workspace self depth rate rate_hour busy queue wait_cap approve_always
+allow_needs_person escalation session_cap lease not_drivable not_an_operator"""
 # Each counter's help, its label, and the values that start at 0: `increase` misses a series' first count otherwise.
 COUNTERS: dict[str, tuple[str, str, Iterable[str]]] = {
     "turns": ("Turns that ended.", "stop_reason", ("end_turn", "cancelled", "error", "died")),

@@ -12,7 +12,7 @@ from pomelo.api.feed_parts import PARTS, Json
 from pomelo.api.services import Services
 from pomelo.core import rpc
 from pomelo.core.durations import now_ms
-from pomelo.core.errors import PomeloError
+from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.store import fleet, keys, overview, scenarios
 from pomelo.store.connection import RedisError
 from pomelo.store.hub import Heard
@@ -100,7 +100,8 @@ class Feed:
         message["sessions"] = [feed_parts.session(store, session) for session in found]
         if news.all:
             news.parts, news.fleets = set(PARTS), feed_parts.fleets(store)
-            message["flower"] = bool(rpc.call(self._services.home, "supervisor", "status")["flower_url"])
+            with suppress(Unavailable):  # the rest of a node runs on without its supervisor
+                message["flower"] = bool(rpc.call(self._services.home, "supervisor", "status")["flower_url"])
         if not all(session.alive for session in found):
             news.parts.add("deaths")
         for part, content in ({part: PARTS[part](store) for part in news.parts} | {"fleets": news.fleets}).items():

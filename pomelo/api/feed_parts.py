@@ -24,7 +24,7 @@ _FIELDS |= {"state", "alive", "running", "cause", "turn", "usage"}
 def session(store: Store, found: Session) -> Json:
     fields = found.view(now_ms()).model_dump(mode="json", include=_FIELDS)
     requests = [request.model_dump(mode="json") for request in found.requests if found.alive]
-    if requests:
+    if requests or fields["state"] == "needs_trust":
         fields["folder"] = workspaces.get(store, found.project, found.workspace).path
     return fields | {"key": found.key, "driver": found.lease.role, "at": found.last_event_ms, "requests": requests}
 

@@ -20,10 +20,8 @@ expect.set_options(timeout=PATIENCE_MS)
 
 class Browser:
     def __enter__(self):
-        program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-        assert program, "these tests need chromium on PATH"
         self._playwright = sync_playwright().start()
-        self._chromium = self._playwright.chromium.launch(executable_path=program)
+        self._chromium = self._playwright.chromium.launch(executable_path=shutil.which("chromium"))
         self._problems = []
         return self
 

@@ -6,8 +6,8 @@ import signal
 from playwright.sync_api import expect
 
 from pomelo.testing.script import tool
-from tests.app.helpers import MARKUP, PHONE, button, fits, stayed_text
-from tests.support import bash, calls, reach, session
+from tests.app.helpers import MARKUP, PHONE, button, fits, project_id, stayed_text
+from tests.support import bash, calls, mcp, reach, session
 
 ASKING_POLICY = {
     "pom.yml": "agents:\n  policy: ./policy.sh\n",
@@ -51,6 +51,7 @@ def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(b
     asked = [{"question": f"{part}?", "header": part, "options": options, "multiSelect": False} for part in "AB"]
     client.ask(handle, tool("AskUserQuestion", questions=asked))
     card.get_by_role("group", name="A?").get_by_label("Blue").check()
+    card.get_by_role("group", name="B?").get_by_label("Red").check()  # the own answer replaces it
     card.get_by_role("group", name="B?").get_by_role("textbox").fill("Green")
     page.keyboard.press("Enter")
     reach(project, handle, "idle")
@@ -61,6 +62,18 @@ def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(b
     page.keyboard.type("bystander")
     expect(page.get_by_role("row", name=handle)).to_have_count(0)
     expect(page.get_by_role("row", name="bystander/claude")).to_be_visible()
+    client.stop(handle)
+    page.get_by_role("searchbox").fill("inquiring stopped")
+    expect(page.get_by_role("row", name=handle)).to_be_visible()
+
+
+def test_an_approval_names_its_project_and_hides_no_character(browser, pomelo_projects):
+    project = pomelo_projects(ASKING_POLICY)
+    handle = project.client.start("hidden").session.handle
+    project.client.ask(handle, mcp("agent_send", role="nobody", text="a\u200f1 \u061c2 \u2060"))
+    card = need(browser.open(project), handle)
+    expect(card).to_contain_text(project_id(project))
+    expect(card).to_contain_text(r"a\u200f1 \u061c2 \u2060")
 
 
 def test_allow_lets_the_retry_of_a_call_that_the_policy_held_back_through(browser, pomelo_projects):
@@ -81,6 +94,7 @@ def test_a_folder_is_trusted_and_a_death_is_resumed_or_dismissed(browser, pomelo
     project, handle = pomelo_projects(trusted=False), "untrusted/claude"
     assert project.pom("agent", "start", "untrusted").returncode == 7
     page = browser.open(project)
+    expect(need(page, handle)).to_contain_text(str(project.folder("untrusted")))
     button(need(page, handle), "Trust").click()
     reach(project, handle, "idle")
     assert session(project, handle).lease == "orchestrator"

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.app.helpers import button, flower, flower_task
-from tests.support import gate, kill
+from tests.support import gate, is_gone, kill, reply
 
 PASSWORD = "the-redis-password"
 
@@ -53,6 +53,17 @@ def test_a_page_says_that_it_is_disconnected_and_goes_on_after_a_restart(browser
     page.locator(".terminal").click()
     page.keyboard.type("keys work again")
     expect(page.locator(".terminal")).to_contain_text("keys work again")
+
+
+def test_the_app_works_while_the_supervisor_is_gone_and_pom_app_brings_it_back(browser, project):
+    page = browser.open(project)
+    supervisor = project.client.post("/v1/status", {})["supervisor_pid"]
+    os.kill(supervisor, signal.SIGKILL)
+    eventually(lambda: is_gone(supervisor))
+    page.reload()
+    expect(page.get_by_role("region", name="Nodes")).to_be_visible()
+    page.goto(reply(project.pom("app", "--json"))["url"])
+    expect(page.get_by_role("link", name="Flower")).to_be_visible()
 
 
 def test_flower_keeps_its_story_and_learns_what_happened_while_it_was_down(project):

@@ -55,6 +55,8 @@ def test_the_app_shows_a_batch_and_compares_it_with_another(browser, batches):
     shows_the_mixed_batch(page)
     page.get_by_label("Compare with").select_option(good)
     shows_the_drop(page)
+    page.get_by_role("link", name="Scenarios").click()
+    expect(page.locator(f"a[href$='{mixed}'] .badge.plain")).to_have_text("finished")
 
 
 def test_the_html_report_is_the_same_view_and_needs_nothing_else(browser, batches):

@@ -79,5 +79,12 @@ def test_names_prompts_and_output_stay_text_and_a_long_result_is_shown_whole(bro
     assert stayed_text(page)
 
 
+def test_a_long_name_fits_on_a_phone(browser, project):
+    handle = project.client.start("w" * 60).session.handle
+    page = browser.session(project, handle, **PHONE)
+    expect(page.get_by_role("heading", level=1)).to_contain_text(handle)
+    assert fits(page)
+
+
 def test_a_session_that_does_not_exist_is_named(browser, project):
     expect(browser.session(project, "nowhere/claude").get_by_role("main")).to_contain_text("no session nowhere/claude")

@@ -3,6 +3,7 @@
 import { call } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { live } from "./live.js";
+import { withCode } from "./widgets.js";
 
 const running = new Set();
 let failure = null;
@@ -36,5 +37,6 @@ export function button(label, path, body, { kind, idle, sure, done, title, key =
 
 export function toast() {
   const close = h("button.quiet", { onclick: () => redraw((failure = null)) }, "Close");
-  return failure && h(".notice.toast.bad.row", { role: "alert", key: "toast" }, h("span.grow", failure), close);
+  const props = { role: "alert", key: "toast" };
+  return failure && h(".notice.toast.bad.row", props, h("span.grow", withCode(failure)), close);
 }

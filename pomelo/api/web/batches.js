@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { count, duration, page } from "./format.js";
 import { live, now } from "./live.js";
+import { batchState } from "./results.js";
 import { badge, bar, card, empty } from "./widgets.js";
 
 function item(href, name, state, progress, summary, createdMs) {
@@ -16,7 +17,7 @@ export function scenarioItem({ batch, state, titles, count: scenarios, planned, 
   return item(
     page("scenario", { batch }),
     name,
-    state,
+    batchState(state),
     progress,
     `${count(passed)} of ${count(planned)} passed`,
     created * 1000,
@@ -48,7 +49,7 @@ export function fleetBar({ done, failed, skipped, cancelled, blocked, running },
 }
 
 function listPage(title, batches, view, command) {
-  const none = empty("No batches yet", h("code", command), " starts one.");
+  const none = empty("No batches yet", `\`${command}\` starts one.`);
   return { title, view: () => card(title, null, batches().length ? h(".items", batches().map(view)) : none) };
 }
 

@@ -1,7 +1,7 @@
 /* Pages describe themselves with `h`, and `mount` keeps the document in step, so focus, selection and open
    sections outlive an update. A string only ever becomes a text node. */
 
-const UNSAFE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069]/g;
+const UNSAFE = /(?![\t\n])[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\u2060\ufeff]/gu;
 const PROPERTIES = /^(on|value$|disabled$|selected$)/;
 const described = new WeakMap();
 let paint = () => {};

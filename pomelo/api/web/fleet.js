@@ -66,7 +66,7 @@ export function fleetPage(params) {
     const columns = [
       ["Ticket", name, "main"],
       ["State", ticketBadge],
-      !panel && ["Node", (ticket) => ticket.node, "wide muted"],
+      !panel && ["Node", ({ node }) => h("span", { title: node }, node), "wide muted clip"],
       ["Attempts", (ticket) => ticket.attempts, "number wide"],
       ["Tokens", (ticket) => usage(ticket.usage), "number"],
     ].filter(Boolean);

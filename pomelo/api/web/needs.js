@@ -6,15 +6,15 @@ import { duration, page, words } from "./format.js";
 import { live, now } from "./live.js";
 import { ticketButtons } from "./ticket.js";
 import { toolInput } from "./tools.js";
+import { code } from "./widgets.js";
 
 export const target = ({ project, handle }) => ({ project, handle });
+export const waits = (session) => session.requests.length > 0 || session.state === "needs_trust";
 
 /** Oldest first, so that a new one does not move a button from under the pointer. Each has a `view`. */
 export function allNeeds() {
   const oldest = (a, b) => a.since - b.since;
-  const asking = [...live.sessions.values()].filter(
-    (session) => session.requests.length || session.state === "needs_trust",
-  );
+  const asking = [...live.sessions.values()].filter(waits);
   const waiting = asking.flatMap(needsOf).sort(oldest);
   // A ticket that waits for one of those needs no card of its own.
   const asked = new Set(asking.map(({ project, workspace }) => `${project}:${workspace}`));
@@ -38,9 +38,10 @@ export function needsOf(session) {
 
 function need(session, key, tone, what, since, ...content) {
   const name = h("a.strong", { href: page("session", target(session)) }, session.handle);
-  const age = h("span.muted.small", `${duration(now() - since)} ago`);
+  // Two projects can have sessions of the same name.
+  const origin = h("span.muted.small", `${session.project} · ${duration(now() - since)} ago`);
   const props = { key: `${session.key} ${key}`, class: tone, "aria-label": `${session.handle} ${what}` };
-  return h("article.card.need", props, h(".body", h(".row", h("p.grow", name, " ", what), age), content));
+  return h("article.card.need", props, h(".body", h(".row", h("p.grow", name, " ", what), origin), content));
 }
 
 function answer(session, request, label, fields, options) {
@@ -73,6 +74,10 @@ function approval(session, request) {
 }
 
 function question(session, request) {
+  function unchoose(event) {
+    for (const radio of event.target.closest("fieldset").querySelectorAll("[type=radio]")) radio.checked = false;
+  }
+
   const fields = ({ question, options = [], multiSelect }, name) => {
     const choice = ({ label, description }) =>
       h(
@@ -85,6 +90,7 @@ function question(session, request) {
       name: `q${name}`,
       "aria-label": "Own answer",
       placeholder: "Your own answer",
+      oninput: unchoose,
     });
     return h("fieldset", h("legend.prose", question), options.map(choice), own);
   };
@@ -115,7 +121,7 @@ function trust(session) {
     "wait",
     "asks whether you trust its folder",
     session.at,
-    h("p.muted", "Claude Code will be able to read, edit and run the files of this workspace."),
+    h("p.muted", "Claude Code will be able to read, edit and run the files in ", h("code", session.folder)),
     h(
       ".row",
       button("Trust", "agent/start", { project, workspace, role, trust: true }, { kind: "primary" }),
@@ -135,7 +141,7 @@ function blocked(ticket) {
       ".body",
       h("p", "The ticket ", name, " is blocked ", h("span.muted", ticket.title)),
       h("p.prose", ticket.reason),
-      ticket.fix && h("pre.code", ticket.fix),
+      ticket.fix && code(ticket.fix),
       h(".row", ticketButtons(ticket, project)),
     ),
   );

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { compact, count, page, plural, tokens } from "./format.js";
 import { live } from "./live.js";
 import { allNeeds } from "./needs.js";
-import { inOrder, sessionTable } from "./sessions.js";
+import { inOrder, matches, sessionTable } from "./sessions.js";
 import { badge, bar, card, empty, pager, search, stats } from "./widgets.js";
 
 const BATCHES_SHOWN = 4;
@@ -15,12 +15,8 @@ export function overviewPage() {
   const filter = { text: "" };
 
   function sessions(all) {
-    const described = (s) => `${s.handle} ${s.project} ${s.state} ${s.lease} ${s.node}`.toLowerCase();
-    const found = inOrder(all.filter((s) => filter.text.split(" ").every((word) => described(s).includes(word))));
-    if (!all.length) {
-      const advice = ["Start one with ", h("code", "pom agent start BRANCH"), ", or try ", h("code", "pom demo"), "."];
-      return card("Sessions", null, empty("No sessions yet", advice));
-    }
+    if (!all.length) return card("Sessions", null, empty("No sessions yet", "`pom agent start BRANCH` starts one."));
+    const found = inOrder(filter.text ? all.filter((session) => matches(session, filter.text)) : all);
     const rows = found.length ? sessionTable(sessionPages.of(found)) : empty("No session matches");
     return card("Sessions", search("Filter sessions", filter), rows, sessionPages.more(found));
   }

@@ -9,6 +9,9 @@ import { badge, bar, card, empty, heading, pager, stats, table } from "./widgets
 const MARKS = { pass: "✓", fail: "✕", error: "!" };
 const RUNS_AT_ONCE = 200;
 
+/** "done" is green, which a batch whose runs failed must not be. */
+export const batchState = (state) => (state === "done" ? "finished" : state);
+
 /** `loadRun(index)` gives a run's detail. `choose` takes the address's parameters. */
 export function resultsView(loadRun) {
   const [rows, cells] = [pager(50), new Map()];
@@ -88,7 +91,7 @@ export function resultsView(loadRun) {
       date(report.created * 1000),
     ];
     return [
-      heading([`Batch ${report.batch}`, badge(report.state === "done" ? "finished" : report.state)], facts, controls),
+      heading([`Batch ${report.batch}`, badge(batchState(report.state))], facts, controls),
       stats(
         [
           "Pass rate, 95% interval",

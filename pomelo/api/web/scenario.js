@@ -15,16 +15,15 @@ export function scenarioPage(params) {
   const { batch } = params;
   const results = resultsView((index) => call("scenario/run", { batch, index }));
   const report = resource(
-    (known) => (known?.state === "running" ? extended(known) : call("scenario/report", { batch })),
+    async (known) => (known && (await isCurrent(known)) ? known : call("scenario/report", { batch })),
     100,
   );
   results.choose(params);
 
-  /** A large report is read again only when it has gained a result. */
-  async function extended(known) {
-    const { state, passed, failed, errors } = await call("scenario/status", { batch });
-    const same = state === known.state && passed + failed + errors === known.summary.runs;
-    return same ? known : call("scenario/report", { batch });
+  /** A report can be large, so it is read again only when its own figures have changed. */
+  async function isCurrent({ state, summary }) {
+    const status = await call("scenario/status", { batch });
+    return status.state === state && ["passed", "failed", "errors"].every((name) => status[name] === summary[name]);
   }
 
   function controls({ state }) {

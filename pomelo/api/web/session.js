@@ -3,7 +3,7 @@
 import { button } from "./actions.js";
 import { call } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { page, words } from "./format.js";
+import { page } from "./format.js";
 import { flowerLink } from "./links.js";
 import { live } from "./live.js";
 import { needsOf } from "./needs.js";
@@ -64,7 +64,7 @@ export function sessionPage({ project, handle }) {
 
   function screen(session) {
     if (!session.alive) {
-      const advice = `Cause: ${words(session.cause)}. Reopening goes on with the conversation, and you drive it.`;
+      const advice = "Reopening goes on with the conversation, and you drive it.";
       return h(".empty", empty("This session has ended", advice), takeOver("Reopen"));
     }
     const keepFocus = (event) => event.preventDefault();
@@ -81,7 +81,7 @@ export function sessionPage({ project, handle }) {
     return [
       heading(
         [session.handle, stateBadge(session)],
-        [workspace, `on ${session.node}`, `turn ${session.turn}`, [usage(session.usage), " tokens"]],
+        [project, workspace, `on ${session.node}`, `turn ${session.turn}`, [usage(session.usage), " tokens"]],
         flowerLink(session.handle),
         session.alive && button("Interrupt", "agent/interrupt", interrupting, { idle: !session.running }),
         session.alive && button("Stop", "agent/stop", target, { kind: "danger", sure }),

@@ -45,7 +45,7 @@ export function timeline(tickets, nowMs, link) {
       );
     };
     const tracks = h(".tracks", { class: thin && "thin", style: `height: ${3 + ends.length * pitch}px` }, own.map(bar));
-    return h(".lane", { key: node }, h("span.strong.clip", node), tracks);
+    return h(".lane", { key: node }, h("span.strong.clip", { title: node }, node), tracks);
   }
 
   const clock = (ms) => h("span", new Date(ms).toLocaleTimeString());

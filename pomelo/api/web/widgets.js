@@ -5,10 +5,13 @@ import { compact, count, tokens, tone, words } from "./format.js";
 
 export const badge = (state, text = words(state)) => h("span.badge", { class: tone(state) }, text);
 export const code = (text) => h("pre.code", text);
-export const empty = (title, ...advice) => h("p.empty", h("strong", title), advice);
+export const empty = (title, advice = "") => h("p.empty", h("strong", title), withCode(advice));
 export const notice = (kind, ...text) => h("p.notice", { class: kind }, text);
 export const section = (title, ...content) =>
   h("section", { key: title, "aria-label": title }, h("h3", title), content);
+
+/** Pomelo's messages put a command between backticks. */
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
 
 export function card(title, controls, ...content) {
   return h("section.card", { "aria-label": title, key: title }, h("header", h("h2", title), controls), content);
