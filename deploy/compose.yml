@@ -1,5 +1,4 @@
-# POM_PROJECTS=URL SECRETS_DIR=DIR docker compose -f deploy/compose.yml up --build --scale node=3
-# DIR holds the files redis_password, pom_token and claude_token. docs/operating.md has the rest.
+# Redis, scalable nodes, and one that serves the app and Flower. docs/operating.md has the commands.
 
 x-node: &node
   build:

@@ -17,4 +17,6 @@ fi
 
 # Nobody is here to pick a colour theme. This answers no question of trust.
 [ -e "$HOME/.claude.json" ] || echo '{"hasCompletedOnboarding": true}' > "$HOME/.claude.json"
+# Git lets no agent commit without a name. GIT_AUTHOR_NAME and its like come before this one.
+[ -e "$HOME/.gitconfig" ] || printf '[user]\nname = Pomelo\nemail = pomelo@localhost\n' > "$HOME/.gitconfig"
 exec "$@"

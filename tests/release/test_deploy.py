@@ -16,7 +16,7 @@ import yaml
 
 from pomelo import Client
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.support import free_port, reply
+from tests.support import bash, calls, free_port, reply
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yml").read_text())["services"]
@@ -89,7 +89,8 @@ def test_the_commands_of_the_compose_file_and_the_units_make_a_cluster(tmp_path)
 
         def node(command, **variables):
             box = started.enter_context(Sandbox({**shared, **variables}, laptop.model))
-            (box.user_home / ".claude.json").unlink()
+            for name in (".claude.json", ".gitconfig"):
+                (box.user_home / name).unlink()
             started.enter_context(running([DEPLOY / "entrypoint.sh", *command], box.env, box.root))
             return box
 
@@ -110,10 +111,11 @@ def test_the_commands_of_the_compose_file_and_the_units_make_a_cluster(tmp_path)
 
         client = Client(project.path, url=f"http://127.0.0.1:{api_port}", token="the-token")
         eventually(lambda: any(c["name"].startswith("repo-") for c in client.post("/v1/node/doctor", {})["checks"]))
-        client.start("work", trust=True)
+        client.start("work", trust=True, allowed_tools=["Bash"])
         reload = shlex.split(re.search(r"^ExecReload=(.*)", unit("pomelo-node.service"), re.M)[1])
         reply(subprocess.run([*reload, "--json"], env=worker.env, capture_output=True, text=True))
-        assert client.ask("work/claude", "::say deployed").result.text == "deployed"
+        committed = client.ask("work/claude", bash("git commit -q --allow-empty -m x && git log -1 --format=%an"))
+        assert calls(committed.result)[0].result == "Pomelo"
         assert (
             reply(flower.pom("status", "--json"))["flower_url"]
             and not reply(worker.pom("status", "--json"))["flower_url"]
