@@ -13,6 +13,7 @@ import psutil
 
 from pomelo.core import platform, processes
 from pomelo.core.errors import Cancelled
+from pomelo.core.settings import Home
 from pomelo.scenarios.results import Outcome
 
 MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from its end
@@ -94,9 +95,9 @@ def end_strays(run_id: str, elders: Iterable[int] = ()) -> None:
 
 
 @lru_cache(maxsize=1)
-def _elders(_second: int) -> list[int]:
+def _elders(_second: int) -> set[int]:
     """Processes that are older than a run. The runs that start in one second share a listing."""
-    return psutil.pids()
+    return set(psutil.pids())
 
 
 def _start(argv: list[str], cwd: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -147,7 +148,7 @@ def _read(streams: selectors.BaseSelector, wait: float) -> bool:
     return bool(ready)
 
 
-def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: list[int]) -> None:
+def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: set[int]) -> None:
     if process.poll() is None:
         tree = processes.ask_trees_to_end([process.pid])
         with suppress(subprocess.TimeoutExpired):
@@ -155,7 +156,14 @@ def _end_tree(process: subprocess.Popen[bytes], run_id: str, elders: list[int]) 
         processes.end_trees(member.pid for member in tree if member.is_running())
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-    end_strays(run_id, elders)
+    if _may_have_strays(elders):
+        end_strays(run_id, elders)
+
+
+def _may_have_strays(elders: set[int]) -> bool:
+    """A worker's supervisor adopts what an agent leaves, and its children are far fewer than the machine's."""
+    parent = os.getppid()
+    return not (platform.LINUX and Home.served_by(parent) and elders.issuperset(platform.children(parent)))
 
 
 def _is_stray(pid: int, run_id: str) -> bool:

@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -120,6 +121,13 @@ def test_a_cancelled_batch_ends_its_agents_and_resumes_to_the_totals_of_an_unbro
     report = scenarios.wait(batch)
     assert [(run.number, run.status) for run in report.scenarios[0].runs] == [(n, "pass") for n in range(1, 7)]
     assert len(list(tmp_path.glob("n*"))) == 8
+
+
+def test_a_worker_ends_what_each_agent_left_detached(scenarios, tmp_path):
+    detach = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(99)"
+    workbench(tmp_path, f"('{sys.executable}' -c '{detach}' &) | head -n 1 >> left; triage")
+    assert scenarios.run("s.md", runs=4).summary.passed == 4
+    assert len(lines(tmp_path / "left")) == 4 and gone(*lines(tmp_path / "left"))
 
 
 def test_a_detached_batch_writes_its_report_with_nobody_waiting(pome, tmp_path):
