@@ -16,10 +16,10 @@ from starlette.types import Receive, Scope, Send
 
 from pomelo import __version__
 from pomelo.api import routes
-from pomelo.api.gate import Gate, error_response
+from pomelo.api.gate import Gate, credential, error_response
 from pomelo.api.services import Services
 from pomelo.core import requests, rpc
-from pomelo.core.errors import Invalid, NotFound, PomeloError
+from pomelo.core.errors import Invalid, NotFound, PomeloError, Refused
 from pomelo.core.records import Address
 from pomelo.core.settings import Home
 from pomelo.store.connection import RedisError, explain
@@ -77,7 +77,9 @@ class McpEndpoint:
             await asyncio.Future()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        secret = Request(scope).headers.get("authorization", "").removeprefix("Bearer ")
+        if "origin" in Request(scope).headers:
+            raise Refused("no web page may call the MCP server", "origin")
+        secret = credential(scope)
         found = await self._services.call(rpc.call, self._services.home, "host", "identify", secret=secret)
         scope["state"] |= {"caller": Address(**found), "secret": secret}
         await self._loaded.wait()

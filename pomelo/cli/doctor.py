@@ -13,6 +13,7 @@ from pomelo.core import stack
 from pomelo.core.errors import SCHEMA, PomeloError
 from pomelo.core.settings import without_password
 from pomelo.sessions import health
+from pomelo.store.connection import Store
 from pomelo.workers import children
 from pomelo.workspaces import config, git
 
@@ -43,7 +44,8 @@ def _redis() -> str:
     home = operator_home()
     if os.environ.get("POM_REDIS_URL"):
         children.check_redis(home)
-        return without_password(home.redis_url)
+        risk = "; a crash of it loses turns until you set `appendonly yes` in its configuration"
+        return without_password(home.redis_url) + risk * Store(home.redis_url).forgets_in_a_crash()
     return " ".join(health.output_of(children.redis_server(), "--version").split()[:3])
 
 

@@ -28,3 +28,8 @@ def brief(seconds: float) -> str:
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def timestamp(seconds: float) -> str:
+    """In UTC, as Claude Code writes its own. Such texts sort by time."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"

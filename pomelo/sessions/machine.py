@@ -1,11 +1,11 @@
 """A session's states, turns and lease. No I/O: each step adds to a Change that the host then stores."""
 
+import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import Any
 
 from pomelo.core import wire
-from pomelo.core.durations import now_ms
+from pomelo.core.durations import now_ms, timestamp
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Caller, Lease, RunningTurn, Send, Session
 from pomelo.store import metrics, sessions
@@ -122,7 +122,7 @@ class Machine:
 
     def _begin(self, turn: wire.Turn, prompt_id: str | None, offset: int) -> wire.Turn:
         assert self.turn is None, "a turn is running"
-        self.turn, turn.started_at = turn, _timestamp()
+        self.turn, turn.started_at = turn, timestamp(time.time())
         self.session.turn, self.session.reason = turn.turn, None
         self.session.current = RunningTurn(depth=turn.depth, origin=turn.origin, prompt_id=prompt_id, offset=offset)
         sessions.put_turn(self.change, self.session, turn)
@@ -164,14 +164,10 @@ class Machine:
         turn, self.turn, self.session.current = self.turn, None, None
         if turn is None:
             return False
-        turn.stop_reason, turn.ended_at = stop_reason, _timestamp()
+        turn.stop_reason, turn.ended_at = stop_reason, timestamp(time.time())
         self.session.usage += turn.usage
         self.drop_prompts()
         sessions.put_turn(self.change, self.session, turn)
         metrics.count_turn(self.change, turn)
         self.wake(turn.turn)
         return True
-
-
-def _timestamp() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

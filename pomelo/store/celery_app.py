@@ -1,5 +1,6 @@
 """The Celery app. The reasons for its settings are in docs/design.md."""
 
+import re
 from typing import Any
 
 from celery import Celery
@@ -9,7 +10,9 @@ from pomelo.store import keys
 
 
 def _settings() -> dict[str, Any]:
-    url = Home.find().redis_url.replace("unix://", "redis+socket://", 1)
+    url = Home.find().redis_url
+    if url.startswith("unix://"):  # Celery has other names for the scheme and for the database
+        url = re.sub(r"([?&])db=", r"\1virtual_host=", url.replace("unix://", "redis+socket://", 1))
     if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
         # Without this kombu does not verify the server, and the result backend refuses the URL.
         url += ("&" if "?" in url else "?") + "ssl_cert_reqs=required"

@@ -35,6 +35,10 @@ class Store:
         """Redis's clock, the one that all nodes share."""
         return to_ms(self.redis.time())
 
+    def forgets_in_a_crash(self) -> bool:
+        info = self.redis.info()
+        return not info.get("aof_enabled") and not info.get("connected_slaves")
+
     def check(self) -> None:
         """Refuses a server that would lose or misread our data."""
         info = self.redis.info()

@@ -86,7 +86,7 @@ def test_a_task_that_is_delivered_twice_types_once(project, handle):
 
 def test_changes_that_redis_forgot_are_stored_again(project, handle):
     project.client.ask(handle, "::say one")
-    (aof,) = (project.sandbox.home.path / "redis").rglob("*.incr.aof")
+    (aof,) = (project.sandbox.home.path / "redis").rglob("*.aof")
     size = aof.stat().st_size
     project.client.ask(handle, "::say two")
     os.kill(project.sandbox.pid("redis"), signal.SIGSTOP)

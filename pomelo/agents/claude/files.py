@@ -1,13 +1,16 @@
 """The files that Claude Code keeps under its configuration folder. Pomelo only reads them."""
 
 import json
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+from pomelo.agents.claude import keys
+
+MANAGED_SETTINGS = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
 
 
 def loads(data: bytes) -> Any:
@@ -21,6 +24,7 @@ def loads(data: bytes) -> Any:
 class ConfigFolder:
     def __init__(self, env: Mapping[str, str]) -> None:
         self.path = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+        self._env = env
 
     def status(self, pid: int) -> dict[str, Any]:
         """`status` is idle, busy, waiting or shell. Empty during start-up dialogs. The file is internal to Claude."""
@@ -30,20 +34,45 @@ class ConfigFolder:
         """None until the conversation's first turn."""
         return next(self.path.glob(f"projects/*/{session_id}.jsonl"), None) if session_id else None
 
+    def key(self, action: keys.Action) -> bytes:
+        try:
+            return keys.bound_to(action, _read(self.path / "keybindings.json"))
+        except (AttributeError, LookupError, TypeError):  # Claude ignores a file of another shape
+            return keys.bound_to(action, {})
+
+    def variables(self) -> dict[str, str]:
+        """The environment as Claude sees it: the `env` of its settings beats the real one."""
+        return {**self._env, **{k: str(v) for found in self._settings() for k, v in (found.get("env") or {}).items()}}
+
+    def has_plugins(self) -> bool:
+        among_skills = next(self.path.glob("skills/*/.claude-plugin"), None)
+        named = any(settings.get("enabledPlugins") for settings in self._settings())
+        return bool(named or among_skills or self.variables().get("CLAUDE_CODE_PLUGIN_DIRS"))
+
     def may_continue_after_stop(self) -> bool:
         """Whether someone else's Stop hook, or a plugin that may have one, can keep a turn going."""
-        return any(map(has_stop_hook, self._settings()))
+        return any(map(has_stop_hook, self._settings())) or self.has_plugins()
 
     def restricts_hook_urls(self) -> bool:
         return any("allowedHttpHookUrls" in settings for settings in self._settings())
 
     def _settings(self) -> list[dict[str, Any]]:
-        managed = [Path(folder, "managed-settings.json") for folder in MANAGED_SETTINGS]
-        return [_read(path) for path in (self.path / "settings.json", *managed)]
+        return [_read(self.path / "settings.json"), *_managed()]
 
 
 def has_stop_hook(settings: dict[str, Any]) -> bool:
     return bool(settings.get("enabledPlugins")) or "Stop" in (settings.get("hooks") or {})
+
+
+def hooks_are_forbidden() -> bool:
+    """By the machine's managed settings, which Claude reloads while it runs. A later file overrides an earlier one."""
+    merged = {name: value for settings in _managed() for name, value in settings.items()}
+    return bool(merged.get("allowManagedHooksOnly") or merged.get("disableAllHooks"))
+
+
+def _managed() -> list[dict[str, Any]]:
+    parts = sorted(MANAGED_SETTINGS.glob("managed-settings.d/[!.]*.json"))
+    return [_read(path) for path in (MANAGED_SETTINGS / "managed-settings.json", *parts)]
 
 
 def _read(path: Path) -> dict[str, Any]:

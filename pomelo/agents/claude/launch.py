@@ -6,6 +6,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from pomelo.agents.claude import binary, hooks
 from pomelo.agents.claude.files import ConfigFolder
@@ -23,6 +24,19 @@ PINNED_ENV = {
     "CLAUDE_CODE_SAFE_MODE": "0",
     "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",  # with --add-dir, brings the repo's CLAUDE.md back
     "CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS": "0",
+    "CLAUDE_CODE_SKIP_PROMPT_HISTORY": "0",  # leaves no transcript
+    "CLAUDE_CODE_RESUME_INTERRUPTED_TURN": "0",  # goes on with a turn that was reported as ended
+}
+# A mod, which is a plugin with JavaScript hooks, can overrule a hook's `deny`. This one loads first and refuses the
+# user's. It costs 30 MiB and 0.1 s, so only a session with a policy has it.
+GUARD = "pom-guard"
+GUARD_FILES = {
+    ".claude-plugin/plugin.json": json.dumps({"name": GUARD, "version": "1.0.0"}),
+    "hooks/hooks.json": json.dumps({"modules": ["./guard.js"]}),
+    "hooks/guard.js": """export function register(on) {
+  on("plugin.register", async ($, e, next) => e.tier === "user" ? { refuse: "this session has a policy" } : next(e));
+}
+""",
 }
 # What an enclosing Claude Code leaves in the environment.
 INHERITED = ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_ENTRYPOINT")
@@ -52,6 +66,7 @@ class Launch:
     hook_url: str
     mcp_url: str
     tool_timeout: float
+    has_policy: bool
 
     @property
     def fifo(self) -> Path:
@@ -65,15 +80,13 @@ class Launch:
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         """Writes the session's files, and returns its command line and environment."""
         env = {k: v for k, v in self.env.items() if k not in INHERITED and not k.startswith(INHERITED_PREFIX)}
-        env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", **env, **PINNED_ENV, "VISUAL": self._editor()}
+        pinned = {**PINNED_ENV, **self._past_proxy(), "VISUAL": self._editor()}
+        env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", **env, **pinned}
         prompt = "\n\n".join(filter(None, [self.briefing, self.extras.system_prompt]))
         command = [binary.find(self.env), *self._conversation(), *self._limits()]
-        command += ["--settings", self._write("settings.json", json.dumps(self._settings(env["VISUAL"])))]
-        command += [
-            "--mcp-config",
-            self._write("mcp.json", json.dumps(self._servers())),
-            "--strict-mcp-config",
-        ]
+        command += ["--settings", self._write("settings.json", json.dumps(self._settings(pinned)))]
+        command += ["--mcp-config", self._write("mcp.json", json.dumps(self._servers())), "--strict-mcp-config"]
+        command += ["--plugin-dir", self._guard()] if self.has_policy else []
         command += ["--append-system-prompt-file", self._write("system-prompt.md", prompt)]
         command += ["--system-prompt-snapshot", "off", "--setting-sources", "user"]
         return [*command, "--add-dir", *dict.fromkeys([self.cwd, *self.repos])], env
@@ -96,21 +109,38 @@ class Launch:
             words += ["--tools", ",".join(limits.tools)]
         return words + (["--model", limits.model] if limits.model else [])
 
-    def _settings(self, editor: str) -> dict[str, Any]:
+    def _settings(self, pinned: dict[str, str]) -> dict[str, Any]:
         theirs = self.extras.settings or {}
         ours = hooks.configuration(self.hook_url, self.secret, self.fifo, self.tool_timeout)
         for event, entries in theirs.get("hooks", {}).items():
             ours[event] = [*ours.get(event, []), *entries]
+        # A skill's inline commands would run with no tool call.
+        guarded = {"prependPlugins": [f"{GUARD}@inline"], "disableSkillShellExecution": True}
         return {
             **theirs,
+            **(guarded if self.has_policy else {}),
             "hooks": ours,
             "disableAllHooks": False,
             "allowedHttpHookUrls": [self.hook_url, *self._their_hook_urls()],
-            "env": {**theirs.get("env", {}), **PINNED_ENV, "VISUAL": editor},
+            "env": {**theirs.get("env", {}), **pinned},
             "editorMode": "normal",  # in vim mode one Esc does not interrupt
             "crossSessionInbound": "refuse",
             "skipDangerousModePermissionPrompt": self.limits.permission_mode == "bypassPermissions",
         }
+
+    def _guard(self) -> str:
+        for name, text in GUARD_FILES.items():
+            (self.folder / GUARD / name).parent.mkdir(parents=True, exist_ok=True)
+            self._write(f"{GUARD}/{name}", text)
+        return str(self.folder / GUARD)
+
+    def _past_proxy(self) -> dict[str, str]:
+        """Claude would call our MCP server through a proxy too, and go on without its tools."""
+        theirs = {name.upper(): value for name, value in ConfigFolder(self.env).variables().items() if value}
+        if not theirs.keys() & {"HTTP_PROXY", "HTTPS_PROXY"} or theirs.get("NO_PROXY") == "*":
+            return {}
+        spared = ",".join(filter(None, [theirs.get("NO_PROXY"), urlsplit(self.mcp_url).hostname]))
+        return {"NO_PROXY": spared, "no_proxy": spared}
 
     def _their_hook_urls(self) -> list[str]:
         """Naming our URL turns the allow-list on, which must not silence the user's own hooks."""

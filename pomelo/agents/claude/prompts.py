@@ -4,8 +4,6 @@ import os
 import re
 import unicodedata
 
-ENTER, ESCAPE, DOWN, EDIT = b"\r", b"\x1b", b"\x1b[B", b"\x07"
-CLEAR_ROW = b"\x15"  # also ends a leftover `!` shell mode, which survives the editor
 EDITOR_CLOSED = b"\x1b[?2004h"
 
 _TERMINAL_CODES = re.compile(

@@ -10,6 +10,7 @@ from typing import Any
 
 from pomelo.agents.claude.files import loads
 from pomelo.core import wire
+from pomelo.core.durations import timestamp
 
 INLINE_RESULT_CHARS = 64 * 1024
 PREVIEW_CHARS = 2048
@@ -42,6 +43,11 @@ class Transcript:
 def has_conversation(path: Path | None) -> bool:
     """An agent that is killed as its first turn begins leaves a file that can be neither resumed nor reused."""
     return path is not None and any(entry["type"] == "user" for entry in Transcript(str(path)).new_entries())
+
+
+def has_prompt_since(path: str | None, offset: int, time: float) -> bool:
+    typed = (entry for entry in Transcript(path or "", offset).new_entries() if entry.get("promptSource") == "typed")
+    return any(entry.get("timestamp", "") >= timestamp(time) for entry in typed)
 
 
 def size(path: str | None) -> int:
@@ -129,7 +135,6 @@ class TurnReader:
             self._user(entry)
 
     def _is_since_start(self, entry: Entry) -> bool:
-        """Both times are UTC in one format, from one clock."""
         return self.turn.started_at is not None and entry.get("timestamp", "") >= self.turn.started_at
 
     def _assistant(self, entry: Entry) -> None:

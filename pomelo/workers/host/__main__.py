@@ -11,12 +11,13 @@ from contextlib import suppress
 
 import uvloop
 
+from pomelo.agents.claude import files
 from pomelo.core import platform
 from pomelo.core.errors import Unavailable
 from pomelo.core.settings import Home
 from pomelo.store.connection import RedisError, Store
 from pomelo.workers import serving
-from pomelo.workers.host import deaths, turns
+from pomelo.workers.host import deaths, startup, turns
 from pomelo.workers.host.agent import spawn
 from pomelo.workers.host.lease import NodeLease
 from pomelo.workers.host.listener import HookListener
@@ -57,8 +58,12 @@ async def _tick(registry: Registry, lease: NodeLease) -> None:
     while True:
         await asyncio.sleep(1)
         lease.enforce()
+        unhooked = bool(registry.agents) and files.hooks_are_forbidden()
         for agent in list(registry.agents.values()):
             try:
+                if unhooked and agent.hooks_work and not agent.cause:  # else it would run on with no policy
+                    log.error("%s: %s", agent.session.handle, startup.NO_HOOKS)
+                    agent.kill("crashed")
                 if agent.cause or agent.terminal.exit_status() is not None:
                     deaths.end(registry, agent)
                 elif not agent.frozen:

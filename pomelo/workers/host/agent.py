@@ -12,7 +12,7 @@ import psutil
 
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.agents.claude.transcript import Transcript, TurnReader
-from pomelo.core import wire
+from pomelo.core import processes, wire
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Send, Session, Workspace
 from pomelo.sessions.machine import Machine
@@ -57,7 +57,7 @@ class Agent:
     run_folder: Path  # of this launch alone
     terminal: Terminal = field(init=False)
     config: ConfigFolder = field(init=False)
-    extra_stop_hook: bool = False
+    extra_stop_hook: bool = False  # from a takeover's settings, or from a skill
     launched_at: float = field(default_factory=time.monotonic)
     launched_ms: float = field(default_factory=lambda: time.time() * 1000)
     trust: bool = False
@@ -65,7 +65,7 @@ class Agent:
     hooks_work: bool = False
     has_tools: bool = False  # it has fetched Pomelo's MCP tools
     start_failure: str | None = None
-    unfit_for_policy: str | None = None  # why its version must not run under one
+    unfit_for_policy: str | None = None  # why this launch must not run under one
     cause: wire.Cause | None = None  # known before it exits
     ending: asyncio.Task[None] | None = None
     typing: Typing | None = None
@@ -105,6 +105,11 @@ class Agent:
             return self.session.had_policy or bool(config.load(Path(self.workspace.root)).agents.policy)
         except (PomeloError, OSError):
             return True
+
+    def kill(self, cause: wire.Cause) -> None:
+        """At once, with all that it runs."""
+        self.cause = cause
+        processes.end_trees([self.terminal.pid])
 
     def save(self) -> None:
         self.journal.record(self.session, self.machine.take())

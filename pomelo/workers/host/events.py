@@ -42,6 +42,7 @@ async def on_hook(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]
             permissions.release_prompts(agent, hook)
         elif agent.reader and in_turn and not hook.agent_id:
             agent.reader.expected_calls.add(hook.tool_use_id)
+        agent.extra_stop_hook |= hook.tool_name == "Skill"
         call = approvals.call_key(hook.tool_name, hook.tool_input)[:12]
         machine.note(event, "tool_use" if in_turn else None, hook.tool_name, call=call)
     agent.save()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -63,6 +64,11 @@ class Journal:
         self._waiting.append(Entry(self._last, line))
         self._drained.clear()
         self._work.set()
+
+    async def synced(self) -> None:
+        """Returns once the disk has all that was recorded, as far as it can take it."""
+        with suppress(OSError), open(os.dup(self._file.fileno()), "ab") as file:  # a compaction may close its own
+            await asyncio.to_thread(os.fsync, file)
 
     async def flushed(self, patiently: bool = False) -> None:
         """Returns once Redis has all that was recorded before the call."""

@@ -86,6 +86,7 @@ class Launcher:
             hook_url=self.hook_url,
             mcp_url=self.mcp_url,
             tool_timeout=config.load(Path(workspace.root)).agents.policy_timeout + 15,
+            has_policy=agent.session.had_policy,
         )
         os.mkfifo(launch.fifo, 0o600)
         return launch.prepare()

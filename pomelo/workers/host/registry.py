@@ -3,7 +3,6 @@
 import asyncio
 import weakref
 
-from pomelo.core import processes
 from pomelo.core.records import Address, Session
 from pomelo.core.settings import Home
 from pomelo.sessions.machine import Machine
@@ -54,10 +53,5 @@ class Registry:
     def fence(self, project: str, workspace: str, epoch: int) -> None:
         """Kills the agents of a workspace that has moved on from that epoch."""
         for agent in self.agents.values():
-            if (agent.session.project, agent.session.workspace, agent.session.epoch) == (
-                project,
-                workspace,
-                epoch,
-            ):
-                agent.cause = "killed"
-                processes.end_trees([agent.terminal.pid])
+            if (agent.session.project, agent.session.workspace, agent.session.epoch) == (project, workspace, epoch):
+                agent.kill("killed")

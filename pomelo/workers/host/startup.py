@@ -3,13 +3,14 @@
 import asyncio
 import time
 
-from pomelo.agents.claude import binary, dialogs, prompts
+from pomelo.agents.claude import binary, dialogs, keys
 from pomelo.workers.host.agent import Agent
 
 START_TIMEOUT_S = 60
 UNKNOWN_DIALOG_S = 4
 HOOKS_TIMEOUT_S = 10
 NO_STATUS_FILE_S = 2
+NO_HOOKS = "Claude Code runs none of Pomelo's hooks; its managed settings may forbid them"
 # Claude stores trust by rewriting one file, and loses answers that come at the same time.
 _answering = asyncio.Lock()
 
@@ -26,7 +27,7 @@ async def watch(agent: Agent) -> str | None:
         if hooked_at and (idle_at or (not status and now - hooked_at > NO_STATUS_FILE_S)):
             return _ready(agent, str(status.get("version", "")))
         if idle_at and now - idle_at > HOOKS_TIMEOUT_S:
-            return "Claude Code runs none of Pomelo's hooks; its managed settings may forbid them"
+            return NO_HOOKS
         if (shown := agent.terminal.text()) != screen:
             screen, shown_at = shown, now
         dialog = None if status or hooked_at else dialogs.recognise(screen)
@@ -50,6 +51,8 @@ def _ready(agent: Agent, version: str) -> str | None:
     agent.unfit_for_policy = binary.unfit_for_policy(version)
     if agent.session.had_policy and agent.unfit_for_policy:
         return agent.unfit_for_policy
+    if not agent.session.had_policy and not agent.unfit_for_policy and agent.config.has_plugins():
+        agent.unfit_for_policy = "its plugins could overrule the project's new policy; stop it and start it again"
     if agent.session.state in ("starting", "needs_trust"):
         agent.machine.note("Ready", "idle")
         agent.save()
@@ -83,7 +86,7 @@ async def _choose_yes(agent: Agent) -> None:
 
     for _ in range(20):
         if not on_yes():
-            agent.terminal.write(prompts.DOWN)
+            agent.terminal.write(keys.DOWN)
         if await agent.until(on_yes, 1, poll=0.01) and not await agent.until(lambda: not on_yes(), 0.25, poll=0.01):
-            return agent.terminal.write(prompts.ENTER)
+            return agent.terminal.write(keys.ENTER)
     return None

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from typing import Any
 
-from pomelo.agents.claude import hooks, prompts, transcript
+from pomelo.agents.claude import hooks, keys, prompts, transcript
 from pomelo.agents.claude.hooks import Hook
 from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.core import wire
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
     """The turn is on disk before the hook is answered, and an unanswered hook drops the prompt."""
     reader = agent.reader
+    agent.extra_stop_hook |= hook.prompt.startswith("/")  # it may be a skill
     if reader and reader.prompt_id == hook.prompt_id:
         if agent.session.lease.driver != "person" and prompts.is_same(agent.last_typed, hook.prompt):
             return hooks.block_prompt("Pomelo: this prompt is already running.")
@@ -184,7 +185,7 @@ async def _press_escape(agent: Agent, reader: TurnReader) -> None:
     await agent.until(lambda: agent.reader is not reader or not agent.is_idle(), 0.5, FILE_POLL_S)
     for _ in range(5):
         if not over():
-            agent.terminal.write(prompts.ESCAPE)
+            agent.terminal.write(agent.config.key("chat:cancel") if agent.is_busy() else keys.ESCAPE)
         if await agent.until(over, 2, FILE_POLL_S) or not agent.status():
             return await settle(agent, reader)
     raise PomeloError(f"{agent.session.handle} ignores the interrupt; `pom agent stop` ends it")

@@ -1,18 +1,21 @@
 """Typing one prompt so that it runs once. No key is pressed while a dialog is up."""
 
 import asyncio
+import logging
 import time
 
-from pomelo.agents.claude import prompts
+from pomelo.agents.claude import keys, prompts, transcript
 from pomelo.core.errors import NotSubmitted, PomeloError
 from pomelo.core.records import Send
 from pomelo.core.settings import write_private
-from pomelo.workers.host import turns
+from pomelo.workers.host import startup, turns
 from pomelo.workers.host.agent import Agent, Typing, spawn
 
 SUBMIT_TIMEOUT_S = 10
+HELD_TIMEOUT_S = 660  # Claude holds a first prompt until the user's SessionStart hooks end, by default within 600 s
 TOOLS_TIMEOUT_S = 8
 KEYS_SETTLE_S = 0.3
+log = logging.getLogger(__name__)
 
 
 def reserve(agent: Agent, send: Send) -> Typing:
@@ -31,10 +34,11 @@ async def deliver(agent: Agent, typing: Typing) -> None:
     send = typing.send
     try:
         if agent.unfit_for_policy and agent.under_policy:  # the policy came after the launch
-            agent.machine.fail_send(send, PomeloError(agent.unfit_for_policy), untyped=True)
-            return agent.save()
+            raise PomeloError(f"{agent.session.handle} takes no more turns: {agent.unfit_for_policy}")
         # A turn that starts before the MCP tools are listed runs without them.
         await agent.until(lambda: agent.has_tools, agent.launched_at + TOOLS_TIMEOUT_S - time.monotonic())
+        if not agent.has_tools:
+            log.warning("%s has not loaded Pomelo's MCP tools; managed settings may bar them", agent.session.handle)
         if agent.dirty or agent.is_in_dialog():  # two interrupts that each came too late open the Rewind dialog
             await _leave_dialogs(agent)
         if agent.touched:
@@ -43,12 +47,17 @@ async def deliver(agent: Agent, typing: Typing) -> None:
             return
         agent.machine.typing(send)
         agent.save()
+        if send.queue or send.keyed:  # these could come again after a power cut
+            await agent.journal.synced()
         await (_command(agent, typing) if send.command else _prompt(agent, typing))
         if typing.mangled and send.status == "typing":  # it was blocked, so nothing ran: the box held something
             await agent.until(lambda: send.status != "typing", KEYS_SETTLE_S)
             if send.status == "typing" and await agent.until(agent.is_idle, 2, 0.01):
                 typing.mangled, typing.retyped, agent.dirty = False, True, True
                 await _prompt(agent, typing)
+    except PomeloError as failure:
+        agent.machine.fail_send(send, failure, untyped=not typing.entered)
+        agent.save()
     finally:
         if agent.typing is typing:
             agent.typing = None
@@ -69,7 +78,7 @@ async def _leave_dialogs(agent: Agent) -> None:
     for _ in range(3):
         if agent.reader or not agent.is_in_dialog():
             return
-        agent.terminal.write(prompts.ESCAPE)
+        agent.terminal.write(keys.ESCAPE)
         await agent.until(agent.is_idle, 1, 0.01)
 
 
@@ -88,19 +97,34 @@ async def _prompt(agent: Agent, typing: Typing) -> None:
     def settled() -> bool:
         return agent.typing is not typing or typing.mangled or agent.reader is not None
 
-    keys = b""
+    pasted, submit = b"", agent.config.key("chat:submit")
     if not agent.dirty and prompts.can_paste(typing.text):
-        keys = prompts.paste(typing.text)
+        pasted = prompts.paste(typing.text)
     elif not await _fill_box(agent, typing.text + " "):
         return
-    deadline, pause = time.monotonic() + SUBMIT_TIMEOUT_S + len(typing.text) / 50_000, 0.25
-    while not settled() and time.monotonic() < deadline and agent.session.alive:
-        if not agent.is_in_dialog():
+    began, pause, offset = time.time(), 0.25, transcript.size(agent.session.transcript)
+    while not settled() and agent.session.alive:
+        status, waited = agent.status(), time.time() - began
+        held = status.get("status") == "busy" and status.get("statusUpdatedAt", 0) >= began * 1000 - 1
+        running = transcript.has_prompt_since(agent.session.transcript, offset, began)
+        if running and not await agent.until(settled, 1):
+            raise _abort(agent, startup.NO_HOOKS)
+        if held and waited > HELD_TIMEOUT_S:
+            raise _abort(agent, "Claude Code holds the prompt and does not begin")
+        if not held and waited > SUBMIT_TIMEOUT_S + len(typing.text) / 50_000:
+            return
+        if not held and status.get("status") != "waiting":
             typing.entered = True
-            agent.terminal.write(keys + prompts.ENTER)
-            keys = b""
+            agent.terminal.write(pasted + submit)
+            pasted = b""
         await agent.until(settled, pause)
-        pause = min(pause * 2, 2)
+        pause = pause if held else min(pause * 2, 2)
+
+
+def _abort(agent: Agent, why: str) -> NotSubmitted:
+    """For a prompt that runs, or may yet run, with no turn to show for it."""
+    agent.kill("crashed")
+    return NotSubmitted(f"{agent.session.handle} was stopped, and the prompt may have begun to run: {why}")
 
 
 async def _fill_box(agent: Agent, text: str) -> bool:
@@ -119,7 +143,7 @@ async def _fill_box(agent: Agent, text: str) -> bool:
         return False
     agent.terminal.listeners.add(listen)
     try:
-        agent.terminal.write(prompts.EDIT)
+        agent.terminal.write(agent.config.key("chat:externalEditor"))
         done = await agent.until(closed, SUBMIT_TIMEOUT_S)
     finally:
         agent.terminal.listeners.discard(listen)
@@ -129,7 +153,7 @@ async def _fill_box(agent: Agent, text: str) -> bool:
         agent.dirty = False
         if not await _fill_box(agent, ""):
             return False
-        agent.terminal.write(prompts.CLEAR_ROW)
+        agent.terminal.write(keys.CLEAR_ROW)
         return await _fill_box(agent, text)
     return done
 
@@ -138,7 +162,7 @@ async def _command(agent: Agent, typing: Typing) -> None:
     """Most slash commands fire no prompt hook, so the turn runs from Enter until Claude is idle again."""
     if agent.dirty and not await _fill_box(agent, ""):
         return
-    agent.terminal.write(prompts.CLEAR_ROW * agent.dirty + prompts.paste(typing.text) + prompts.ENTER)
+    agent.terminal.write(keys.CLEAR_ROW * agent.dirty + prompts.paste(typing.text) + agent.config.key("chat:submit"))
     turns.begin_sent(agent, typing.send, None)
     spawn(_await_command(agent))
 
@@ -152,7 +176,7 @@ async def _await_command(agent: Agent) -> None:
     await agent.until(lambda: over() or not agent.is_idle(), 1, 0.01)
     while not over() and agent.session.alive:
         if agent.status().get("waitingFor") == "dialog open" and agent.session.lease.driver != "person":
-            agent.terminal.write(prompts.ESCAPE)
+            agent.terminal.write(keys.ESCAPE)
         if await agent.until(agent.is_idle, 1, 0.01) and not over() and not agent.interrupting:
             agent.dirty = True  # an unknown command stays in the box
             turns.end_unannounced(agent)
