@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pomelo.api.services import Services
-from pomelo.core import requests, wire
+from pomelo.core import mcp_configs, requests, wire
 from pomelo.core.errors import Invalid, PomeloError
 from pomelo.core.records import Address, Caller, Session
 from pomelo.sessions import guards, orders, reading, scopes
 from pomelo.store import parcels, sessions, workspaces
-from pomelo.workspaces import lifecycle
+from pomelo.workspaces import placing
 
 QUEUE_TIMEOUT_S = 30 * 60
 
@@ -107,15 +107,15 @@ class Agents:
             place.register(self.store, self.node)
             if asked.role and not asked.fresh and asked.role not in ("claude", "fixer"):
                 sessions.get(self.store, Address(project=place.project, workspace=place.workspace, role=asked.role))
-            workspace = lifecycle.place(self.store, place.project, place.workspace, self.node)
+            workspace = placing.place(self.store, place.project, place.workspace, self.node)
             if place.local and workspace.node == self.node:
-                lifecycle.refuse_other_copy(workspace, place.local)
+                placing.refuse_other_copy(workspace, place.local)
             return workspace
 
         workspace = await self.call(settle)
         secrets: dict[str, Any] = {}
         if workspace.node != self.node:
-            requests.refuse_credentials(given)
+            mcp_configs.refuse_credentials(given)
             secrets = {} if self.caller else {"inline": given}
         elif not self.caller:  # an agent's session hands on its own environment
             secrets = {"vault": await self.services.stash(env=asked.env, **given)}

@@ -62,7 +62,7 @@ class Services:
         try:
             if not (stored := await self.hub.get(keys.result(job.id))):
                 if node and node != self.home.node and not await self.call(nodes.is_alive, self.store, node):
-                    await self._give_up(job, node)
+                    await self._give_up(job, nodes.down(node))
                 await self.hub.commit(job.submit(Change()))
                 stored = await self._result(job, node, heard, due)
             return jobs.outcome(stored)
@@ -101,10 +101,12 @@ class Services:
                 if stored := await self.hub.get(keys.result(job.id)):
                     return stored
                 await self.hub.commit(job.submit(Change().write("SET", keys.PROBE, "", "EX", 1)))
+                if node == self.home.node and (failure := await self.call(stack.failing, self.home, "flower")):
+                    await self._give_up(job, failure)
                 if node is None or await self.call(nodes.is_alive, self.store, node):
                     node_seen = time.monotonic()
                 elif time.monotonic() - node_seen > NODE_PATIENCE_S:
-                    await self._give_up(job, node)
+                    await self._give_up(job, nodes.down(node))
             except OUTAGES:
                 node_seen = time.monotonic()  # no heartbeat could come
                 if due is not None and time.monotonic() - began > due:
@@ -113,9 +115,9 @@ class Services:
                 accepted = "this call was accepted before that, and then goes on by itself"
                 raise PomeloError(f"{explain(error)}; {accepted}") from None
 
-    async def _give_up(self, job: Job, node: str) -> NoReturn:
+    async def _give_up(self, job: Job, error: PomeloError) -> NoReturn:
         await self.hub.commit(Change().job("drop", job.id))  # it must not run long after its caller was told no
-        raise nodes.down(node)
+        raise error
 
 
 async def _services(connection: HTTPConnection) -> Services:

@@ -5,6 +5,7 @@ import time
 
 from pomelo.core.errors import Invalid
 
+HOUR_MS = 3_600_000
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})"
 _PART = rf"({_NUMBER}) *(ms|s|m|h|d) *"

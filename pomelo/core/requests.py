@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from pomelo.core import durations, names
+from pomelo.core import durations, mcp_configs, names
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.core.wire import Model, Until
@@ -15,7 +15,6 @@ M = TypeVar("M", bound=Model)
 # Claude Code ignores a name in another letter case, so `--disallowed-tools bash` would bar nothing.
 _TOOLS = "Agent AskUserQuestion Bash Edit Glob Grep NotebookEdit Read Skill Task TodoWrite WebFetch WebSearch Write"
 _BUILT_IN = {name.lower(): name for name in _TOOLS.split()}
-_CREDENTIAL = re.compile(r"key|token|secret|passw|credential|authorization|cookie", re.IGNORECASE)
 _PLAIN = r"^[A-Za-z0-9_.-]+$"  # a counted \w would compile to megabytes in every process
 
 
@@ -144,7 +143,7 @@ class Start(Limits, Private):
             raise Invalid("--fresh needs a --role other than claude, the main agent")
         if self.role in names.LISTED_CLIS:
             raise Invalid(f"the role {self.role} is kept for `start --agent {self.role}`")
-        check_mcp_config(self.extra_mcp_config)
+        mcp_configs.check(self.extra_mcp_config)
         return self
 
 
@@ -250,7 +249,7 @@ class Takeover(Private):
     def _names_a_session(self) -> Self:
         if not self.handle and not self.session_id:
             raise Invalid("name the session by its handle or with --session-id")
-        check_mcp_config(self.mcp_config)
+        mcp_configs.check(self.mcp_config)
         parse(_MergedSettings, self.settings or {}, "settings")
         return self
 
@@ -263,30 +262,3 @@ class CreateWorkspace(Private):
 class DeleteWorkspace(Private):
     name: WorkspaceName
     force: bool = False
-
-
-def check_mcp_config(config: dict[str, Any] | None) -> None:
-    if config is None:
-        return
-    if not isinstance(config.get("mcpServers"), dict):
-        raise Invalid('the MCP config needs an "mcpServers" object')
-    for name, server in config["mcpServers"].items():
-        if not isinstance(server, dict) or not (server.get("command") or server.get("url")):
-            raise Invalid(f'the MCP server {name[:60]!r} needs a "command" or a "url"')
-    if any(name.lower() == "pom" or name.lower().startswith("pom__") for name in config["mcpServers"]):
-        raise Invalid("the MCP config cannot define the server `pom`, which is Pomelo's own")
-
-
-def refuse_credentials(config: Any) -> None:
-    """For MCP servers or settings that reach their node through Redis, which must hold no credential."""
-    if not isinstance(config, dict):
-        return
-    for part, fields in config.items():
-        refuse_credentials(fields)
-        if part in ("env", "headers") and isinstance(fields, dict):
-            for name, value in fields.items():
-                if _CREDENTIAL.search(name) and isinstance(value, str) and value and "${" not in value:
-                    raise Invalid(
-                        f"the value of {name[:60]} would pass through Redis; "
-                        "set a variable on the workspace's node, and write ${ITS_NAME} here"
-                    )

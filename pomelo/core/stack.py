@@ -57,8 +57,14 @@ def check(home: Home) -> None:
     """Raises what keeps the local stack from working, as far as that shows from outside."""
     if (space := os.statvfs(home.path)).f_bavail * space.f_frsize < MIN_FREE_BYTES:
         raise PomeloError(f"the disk of {home.path} is full; free some space")
-    if missing := rpc.call(home, "supervisor", "status").get("missing"):
-        raise PomeloError(f"the {missing[-1]} keeps dying; see `pom logs {missing[-1]}`")
+    if error := failing(home):
+        raise error
+
+
+def failing(home: Home, *spared: str) -> PomeloError | None:
+    """Names the most basic of the processes that die as they start."""
+    names = [name for name in (status(home) or {}).get("failing", []) if name not in spared]
+    return PomeloError(f"the {names[-1]} keeps dying; see `pom logs {names[-1]}`") if names else None
 
 
 def shut_down(home: Home) -> None:

@@ -61,6 +61,7 @@ class ToolCall(Model):
     input: Any
     result: str | None = omitted()
     is_error: bool = False
+    denied: bool | None = omitted()  # by the policy, a rule, a mode or an answer
     truncated: bool = False
     result_file: str | None = omitted()  # a very large result stays on its node; `full` reads it
 

@@ -4,7 +4,6 @@ Each checkpoint adds only what is new: the objects since the last snapshot, and 
 """
 
 import base64
-import re
 import zlib
 from pathlib import Path
 
@@ -69,11 +68,10 @@ def restore(driver: Driver) -> None:
         git.run(checkout, "reset", "--quiet")
     numbers = [str(number) for number in range(work.checkpoint.pieces)]
     if pieces := driver.record.keys.checkpoint(driver.ticket.id).many(driver.store, numbers):
-        place = folder.path / "projects" / re.sub(r"[^A-Za-z0-9]", "-", driver.workspace.path)[:200]
-        place.mkdir(parents=True, exist_ok=True)
+        path = folder.new_transcript(driver.workspace.path, work.checkpoint.session_id)
         lines = b"".join(zlib.decompress(base64.b64decode(piece or "")) for piece in pieces)
-        write_private(place / f"{work.checkpoint.session_id}.jsonl", lines.decode(errors="replace"))
-        work.checkpoint.size = (place / f"{work.checkpoint.session_id}.jsonl").stat().st_size
+        write_private(path, lines.decode(errors="replace"))
+        work.checkpoint.size = path.stat().st_size
 
 
 def _lines_after(transcript: Path | None, offset: int) -> bytes:

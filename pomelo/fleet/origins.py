@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from pomelo.core import documents, requests
+from pomelo.core import documents, mcp_configs
 from pomelo.core.errors import Invalid
 from pomelo.fleet import packs, wire
 from pomelo.fleet.branches import PREFIX
@@ -59,5 +59,5 @@ def read_mcp_config(path: Path) -> dict[str, object]:
     config = documents.parse_json(documents.read_text(path), str(path))
     if not isinstance(config, dict):
         raise Invalid(f"{path} must hold a JSON object")
-    requests.check_mcp_config(config)
+    mcp_configs.check(config)
     return config

@@ -13,7 +13,7 @@ from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Record
 from pomelo.fleet.wire import Commits
 from pomelo.store import sessions
-from pomelo.workspaces import git, lifecycle, worktrees
+from pomelo.workspaces import folders, git, lifecycle, unsaved, worktrees
 
 LOOK_AGAIN_MS = 3000
 
@@ -27,7 +27,7 @@ def prepare(driver: Driver, place: stays.Place) -> None:
     ]
     if work.kept and (live := next((session for session in earlier if session.alive), None)):
         _in_use(driver, f"{live.handle} is running in its workspace", f"pom agent stop {shlex.quote(live.handle)}")
-    plan = dict(zip(driver.repos, lifecycle.layout(driver.home, workspace, driver.config).values(), strict=True))
+    plan = dict(zip(driver.repos, folders.layout(driver.home, workspace, driver.config).values(), strict=True))
     work.borrowed = any(_is_borrowed(driver, repo, plan[name]) for name, repo in driver.repos.items())
     try:
         heads = _stay_put(driver) if work.borrowed else _starting_point(driver)
@@ -81,9 +81,9 @@ def _starting_point(driver: Driver) -> Commits:
         return work.checkpoint.heads
     if work.kept:
         try:
-            lifecycle.refuse_unsaved(driver.workspace)
+            unsaved.refuse_uncommitted(driver.workspace)
         except Invalid:
-            _in_use(driver, "its workspace has uncommitted work", lifecycle.stash_command(driver.workspace))
+            _in_use(driver, "its workspace has uncommitted work", unsaved.stash_command(driver.workspace))
     earlier = _followed(driver)
     work.inputs, start = [work.base, *(other.work.commits for other in earlier)], {}
     for name, repo in driver.repos.items():

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pomelo.core import documents, requests
+from pomelo.core import documents, mcp_configs, requests
 from pomelo.core.errors import Invalid
 from pomelo.fleet import formats
 from pomelo.fleet.requests import MAX_TICKETS, PRIORITIES, Options, Source, Spec
@@ -148,7 +148,7 @@ class _Reader:
                 raise Invalid(f"{name} and {_FROM_FILES[name]} exclude each other")
             fields[_FROM_FILES[name]] = self.text_of(self._path(fields.pop(name))).strip()
         if isinstance(config := fields.get("extra_mcp_config"), dict):
-            requests.check_mcp_config(config)
+            mcp_configs.check(config)
             fields["extra_mcp_config"] = self.locate_inline(config)
         elif config and self.source.folder:
             fields["extra_mcp_config"] = self.locate(self._path(config))

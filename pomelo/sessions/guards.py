@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pomelo.core.durations import HOUR_MS
 from pomelo.core.errors import Died, Invalid, NeedsTrust, Refused
 from pomelo.core.records import Address, Caller, Session
 
@@ -12,7 +13,6 @@ SEND_GAP_MS = 5_000
 SENDS_PER_HOUR = 20
 MAX_DEPTH = 2
 MAX_WAIT_S = 600
-HOUR_MS = 3_600_000
 
 
 @dataclass

@@ -3,12 +3,11 @@
 import msgspec
 
 from pomelo.core import wire
+from pomelo.core.durations import HOUR_MS
 from pomelo.core.records import Address, Node, Send, Session
 from pomelo.store import keys, nodes
 from pomelo.store.change import SCRIPT, Change
 from pomelo.store.connection import connect_async, to_ms
-
-HOUR_MS = 3_600_000
 
 
 class HostStore:

@@ -10,7 +10,7 @@ from pomelo.sessions import burial, orders, scopes, waiting
 from pomelo.store import keys, parcels, sessions, workspaces
 from pomelo.tasks.base import Run, task
 from pomelo.tasks.signatures import SignatureTask, request_of
-from pomelo.workspaces import lifecycle
+from pomelo.workspaces import lifecycle, placing
 
 MAX_RESULT_BYTES = 64 * 1024 * 1024
 
@@ -21,7 +21,7 @@ def start(run: Run) -> Any:
     if "order" not in run.params:
         asked = request_of(run, requests.Start, "workspace")
         place = scopes.locate(run.store, run.home.node, asked)
-        workspace = lifecycle.place(run.store, place.project, place.workspace, run.home.node)
+        workspace = placing.place(run.store, place.project, place.workspace, run.home.node)
         run.params["order"] = orders.start(asked, workspace, inline={"mcp_config": asked.extra_mcp_config}).model_dump()
     order = orders.Start(**run.params["order"])
     node = order.workspace.node

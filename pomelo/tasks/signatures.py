@@ -4,7 +4,7 @@ import os
 from functools import cache
 from typing import Any, TypeVar
 
-from pomelo.core import requests, stack
+from pomelo.core import mcp_configs, requests, stack
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import Home
 from pomelo.store import jobs
@@ -51,7 +51,7 @@ def _scoped(kwargs: dict[str, Any] | None) -> dict[str, Any]:
     kwargs = dict(kwargs or {})
     if "env" in kwargs:
         raise Invalid("a signature passes through Redis, so it takes no env; its agent gets the node's own variables")
-    requests.refuse_credentials(kwargs.get("extra_mcp_config"))
+    mcp_configs.refuse_credentials(kwargs.get("extra_mcp_config"))
     return kwargs if "project" in kwargs else {**_scope(kwargs.pop("cwd", None) or os.getcwd()), **kwargs}
 
 

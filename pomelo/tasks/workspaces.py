@@ -3,7 +3,7 @@
 from pomelo.core import stack, wire
 from pomelo.core.records import Workspace
 from pomelo.tasks.base import Run, task
-from pomelo.workspaces import lifecycle
+from pomelo.workspaces import lifecycle, unsaved
 
 
 @task("pomelo.create_workspace")
@@ -17,7 +17,7 @@ def create(run: Run) -> wire.Created:
 def delete(run: Run) -> wire.Deleted:
     workspace, force = Workspace(**run.params["workspace"]), run.params["force"]
     if not force:  # before any agent is stopped for it
-        lifecycle.refuse_loss(workspace)
+        unsaved.refuse_loss(workspace)
     run.host("stop_workspace", project=workspace.project, workspace=workspace.name)
     lifecycle.delete(run.store, run.home, workspace, stack.environment(run.home, run.params["vault"]), force)
     return wire.Deleted(deleted=workspace.name)

@@ -44,7 +44,7 @@ class Sandbox:
             "LANG": "C.UTF-8",
             "HOME": str(self.user_home),
             "POM_HOME": str(self.root / "state"),
-            "POM_CLAUDE": os.environ.get("POM_CLAUDE") or binary.bundled() or "claude",
+            "POM_CLAUDE": os.environ.get("POM_CLAUDE") or binary.bundled() or binary.find(os.environ),
             "POM_API_PORT": "0",
             "POM_FLOWER_PORT": "0",
             "ANTHROPIC_BASE_URL": self.model.url,

@@ -9,9 +9,6 @@ import hashlib
 import json
 import logging
 import os
-import re
-import secrets
-import shlex
 import signal
 import socket
 import subprocess
@@ -27,13 +24,14 @@ from pomelo import __version__
 from pomelo.core import platform, processes
 from pomelo.core.errors import Invalid, PomeloError, not_an_operator
 from pomelo.core.settings import Home, without_password, write_private
-from pomelo.workers import children, identity, serving
+from pomelo.workers import children, housekeeping, identity, serving
 from pomelo.workers.children import Child
 from pomelo.workspaces.shell import COMMAND_MARK
 
 DEFAULT_PORTS = {"api": 7411, "flower": 5555}
 VAULT_ENTRIES = 2000
-LOG_BYTES = 20 * 1024 * 1024
+YOUNG_S = 3
+FAILING_DELAY_S = 1.5  # reached after five early deaths in a row
 log = logging.getLogger("pomelo.supervisor")
 
 
@@ -56,7 +54,7 @@ class Supervisor:
     async def start(self) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGCHLD, self.reap)
         earlier = self._read_state()
-        self._write_identity()
+        housekeeping.furnish(self.home, self.python, bool(self.offered))
         if "redis" in self.names:
             children.redis_server()  # raises if there is none
         else:
@@ -126,7 +124,7 @@ class Supervisor:
                 self._end_orphans(everything=False)
             if name not in self.paused:
                 # One that keeps dying at start-up is restarted more and more slowly.
-                young = time.time() - process.create_time() < 3
+                young = _is_young(process)
                 self.delays[name] = min(self.delays.get(name, 0) * 2 + 0.05, 5) if young else 0
                 log.warning("%s died; restarting it", name)
                 asyncio.get_running_loop().call_later(self.delays[name], self.spawn, name)
@@ -161,7 +159,7 @@ class Supervisor:
             "api_url": self.url("api"),
             "flower_url": self.url("flower"),
             "redis_url": without_password(self.home.redis_url),
-            "missing": [name for name in self.names if name not in self.running],
+            "failing": [name for name in self.names if self._keeps_dying(name)],
             "supervisor_pid": os.getpid(),
             "processes": [{"name": name, "pid": self.running[name].pid} for name in self.names if name in self.running],
         }
@@ -185,7 +183,8 @@ class Supervisor:
             await self.stop([name for name in self.names if name != "host"])
             self.python, self.version = python, version
             self.paused.clear()
-            self._write_identity()
+            self.delays.clear()
+            housekeeping.furnish(self.home, self.python, bool(self.offered))
             self._start_missing()
 
     async def do_down(self) -> None:
@@ -196,11 +195,7 @@ class Supervisor:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.down.wait(), 2)
             self.reap()  # an adopted process sends no SIGCHLD
-            for path in self.home.logs.glob("*.log"):
-                with suppress(OSError):
-                    if path.stat().st_size > LOG_BYTES:
-                        path.with_suffix(".old").write_bytes(path.read_bytes())
-                        os.truncate(path, 0)
+            housekeeping.rotate_logs(self.home)
 
     async def shut_down(self) -> None:
         async with self.busy:
@@ -209,6 +204,10 @@ class Supervisor:
             await self.stop(self.names)
             self._end_orphans(everything=True)
             self._write_state()
+
+    def _keeps_dying(self, name: str) -> bool:
+        process = self.running.get(name)
+        return self.delays.get(name, 0) >= FAILING_DELAY_S and (process is None or _is_young(process))
 
     def _start_missing(self) -> None:
         for name in reversed(self.names):
@@ -228,30 +227,6 @@ class Supervisor:
         orphans = set(platform.children(os.getpid())) - {process.pid for process in self.running.values()}
         processes.end_trees(pid for pid in orphans if everything or not processes.variable(pid, COMMAND_MARK))
 
-    def _write_identity(self) -> None:
-        name_file, wanted = self.home.path / "node", os.environ.get("POM_NODE")
-        if wanted and not re.fullmatch(r"[A-Za-z0-9][\w-]{0,62}", wanted, re.ASCII):
-            raise Invalid(f"bad node name {wanted!r}: use letters, digits and dashes")
-        if not name_file.exists():
-            write_private(
-                name_file,
-                wanted or re.sub(r"[^a-z0-9-]", "", socket.gethostname().split(".")[0].lower()) or "node",
-            )
-        elif wanted and wanted != self.home.node:
-            raise Invalid(f"{self.home.path} is the home of the node {self.home.node}; give {wanted} another POM_HOME")
-        if not (self.home.path / "id").exists():
-            write_private(self.home.path / "id", secrets.token_hex(8))
-        if os.environ.get("POM_TOKEN") and self.offered:
-            write_private(self.home.path / "token", os.environ["POM_TOKEN"])
-        elif not (self.home.path / "token").exists():
-            write_private(self.home.path / "token", secrets.token_urlsafe(32))
-        (self.home.path / "bin").mkdir(exist_ok=True)  # on each agent's PATH
-        write_private(
-            self.home.path / "bin" / "pom",
-            f'#!/bin/sh\nexec {shlex.quote(self.python)} -Pm pomelo "$@"\n',
-            0o700,
-        )
-
     def _read_state(self) -> dict[str, Any]:
         path = self.home.path / "supervisor.json"
         return dict(json.loads(path.read_text())) if path.exists() else {}
@@ -260,6 +235,10 @@ class Supervisor:
         ports = {key[:-4]: listener.getsockname()[1] for key, listener in self.sockets.items() if key.endswith("-tcp")}
         pids = {name: [process.pid, process.create_time()] for name, process in self.running.items()}
         write_private(self.home.path / "supervisor.json", json.dumps({"ports": ports, "processes": pids}))
+
+
+def _is_young(process: psutil.Process) -> bool:
+    return time.time() - process.create_time() < YOUNG_S
 
 
 def _is_running(process: psutil.Process) -> bool:

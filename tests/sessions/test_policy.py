@@ -162,7 +162,7 @@ def test_a_mention_hands_over_no_file_behind_the_policy(guarded):
 def test_a_policy_that_comes_after_the_start_covers_calls_and_mentions(project, handle, tmp_path):
     (project.folder("work") / "secret.txt").write_text("swordfish")
     project.write({"pom.yml": CONFIG, "policy.sh": says("deny")})
-    assert attempt(project, tmp_path / "made", "look at @secret.txt\n").is_error
+    assert attempt(project, tmp_path / "made", "look at @secret.txt\n").denied
     assert "swordfish" not in project.model.bodies[-1] and not (tmp_path / "made").exists()
 
 

@@ -211,3 +211,11 @@ def test_a_users_redis_may_be_a_socket_with_a_database_and_doctor_says_if_it_can
                 assert "appendonly yes" in sandbox.pom("doctor").stdout
             finally:
                 server.kill()
+
+
+def test_a_process_that_keeps_dying_is_named_instead_of_waited_for(tmp_path):
+    (tmp_path / "celery.py").write_text("raise ImportError('a broken installation')")
+    with Sandbox({"POM_FLOWER_PORT": "off", "PYTHONPATH": str(tmp_path)}) as sandbox:
+        message = failure(sandbox.project().pom("agent", "start", "work", "--json", timeout=120), 1)["message"]
+        assert "worker keeps dying; see `pom logs" in message
+        assert "a broken installation" in sandbox.pom("logs", "worker").stdout

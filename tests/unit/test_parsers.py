@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pomelo.agents.claude import binary, prompts
 from pomelo.agents.claude.transcript import Transcript, TurnReader
-from pomelo.core import documents, durations, wire
+from pomelo.core import documents, durations, mcp_configs, wire
 from pomelo.core.errors import Invalid
 from pomelo.core.requests import Limits
 from pomelo.workspaces import config
@@ -172,3 +172,21 @@ def test_only_versions_known_to_fail_closed_may_run_a_policy():
 def test_a_tool_is_known_in_any_letter_case():
     limits = Limits(disallowed_tools="bash(rm:*), WEBFETCH mcp__docs__Read")
     assert limits.disallowed_tools == ["Bash(rm:*)", "WebFetch", "mcp__docs__Read"]
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        '{"env": {"API_KEY": "VALUE"}}',
+        '{"env": {"DATABASE": "postgres://app:VALUE@db/app"}}',
+        '{"url": "https://example.com/mcp?a=1&api_key=VALUE"}',
+        '{"args": ["serve", "--token", "VALUE", "--key-file", "a.pem"]}',
+        '{"args": ["--token=VALUE"]}',
+        '{"args": ["--header", "Authorization: Bearer VALUE"]}',
+    ],
+)
+def test_an_mcp_config_travels_with_a_variable_and_never_with_a_credential(server):
+    mcp_configs.refuse_credentials({"mcpServers": {"docs": json.loads(server.replace("VALUE", "${ON_THE_NODE}"))}})
+    with pytest.raises(Invalid, match="would pass through Redis") as refusal:
+        mcp_configs.refuse_credentials({"mcpServers": {"docs": json.loads(server)}})
+    assert "VALUE" not in str(refusal.value)

@@ -1,6 +1,7 @@
 """The files that Claude Code keeps under its configuration folder. Pomelo only reads them."""
 
 import json
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,6 +34,12 @@ class ConfigFolder:
     def transcript(self, session_id: str) -> Path | None:
         """None until the conversation's first turn."""
         return next(self.path.glob(f"projects/*/{session_id}.jsonl"), None) if session_id else None
+
+    def new_transcript(self, cwd: str, session_id: str) -> Path:
+        """Where to put a conversation from another machine, so that it resumes in `cwd`."""
+        folder = self.path / "projects" / re.sub(r"[^A-Za-z0-9]", "-", cwd)[:200]
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / f"{session_id}.jsonl"
 
     def key(self, action: keys.Action) -> bytes:
         try:

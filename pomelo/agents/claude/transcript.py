@@ -155,20 +155,21 @@ class TurnReader:
     def _user(self, entry: Entry) -> None:
         for block in _blocks(entry["message"]["content"]):
             if block["type"] == "tool_result" and block["tool_use_id"] in self._calls:
-                self._result(block, entry.get("toolUseResult"))
+                self._result(block, entry)
             elif block["type"] == "text" and not entry.get("promptSource") and _is_interrupt(block["text"]):
                 self.interrupted = True
             elif block["type"] == "text" and not self.turn.prompt:
                 self.turn.prompt = block["text"]
 
-    def _result(self, block: Entry, outcome: Any) -> None:
+    def _result(self, block: Entry, entry: Entry) -> None:
         place = self._calls[block["tool_use_id"]]
         call = self.turn.items[place]
         assert isinstance(call, wire.ToolCall)
         parts = _blocks(block.get("content") or "")
         call.result = "\n".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in parts)
-        call.is_error = bool(block.get("is_error"))
+        call.is_error, call.denied = bool(block.get("is_error")), bool(entry.get("toolDenialKind")) or None
         self._changed.add(place)
+        outcome = entry.get("toolUseResult")
         persisted = outcome.get("persistedOutputPath") if isinstance(outcome, dict) else None
         if size(persisted) or len(call.result) > INLINE_RESULT_CHARS:
             try:

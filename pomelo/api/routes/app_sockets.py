@@ -30,7 +30,7 @@ async def live(socket: WebSocket, services: WithServices) -> None:
                     await socket.send_text(msgspec.json.encode(message).decode())
         except (RedisError, PomeloError) as error:
             if not closed.done():
-                await socket.send_json((error if isinstance(error, PomeloError) else explain(error)).to_wire())
+                await socket.send_json(explain(error).to_wire())
                 await socket.close()
         finally:
             closed.cancel()

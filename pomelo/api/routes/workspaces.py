@@ -7,7 +7,7 @@ from pomelo.core import requests, wire
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.sessions import scopes
 from pomelo.store import workspaces
-from pomelo.workspaces import lifecycle
+from pomelo.workspaces import placing
 
 router = APIRouter(prefix="/v1/ws", tags=["workspace"])
 
@@ -27,7 +27,7 @@ async def create(asked: requests.CreateWorkspace, services: WithServices) -> wir
     store, node = services.store, services.home.node
     place = await services.call(scopes.locate, store, node, asked)
     await services.call(place.register, store, node)
-    workspace = await services.call(lifecycle.place, store, place.project, asked.name, node)
+    workspace = await services.call(placing.place, store, place.project, asked.name, node)
     if workspace.status == "ready" and asked.base not in (None, workspace.base):
         raise Invalid(f"the workspace {asked.name} exists, and is based on {workspace.base}")
     params = {

@@ -47,6 +47,7 @@ export function ticketPanel(batch, id) {
   function view(ticket, project, ...above) {
     const spent = `${count(tokens(ticket.usage))}${ticket.max_tokens ? ` of ${count(ticket.max_tokens)}` : ""} tokens`;
     const facts = [`Branch ${ticket.workspace}`, ticket.commit?.slice(0, 8), plural(ticket.attempts, "attempt"), spent];
+    if (ticket.lost_turns) facts.push(`${plural(ticket.lost_turns, "turn")} lost with a node and sent again`);
     const close = h("a.link.small", { href: page("fleet", { batch }) }, "Close");
     return h(
       "section.card.detail",

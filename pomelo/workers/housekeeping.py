@@ -1,0 +1,44 @@
+"""The files that a supervisor keeps in its node's home."""
+
+import os
+import re
+import secrets
+import shlex
+import socket
+from contextlib import suppress
+
+from pomelo.core.errors import Invalid
+from pomelo.core.settings import Home, write_private
+
+LOG_BYTES = 20 * 1024 * 1024
+
+
+def furnish(home: Home, python: str, offered: bool) -> None:
+    """The node's name, id and token, and the `pom` that is on each agent's PATH."""
+    _name(home, os.environ.get("POM_NODE"))
+    if not (home.path / "id").exists():
+        write_private(home.path / "id", secrets.token_hex(8))
+    if os.environ.get("POM_TOKEN") and offered:
+        write_private(home.path / "token", os.environ["POM_TOKEN"])
+    elif not (home.path / "token").exists():
+        write_private(home.path / "token", secrets.token_urlsafe(32))
+    (home.path / "bin").mkdir(exist_ok=True)
+    write_private(home.path / "bin" / "pom", f'#!/bin/sh\nexec {shlex.quote(python)} -Pm pomelo "$@"\n', 0o700)
+
+
+def rotate_logs(home: Home) -> None:
+    for path in home.logs.glob("*.log"):
+        with suppress(OSError):
+            if path.stat().st_size > LOG_BYTES:
+                path.with_suffix(".old").write_bytes(path.read_bytes())
+                os.truncate(path, 0)
+
+
+def _name(home: Home, wanted: str | None) -> None:
+    if wanted and not re.fullmatch(r"[A-Za-z0-9][\w-]{0,62}", wanted, re.ASCII):
+        raise Invalid(f"bad node name {wanted!r}: use letters, digits and dashes")
+    if not (home.path / "node").exists():
+        machine = re.sub(r"[^a-z0-9-]", "", socket.gethostname().split(".")[0].lower())
+        write_private(home.path / "node", wanted or machine or "node")
+    elif wanted and wanted != home.node:
+        raise Invalid(f"{home.path} is the home of the node {home.node}; give {wanted} another POM_HOME")
