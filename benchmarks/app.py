@@ -22,7 +22,8 @@ from pomelo.testing.script import tool
 
 SESSIONS, TICKETS, LOADS, EVENTS = 1000, 10_000, 5, 40
 # Resolves with the wall clock, after the first frame in which the element shows the text.
-SHOWN = """([selector, text]) => new Promise((resolve) => {
+SHOWN = """([selector, text]) => new Promise((resolve, reject) => {
+  setTimeout(() => reject(new Error(`${selector} never showed ${text}`)), 30000);
   const look = () => document.querySelector(selector)?.textContent.includes(text)
     && (observer.disconnect(), setTimeout(() => resolve(Date.now())));
   const observer = new MutationObserver(look);

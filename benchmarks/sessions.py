@@ -1,6 +1,6 @@
 """Sessions, through each interface and beside their peers, with an instant model.
 
-Usage: python benchmarks/sessions.py [turns|starts|hooks|idle|sizes ...]
+Usage: python benchmarks/sessions.py [turns|starts|hooks|idle|transcripts ...]
 """
 
 import http.client
@@ -41,10 +41,10 @@ def launch_file(project, handle, name):
 def poster(url, headers):
     connection = http.client.HTTPConnection(urlsplit(url).netloc)
 
-    def post(body):
-        connection.request("POST", urlsplit(url).path, json.dumps(body).encode(), headers)
+    def post(body, path=None):
+        connection.request("POST", path or urlsplit(url).path, json.dumps(body).encode(), headers)
         response = connection.getresponse()
-        assert response.status == 200
+        assert response.status == 200, response.read()
         return response.read()
 
     return post
@@ -185,25 +185,9 @@ def idle(_):
         report("idle stack: resident memory", sum(p.memory_info().rss for p in processes) / 2**20, "MiB", at_most=400)
 
 
-def sizes(sandbox):
+def transcripts(sandbox):
     project = sandbox.project()
-    client, done = project.client, 0
-    client.start("work")
-    host = psutil.Process(sandbox.pid("host"))
-    for count in (100, 1000):
-        for _ in range(count - done - 20):
-            client.ask(WORK, "::say " + "word " * 40)
-        took, done = race(19, ask=lambda: client.ask(WORK, "::say hi")), count
-        report(f"after {count} turns: Client.ask", took["ask"])
-        took = race(5, last=lambda: client.read(WORK), every=lambda: client.read(WORK, since=1))
-        report(f"after {count} turns: read the last", took["last"])
-        report(f"after {count} turns: read all", took["every"])
-        report(
-            f"after {count} turns: replay the events",
-            ms(lambda: list(client.watch("work", from_start=True, timeout=0))),
-        )
-        report(f"after {count} turns: the host's memory", host.memory_info().rss / 2**20, "MiB")
-
+    client = project.client
     client.start("padded")
     client.ask("padded/claude", "hi")
     session_id = client.ls("padded").sessions[0].session_id
@@ -219,18 +203,9 @@ def sizes(sandbox):
         )
     project.stop_all()
 
-    project, done = sandbox.project(), 0
-    for count in (100, 1000):
-        each = ms(lambda: [project.client.create_workspace(f"w{n}") for n in range(done, count)]) / (count - done)  # noqa: B023
-        done = count
-        took = race(5, ws=project.client.workspaces, ls=lambda: project.client.ls(all_workspaces=True))
-        report(f"up to {count} workspaces: create one", each)
-        report(f"{count} workspaces: ws ls", took["ws"])
-        report(f"{count} workspaces: agent ls --all-workspaces", took["ls"])
-
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (turns, starts, hooks, idle, sizes)}
+    parts = {part.__name__: part for part in (turns, starts, hooks, idle, transcripts)}
     with Sandbox() as shared:
         # The Agent SDK and Celery signatures take this process's own environment.
         os.environ.clear()
