@@ -63,7 +63,7 @@ def say(*parts: Cell) -> None:
     if sys.stdout.isatty():
         console().print(*map(_text, parts), sep="")
     else:
-        print("".join(plain(part[0] if isinstance(part, tuple) else part) for part in parts))
+        print("".join(map(_bare, parts)))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
@@ -78,7 +78,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    console().print(table(headers, rows), soft_wrap=False)
+    if sys.stdout.isatty():
+        return console().print(table(headers, rows), soft_wrap=False)
+    # One line for each row, for grep and awk. Nothing folds here, and rich would take 0.3 ms a row.
+    lines = [[" ".join(_bare(cell).split("\n")) for cell in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
 @contextmanager
@@ -90,6 +95,10 @@ def spinner(args: argparse.Namespace, message: str) -> Iterator[None]:
 
     with Console(stderr=True).status(_text(message)):
         yield
+
+
+def _bare(cell: Cell) -> str:
+    return plain(cell[0] if isinstance(cell, tuple) else cell)
 
 
 def _text(cell: Cell) -> Any:

@@ -110,14 +110,16 @@ class Transport:
         resume = {**body, "after": int(headers["Pom-Seq"]), "turn": int(headers["Pom-Turn"] or 0) or None}
 
         def resuming(lines: Iterator[bytes]) -> Iterator[bytes]:
+            last = b"{}"
             while True:
                 try:
                     for line in lines:
-                        resume["after"] = json.loads(line).get("seq", resume["after"])
+                        last = line if b'"seq":' in line else last  # live text has none
                         yield line
                     return
                 except Unavailable:
                     self._still_up()
+                    resume["after"] = json.loads(last).get("seq", resume["after"])
                     if "timeout" in body:
                         resume["timeout"] = max(0, body["timeout"] - (time.monotonic() - began))
                     lines = self.stream("/v1/agent/watch", resume)[1]

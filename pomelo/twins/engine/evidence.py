@@ -6,7 +6,7 @@ import html
 import re
 import sqlite3
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -55,6 +55,7 @@ class Evidence:
         self.db = service.open(final)
         self.db.connection.execute("ATTACH ':memory:' AS seed")
         self.db.connection.deserialize(seed, name="seed")
+        self._seed = seed
         self._tape = tape
         self._lost = lost
 
@@ -90,7 +91,7 @@ class Evidence:
         masked. Evaluate first: verdicts that a mask could alter are then kept in `meta`.
         """
         redactor = Redactor([self.token, *secrets])
-        first, last = self.db.tables("seed"), self.db.tables()
+        first, last = _seed_tables(self.service, self._seed), self.db.tables()
         seed = {table: redactor.document(rows) for table, rows in first.items()}
         final = {t: seed[t] if rows == first[t] else redactor.document(rows) for t, rows in last.items()}
         tape = redactor.document(self._entries)
@@ -148,6 +149,12 @@ class Evidence:
     @cached_property
     def _entries(self) -> list[Row]:
         return [msgspec.json.decode(entry) for entry in self._tape]
+
+
+@lru_cache(maxsize=4)
+def _seed_tables(service: Service, image: bytes) -> Tables:
+    """Shared by the runs of a scenario, so never changed."""
+    return service.open(image).tables()
 
 
 def _image(service: Service, tables: Tables) -> bytes:

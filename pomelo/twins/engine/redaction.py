@@ -57,7 +57,7 @@ class Redactor:
 
     def document(self, value: Any) -> Any:
         text = msgspec.json.encode(value)
-        return self._walk(value) if any(sign in text for sign in self._signs) else value
+        return self._walk(value) if value and any(sign in text for sign in self._signs) else value
 
     def _walk(self, value: Any, key: str = "") -> Any:
         if isinstance(value, str):
