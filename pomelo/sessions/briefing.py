@@ -10,7 +10,9 @@ REVIEW_PROMPT = (
 
 
 def system_prompt(session: Session, workspace: Workspace) -> str:
-    base = f"{workspace.base} ({workspace.checkouts[0].base_commit[:12]})" if workspace.checkouts else workspace.base
+    if not workspace.checkouts:  # a scenario's agent has no branch, peers or approvals
+        return ""
+    base = f"{workspace.base} ({workspace.checkouts[0].base_commit[:12]})"
     starter = f" The agent `{session.started_by}` started you, and you may send to it." if session.started_by else ""
     return f"""\
 # Pomelo

@@ -1,4 +1,5 @@
 from pomelo.agents.claude import offered
+from pomelo.scenarios import hosted
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 from tests.scenarios.helpers import TRIAGE, scenario_file
@@ -23,6 +24,8 @@ def test_claude_works_through_the_twins_tools_alone_and_its_turns_join_the_resul
         assert offered.first_servers(str(transcript)) == {"github"}
     assert all(name.startswith("mcp__github__") for request in project.model.requests for name in request.tools)
     assert not any("assigns the owner" in body for body in project.model.bodies)
+    assert any(hosted.SYSTEM_PROMPT in body for body in project.model.bodies)
+    assert not any("git branch `scenario-" in body or "are your peers" in body for body in project.model.bodies)
     assert not any(session.alive for session in project.client.ls(all_workspaces=True).sessions)
 
 
