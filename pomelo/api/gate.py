@@ -12,10 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pomelo import __version__
 from pomelo.api import pages
 from pomelo.core import passes, rpc
-from pomelo.core.documents import MAX_FILE_BYTES
 from pomelo.core.errors import Invalid, PomeloError, Unauthorized, not_an_operator
 from pomelo.core.records import Address, Caller
 from pomelo.core.settings import Home
+from pomelo.core.texts import MAX_FILE_BYTES
 from pomelo.workers import identity
 
 MAX_BODY_BYTES = 8 * MAX_FILE_BYTES

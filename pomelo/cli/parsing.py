@@ -3,10 +3,10 @@
 import argparse
 import json
 import os
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from pomelo.core import texts
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import MAX_PROMPT_BYTES
 
@@ -80,16 +80,7 @@ def duration(text: str) -> float:
 
 def text_file(path: str) -> str:
     """The text of a prompt's file; `-` is stdin."""
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MAX_PROMPT_BYTES + 4)
-        if len(data) > MAX_PROMPT_BYTES + 3:
-            raise Invalid(f"{path} is larger than the limit of 1 MiB")
-        return data.decode("utf-8-sig")
-    except OSError as error:
-        raise Invalid(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise Invalid(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    return texts.read(texts.STDIN if path == "-" else path, MAX_PROMPT_BYTES)
 
 
 def json_object(source: str) -> dict[str, Any]:

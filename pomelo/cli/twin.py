@@ -24,11 +24,11 @@ def register(parser: argparse.ArgumentParser) -> None:
 
 def _start(args: argparse.Namespace) -> None:
     from pomelo import twins
-    from pomelo.core import documents
+    from pomelo.core import texts
     from pomelo.scenarios import typing_slips
 
     source = str(args.seed or "")
-    data = typing_slips.parse_json(documents.read_text(args.seed), source) if args.seed else None
+    data = typing_slips.parse_json(texts.read(args.seed), source) if args.seed else None
     seed = twins.load_seed(args.name, data, source)
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # before the server's thread starts, which inherits it

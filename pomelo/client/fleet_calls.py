@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pomelo.client.transport import Json, Transport
+from pomelo.core import texts
 from pomelo.core.errors import Invalid, PomeloError
 
 if TYPE_CHECKING:
@@ -19,15 +20,9 @@ if TYPE_CHECKING:
 
 def source(path: str | os.PathLike[str], cwd: str) -> Json:
     """A ticket file's text, name and folder; `-` is stdin."""
-    from pomelo.core import documents
-
     name = "stdin" if path == "-" else os.fspath(path)
-    try:
-        with open(0 if path == "-" else os.path.join(cwd, path), "rb", closefd=path != "-") as file:
-            text = documents.decode(file.read(documents.MAX_FILE_BYTES + 1), name)
-    except OSError as error:
-        raise Invalid(f"cannot read {name}: {error.strerror}") from None
-    return {"text": text, "name": name, "folder": os.path.dirname(os.path.join(cwd, name))}
+    whole = os.path.join(cwd, name)
+    return {"text": texts.read(texts.STDIN if path == "-" else whole), "name": name, "folder": os.path.dirname(whole)}
 
 
 class FleetCalls:

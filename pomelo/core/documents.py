@@ -1,38 +1,17 @@
-"""Reading the YAML, JSON and text files that users write, within the stated limits."""
+"""Parsing the YAML and JSON that users write, within the stated limits."""
 
 import json
 import math
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from pomelo.core.errors import Invalid
 
-MAX_FILE_BYTES = 20 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000
-
-
-def read_text(path: Path) -> str:
-    """A UTF-8 file, with or without a BOM, with its line ends as LF."""
-    try:
-        with path.open("rb") as file:
-            return decode(file.read(MAX_FILE_BYTES + 1), str(path))
-    except OSError as error:
-        raise Invalid(f"cannot read {path}: {error.strerror}") from None
-
-
-def decode(data: bytes, source: str) -> str:
-    if len(data) > MAX_FILE_BYTES:
-        raise Invalid(f"{source} is larger than the limit of 20 MiB")
-    try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Invalid(f"{source}:{line}: not UTF-8 text; save the file as UTF-8") from None
 
 
 def parse_json(text: str, source: str, first_line: int = 1) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from pomelo.core import documents
+from pomelo.core import documents, texts
 from pomelo.core.errors import Invalid
 
 DELIMITERS = ",;\t|"
@@ -124,7 +124,7 @@ def _yaml(text: str, source: str) -> Rows:
 
 
 def _csv(text: str, source: str, id_column: str, repeats: bool) -> Rows:
-    csv.field_size_limit(documents.MAX_FILE_BYTES)
+    csv.field_size_limit(texts.MAX_FILE_BYTES)
     delimiter, header_line = _find_header(text, source, id_column)
     reader = _reader(text.split("\n", header_line - 1)[-1], delimiter, strict=True)
     items, lines, line = [], [], header_line

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
-from pomelo.core import documents, mcp_configs
+from pomelo.core import documents, mcp_configs, texts
 from pomelo.core.errors import Invalid
 from pomelo.fleet import packs, wire
 from pomelo.fleet.branches import PREFIX
@@ -56,7 +56,7 @@ def mcp_file(root: Path, path: Path) -> str:
 
 
 def read_mcp_config(path: Path) -> dict[str, object]:
-    config = documents.parse_json(documents.read_text(path), str(path))
+    config = documents.parse_json(texts.read(path), str(path))
     if not isinstance(config, dict):
         raise Invalid(f"{path} must hold a JSON object")
     mcp_configs.check(config)

@@ -1,6 +1,5 @@
 """Reading a ticket file, and checking all of it before anything runs."""
 
-import difflib
 import graphlib
 import re
 import unicodedata
@@ -12,13 +11,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pomelo.core import documents, mcp_configs, requests
+from pomelo.core import hints, mcp_configs, requests, texts
 from pomelo.core.errors import Invalid
 from pomelo.fleet import formats
 from pomelo.fleet.requests import MAX_TICKETS, PRIORITIES, Options, Source, Spec
 
 MOST_PROBLEMS = 10
-MAX_EXPANDED_BYTES = 10 * documents.MAX_FILE_BYTES
+MAX_EXPANDED_BYTES = 10 * texts.MAX_FILE_BYTES
 _FROM_FILES = {"prompt_file": "prompt", "system_prompt_file": "system_prompt"}
 _FIELDS = frozenset([*Spec.model_fields, *_FROM_FILES, "fresh"])  # a ticket's conversation is always fresh
 # Any other unknown field is an error, since it may be a check or an order under another name.
@@ -60,7 +59,7 @@ def read(source: Source, locate: Locate = str) -> TicketFile:
     """A ticket's own fields beat the caller's defaults, which beat the file's."""
     reader = _Reader(source, locate)
     if source.tickets is None:
-        text = documents.decode((source.text or "").encode(errors="surrogatepass"), source.name)
+        text = texts.decode((source.text or "").encode(errors="surrogatepass"), source.name)
         rows = formats.read(text, source.name, source.id_column or "id", reader.from_tracker)
     else:
         rows = formats.Rows(source.tickets, lambda _: None)
@@ -88,7 +87,7 @@ def read(source: Source, locate: Locate = str) -> TicketFile:
 class _Reader:
     def __init__(self, source: Source, locate: Locate) -> None:
         self.source, self.locate = source, lru_cache(maxsize=None)(locate)
-        self.locate_inline, self.text_of = locate, lru_cache(maxsize=None)(documents.read_text)
+        self.locate_inline, self.text_of = locate, lru_cache(maxsize=None)(texts.read)
         self.from_tracker = bool(source.id_column or source.prompt_template)
         self.id_column = _plain(source.id_column or "id")
         self.used = {self.id_column, *map(_plain, _PLACEHOLDER.findall(source.prompt_template or ""))}
@@ -137,8 +136,8 @@ class _Reader:
             self.unused.update([] if word in PRIORITIES else [f"the priority {word[:20]!r}"])
         for name in named.keys() - _FIELDS:
             if not lenient and name not in _FOR_PEOPLE:
-                near = difflib.get_close_matches(name, _FIELDS, 1)
-                advice = f"did you mean {near[0]}?" if near else "for a tracker's export, pass --id-column"
+                near = hints.nearest(name, _FIELDS)
+                advice = f"did you mean {near}?" if near else "for a tracker's export, pass --id-column"
                 raise Invalid(f"unknown field {name[:60]!r}; {advice}")
             fields.pop(name, None)
             self.unused.update([] if name in self.used else [name])

@@ -7,9 +7,10 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pomelo.core import documents
+from pomelo.core.hints import suggest
 from pomelo.scenarios.outline import Section
 from pomelo.scenarios.scenario import Runs, Seconds, Threshold
-from pomelo.scenarios.typing_slips import as_yaml, suggest
+from pomelo.scenarios.typing_slips import as_yaml
 
 
 def _names(value: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pomelo import twins
-from pomelo.core import documents
+from pomelo.core import texts
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.scenarios import config, criteria, outline, project, seeds
@@ -56,7 +56,7 @@ def project_of(file: Path | str, cwd: Path) -> project.Project:
 
 
 def load(file: Path, defaults: project.Project) -> Scenario:
-    return parse(documents.read_text(file), file, defaults)
+    return parse(texts.read(file), file, defaults)
 
 
 def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
@@ -113,7 +113,7 @@ def _files(path: Path, notices: list[str]) -> list[Path]:
     found = []
     for file in _markdown(path):
         try:
-            skip = not _LIKE_A_SCENARIO.search(documents.read_text(file).replace("\0", ""))
+            skip = not _LIKE_A_SCENARIO.search(texts.read(file).replace("\0", ""))
         except Invalid:
             skip = False  # reported with the other bad files
         if skip:

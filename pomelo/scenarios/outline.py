@@ -10,7 +10,7 @@ from markdown_it.token import Token
 
 from pomelo.core.documents import MAX_DEPTH
 from pomelo.core.errors import Invalid
-from pomelo.scenarios.typing_slips import nearest
+from pomelo.core.hints import nearest
 
 SETUP, SEED, PROMPT = "Setup", "Seed State", "Prompt"
 EXPECTED, CRITERIA, CONFIG = "Expected Behavior", "Success Criteria", "Config"

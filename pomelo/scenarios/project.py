@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
-from pomelo.core import documents
+from pomelo.core import documents, hints, texts
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import typing_slips
 from pomelo.scenarios.config import Names, complaint
@@ -79,7 +79,7 @@ def find(*folders: Path) -> Project:
 
 
 def read(file: Path) -> Project:
-    text = documents.read_text(file)
+    text = texts.read(file)
     if file.suffix == ".json":
         values = typing_slips.parse_json(text, str(file))
     else:
@@ -89,7 +89,7 @@ def read(file: Path) -> Project:
     values = {str(key): value for key, value in values.items() if value is not None}
     # Other tools keep their own keys in this file, so only a near miss of ours is an error.
     for key in values:
-        if key not in _KEYS and (meant := typing_slips.nearest(key.strip().lower(), _KEYS, cutoff=0.8)):
+        if key not in _KEYS and (meant := hints.nearest(key.strip().lower(), _KEYS, cutoff=0.8)):
             raise Invalid(f"{file}:{_line(text, key)}: unknown key `{key}`; did you mean `{meant}`?")
     try:
         return Project.model_validate({**values, "file": file})

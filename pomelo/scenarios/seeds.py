@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from pomelo import twins
-from pomelo.core import documents
+from pomelo.core import hints, texts
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import typing_slips
 from pomelo.scenarios.outline import SEED, SETUP, Outline, Section
@@ -48,7 +48,7 @@ def variant(file: Path, name: str, where: str) -> Source:
     if not path.exists():
         others = file.parent.glob(f"{glob.escape(file.stem)}.*.seed.json")
         known = ["default", *sorted(o.name[len(file.stem) + 1 : -len(".seed.json")] for o in others)]
-        raise Invalid(f"{where}: the seed `{name}` needs {path.name}; {typing_slips.suggest(name, known)}")
+        raise Invalid(f"{where}: the seed `{name}` needs {path.name}; {hints.suggest(name, known)}")
     return _file(path)
 
 
@@ -76,7 +76,7 @@ def by_twin(source: Source | None, names: list[str]) -> dict[str, Any]:
 
 
 def _file(path: Path) -> Source:
-    return Source(path.name, str(path), documents.read_text(path))
+    return Source(path.name, str(path), texts.read(path))
 
 
 def _inline(section: Section | None) -> Source | None:

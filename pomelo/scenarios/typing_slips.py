@@ -1,8 +1,6 @@
-"""What editors and fingers do to a file: curly quotes and near misses."""
+"""What editors and fingers do to a file: curly quotes, tabs and stray bytes."""
 
-import difflib
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from pomelo.core import documents
@@ -30,14 +28,3 @@ def parse_json(text: str, source: str, first_line: int = 1) -> Any:
     if not text.isascii():
         text = _JSON_STRING.sub(lambda found: straighten(found[0]) if found[1] else found[0], text)
     return documents.parse_json(text, source, first_line)
-
-
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    return next(iter(difflib.get_close_matches(word[:200], list(known), 1, cutoff)), None)
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown `word`."""
-    names = list(known)
-    meant = nearest(word, names)
-    return f"did you mean `{meant}`?" if meant else f"use one of {', '.join(names)}"

@@ -1,8 +1,8 @@
 """What a twin is built from. The bundled twins use nothing else, and neither need a third party's."""
 
+from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine.db import Db, Row
 from pomelo.twins.engine.evidence import Evidence, Undecidable
-from pomelo.twins.engine.hints import did_you_mean
 from pomelo.twins.engine.operations import Api, Call, Scope
 from pomelo.twins.engine.redaction import secrets_in
 from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper

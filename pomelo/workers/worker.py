@@ -63,7 +63,7 @@ def sweep_after_revokes(worker: base.Worker) -> None:
 
     def revoke(*arguments: Any, **named: Any) -> Any:
         try:
-            return control.revoke(*arguments, **named)
+            return control.revoke(*arguments, **named | {"terminate": False})  # the threads pool cannot
         finally:
             worker.deadline_set.set()
 

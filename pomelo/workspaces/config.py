@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from pomelo.core import documents, requests
+from pomelo.core import documents, requests, texts
 from pomelo.core.errors import Invalid
 from pomelo.core.wire import Model
 
@@ -70,7 +70,7 @@ def load(root: Path) -> Config:
     path = find(root)
     if path is None and not root.is_dir():  # else a project that was moved would seem to have no policy
         raise Invalid(f"the project's folder {root} is gone; move it back, or `pom ws delete --force` its workspaces")
-    return _parse(documents.read_text(path), str(path)) if path else _parse("", "")
+    return _parse(texts.read(path), str(path)) if path else _parse("", "")
 
 
 @lru_cache(maxsize=64)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pomelo.agents.claude import binary, prompts
 from pomelo.agents.claude.transcript import Transcript, TurnReader
-from pomelo.core import documents, durations, mcp_configs, wire
+from pomelo.core import documents, durations, mcp_configs, texts, wire
 from pomelo.core.errors import Invalid
 from pomelo.core.requests import Limits
 from pomelo.workspaces import config
@@ -156,7 +156,7 @@ def test_documents_past_a_limit_are_refused(tmp_path):
     with open(tmp_path / "big", "wb") as file:
         file.truncate(2**33)
     with pytest.raises(Invalid, match="20 MiB"):
-        documents.read_text(tmp_path / "big")
+        texts.read(tmp_path / "big")
 
 
 @pytest.mark.parametrize(("typed", "leftover"), [("fix it", "and "), ("修复登录", "删除"), ("исправь", "не ")])

@@ -8,9 +8,9 @@ from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from pomelo.core.errors import Invalid
+from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine import common, registry
 from pomelo.twins.engine.evidence import Evidence, Undecidable
-from pomelo.twins.engine.hints import did_you_mean
 from pomelo.twins.engine.redaction import MASK, redact, secrets_in
 from pomelo.twins.engine.sentences import Missing, Sentence, plain
 

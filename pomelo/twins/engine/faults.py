@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from pomelo.twins.engine.hints import did_you_mean
+from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine.operations import Api, Tool
 from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper
 from pomelo.twins.engine.wire import Dialect, Json, Problem, Refusal, Reply

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic.alias_generators import to_snake
 
 from pomelo import __version__
+from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine.catalogue import catalogue
-from pomelo.twins.engine.hints import did_you_mean
 from pomelo.twins.engine.operations import Operation, Tool
 from pomelo.twins.engine.routing import segments
 from pomelo.twins.engine.wire import Json, Problem, Refusal, Reply, Request, json_object, json_value

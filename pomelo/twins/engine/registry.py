@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from pomelo.core.errors import Invalid
-from pomelo.twins.engine.hints import did_you_mean
+from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine.service import Service
 
 BUNDLED = ("github", "slack", "stripe")

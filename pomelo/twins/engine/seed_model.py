@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
-from pomelo.twins.engine.hints import did_you_mean
+from pomelo.core.hints import did_you_mean
 
 T = TypeVar("T")
 
