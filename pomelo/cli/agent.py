@@ -52,18 +52,11 @@ def register(parser: Parser) -> None:
     read.add_argument("--live", action="store_true", help="add the state, and the text shown so far")
     read.add_argument("--session-id", metavar="ID", help="an earlier conversation of this role")
     _watch_options(
-        verb(
-            "watch",
-            _watch,
-            "stream the workspace's events as NDJSON",
-            "feat-login --from-start",
-            handle=False,
-        )
+        verb("watch", _watch, "stream the workspace's events as NDJSON", "feat-login --from-start", handle=False)
     )
     _driving(verb("interrupt", _interrupt, "cancel the running turn", "feat-login/claude"))
     _answer_options(
-        verb("approve", _answer, "allow a pending call", "feat-login/claude 3f2a9c1b7d10", alias="allow"),
-        deny=False,
+        verb("approve", _answer, "allow a pending call", "feat-login/claude 3f2a9c1b7d10", alias="allow"), deny=False
     )
     _answer_options(
         verb("deny", _answer, "refuse a pending call", 'feat-login/claude --reason "use staging"'), deny=True
@@ -87,11 +80,7 @@ def limit_options(parser: Parser) -> None:
     add("--tools", metavar="LIST", help="the only built-in tools that it has")
     add("--allowed-tools", action="append", metavar="LIST", help="tools that need no approval")
     add("--disallowed-tools", action="append", metavar="LIST", help="tools that it may not use")
-    add(
-        "--permission-mode",
-        metavar="MODE",
-        help="manual, acceptEdits, plan, dontAsk, auto or bypassPermissions",
-    )
+    add("--permission-mode", metavar="MODE", help="manual, acceptEdits, plan, dontAsk, auto or bypassPermissions")
     add("--model", metavar="NAME")
     add("--on-ask", choices=["wait", "deny"], help="what happens to a call that needs an approval")
 
@@ -105,13 +94,7 @@ def _start_options(parser: Parser) -> None:
     add("--trust", action="store_true", help="answer yes if Claude asks whether you trust the folder")
     add("--prompt", metavar="TEXT", help="its first turn")
     add("--prompt-file", type=text_file, metavar="FILE")
-    add(
-        "--system-prompt-file",
-        dest="system_prompt",
-        type=text_file,
-        metavar="FILE",
-        help="added to Pomelo's own",
-    )
+    add("--system-prompt-file", dest="system_prompt", type=text_file, metavar="FILE", help="added to Pomelo's own")
     limit_options(parser)
     add("--extra-mcp-config", "--mcp-config", type=json_object, metavar="FILE", help="more MCP servers")
     add("--drop-policy", action="store_true", help="resume although pom.yml no longer names a policy")
@@ -164,12 +147,7 @@ def _answer_options(parser: Parser, deny: bool) -> None:
 
 
 def _call(
-    args: argparse.Namespace,
-    verb: str,
-    names: str,
-    view: Callable[[Json], None],
-    doing: str = "",
-    **fields: Any,
+    args: argparse.Namespace, verb: str, names: str, view: Callable[[Json], None], doing: str = "", **fields: Any
 ) -> Json:
     """Posts the named arguments, and shows the reply."""
     fields |= {name: getattr(args, name, None) for name in names.split()}
@@ -204,8 +182,7 @@ def _send(args: argparse.Namespace) -> None:
 
 def _wait(args: argparse.Namespace) -> int:
     return _exit_status(
-        _call(args, "wait", "handle until turn timeout", views.waited, f"Waiting for {args.handle}"),
-        args.until,
+        _call(args, "wait", "handle until turn timeout", views.waited, f"Waiting for {args.handle}"), args.until
     )
 
 
@@ -237,11 +214,7 @@ def _interrupt(args: argparse.Namespace) -> None:
 
 def _answer(args: argparse.Namespace) -> None:
     _call(
-        args,
-        "answer",
-        "handle deny always reason answers as_person",
-        views.answered,
-        request=args.request or args.id,
+        args, "answer", "handle deny always reason answers as_person", views.answered, request=args.request or args.id
     )
 
 

@@ -24,12 +24,7 @@ def sessions(reply: Json) -> None:
 
 def started(reply: Json) -> None:
     session = reply["session"]
-    say(
-        (session["handle"], "bold"),
-        " is ",
-        _state(session),
-        f", on turn {reply['turn']}." if "turn" in reply else ".",
-    )
+    say((session["handle"], "bold"), " is ", _state(session), f", on turn {reply['turn']}." if "turn" in reply else ".")
 
 
 def sent(reply: Json) -> None:
@@ -102,11 +97,7 @@ def _items(turn: Json) -> None:
             continue
         fields = item["input"] if isinstance(item["input"], dict) else {}
         main = next((fields[name] for name in ("command", "file_path", "pattern", "url") if name in fields), None)
-        say(
-            ("• " + item["name"], "bold"),
-            " ",
-            str(main or json.dumps(item["input"], ensure_ascii=False))[:200],
-        )
+        say(("• " + item["name"], "bold"), " ", str(main or json.dumps(item["input"], ensure_ascii=False))[:200])
         lines = item.get("result", "").strip().splitlines()
         shown = lines[:RESULT_LINES] if item["truncated"] else lines
         for line in [*shown, *["…"] * item["truncated"]]:

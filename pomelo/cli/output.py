@@ -50,11 +50,7 @@ def console() -> "Console":
             raise BrokenPipeError
 
     return Piped(
-        highlight=False,
-        markup=False,
-        emoji=False,
-        soft_wrap=True,
-        width=None if sys.stdout.isatty() else 100_000,
+        highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 100_000
     )
 
 

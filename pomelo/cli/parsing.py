@@ -64,10 +64,7 @@ def connect(args: argparse.Namespace) -> "Transport":
 def project_folder(args: argparse.Namespace) -> str:
     if not args.project_file:
         return os.getcwd()
-    if not os.path.isfile(args.project_file) or os.path.basename(args.project_file) not in (
-        "pom.yml",
-        "pom.yaml",
-    ):
+    if not os.path.isfile(args.project_file) or os.path.basename(args.project_file) not in ("pom.yml", "pom.yaml"):
         raise Invalid(f"--config must name a project's pom.yml, and {args.project_file} is none")
     return os.path.dirname(os.path.abspath(str(args.project_file)))
 

@@ -67,9 +67,7 @@ def _down(args: argparse.Namespace) -> None:
     with output.spinner(args, "Stopping the stack"):
         stack.shut_down(operator_home())
     output.show(
-        args,
-        {"schema": SCHEMA, "running": False},
-        lambda _: output.say("The stack is down; all data is kept."),
+        args, {"schema": SCHEMA, "running": False}, lambda _: output.say("The stack is down; all data is kept.")
     )
 
 

@@ -10,11 +10,7 @@ from pomelo.cli.parsing import Parser, command, connect
 def register(parser: Parser) -> None:
     verbs = parser.add_subparsers(metavar="VERB")
     create = command(
-        verbs,
-        "create",
-        _create,
-        "check a branch out in a worktree, and set it up",
-        "pom ws create feat/login",
+        verbs, "create", _create, "check a branch out in a worktree, and set it up", "pom ws create feat/login"
     )
     create.add_argument("name", help="the branch; it is created if it does not exist")
     create.add_argument("--base", metavar="REV", help="where a new branch starts (default: the project's HEAD)")

@@ -41,12 +41,7 @@ class Client(Transport):
         return self._agent(wire.Sent, "send", handle=handle, text=text, queue=queue, key=key, **options)
 
     def wait(
-        self,
-        handle: str,
-        *,
-        until: wire.Until = "turn-end",
-        turn: int | None = None,
-        timeout: Duration = None,
+        self, handle: str, *, until: wire.Until = "turn-end", turn: int | None = None, timeout: Duration = None
     ) -> wire.Waited:
         """A timeout, a request for permission and a death raise nothing: see `reached`."""
         return self._agent(wire.Waited, "wait", handle=handle, until=until, turn=turn, timeout=timeout)
@@ -56,13 +51,7 @@ class Client(Transport):
         return self._agent(wire.Asked, "ask", handle=handle, text=text, timeout=timeout, **options)
 
     def read(
-        self,
-        handle: str,
-        *,
-        turn: int | None = None,
-        since: int | None = None,
-        full: bool = False,
-        **options: Any,
+        self, handle: str, *, turn: int | None = None, since: int | None = None, full: bool = False, **options: Any
     ) -> wire.Turns:
         """Options: live, session_id."""
         return self._agent(wire.Turns, "read", handle=handle, turn=turn, since=since, full=full, **options)

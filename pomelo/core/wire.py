@@ -7,15 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pomelo.core.errors import SCHEMA
 
 State = Literal[
-    "starting",
-    "needs_trust",
-    "idle",
-    "thinking",
-    "tool_use",
-    "compacting",
-    "awaiting_input",
-    "died",
-    "unknown",
+    "starting", "needs_trust", "idle", "thinking", "tool_use", "compacting", "awaiting_input", "died", "unknown"
 ]
 Origin = Literal["human", "orchestrator", "agent"]
 Driver = Literal["person", "orchestrator", "agent"]

@@ -117,10 +117,7 @@ def _start(argv: list[str], cwd: str, env: dict[str, str]) -> subprocess.Popen[b
 
 
 def _follow(
-    process: subprocess.Popen[bytes],
-    streams: selectors.BaseSelector,
-    timeout: float,
-    stop: Callable[[], bool],
+    process: subprocess.Popen[bytes], streams: selectors.BaseSelector, timeout: float, stop: Callable[[], bool]
 ) -> bool:
     """Collects output until the process exits (true) or its time is up."""
     deadline = time.monotonic() + timeout

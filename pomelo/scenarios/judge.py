@@ -161,8 +161,7 @@ def _openai(judge: Judge, options: dict[str, Any]) -> Callable[[str], str]:
 
     def ask(text: str) -> str:
         reply = completions.create(
-            model=judge.model,
-            messages=[{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": text}],
+            model=judge.model, messages=[{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": text}]
         )
         # A gateway may report its provider's failure with status 200 and no choices.
         for choice in reply.choices or ():

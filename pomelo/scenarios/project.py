@@ -13,16 +13,7 @@ from pomelo.scenarios.config import Names, complaint
 from pomelo.scenarios.scenario import Threshold
 
 FILE_NAMES = (".pome.json", "pome.json", "pome.yaml", "pome.yml", "pome.config.json")
-_KEYS = (
-    "twins",
-    "command",
-    "tasks",
-    "scenarios",
-    "artifacts_dir",
-    "pass_threshold",
-    "passThreshold",
-    "agent",
-)
+_KEYS = ("twins", "command", "tasks", "scenarios", "artifacts_dir", "pass_threshold", "passThreshold", "agent")
 
 
 class Project(BaseModel):

@@ -33,11 +33,7 @@ def sources(outline: Outline, file: Path) -> list[Source]:
     """Each place that holds a default seed. The first is the one to use."""
     sidecar = file.with_name(f"{file.stem}.seed.json")
     prose = outline.sections.get(SEED)
-    found = [
-        _inline(outline.sections.get(SETUP)),
-        _file(sidecar) if sidecar.exists() else None,
-        _inline(prose),
-    ]
+    found = [_inline(outline.sections.get(SETUP)), _file(sidecar) if sidecar.exists() else None, _inline(prose)]
     if prose and prose.text and not any(found):
         raise prose.error(prose.line, f"`## {SEED}` holds no JSON; add a json block or write {sidecar.name}")
     return [source for source in found if source]

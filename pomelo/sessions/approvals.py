@@ -23,11 +23,7 @@ def call_key(tool_name: str, tool_input: Any) -> str:
 
 
 def open_request(
-    machine: Machine,
-    kind: Literal["agent", "policy"],
-    tool_name: str,
-    tool_input: Any,
-    reason: str | None = None,
+    machine: Machine, kind: Literal["agent", "policy"], tool_name: str, tool_input: Any, reason: str | None = None
 ) -> wire.Permission:
     """A policy's request keeps its id while the agent retries the call."""
     session = machine.session
@@ -102,12 +98,7 @@ def spend(machine: Machine, tool_name: str, tool_input: Any, via: Literal["hook"
 
 
 def _decided(machine: Machine, grant: Grant, tool_name: str, via: str) -> None:
-    detail = {
-        "request": grant.request,
-        "allow": grant.scope != "deny",
-        "decided_by": grant.decided_by,
-        "via": via,
-    }
+    detail = {"request": grant.request, "allow": grant.scope != "deny", "decided_by": grant.decided_by, "via": via}
     machine.note("permission_decision", "tool_use", tool_name, **detail)
 
 

@@ -11,11 +11,7 @@ from pomelo.core.records import Caller, Lease, RunningTurn, Send, Session
 from pomelo.store import metrics, sessions
 from pomelo.store.change import Change
 
-CLASSES: dict[wire.Driver, wire.Origin] = {
-    "person": "human",
-    "orchestrator": "orchestrator",
-    "agent": "agent",
-}
+CLASSES: dict[wire.Driver, wire.Origin] = {"person": "human", "orchestrator": "orchestrator", "agent": "agent"}
 _REASONS = {"end_turn": "stop", "cancelled": "interrupted", "error": "error"}
 
 

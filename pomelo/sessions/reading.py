@@ -40,12 +40,7 @@ def read(store: Store, address: Address, asked: requests.Read) -> wire.Turns:
     reply = wire.Turns(handle=session.handle, session_id=session.session_id, turns=turns)
     if asked.live:
         view = session.view(now_ms())
-        reply.state, reply.reason, reply.running, reply.phase = (
-            view.state,
-            view.reason,
-            view.running,
-            view.phase,
-        )
+        reply.state, reply.reason, reply.running, reply.phase = (view.state, view.reason, view.running, view.phase)
         reply.live = sessions.shown_text(store, session, number)
     return reply
 

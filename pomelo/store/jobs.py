@@ -39,12 +39,7 @@ class Job:
 
     def message(self) -> str:
         headers = {"lang": "py", "task": self.name, "id": self.id, "root_id": self.id, **self.headers}
-        headers |= {
-            "argsrepr": self.label,
-            "kwargsrepr": "{}",
-            PARAMS_HEADER: self.params,
-            RECORDED_HEADER: True,
-        }
+        headers |= {"argsrepr": self.label, "kwargsrepr": "{}", PARAMS_HEADER: self.params, RECORDED_HEADER: True}
         properties = {
             "correlation_id": self.id,
             "delivery_tag": uuid.uuid4().hex,

@@ -106,12 +106,7 @@ def show_text(change: Change, session: Session, piece: dict[str, object]) -> Non
     """Text as the agent displays it. It is published but kept out of the stream, which it would flood."""
     key = keys.live(session.history, session.turn)
     line = event_line(
-        session.workspace,
-        "live_text",
-        role=session.role,
-        session_id=session.session_id,
-        turn=session.turn,
-        **piece,
+        session.workspace, "live_text", role=session.role, session_id=session.session_id, turn=session.turn, **piece
     )
     change.write("RPUSH", key, msgspec.json.encode(piece).decode()).write("EXPIRE", key, LIVE_TTL_S)
     change.write("DEL", keys.live(session.history, session.turn - 2))

@@ -21,18 +21,7 @@ from pomelo.store.connection import RedisError, Store, explain
 from pomelo.store.jobs import Job
 
 PATIENCE_S = 60
-SHOWN = (
-    "handle",
-    "turn",
-    "reached",
-    "stop_reason",
-    "state",
-    "cause",
-    "stopped",
-    "deleted",
-    "status",
-    "score",
-)
+SHOWN = ("handle", "turn", "reached", "stop_reason", "state", "cause", "stopped", "deleted", "status", "score")
 log = logging.getLogger("pomelo.tasks")
 
 

@@ -12,12 +12,7 @@ from typing import Any
 from pomelo.testing import script
 from pomelo.testing.script import Block
 
-USAGE = {
-    "input_tokens": 100,
-    "output_tokens": 10,
-    "cache_read_input_tokens": 40,
-    "cache_creation_input_tokens": 7,
-}
+USAGE = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 40, "cache_creation_input_tokens": 7}
 ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
 
 

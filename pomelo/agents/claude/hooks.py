@@ -56,11 +56,7 @@ def configuration(url: str, secret: str, fifo: Path, tool_timeout: float) -> dic
 
 
 def tool_decision(decision: str, reason: str) -> dict[str, Any]:
-    output = {
-        "hookEventName": "PreToolUse",
-        "permissionDecision": decision,
-        "permissionDecisionReason": reason,
-    }
+    output = {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}
     return {"hookSpecificOutput": output}
 
 

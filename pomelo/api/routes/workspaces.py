@@ -30,11 +30,7 @@ async def create(asked: requests.CreateWorkspace, services: WithServices) -> wir
     workspace = await services.call(placing.place, store, place.project, asked.name, node)
     if workspace.status == "ready" and asked.base not in (None, workspace.base):
         raise Invalid(f"the workspace {asked.name} exists, and is based on {workspace.base}")
-    params = {
-        "workspace": workspace.model_dump(),
-        "base": asked.base,
-        "vault": await services.stash(env=asked.env),
-    }
+    params = {"workspace": workspace.model_dump(), "base": asked.base, "vault": await services.stash(env=asked.env)}
     return wire.Created(
         **await services.run("create_workspace", workspace.node, asked.name, asked.request_id, params, slow=True)
     )
@@ -49,11 +45,7 @@ async def delete(asked: requests.DeleteWorkspace, services: WithServices) -> wir
         raise NotFound(f"no workspace {asked.name}; `pom ws ls` lists them")
     if workspace.status == "deleted":
         return wire.Deleted(deleted=asked.name)
-    params = {
-        "workspace": workspace.model_dump(),
-        "force": asked.force,
-        "vault": await services.stash(env=asked.env),
-    }
+    params = {"workspace": workspace.model_dump(), "force": asked.force, "vault": await services.stash(env=asked.env)}
     return wire.Deleted(
         **await services.run("delete_workspace", workspace.node, asked.name, asked.request_id, params, slow=True)
     )

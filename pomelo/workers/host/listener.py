@@ -31,21 +31,13 @@ class HookListener:
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/hook"
 
     async def run(self) -> None:
-        options: dict[str, Any] = {
-            "lifespan": "off",
-            "ws": "none",
-            "access_log": False,
-            "proxy_headers": False,
-        }
+        options: dict[str, Any] = {"lifespan": "off", "ws": "none", "access_log": False, "proxy_headers": False}
         # If we closed an idle connection just as Claude reused it, that call would be blocked.
         config = uvicorn.Config(self, log_config=None, timeout_keep_alive=86400, interface="asgi3", **options)
         await Server(config).serve([self._socket])
 
     async def __call__(
-        self,
-        scope: Message,
-        receive: Callable[[], Awaitable[Message]],
-        send: Callable[[Message], Awaitable[None]],
+        self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
     ) -> None:
         agent = self._registry.by_secret.get(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
         status, answer = 401, b"{}"

@@ -99,10 +99,7 @@ async def answer(agent: Agent, order: orders.Answer, approver: Agent | None) -> 
         raise Refused(f"a person drives {session.handle}; answer in its terminal, or pass --as-person", "lease")
     scope: wire.Scope = "deny" if asked.deny else "always" if asked.always else "once"
     grant = Grant(
-        request=request.id,
-        scope=scope,
-        decided_by=name_of(order.caller, asked.as_person),
-        reason=asked.reason,
+        request=request.id, scope=scope, decided_by=name_of(order.caller, asked.as_person), reason=asked.reason
     )
     if request.kind == "agent":
         updated = None if asked.deny else hooks.answered_input(request.tool_name, request.tool_input, asked.answers)

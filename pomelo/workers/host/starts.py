@@ -51,8 +51,7 @@ class Starts:
             raise PomeloError(agent.start_failure)
         if not session.alive:
             raise Died(
-                f"{session.handle} exited as it started. {startup.last_words(agent)}",
-                details={"cause": session.cause},
+                f"{session.handle} exited as it started. {startup.last_words(agent)}", details={"cause": session.cause}
             )
         if session.state == "needs_trust" and not order.takeover_of:
             raise guards.needs_trust(session)
@@ -118,8 +117,7 @@ class Starts:
         most = config.load(Path(order.workspace.root)).agents.max_started
         if sum(bool(session.alive and session.started_by) for session in roles.values()) >= most:
             raise Refused(
-                f"agents have started {most} sessions here, the most allowed; reuse or stop one",
-                "session_cap",
+                f"agents have started {most} sessions here, the most allowed; reuse or stop one", "session_cap"
             )
         if order.prompt and order.caller:
             send = Send(id="", request_id="", to=order.to, caller=order.caller, text=order.prompt)
@@ -192,12 +190,7 @@ class Starts:
         send_id = hashlib.sha256(identity.encode()).hexdigest()[:32]
         queue = unready and not order.caller
         return Send(
-            id=send_id,
-            request_id=order.request_id,
-            to=order.to,
-            caller=order.caller,
-            text=order.prompt,
-            queue=queue,
+            id=send_id, request_id=order.request_id, to=order.to, caller=order.caller, text=order.prompt, queue=queue
         )
 
     async def _enqueue(self, agent: Agent, send: Send) -> None:

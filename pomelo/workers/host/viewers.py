@@ -40,12 +40,7 @@ class Viewer:
 
     def status(self) -> None:
         session, (columns, rows) = self.agent.session, self.agent.terminal.size
-        fields = {
-            "handle": session.handle,
-            "state": session.state,
-            "lease": session.lease.driver,
-            "columns": columns,
-        }
+        fields = {"handle": session.handle, "state": session.state, "lease": session.lease.driver, "columns": columns}
         if (status := msgspec.json.encode({**fields, "rows": rows, "driver": session.lease.role})) != self._status:
             self._status = status
             self.frames.put_nowait(STATUS + status)
