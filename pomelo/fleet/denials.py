@@ -1,7 +1,7 @@
 """Telling a ticket that had nothing to change from one that was not allowed to."""
 
 from pomelo.fleet.driver import Driver
-from pomelo.sessions import reading
+from pomelo.sessions import approvals, reading
 from pomelo.store import sessions
 
 
@@ -10,6 +10,8 @@ def hindrance(driver: Driver) -> str | None:
     session = sessions.get(driver.store, driver.main)
     turns = sessions.turns(driver.store, session, driver.work.turns)
     calls = reading.tool_calls(turns)
-    if names := dict.fromkeys(call.name for call in calls if call.denied):
+    # One that waits for an approval is denied, and then made again.
+    last = {approvals.call_key(call.name, call.input): call for call in calls}
+    if names := dict.fromkeys(call.name for call in last.values() if call.denied):
         return f"it was denied {', '.join(names)}"
     return "all its tool calls failed" if calls and all(call.is_error for call in calls) else None

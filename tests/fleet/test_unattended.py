@@ -8,7 +8,7 @@ import pexpect
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 from tests.fleet.helpers import ASKS, files, finish, follow_fix, run, save, states, ticket, turns, when, write
-from tests.support import calls, gate, prompts, reach
+from tests.support import bash, calls, gate, prompts, reach
 
 POLICY = """#!/bin/sh
 if grep -q guarded; then echo '{"decision": "ask"}'; else echo '{"decision": "allow"}'; fi
@@ -67,6 +67,14 @@ def test_a_turn_that_ends_with_a_policys_request_is_not_done_until_that_is_answe
     assert follow_fix(project, when(project, "a", blocked_on="approval")).returncode == 0
     status = finish(project, batch)
     assert status.ok and status["a"].attempts == 1 and "guarded.txt" in files(project, "pom/a")
+
+
+def test_a_call_that_was_approved_and_made_again_is_no_denial(pomelo_projects, tmp_path):
+    project = pomelo_projects({"pom.yml": "agents:\n  policy: ./policy.sh\n", "policy.sh": POLICY})
+    batch = project.client.fleet.submit([ticket("a", bash(f"touch {tmp_path}/guarded"))], allowed_tools="Bash").batch
+    assert follow_fix(project, when(project, "a", blocked_on="approval")).returncode == 0
+    found = finish(project, batch)["a"]
+    assert (tmp_path / "guarded").exists() and (found.state, found.reason, found.files_changed) == ("done", None, 0)
 
 
 def test_a_question_is_shown_with_the_way_to_answer_it(project):
