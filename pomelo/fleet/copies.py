@@ -15,7 +15,7 @@ from pomelo.workspaces import git
 
 LEAST_BYTES = 8  # anything shorter, such as `{}`, is the same by chance
 MOST_SETTINGS_BYTES = 256 * 1024
-DEPENDENCIES = frozenset(["node_modules", "site-packages", "vendor"])  # public code, full of hashes and sample keys
+DEPENDENCIES = frozenset(["node_modules", "site-packages", "vendor"])  # public code, with sample keys and stock files
 _CHANGE = re.compile(rb":(\d+) (?:100|120)\d+ (\w+) (\w+) \w\0([^\0]*)\0")  # one that leaves a file or a link
 
 
@@ -26,13 +26,15 @@ class Copies:
         self.files: list[Path] = []
         self.secrets: dict[credentials.Secret, str] = {}  # with the file that each comes from
         for name in workspace.copied:
+            if not DEPENDENCIES.isdisjoint(Path(name).parts):
+                continue
             original, copy = Path(workspace.root, name), Path(workspace.path, name)
             # What the agent adds to a copy is its own work, and may well belong in `.env.example` too.
             is_untouched = copy.is_file() and copy.stat().st_mtime <= workspace.set_up_at
             for path in [original] * original.is_file() + [copy] * is_untouched:
                 size = path.stat().st_size
                 self.files += [path] * (size >= LEAST_BYTES)
-                if size <= MOST_SETTINGS_BYTES and DEPENDENCIES.isdisjoint(Path(name).parts):
+                if size <= MOST_SETTINGS_BYTES:
                     self.secrets |= dict.fromkeys(credentials.find(os.fsencode(path.name), path.read_bytes()), name)
 
 
@@ -62,11 +64,15 @@ class Search:
 
     def _leaks(self, objects: Iterable[bytes]) -> Iterator[tuple[bytes, str]]:
         for name, content in _read(self.checkout, objects):
-            found = (file for secret, file in self.copies.secrets.items() if self._is_new_in(content, secret))
+            found = (
+                (line, file)
+                for secret, file in self.copies.secrets.items()
+                if (line := secret.line_in(content)) and self._is_new(secret)
+            )
             if name in self._whole_files:
                 yield name, "the content of a copied file"
-            elif file := next(found, None):
-                yield name, f"a secret of {file}"
+            elif first := min(found, default=None):
+                yield name, f"a secret of {first[1]} in line {first[0]}"
 
     @cached_property
     def _whole_files(self) -> set[bytes]:
@@ -75,14 +81,12 @@ class Search:
         found = set(git.pipe(self.checkout, "hash-object", "--stdin-paths", stdin=names).split())
         return found.difference(git.pipe(self.checkout, "ls-tree", "-r", "--full-tree", self.start).split())
 
-    def _is_new_in(self, content: bytes, secret: credentials.Secret) -> bool:
-        if not secret.is_in(content):
-            return False
+    def _is_new(self, secret: credentials.Secret) -> bool:
         try:  # on stdin, since other users can read a command line
             lines = git.pipe(self.checkout, "grep", "-ahF", "--no-color", "-f", "-", self.start, stdin=secret.value)
         except PomeloError:  # no line has it
             return True
-        return not secret.is_in(lines)
+        return not secret.line_in(lines)
 
 
 def _read(repo: Path, objects: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:

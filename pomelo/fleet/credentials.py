@@ -13,13 +13,19 @@ _WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET_WORD = re.compile(rb".*(pass(word|wd|phrase)?|pwd?|secret|token|key|credentials?|salt)", re.IGNORECASE)
 # As the last word of a name, these make the setting one about a secret: TOKEN_URL, KEY_FILE.
 _ABOUT = re.compile(
-    rb"ur[li]|endpoint|host|path|file|dir|name|id|type|alg(orithm)?|header|prefix|ttl|expiry|lifetime|in", re.IGNORECASE
+    rb"ur[li]|endpoint|host|path|file|dir|name|id|type|alg(orithm)?|header|prefix|ttl|expir(y|es|ation)|lifetime|in"
+    rb"|issuer|audience|scopes?|domain|region|provider|backend|driver|store|hasher|mode|method|version|timeout",
+    re.IGNORECASE,
 )
 _NO_VALUE = re.compile(
     rb"(?i:true|false|none|null)|\d{1,5}|[.~]*/[\w./-]*"  # a switch, a small number, a path
     rb"|\$[{(].*|\$[A-Z_]+|<.*>|[A-Za-z_.:]+[(\[]([A-Z_]*[)\]])?|process\.env\..*"  # it comes from elsewhere
+    rb"|(?i:password|secret|change[-_]?me|your[-_][a-z_-]+)"  # a placeholder
+    rb"|https?://[\w.:-]+(/[a-z_.-]*\d?)*"  # a page's address
 )
 _RUN = re.compile(rb"[A-Za-z0-9]{16,}")
+_JWT_HEADER = re.compile(rb"\beyJ[\w-]{1,500}(?=\.eyJ)")  # it names the algorithm, so most tokens share it
+_PROSE = re.compile(rb"^([ \t]*#[^:\n]*):(?= [A-Za-z]{1,11} \w)", re.MULTILINE)  # as in "# Make a key: openssl rand"
 
 
 @dataclass(frozen=True)
@@ -27,19 +33,26 @@ class Secret:
     value: bytes
     beside: bytes = b""  # a value that could be an ordinary word, such as `postgres`, counts only after this name
 
-    def is_in(self, content: bytes) -> bool:
+    def line_in(self, content: bytes) -> int | None:
+        """The number of the first line that holds it."""
         if self.value not in content:
-            return False
-        in_context = rb"%s\W{1,6}%s(?!\w)" % (re.escape(self.beside), re.escape(self.value))
-        return not self.beside or bool(re.search(in_context, content))
+            return None
+        pattern = re.escape(self.value)
+        if self.beside:
+            pattern = rb"%s\W{1,6}%s(?!\w)" % (re.escape(self.beside), pattern)
+        found = re.search(pattern, content)
+        return content.count(b"\n", 0, found.end()) + 1 if found else None
 
 
 def find(file_name: bytes, content: bytes) -> set[Secret]:
     """Values whose name says so, passwords in URLs, and whatever looks generated, such as the lines of a key."""
-    found = {Secret(run) for run in _RUN.findall(content) if _is_generated(run)}
-    for name, value in (*_named(file_name, content), *_IN_URL.findall(content)):
-        if len(value) >= 4 and not _NO_VALUE.fullmatch(value):
+    found = {Secret(run) for run in _RUN.findall(_JWT_HEADER.sub(b"", content)) if _is_generated(run)}
+    for name, value in _named(file_name, _PROSE.sub(rb"\1", content)):
+        if _is_value(value):
             found.add(Secret(value, b"" if _stands_out(value) else name))
+    for user, password in _IN_URL.findall(content):
+        if _is_value(password):
+            found.add(Secret(password if _stands_out(password) else b"%s:%s@" % (user, password)))
     return found
 
 
@@ -51,6 +64,10 @@ def _named(file_name: bytes, content: bytes) -> Iterator[tuple[bytes, bytes]]:
         words = _WORD.findall(name)
         if any(map(_SECRET_WORD.fullmatch, words)) and not _ABOUT.fullmatch(words[-1]):
             yield name, value
+
+
+def _is_value(value: bytes) -> bool:
+    return len(value) >= 4 and not _NO_VALUE.fullmatch(value)
 
 
 def _is_generated(run: bytes) -> bool:

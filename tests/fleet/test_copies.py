@@ -7,6 +7,19 @@ from tests.fleet.helpers import files, run, states, ticket, turns, write
 from tests.support import bash
 
 ENV = "NODE_ENV=development\nAPI_KEY=tiger42\nDB_PASSWORD=postgres\nMAIL_TOKEN=fill-me-in-please\n"
+JWT_HEADER = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9"  # the same in every token that is signed with HS256
+REALISTIC = f"""\
+# Get your API key: https://example.com/account/api-keys
+MAIL_API_KEY=your-api-key-here
+# Generate a secret: openssl rand -hex 32
+SESSION_SECRET=9f2c4e6a8b0d1f3e5a7c9b1d
+DATABASE_URL=postgres://postgres:postgres@localhost/app
+REDIS_URL=redis://:redis@localhost:6379
+SERVICE_JWT={JWT_HEADER}.eyJyb2xlIjoic2VydmljZSJ9.q3Zk8Lm2Xw9Rt5Yb7Nc1Vd4Hf6Jg0Ps
+TOKEN_ISSUER=https://auth.example.com
+TOKEN_AUDIENCE=authenticated
+PASSWORD_HASHER=argon2id
+"""
 
 
 @pytest.fixture
@@ -29,7 +42,7 @@ def test_no_commit_holds_a_copied_file_or_its_secret_and_a_ticket_that_needs_one
     assert list(states(status).values()) == ["failed"] * 4 + ["done"] * 2
     everything = project.git("log", "--all", "--patch") + "".join(map(project.client.fleet.diff, states(status)))
     assert "tiger42" not in everything + status.model_dump_json() and "no secret" not in everything
-    assert status["edited"].reason.startswith(".env.production holds a secret of .env; the worktree stays")
+    assert status["edited"].reason.startswith(".env.production holds a secret of .env in line 2; the worktree stays")
     assert files(project, status["edited"].commit) == {"example", "kept.txt"}
     assert (project.folder("pom/edited") / ".env.production").exists()
     assert project.git("show", "pom/history:x") == "harmless" and "y" in files(project, "pom/message")
@@ -37,9 +50,9 @@ def test_no_commit_holds_a_copied_file_or_its_secret_and_a_ticket_that_needs_one
 
 def test_the_agent_is_told_of_a_leak_and_can_mend_it(project):
     project.model.on("^Your work cannot be committed", bash("echo 'key = env(\"API_KEY\")' > app.py"))
-    status = run(project, ticket("a", write("app.py", 'key = "tiger42"\n')), allowed_tools="Bash")
+    status = run(project, ticket("a", write("app.py", 'import os\n\nkey = "tiger42"\n')), allowed_tools="Bash")
     assert status.ok and status["a"].attempts == 2 and project.git("show", "pom/a:app.py") == 'key = env("API_KEY")'
-    assert turns(project, status["a"])[1].prompt.endswith("app.py holds a secret of .env")
+    assert turns(project, status["a"])[1].prompt.endswith("app.py holds a secret of .env in line 3")
 
 
 def test_plain_settings_common_words_and_what_git_has_already_are_no_leak(project):
@@ -47,6 +60,21 @@ def test_plain_settings_common_words_and_what_git_has_already_are_no_leak(projec
     status = run(project, ticket("a", example, write("db.md", "We use postgres.\n")), allowed_tools="Bash")
     assert status.ok and status["a"].attempts == 1 and status["a"].reason is None
     assert files(project, "pom/a") == {"example", ".env.example", "db.md"}
+
+
+def test_ordinary_work_beside_a_realistic_env_is_done(pomelo_projects):
+    project = pomelo_projects({"pom.yml": "workspace:\n  copy: [.env, node_modules]\n"})
+    project.write({".env": REALISTIC, "node_modules/left-pad/index.d.ts": "export {};\n"})
+    written = {
+        "cache.py": "import redis\n",
+        "setup.md": "Get a key at https://example.com/account/api-keys, and use postgres://postgres:PASSWORD@db/app.\n",
+        "auth.py": 'ISSUER = "https://auth.example.com"  # only authenticated users\nHASHER = "argon2id"\n',
+        "jwt.txt": f"{JWT_HEADER}.e30.signature\n",
+        "env.example": "# Generate a secret: openssl rand -hex 32\nMAIL_API_KEY=your-api-key-here\n",
+        "types.d.ts": "export {};\n",
+    }
+    status = run(project, *(ticket(name, write(name, text)) for name, text in written.items()), attempts=1)
+    assert {found.id: found.reason for found in status.tickets} == dict.fromkeys(written) and status.ok
 
 
 @pytest.mark.parametrize(
@@ -58,6 +86,14 @@ def test_plain_settings_common_words_and_what_git_has_already_are_no_leak(projec
         (".env", "DATABASE_URL=postgres://app:tiger@db/app\nA=b", "mysql://app:tiger@other/x"),
         (".env", 'DB="Server=db;Password=Tr0ub4dor"\nA=b', "Tr0ub4dor"),
         (".env", "HOOK=https://example.com/T0/a8Fk2LmQ9zXw4RtY\nA=b", "/a8Fk2LmQ9zXw4RtY"),
+        (".env", REALISTIC, "redis://:redis@cache"),
+        (".env", REALISTIC, "postgres://postgres:postgres@db"),
+        (".env", REALISTIC, "q3Zk8Lm2Xw9Rt5Yb7Nc1Vd4Hf6Jg0Ps"),
+        (".env", "DATABASE_URL=postgres://app:tiger42@db/app\nA=b", "psql -W tiger42"),
+        (".env", "HOOK_SECRET=https://example.com/in?s=tiger\nA=b", "https://example.com/in?s=tiger"),
+        (".env", "HOOK_SECRET=https://example.com/in/3f2a-9c1b\nA=b", "https://example.com/in/3f2a-9c1b"),
+        (".env", "# OLD_PASSWORD=swordfish\nA=b", "OLD_PASSWORD=swordfish"),
+        (".env", "# admin password: tiger42 until May\nA=b", "tiger42"),
         ("local.json", '{\n"clientSecret": "correct-horse",\n"a": 1}', "secret: correct-horse"),
         ("local.yml", "db:\n  password: pa$$(w0rd\n", "pa$$(w0rd"),
         (".netrc", "machine example.com\nlogin me password tiger42\n", "tiger42"),
@@ -66,7 +102,7 @@ def test_plain_settings_common_words_and_what_git_has_already_are_no_leak(projec
     ],
 )
 def test_a_secret_is_recognised_in_other_surroundings(name, content, written):
-    assert any(secret.is_in(written.encode()) for secret in credentials.find(name.encode(), content.encode()))
+    assert any(secret.line_in(written.encode()) for secret in credentials.find(name.encode(), content.encode()))
 
 
 @pytest.mark.parametrize(
@@ -82,6 +118,8 @@ def test_a_secret_is_recognised_in_other_surroundings(name, content, written):
         "API_KEY=${OTHER_API_KEY}",
         "API_KEY=\nLOG_LEVEL=information",
         'SECRET_KEY = os.environ.get("SECRET_KEY")',
+        "DATABASE_URL=postgres://user:password@localhost/app",
+        "DB_PASSWORD=password",
         "PROVIDER=Oauth2AuthenticationProvider",
     ],
 )
