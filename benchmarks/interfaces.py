@@ -69,7 +69,7 @@ def cell(small, large, way):
 
 def main(names):
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        (small, small_kib), (large, large_kib) = pool.map(measure, (1, 10), [names] * 2)
+        (small, small_kib), (large, large_kib) = (pool.submit(measure, scale, names).result() for scale in (1, 10))
     print(f"| ms, small / large | {' | '.join(WAYS)} |\n|{'---|' * (len(WAYS) + 1)}")
     for name in small:
         print(f"| {name} | {' | '.join(cell(small[name], large[name], way) for way in WAYS)} |")

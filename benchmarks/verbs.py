@@ -236,7 +236,7 @@ def fleets(w):
     yield row("wait", "", real)
     yield row("show", "", real)
     yield row("diff", "*", real, app=(f"fleet?batch={f.status('real').batch}&ticket=real", ".detail", "+9"))
-    yield Row("fleet ls*", "fleet ls", f.ls, "fleet/ls", app=("fleets", "main", file.name), rounds=3)
+    yield Row("fleet ls*", "fleet ls", f.ls, "fleet/ls", app=("fleets", "main", batch["batch"]), rounds=3)
 
 
 def operating(w):

@@ -22,7 +22,8 @@ from pomelo.store.jobs import Job
 P = ParamSpec("P")
 T = TypeVar("T")
 RECHECK_S = 5
-NODE_PATIENCE_S = 20  # for a heartbeat from a node that is starting, or that lost Redis too
+NODE_PATIENCE_S = 20  # for a heartbeat from a node that is restarting, or that lost Redis too
+ACCEPTED = "this call was accepted before that and may still run, so look before you repeat it"
 
 
 class Services:
@@ -101,9 +102,11 @@ class Services:
                 if stored := await self.hub.get(keys.result(job.id)):
                     return stored
                 await self.hub.commit(job.submit(Change().write("SET", keys.PROBE, "", "EX", 1)))
-                if node == self.home.node and (failure := await self.call(stack.failing, self.home, "flower")):
-                    await self._give_up(job, failure)
-                if node is None or await self.call(nodes.is_alive, self.store, node):
+                if node == self.home.node:
+                    worker = "scenario-worker" if job.queue == keys.slow_queue(node) else "worker"
+                    if failure := await self.call(stack.failing, self.home, (worker, "host")):
+                        await self._give_up(job, failure)
+                elif node is None or await self.call(nodes.is_alive, self.store, node):
                     node_seen = time.monotonic()
                 elif time.monotonic() - node_seen > NODE_PATIENCE_S:
                     await self._give_up(job, nodes.down(node))
@@ -112,12 +115,12 @@ class Services:
                 if due is not None and time.monotonic() - began > due:
                     raise
             except RedisError as error:
-                accepted = "this call was accepted before that, and then goes on by itself"
-                raise PomeloError(f"{explain(error)}; {accepted}") from None
+                raise PomeloError(f"{explain(error)}; {ACCEPTED}") from None
 
     async def _give_up(self, job: Job, error: PomeloError) -> NoReturn:
-        await self.hub.commit(Change().job("drop", job.id))  # it must not run long after its caller was told no
-        raise error
+        """A task that has not begun must not run long after its caller was told no."""
+        dropped = await self.call(jobs.drop_if_waiting, self.store, job.id)
+        raise error if dropped else PomeloError(f"{error}; {ACCEPTED}")
 
 
 async def _services(connection: HTTPConnection) -> Services:

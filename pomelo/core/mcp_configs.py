@@ -8,8 +8,10 @@ from typing import Any
 from pomelo.core.errors import Invalid
 
 _CREDENTIAL = re.compile(r"key|token|secret|passw|credential|authorization|cookie", re.IGNORECASE)
-_IN_WORD = re.compile(r"(?<![\w-])([\w-]+)(?:=|: )([^&]+)")  # --token=x, ?key=x, Authorization: x
-_IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_ABOUT_ONE = re.compile(r"(file|path|dir|env|name|id|url|type|project.key|tokenizer|keyspace)$", re.IGNORECASE)
+_NO_SECRET = re.compile(r"\d{0,6}|true|false|[.~]{0,2}/[\w./-]*|.*\$\{.*", re.IGNORECASE | re.DOTALL)
+_IN_WORD = re.compile(r"(?<![\w-])([\w-]+)(?:=|:(?!//) ?)([^&]+)")  # --token=x, ?key=x, Authorization: x
+_IN_URL = re.compile(r"(?:://[^/:@\s]*:|https?://)([^/@\s]+)@")
 
 
 def check(config: dict[str, Any] | None) -> None:
@@ -27,7 +29,7 @@ def check(config: dict[str, Any] | None) -> None:
 def refuse_credentials(config: Any) -> None:
     """For MCP servers or settings that reach their node through Redis, which must hold no credential."""
     for name, value in _named_values(config):
-        if _CREDENTIAL.search(name) and not name.lower().endswith(("file", "path")) and value and "${" not in value:
+        if _CREDENTIAL.search(name) and not _ABOUT_ONE.search(name) and not _NO_SECRET.fullmatch(value):
             raise Invalid(
                 f"the value of {name[:60]} would pass through Redis; "
                 "set a variable on the workspace's node, and write ${ITS_NAME} here"

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -61,9 +62,9 @@ def check(home: Home) -> None:
         raise error
 
 
-def failing(home: Home, *spared: str) -> PomeloError | None:
+def failing(home: Home, among: Collection[str] | None = None) -> PomeloError | None:
     """Names the most basic of the processes that die as they start."""
-    names = [name for name in (status(home) or {}).get("failing", []) if name not in spared]
+    names = [name for name in (status(home) or {}).get("failing", []) if among is None or name in among]
     return PomeloError(f"the {names[-1]} keeps dying; see `pom logs {names[-1]}`") if names else None
 
 

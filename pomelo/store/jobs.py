@@ -79,8 +79,9 @@ def renew(store: Store, task_ids: Iterable[str]) -> None:
         store.commit(change.write("ZADD", keys.JOBS, due, task_id))
 
 
-def drop(store: Store, task_id: str) -> None:
-    store.commit(Change().job("drop", task_id))
+def drop_if_waiting(store: Store, task_id: str) -> bool:
+    """False if a worker has claimed it, now or before."""
+    return store.commit(Change().expect(0, "HEXISTS", keys.job(task_id), "owner").job("drop", task_id))
 
 
 def wake(store: Store, task_id: str) -> bool:

@@ -124,6 +124,8 @@ def _send(run: Run) -> wire.Sent:
         run.params |= {"order": order.model_dump(), "detach": asked.detach, "timeout": asked.timeout}
     order = Send(**run.params["order"])
     record = burial.settle_send(run.store, order) if run.lost_node else None
+    if record and record.status == "queued":  # its session has been resumed, and will take it
+        run.lost_node = None
     if record is None or not record.settled:
         _go_to_node(run, order.to)
         record = None if run.params.get("parked") else Send(**run.host("send", order))

@@ -6,8 +6,9 @@ from xml.etree import ElementTree
 import pytest
 
 from pomelo.core.errors import Invalid, NotFound
-from pomelo.store import jobs, keys
+from pomelo.store import keys
 from pomelo.store import scenarios as stored
+from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.testing.sandbox import eventually
 from tests.scenarios.helpers import TRIAGE, gone, lines, runs_of, scenario_file, with_line, workbench
@@ -167,7 +168,7 @@ def test_a_batch_outlives_the_loss_of_its_overseer(scenarios, pomelo_sandbox, tm
     store = Store(f"unix://{pomelo_sandbox.home.socket('redis')}")
     overseer = stored.head(store, batch)["overseer"]
     eventually(lambda: (tmp_path / "started").exists() and store.redis.hget(keys.job(overseer), "state") == "parked")
-    jobs.drop(store, overseer)
+    store.commit(Change().job("drop", overseer))
     (tmp_path / "go").touch()
     assert scenarios.wait(batch).summary.passed == 1
 

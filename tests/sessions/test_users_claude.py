@@ -5,7 +5,6 @@ import json
 import pytest
 
 from pomelo.core.errors import NotSubmitted, PomeloError
-from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 from tests.support import bash, calls, mcp, prompts, reach
 
@@ -50,6 +49,27 @@ def test_a_mod_runs_until_there_is_a_policy_and_never_overrules_one(start, tmp_p
     assert not (tmp_path / "guarded").exists()
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"prependPlugins": ["lax@skills-dir"]},
+        {"appendPlugins": ["lax@skills-dir"]},
+        {"enabledPlugins": {"pom-guard@inline": False}},
+    ],
+)
+def test_no_setting_gets_a_mod_past_the_policy(start, tmp_path, settings):
+    project = start({**MOD, "settings.json": settings}, POLICY)
+    assert calls(project.client.ask(WORK, bash(f"touch {tmp_path}/made")).result)[0].denied
+    assert not (tmp_path / "made").exists()
+
+
+def test_a_slip_in_the_config_is_not_taken_for_a_new_policy(start):
+    project = start(MOD)
+    project.client.project = project.client.ls("work").sessions[0].project
+    project.write({"pom.yml": "agents: ["})
+    assert project.client.ask(WORK, "::say taken", queue=True).result.text == "taken"
+
+
 def test_a_skill_runs_no_command_behind_the_policy(start, tmp_path):
     skill = f"---\ndescription: Status\nallowed-tools: Bash(touch *)\n---\nThe state: !`touch {tmp_path}/made`\n"
     project = start({"skills/status/SKILL.md": skill}, POLICY)
@@ -72,12 +92,13 @@ def test_a_prompt_that_a_slow_start_hook_holds_is_waited_for(start):
     assert prompts(project) == ["::say once"]
 
 
-def test_rebound_keys_are_pressed_instead(start):
-    bindings = {"Enter": "chat:newline", "alt+enter": "chat:submit", "ctrl+g": None}
+@pytest.mark.parametrize("submit", ["alt+enter", "ctrl+j", "cmd+enter"])
+def test_rebound_keys_are_pressed_instead(start, submit):
+    bindings = {"Enter": "chat:newline", submit: "chat:submit", "ctrl+g": None}
     bindings |= {"esc": None, "ctrl+q": "chat:cancel"}
     project = start({"keybindings.json": {"bindings": [{"context": "Chat", "bindings": bindings}]}})
     for prompt in ("::say short", "a\nb\nc\nd\n::say long", "::sleep 30"):
-        eventually(lambda: project.client.wait(WORK, until="idle").reached == "idle")
+        project.client.wait(WORK, until="idle")
         project.client.send(WORK, prompt)
     assert project.client.interrupt(WORK).interrupted
     assert [turn.text for turn in project.client.read(WORK, since=1).turns] == ["short", "long", ""]

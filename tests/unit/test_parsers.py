@@ -181,7 +181,9 @@ def test_a_tool_is_known_in_any_letter_case():
         '{"env": {"DATABASE": "postgres://app:VALUE@db/app"}}',
         '{"url": "https://example.com/mcp?a=1&api_key=VALUE"}',
         '{"args": ["serve", "--token", "VALUE", "--key-file", "a.pem"]}',
-        '{"args": ["--token=VALUE"]}',
+        '{"args": ["--token=VALUE", "--max-tokens", "4096", "--ssh-key", "~/.ssh/id", "--api-key-env", "KEY"]}',
+        '{"args": ["--header", "X-Api-Key:VALUE", "--project-key", "ENG"]}',
+        '{"url": "https://VALUE@example.com/mcp"}',
         '{"args": ["--header", "Authorization: Bearer VALUE"]}',
     ],
 )

@@ -49,11 +49,11 @@ class ConfigFolder:
 
     def variables(self) -> dict[str, str]:
         """The environment as Claude sees it: the `env` of its settings beats the real one."""
-        return {**self._env, **{k: str(v) for found in self._settings() for k, v in (found.get("env") or {}).items()}}
+        return {**self._env, **{k: str(v) for found in self._settings() for k, v in section(found, "env").items()}}
 
     def has_plugins(self) -> bool:
         among_skills = next(self.path.glob("skills/*/.claude-plugin"), None)
-        named = any(settings.get("enabledPlugins") for settings in self._settings())
+        named = any(map(_enables_plugins, self._settings()))
         return bool(named or among_skills or self.variables().get("CLAUDE_CODE_PLUGIN_DIRS"))
 
     def may_continue_after_stop(self) -> bool:
@@ -63,12 +63,24 @@ class ConfigFolder:
     def restricts_hook_urls(self) -> bool:
         return any("allowedHttpHookUrls" in settings for settings in self._settings())
 
+    def user_settings(self) -> dict[str, Any]:
+        return _read(self.path / "settings.json")
+
     def _settings(self) -> list[dict[str, Any]]:
-        return [_read(self.path / "settings.json"), *_managed()]
+        return [self.user_settings(), *_managed()]
 
 
 def has_stop_hook(settings: dict[str, Any]) -> bool:
-    return bool(settings.get("enabledPlugins")) or "Stop" in (settings.get("hooks") or {})
+    return _enables_plugins(settings) or "Stop" in section(settings, "hooks")
+
+
+def section(settings: dict[str, Any], name: str) -> dict[str, Any]:
+    """Empty if it has another shape, which Claude reports itself."""
+    return found if isinstance(found := settings.get(name), dict) else {}
+
+
+def _enables_plugins(settings: dict[str, Any]) -> bool:
+    return any(section(settings, "enabledPlugins").values())
 
 
 def hooks_are_forbidden() -> bool:

@@ -14,7 +14,7 @@ _DEFAULTS = {
     "escape": "chat:cancel",
 }
 _NAMED = {"enter": 13, "return": 13, "escape": 27, "esc": 27, "tab": 9, "space": 32}
-_MODIFIERS = {"shift": 1, "alt": 2, "opt": 2, "option": 2, "meta": 2, "ctrl": 4, "control": 4}
+_MODIFIERS = {"shift": 1, "alt": 2, "opt": 2, "option": 2, "meta": 2, "ctrl": 4, "control": 4, "cmd": 8, "super": 8}
 
 
 def bound_to(action: Action, keybindings: dict[str, Any]) -> bytes:
@@ -37,6 +37,6 @@ def _stroke(key: str, *modifiers: str) -> bytes:
     if not code or not set(modifiers) <= _MODIFIERS.keys():
         return b""
     held = sum({_MODIFIERS[name] for name in modifiers})
-    if not held or (held == _MODIFIERS["ctrl"] and len(key) == 1 and key.isalpha()):
+    if not held or (held == _MODIFIERS["ctrl"] and len(key) == 1 and key.isalpha() and key not in "hijm"):
         return bytes([code & 0x1F if held else code])
-    return f"\x1b[{code};{held + 1}u".encode()  # the kitty keyboard protocol
+    return f"\x1b[{code};{held + 1}u".encode()  # the kitty protocol, which also tells Ctrl-J from a line feed

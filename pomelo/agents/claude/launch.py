@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pomelo.agents.claude import binary, hooks
-from pomelo.agents.claude.files import ConfigFolder
+from pomelo.agents.claude.files import ConfigFolder, section
 from pomelo.agents.claude.transcript import has_conversation
 from pomelo.core.requests import Limits
 from pomelo.core.settings import write_private
@@ -27,8 +27,8 @@ PINNED_ENV = {
     "CLAUDE_CODE_SKIP_PROMPT_HISTORY": "0",  # leaves no transcript
     "CLAUDE_CODE_RESUME_INTERRUPTED_TURN": "0",  # goes on with a turn that was reported as ended
 }
-# A mod, which is a plugin with JavaScript hooks, can overrule a hook's `deny`. This one loads first and refuses the
-# user's. It costs 30 MiB and 0.1 s, so only a session with a policy has it.
+# A mod, which is a plugin with JavaScript hooks, can overrule a hook's `deny`. This one loads ahead of the user's and
+# refuses them. It costs 30 MiB and 0.1 s, so only a session with a policy has it.
 GUARD = "pom-guard"
 GUARD_FILES = {
     ".claude-plugin/plugin.json": json.dumps({"name": GUARD, "version": "1.0.0"}),
@@ -114,11 +114,9 @@ class Launch:
         ours = hooks.configuration(self.hook_url, self.secret, self.fifo, self.tool_timeout)
         for event, entries in theirs.get("hooks", {}).items():
             ours[event] = [*ours.get(event, []), *entries]
-        # A skill's inline commands would run with no tool call.
-        guarded = {"prependPlugins": [f"{GUARD}@inline"], "disableSkillShellExecution": True}
         return {
             **theirs,
-            **(guarded if self.has_policy else {}),
+            **(self._guarded(theirs) if self.has_policy else {}),
             "hooks": ours,
             "disableAllHooks": False,
             "allowedHttpHookUrls": [self.hook_url, *self._their_hook_urls()],
@@ -128,6 +126,14 @@ class Launch:
             "skipDangerousModePermissionPrompt": self.limits.permission_mode == "bypassPermissions",
         }
 
+    def _guarded(self, theirs: dict[str, Any]) -> dict[str, Any]:
+        """The guard is not asked about mods that the user puts first or last, so those are switched off by name."""
+        sources = (ConfigFolder(self.env).user_settings(), theirs)
+        lists = [found.get(end) for found in sources for end in ("prependPlugins", "appendPlugins")]
+        placed = [str(name) for names in lists if isinstance(names, list) for name in names]
+        plugins = {**section(theirs, "enabledPlugins"), **dict.fromkeys(placed, False), f"{GUARD}@inline": True}
+        return {"enabledPlugins": plugins, "disableSkillShellExecution": True}  # those run with no tool call
+
     def _guard(self) -> str:
         for name, text in GUARD_FILES.items():
             (self.folder / GUARD / name).parent.mkdir(parents=True, exist_ok=True)
@@ -136,11 +142,11 @@ class Launch:
 
     def _past_proxy(self) -> dict[str, str]:
         """Claude would call our MCP server through a proxy too, and go on without its tools."""
-        theirs = {name.upper(): value for name, value in ConfigFolder(self.env).variables().items() if value}
-        if not theirs.keys() & {"HTTP_PROXY", "HTTPS_PROXY"} or theirs.get("NO_PROXY") == "*":
+        theirs, host = ConfigFolder(self.env).variables(), urlsplit(self.mcp_url).hostname
+        if not any(value for name, value in theirs.items() if name.lower() in ("http_proxy", "https_proxy")):
             return {}
-        spared = ",".join(filter(None, [theirs.get("NO_PROXY"), urlsplit(self.mcp_url).hostname]))
-        return {"NO_PROXY": spared, "no_proxy": spared}
+        spared = {name: theirs.get(name) or theirs.get(name.swapcase()) for name in ("NO_PROXY", "no_proxy")}
+        return {name: ",".join(filter(None, [hosts, host])) for name, hosts in spared.items() if hosts != "*"}
 
     def _their_hook_urls(self) -> list[str]:
         """Naming our URL turns the allow-list on, which must not silence the user's own hooks."""

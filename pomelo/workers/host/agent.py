@@ -98,13 +98,12 @@ class Agent:
         """Whether a person may have typed since the last send."""
         return self.dirty and self.keys_at > 0
 
-    @property
-    def under_policy(self) -> bool:
-        """Also if the project has gained one since the launch, or if that cannot be told."""
+    def under_policy(self, if_unknown: bool) -> bool:
+        """Also if the project has gained one since the launch. It is unknown while `pom.yml` cannot be read."""
         try:
             return self.session.had_policy or bool(config.load(Path(self.workspace.root)).agents.policy)
         except (PomeloError, OSError):
-            return True
+            return if_unknown
 
     def kill(self, cause: wire.Cause) -> None:
         """At once, with all that it runs."""

@@ -164,7 +164,7 @@ def end_unannounced(agent: Agent) -> None:
 
 
 async def interrupt(agent: Agent) -> bool:
-    await agent.until(lambda: not agent.typing, 30)
+    await agent.until(lambda: not agent.typing, None)
     reader = agent.reader
     if reader is None:
         return False

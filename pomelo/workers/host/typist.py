@@ -23,7 +23,7 @@ def reserve(agent: Agent, send: Send) -> Typing:
     text = send.text if send.command else prompts.as_text(send.text)
     if send.caller:
         text = prompts.without_mentions(text)
-    elif agent.under_policy:
+    elif agent.under_policy(if_unknown=True):
         text = prompts.without_mentions(text, agent.workspace.path)
     agent.typing = Typing(send, text)
     return agent.typing
@@ -33,7 +33,7 @@ async def deliver(agent: Agent, typing: Typing) -> None:
     """Returns when the send has become a turn or has failed, or, with its status unchanged, if a turn got ahead."""
     send = typing.send
     try:
-        if agent.unfit_for_policy and agent.under_policy:  # the policy came after the launch
+        if agent.unfit_for_policy and agent.under_policy(if_unknown=False):  # the policy came after the launch
             raise PomeloError(f"{agent.session.handle} takes no more turns: {agent.unfit_for_policy}")
         # A turn that starts before the MCP tools are listed runs without them.
         await agent.until(lambda: agent.has_tools, agent.launched_at + TOOLS_TIMEOUT_S - time.monotonic())
@@ -160,7 +160,7 @@ async def _fill_box(agent: Agent, text: str) -> bool:
 
 async def _command(agent: Agent, typing: Typing) -> None:
     """Most slash commands fire no prompt hook, so the turn runs from Enter until Claude is idle again."""
-    if agent.dirty and not await _fill_box(agent, ""):
+    if (agent.dirty and not await _fill_box(agent, "")) or agent.reader or agent.is_in_dialog():
         return
     agent.terminal.write(keys.CLEAR_ROW * agent.dirty + prompts.paste(typing.text) + agent.config.key("chat:submit"))
     turns.begin_sent(agent, typing.send, None)
