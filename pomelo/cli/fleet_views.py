@@ -19,16 +19,7 @@ HEADERS = ("TICKET", "STATE", "BRANCH", "NODE", "ATTEMPTS", "TOKENS", "NOTE")
 
 
 def status(reply: Json) -> None:
-    rows = [_row(ticket) for ticket in reply["tickets"]]
-    if sys.stdout.isatty() and len(rows) <= MOST_ROWS:
-        output.print_table(HEADERS, rows)
-    else:  # rich takes a millisecond for each row
-        cells = [
-            HEADERS,
-            *([output.plain(cell[0] if isinstance(cell, tuple) else cell) for cell in row] for row in rows),
-        ]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    output.print_table(HEADERS, map(_row, reply["tickets"]))
     for line in _footer(reply):
         output.say(line)
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 Cell = object | tuple[object, str]  # a value, or a value and its style
+MOST_STYLED_ROWS = 100
 STATE_STYLES = {
     "idle": "green",
     "died": "red",
@@ -74,9 +75,10 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    if sys.stdout.isatty():
+    rows = list(rows)
+    if sys.stdout.isatty() and len(rows) <= MOST_STYLED_ROWS:
         return console().print(table(headers, rows), soft_wrap=False)
-    # One line for each row, for grep and awk. Nothing folds here, and rich would take 0.3 ms a row.
+    # One line for each row, as grep and awk like it. rich takes up to a millisecond for each.
     lines = [[" ".join(_bare(cell).split("\n")) for cell in row] for row in (headers, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))

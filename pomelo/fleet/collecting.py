@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+import msgspec
+
 from pomelo.fleet import endings, views, wire
 from pomelo.fleet.records import Batch, Record
 from pomelo.store import fleet, gc, nodes, workspaces
@@ -45,20 +47,21 @@ class Collector:
             self.counts.batches += 1
             batch.keys.clear(change := Change())
             self._commit(desk, keys.batches.drop(fleet.BATCHES.drop(change, [batch.id]), [batch.id]))
-        packed, kept, names = keys.needs.all(store), [], keys.tickets.names(store)
+        packed, names = keys.needs.all(store), keys.tickets.names(store)
+        in_use, wanted = set[str](), list[str]()
         for first in range(0, len(names), CHUNK):
-            records = Record.many(store, project, names[first : first + CHUNK])
-            old = [record for record in records if record.id not in listed and record.ended]
-            kept += [record for record in records if record.id in listed or not record.ended]
+            chunk = names[first : first + CHUNK]
+            old = [r for r in Record.many(store, project, [name for name in chunk if name not in listed]) if r.ended]
+            kept = list(set(chunk).difference(record.id for record in old))
+            in_use.update(msgspec.json.decode(row)["workspace"] for row in keys.tickets.many(store, kept) if row)
+            for work in (record.work for record in Record.many(store, project, kept if packed else [])):
+                wanted += [commit for commits in (work.base, work.commits, *work.inputs) for commit in commits.values()]
             self.counts.tickets += len(old)
             self._commit(desk, self._forget(keys, old))
-        wanted = [
-            c for r in kept for commits in (r.work.base, r.work.commits, *r.work.inputs) for c in commits.values()
-        ]
         while wanted:
             wanted += packed.pop(wanted.pop(), "").split()
         self._commit(desk, keys.packs.drop(keys.needs.drop(Change(), packed), packed))
-        return {record.ticket.workspace for record in kept}
+        return in_use
 
     def _is_old(self, batch: Batch) -> bool:
         if batch.ended_ms is None or batch.ended_ms > self.cutoff_ms:

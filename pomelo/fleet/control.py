@@ -35,11 +35,16 @@ def cancel_revoked(store: Store, project: str, ticket_id: str, task: str) -> Non
             desk.commit(fleet.poke(change))
 
 
-def to_retry(store: Store, batch: Batch, named: list[str], only: str | None) -> list[Record]:
-    """Those that are blocked or have ended without being done, with the ones that were skipped for them."""
+def stuck_in(store: Store, batch: Batch) -> dict[str, wire.Ticket]:
+    """Those that are blocked, or have ended without being done."""
     rows = map(wire.Ticket.model_validate_json, views.rows(store, batch, batch.ticket_ids(store)))
-    stuck = {ticket.id: ticket for ticket in rows if ticket.state not in ("done", "running", "queued")}
-    records = {record.id: record for record in Record.many(store, batch.project, list(stuck))}
+    return {ticket.id: ticket for ticket in rows if ticket.state not in ("done", "running", "queued")}
+
+
+def _to_retry(store: Store, batch: Batch, named: list[str], only: str | None) -> list[Record]:
+    """The stuck ones that are meant, with those that were skipped for them."""
+    stuck = stuck_in(store, batch)
+    records = {record.id: record for record in Record.many(store, batch.project, list(stuck), with_specs=True)}
     if not named and not only:
         return list(records.values())
     followers: dict[str, list[str]] = {}
@@ -57,10 +62,10 @@ def to_retry(store: Store, batch: Batch, named: list[str], only: str | None) -> 
 
 def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: intake.Submitter) -> list[str]:
     """An ended ticket starts over, a blocked one tries again now, and a failed errand goes on. Returns notices."""
-    with fleet.desk(store, 60) as desk:
+    with fleet.desk(store, 60 + len(Batch.load(store, batch_id).ticket_ids(store)) / 1000) as desk:
         while True:
             batch, change = Batch.load(store, batch_id), Change()
-            records = to_retry(store, batch, named, asked.only)
+            records = _to_retry(store, batch, named, asked.only)
             intake.configure(store, change, batch, asked, by)
             if any(record.ended for record in records) and (spent := batch.over_budget(store)):
                 raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")

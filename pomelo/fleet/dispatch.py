@@ -74,8 +74,7 @@ class Pass:
         for node in nodes.lost(self.store):
             for name in fleet.placed(node.name).all(self.store) if node.name != self.own_node else ():
                 failover.take_back(self.desk, node, name, self.now)
-        for name, _ in fleet.ENDED.first(self.store, PER_PASS):
-            order.settle(self.desk, name, self.batches)
+        order.settle(self.desk, [name for name, _ in fleet.ENDED.first(self.store, PER_PASS)], self.batches)
         self._fill([batch for batch in self.batches if not self._close(batch)])
         self.more |= bool(fleet.ENDED.size(self.store))
 

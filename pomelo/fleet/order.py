@@ -4,7 +4,9 @@ from pomelo.fleet import endings
 from pomelo.fleet.records import Batch, Outcome, Record
 from pomelo.store import fleet
 from pomelo.store.change import Change
+from pomelo.store.connection import Store
 from pomelo.store.fleet import Desk
+from pomelo.store.fleet_shapes import exist
 
 INDEX_BITS = 17  # room for a ticket's place in its file
 
@@ -13,8 +15,33 @@ def rank(priority: int | None, index: int) -> int:
     return (-(priority or 0) << INDEX_BITS) + index
 
 
-def settle(desk: Desk, name: str, batches: list[Batch]) -> None:
-    """Draws the consequences of one ticket's end. If the commit is refused, the next pass does."""
+def settle(desk: Desk, names: list[str], batches: list[Batch]) -> None:
+    """Draws the consequences of these tickets' ends. If a commit is refused, the next pass does."""
+    change, settled = Change(), set()
+    for project in {name.partition(":")[0] for name in names} if len(names) > 1 else ():
+        ids = [name.partition(":")[2] for name in names if name.startswith(f"{project}:")]
+        lone = _unnoticed(desk.store, project, ids)  # as after a large batch is cancelled: one commit serves them all
+        settled |= {f"{project}:{ticket_id}" for ticket_id in lone}
+        for batch in batches:
+            batch.keys.open.drop(change, lone if batch.project == project else [])
+    if settled:
+        desk.commit(fleet.ENDED.drop(change, settled))
+    for name in names:
+        if name not in settled:
+            _settle_one(desk, name, batches)
+
+
+def _unnoticed(store: Store, project: str, ids: list[str]) -> list[str]:
+    """Those that ended without being done, that nobody follows, and whose workspace nobody holds or waits for."""
+    keys = fleet.ProjectKeys(project)
+    tickets = [r.ticket for r in Record.many(store, project, ids) if r.ended and r.ticket.state != "done"]
+    followed = exist(store, (keys.followers(ticket.id) for ticket in tickets))
+    awaited = exist(store, (keys.line(ticket.workspace) for ticket in tickets))
+    held = keys.holders.many(store, [ticket.workspace for ticket in tickets])
+    return [ticket.id for ticket, *ties in zip(tickets, followed, awaited, held, strict=True) if not any(ties)]
+
+
+def _settle_one(desk: Desk, name: str, batches: list[Batch]) -> None:
     store, change = desk.store, fleet.ENDED.drop(Change(), [name])
     record = Record.named(store, name)
     if record and record.ended:  # else it was retried meanwhile

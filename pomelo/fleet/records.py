@@ -164,17 +164,22 @@ class Record:
     revision: str | None
 
     def __post_init__(self) -> None:
-        self.keys = fleet.ProjectKeys(self.project)
+        self.keys = fleet.project_keys(self.project)
         self.saved_sets, self.saved_tokens = self._sets(), wire.tokens(self.ticket.usage)
 
     @staticmethod
-    def many(store: Store, project: str, ids: Sequence[str]) -> list["Record"]:
-        keys = fleet.ProjectKeys(project)
-        return [
+    def many(store: Store, project: str, ids: Sequence[str], with_specs: bool = False) -> list["Record"]:
+        """`with_specs` reads in one call what each `spec` would read by itself."""
+        keys = fleet.project_keys(project)
+        found = [
             Record(store, project, Ticket.model_validate_json(ticket), Work.model_validate_json(work), revision)
             for ticket, work, revision in read_across(store, [keys.tickets, keys.work, keys.revisions], ids)
             if ticket and work
         ]
+        if with_specs:
+            for record, spec in zip(found, keys.specs.many(store, [record.id for record in found]), strict=True):
+                record.spec = Spec.model_validate_json(spec or "")
+        return found
 
     @staticmethod
     def find(store: Store, project: str, ticket_id: str) -> "Record | None":

@@ -64,7 +64,7 @@ class Verbs:
         place = self._place(asked) if asked.cwd or asked.project else None
         if place is None or place.project != batch.project:
             place, asked.env, asked.origin = scopes.Place(batch.project, ""), None, None
-        branches = {record.ticket.workspace for record in control.to_retry(self.store, batch, named, asked.only)}
+        branches = {ticket.workspace for ticket in control.stuck_in(self.store, batch).values()}
         by = self._submitter(place, asked, (), branches, batch)
         notices = control.retry(self.store, batch.id, named, asked, by)
         return views.status(self.store, batch, named, asked.limit, notices)

@@ -33,6 +33,7 @@ pom:fleet:project:P:checkpoint:T  hash    commit -> Pack, and n -> a piece of it
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 from redis.exceptions import LockError, WatchError
 
@@ -110,6 +111,9 @@ class ProjectKeys:
 
     def checkpoint(self, ticket: str) -> Table:
         return Table(f"{self._prefix}:checkpoint:{ticket}")
+
+
+project_keys = lru_cache(maxsize=64)(ProjectKeys)  # for code that runs once for each ticket
 
 
 class Desk:

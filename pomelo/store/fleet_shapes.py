@@ -87,7 +87,16 @@ class Ranking(Key):
 
 def read_across(store: Store, tables: Sequence[Table], names: Sequence[str]) -> list[tuple[str | None, ...]]:
     """For each name, its value in each table, all at one instant."""
+    if not names:
+        return []
     pipe = store.redis.pipeline()
     for table in tables:
         pipe.hmget(table.key, names)
-    return list(zip(*pipe.execute(), strict=True)) if names else []
+    return list(zip(*pipe.execute(), strict=True))
+
+
+def exist(store: Store, keys: Iterable[Key]) -> list[bool]:
+    pipe = store.redis.pipeline(transaction=False)
+    for key in keys:
+        pipe.exists(key.key)
+    return list(map(bool, pipe.execute()))
