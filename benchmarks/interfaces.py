@@ -32,6 +32,8 @@ def calls(w, row):
     def http():
         return w.http(row.route, **{name: w.new if value == "NEW" else value for name, value in row.fields.items()})
 
+    if row.shows:
+        return {"CLI": partial(w.until_shown, shlex.split(row.command), row.shows)}
     app = row.app and partial(w.app, *row.app)
     found = (pom, partial(pom, "--json"), row.client, row.route and http, row.mcp, row.celery, app, row.peer)
     return {way: call for way, call in zip(WAYS, found, strict=True) if call}

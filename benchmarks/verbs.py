@@ -26,6 +26,7 @@ class Row:
     peer: Callable[[], object] | None = None
     before: Callable[[str], object] = lambda way: None  # gets the interface, and is not timed
     rounds: int = 5
+    shows: str | None = None  # for a command that runs on: it is timed in a terminal, until this text
 
 
 def reading(w):
@@ -58,6 +59,7 @@ def reading(w):
         {**handle, "since": 1},
         mcp=lambda: w.mcp("agent_read", role="peer", since=1),
     )
+    yield Row("attach", f"agent attach {PEER}", shows="You drive")
     replay = {"workspace": "work", "from_start": True, "timeout": 0}
     command = "agent watch work --from-start --timeout 0"
     yield Row("watch, from the start*", command, lambda: list(c.watch(**replay)), "agent/watch", replay)
@@ -242,6 +244,9 @@ def fleets(w):
 def operating(w):
     yield Row("status", "status", route="status")
     yield Row("node ls", "node ls", route="node/ls")
+    guarded = w.project.sandbox.project({"pom.yml": "agents: {policy: cat yes}", "yes": '{"decision": "allow"}'})
+    yield Row("policy test", f"-c {guarded.path}/pom.yml policy test Read")
+    yield Row("twin start", "twin start github", shows="http://")
     yield Row("doctor", "doctor", rounds=1)
     old = {"older_than": 0, "dry_run": True}
     yield Row("gc --dry-run*", "gc --older-than 0 --dry-run", lambda: w.client.fleet.gc(**old), "gc", old, rounds=1)

@@ -1,8 +1,10 @@
 """A stack that holds a stated amount of everything, and the ways to call it."""
 
 import json
+import signal
 import uuid
 
+import pexpect
 from app import SHOWN
 from peers import BarePty
 from scenarios import AGENT, scenario
@@ -57,6 +59,14 @@ class World:
 
     def pom(self, *words):
         run(self.project, POM, *words)()
+
+    def until_shown(self, words, text):
+        child = pexpect.spawn(POM, words, cwd=self.project.path, env=self.project.sandbox.env, dimensions=(48, 160))
+        child.expect_exact(text)
+        child.kill(signal.SIGKILL)
+        child.wait()
+        child.ptyproc.delayafterclose = 0
+        child.close()
 
     def http(self, route, **fields):
         return self._post({"cwd": str(self.project.path), **fields}, f"/v1/{route}")
