@@ -129,7 +129,7 @@ def bare_script(project, count):
         threading.Thread(target=drain, args=(child,), daemon=True).start()
         eventually(lambda: ConfigFolder(env).status(child.pid).get("status") == "idle", 60)
         os.write(child.child_fd, f"\x1b[200~{PROMPT}\x1b[201~\r".encode())
-        while not stopped[f"/{number}"].wait(2):
+        while not stopped[f"/{number}"].wait(0.25):
             os.write(child.child_fd, b"\r")
         child.kill(15)
         child.wait()

@@ -4,7 +4,8 @@ import gc
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,19 +22,23 @@ from pomelo.store.connection import Store
 from pomelo.workspaces import git, projects
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """A large batch is millions of objects, none in a cycle; scanning them doubles the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @dataclass
 class Verbs:
     store: Store
     home: Home
 
+    @_without_collector()
     def submit(self, asked: requests.Submit) -> bytes:
-        gc.disable()  # a large file is millions of objects, none in a cycle; scanning them doubles the time
-        try:
-            return self._submit(asked)
-        finally:
-            gc.enable()
-
-    def _submit(self, asked: requests.Submit) -> bytes:
         place = self._place(asked)
         root = place.local.root if place.local else Path("/")
         if asked.workspace:
@@ -59,6 +64,7 @@ class Verbs:
         control.cancel(self.store, batch, named or batch.ticket_ids(self.store))
         return views.status(self.store, batch, named, asked.limit)
 
+    @_without_collector()
     def retry(self, asked: requests.Retry) -> bytes:
         batch, named = self.select(asked)
         place = self._place(asked) if asked.cwd or asked.project else None
