@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,11 @@ from pomelo.core.errors import Invalid
 
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000
+_YAML_SLIPS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^```": "remove the Markdown fence around it",
+    r"(^ *|:)\xa0": "replace the no-break space with a plain one",
+}
 
 
 def parse_json(text: str, source: str, first_line: int = 1) -> Any:
@@ -88,10 +94,16 @@ def _read_yaml(read: Callable[[], Any], text: str, source: str, first_line: int)
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # the scanner's own limit, far above ours
             raise _too_deep(source) from None
-        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-        raise Invalid(f"{source}:{line}: bad YAML: {error.problem}") from None
+        line = error.problem_mark.line if error.problem_mark else 0
+        raise Invalid(f"{source}:{first_line + line}: bad YAML: {error.problem}{_slip(text, line)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise Invalid(f"{source}: bad YAML: {str(error).splitlines()[0]}") from None
+
+
+def _slip(text: str, line: int) -> str:
+    """A cause that is hard to see, in the line at which the parser stopped or in the one before."""
+    near = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
+    return next((f"; {advice}" for pattern, advice in _YAML_SLIPS.items() if re.search(pattern, near, re.M)), "")
 
 
 class _Loader(yaml.CSafeLoader):

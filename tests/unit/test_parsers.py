@@ -131,7 +131,9 @@ def test_a_config_as_people_save_it(tmp_path, text):
         ("agent:\n  policy: ./p.sh\n", "agent.policy"),
         ("agents:\n  policy: ./p.sh\nagents:\n  max_started: 1\n", ":3: .*twice"),
         ("agents:\n  policy: [a]\n", "agents.policy"),
-        ("agents:\n\tpolicy: x\n", ":2: bad YAML"),
+        ("agents:\n\tpolicy: x\n", ":2: bad YAML.*not tabs"),
+        ("```yaml\nagents: {policy: x}\n```\n", ":1: .*Markdown fence"),
+        ("agents:\n  policy:\xa0x\n  max_started: 1\n", "no-break space"),
         ("just words", "key: value"),
     ],
 )
