@@ -87,6 +87,20 @@ def test_a_reply_that_is_written_ahead_of_its_prompt_is_the_turns_and_an_older_o
     assert [item.text for item in turn.items] == ["ours"]
 
 
+def test_a_result_that_is_written_ahead_of_its_call_is_that_calls(tmp_path):
+    contents = [
+        ("user", [{"type": "tool_result", "tool_use_id": "call", "content": "refused", "is_error": True}]),
+        ("user", "hi"),
+        ("assistant", [{"type": "tool_use", "id": "call", "name": "Bash", "input": {}}]),
+        ("assistant", "done"),
+    ]
+    lines = [json.dumps({"type": kind, "promptId": "p", "message": {"content": content}}) for kind, content in contents]
+    (tmp_path / "t").write_text("\n".join([*lines, ""]))
+    turn = wire.Turn(turn=1, origin="orchestrator", prompt="hi")
+    assert TurnReader(turn, "p", Transcript(str(tmp_path / "t")), tmp_path).has_reply("done")
+    assert (turn.items[0].result, turn.items[0].is_error) == ("refused", True)
+
+
 def test_neither_an_odd_entry_nor_a_full_disk_keeps_a_turn_from_its_reply(tmp_path):
     large = "x" * 100_000
     contents = [

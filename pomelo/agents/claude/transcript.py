@@ -66,7 +66,9 @@ class TurnReader:
         self.expected_calls: set[str] = set()  # announced by hooks
         self.closed = self.interrupted = False
         self._begun = self._inside = self._copied = False
+        # On a busy machine Claude can write a first turn's reply ahead of its prompt, and a result ahead of its call.
         self._early: list[Entry] = []
+        self._early_results: dict[str, tuple[Entry, Entry]] = {}
         self._changed: set[int] = set()
         self._calls: dict[str, int] = {}
         self._usage: dict[str, wire.Usage] = {}
@@ -121,7 +123,6 @@ class TurnReader:
             self._inside = entry["promptId"] == self.prompt_id and not self._copied
             self._begun |= self._inside
         if not self._inside:
-            # On a busy machine Claude can write a conversation's first reply ahead of its prompt.
             if entry["type"] == "assistant" and not self._begun and self._is_since_start(entry):
                 self._early.append(entry)
             return
@@ -151,11 +152,15 @@ class TurnReader:
             elif block["type"] == "tool_use" and block["id"] not in self._calls:
                 self._calls[block["id"]] = len(self.turn.items)
                 self._add(wire.ToolCall(id=block["id"], name=block["name"], input=block["input"]))
+                if early := self._early_results.pop(block["id"], None):
+                    self._result(*early)
 
     def _user(self, entry: Entry) -> None:
         for block in _blocks(entry["message"]["content"]):
             if block["type"] == "tool_result" and block["tool_use_id"] in self._calls:
                 self._result(block, entry)
+            elif block["type"] == "tool_result":
+                self._early_results[block["tool_use_id"]] = block, entry
             elif block["type"] == "text" and not entry.get("promptSource") and _is_interrupt(block["text"]):
                 self.interrupted = True
             elif block["type"] == "text" and not self.turn.prompt:
