@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import time
 from dataclasses import dataclass, field
 
 from pomelo.core.errors import PomeloError
@@ -58,11 +59,14 @@ def unix_listener(home: Home, name: str) -> socket.socket:
     return listener
 
 
-def tcp_listener(address: str, wanted: int, fixed: bool) -> socket.socket:
+def tcp_listener(address: str, wanted: int, fixed: bool, patience_s: float = 0) -> socket.socket:
     """A port that is taken moves, unless the user chose it."""
     try:
         return socket.create_server((address, wanted), backlog=1024)
     except OSError as error:
+        if patience_s > 0:
+            time.sleep(0.05)
+            return tcp_listener(address, wanted, fixed, patience_s - 0.05)
         if fixed or not wanted:
             raise PomeloError(f"cannot listen on {address}:{wanted}: {error.strerror}") from None
         return tcp_listener(address, 0, fixed)

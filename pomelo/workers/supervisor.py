@@ -60,6 +60,7 @@ class Supervisor:
         else:
             children.check_redis(self.home, joining=True)
         await self._adopt(earlier.get("processes", {}))
+        patience_s = 3 if "host" in self.running else 0  # a process that was just stopped can hold its port a moment
         for name, default in DEFAULT_PORTS.items():
             if name in self.names:
                 chosen = os.environ.get(f"POM_{name.upper()}_PORT", "")
@@ -69,7 +70,7 @@ class Supervisor:
                 fixed = int(chosen or 0)
                 port = fixed or earlier.get("ports", {}).get(name, 0 if chosen else default)
                 address = os.environ.get("POM_BIND", "127.0.0.1")
-                self.sockets[f"{name}-tcp"] = children.tcp_listener(address, port, bool(fixed))
+                self.sockets[f"{name}-tcp"] = children.tcp_listener(address, port, bool(fixed), patience_s)
         self.sockets["api"] = children.unix_listener(self.home, "api")
         self._start_missing()
 

@@ -54,4 +54,5 @@ class Registry:
         """Kills the agents of a workspace that has moved on from that epoch."""
         for agent in self.agents.values():
             if (agent.session.project, agent.session.workspace, agent.session.epoch) == (project, workspace, epoch):
+                agent.queue_changed = False  # Redis would refuse our failing its queue, and we would then skip it
                 agent.kill("killed")
