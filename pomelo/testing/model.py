@@ -3,17 +3,18 @@
 import json
 import re
 import threading
+import time
 import uuid
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from pomelo.testing import script
-from pomelo.testing.script import Block
+from pomelo.testing import failures, script, streaming
+from pomelo.testing.failures import Failure
+from pomelo.testing.script import Block, Reply
 
 USAGE = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 40, "cache_creation_input_tokens": 7}
-ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
 
 
 @dataclass
@@ -35,7 +36,9 @@ class ScriptedModel(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests: list[ModelRequest] = []
         self.bodies: deque[str] = deque(maxlen=20)  # the latest requests, whole
-        self.failing: int | None = None  # while set, every request gets this HTTP status
+        self.failing: int | Failure | None = None  # while set, every request gets this HTTP status or failure
+        self.usage = dict(USAGE)  # of each message, unless its script says otherwise
+        self._failed: Counter[tuple[str, int]] = Counter()  # requests that have failed, by prompt and step
         self.rules: list[tuple[re.Pattern[str], str]] = []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -45,13 +48,15 @@ class ScriptedModel(ThreadingHTTPServer):
 
     def reset(self) -> None:
         self.requests, self.rules, self.failing = [], [], None
+        self.usage = dict(USAGE)
         self.bodies.clear()
+        self._failed.clear()
 
     def close(self) -> None:
         self.shutdown()
         self.server_close()
 
-    def answer(self, body: str, request: Block) -> int | list[Block]:
+    def answer(self, body: str, request: Block) -> Failure | Reply:
         tools = [tool["name"] for tool in request.get("tools", []) if tool["name"] != "DeferredToolPlaceholder"]
         if not tools:  # a side job, such as naming the conversation
             return script.next_step("", 0)
@@ -59,7 +64,15 @@ class ScriptedModel(ThreadingHTTPServer):
         self.requests.append(ModelRequest(prompt, calls, tools))
         self.bodies.append(body)
         steps = next((steps for pattern, steps in self.rules if pattern.search(prompt)), prompt)
-        return self.failing or script.next_step(steps, calls)
+        failing = self.failing
+        if isinstance(failing, int):
+            return failures.with_status(failing)
+        if failing:
+            return failing
+        step = script.next_step(steps, calls, self._failed[prompt, calls])
+        if isinstance(step, Failure):
+            self._failed[prompt, calls] += 1
+        return step
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -73,14 +86,6 @@ class _Handler(BaseHTTPRequestHandler):
         except ConnectionError:  # an interrupted turn hangs up
             self.close_connection = True
 
-    def reply(self, status: int, text: str, content_type: str = "application/json") -> None:
-        body = text.encode()
-        self.send_response(status)
-        self.send_header("content-type", content_type)
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
     def do_GET(self) -> None:
         self.reply(200, "{}")
 
@@ -93,50 +98,69 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(200, '{"input_tokens": 100}')
         request = json.loads(body)
         step = self.server.answer(body, request)
-        if isinstance(step, int):
-            error = {"type": ERRORS.get(step, "api_error"), "message": f"scripted {step}"}
-            return self.reply(step, json.dumps({"type": "error", "error": error}))
-        message = {
+        if isinstance(step, Failure):
+            return self.fail(request, step)
+        message = self.message(request, step)
+        if not request.get("stream"):
+            return self.reply(200, json.dumps(message))
+        self.begin_stream()
+        for event in streaming.events(message):
+            self.send_event(event)
+            if step.pace_s and event["type"] == "content_block_delta":
+                time.sleep(step.pace_s)
+        self.send_chunk(b"")
+
+    def message(self, request: Block, step: Reply) -> Block:
+        usual_stop = "tool_use" if step.blocks[-1]["type"] == "tool_use" else "end_turn"
+        return {
             "id": f"msg_{uuid.uuid4().hex[:20]}",
             "type": "message",
             "role": "assistant",
             "model": request["model"],
-            "content": step,
-            "stop_reason": "tool_use" if step[-1]["type"] == "tool_use" else "end_turn",
+            "content": step.blocks,
+            "stop_reason": step.stop_reason or usual_stop,
             "stop_sequence": None,
-            "usage": USAGE,
+            "usage": {**self.server.usage, **step.usage},
         }
-        if request.get("stream"):
-            return self.reply(200, _stream(message), "text/event-stream")
-        return self.reply(200, json.dumps(message))
+
+    def fail(self, request: Block, failure: Failure) -> None:
+        request_id = f"req_{uuid.uuid4().hex[:24]}"
+        text = failure.text(request_id)
+        if failure.at == "start" or not request.get("stream"):
+            headers = {"request-id": request_id, **failure.headers}
+            if failure.body is not None:
+                headers["content-type"] = "text/html"
+            return self.reply(failure.status, text, headers)
+        self.begin_stream()
+        self.send_event(next(streaming.events(self.message(request, Reply([{"type": "text", "text": ""}])))))
+        if failure.at == "drop":
+            self.close_connection = True
+            return
+        self.send_event(json.loads(text))
+        self.send_chunk(b"")
+
+    def reply(self, status: int, text: str, headers: dict[str, str] | None = None) -> None:
+        body = text.encode()
+        self.send_head(
+            status, {"content-type": "application/json", "content-length": str(len(body)), **(headers or {})}
+        )
+        self.wfile.write(body)
+
+    def begin_stream(self) -> None:
+        self.send_head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+
+    def send_head(self, status: int, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def send_event(self, event: Block) -> None:
+        self.send_chunk(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
+
+    def send_chunk(self, data: bytes) -> None:
+        """An empty chunk ends the response."""
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
-
-
-def _stream(message: Block) -> str:
-    opening: Block = {**message, "content": [], "stop_reason": None, "usage": {**USAGE, "output_tokens": 1}}
-    events = [
-        {"type": "message_start", "message": opening},
-        *(event for index, block in enumerate(message["content"]) for event in _block_events(index, block)),
-        {
-            "type": "message_delta",
-            "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
-            "usage": {"output_tokens": USAGE["output_tokens"]},
-        },
-        {"type": "message_stop"},
-    ]
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-
-
-def _block_events(index: int, block: Block) -> list[Block]:
-    empty: Block
-    if block["type"] == "text":
-        empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
-    else:
-        empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-    return [
-        {"type": "content_block_start", "index": index, "content_block": {**block, **empty}},
-        {"type": "content_block_delta", "index": index, "delta": delta},
-        {"type": "content_block_stop", "index": index},
-    ]

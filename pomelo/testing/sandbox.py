@@ -33,9 +33,14 @@ def eventually(look: Callable[[], T], timeout: float = 20) -> T:
 
 
 class Sandbox:
-    """The stack starts with the first command. `env` adds to its clean environment, or replaces parts of it."""
+    """The stack starts with the first command. `env` adds to its clean environment, or replaces parts of it.
 
-    def __init__(self, env: dict[str, str] | None = None, model: ScriptedModel | None = None) -> None:
+    Claude Code gives up at the model's first error, unless `retries` lets it try for its usual three minutes.
+    """
+
+    def __init__(
+        self, env: dict[str, str] | None = None, model: ScriptedModel | None = None, retries: bool = False
+    ) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="pom-")).resolve()
         self.model, self._owns_model = model or ScriptedModel(), model is None
         self.user_home = self.root / "home"
@@ -50,9 +55,10 @@ class Sandbox:
             "ANTHROPIC_BASE_URL": self.model.url,
             "ANTHROPIC_AUTH_TOKEN": "dummy-token",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "CLAUDE_CODE_MAX_RETRIES": "0",  # else a scripted 429 takes three minutes
             **(env or {}),
         }
+        if not retries:
+            self.env.setdefault("CLAUDE_CODE_MAX_RETRIES", "0")
         self.home = Home(self.env["POM_HOME"])
         self.home.create()
         self.home.scratch_mark.touch()

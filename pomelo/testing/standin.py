@@ -82,11 +82,13 @@ class StandIn:
         self._status("busy")
         self._log("user", {"content": prompt}, promptSource="typed")
         for calls in range(sys.maxsize):
-            blocks = script.next_step(prompt, calls)
-            assert not isinstance(blocks, int), "the stand-in has no API to fail"
+            step = script.next_step(prompt, calls)
+            assert isinstance(step, script.Reply), "the stand-in has no API to fail"
+            blocks = step.blocks
             call = blocks[-1] if blocks[-1]["type"] == "tool_use" else None
             stop = "tool_use" if call else "end_turn"
-            self._log("assistant", {"id": uuid.uuid4().hex, "content": blocks, "stop_reason": stop, "usage": USAGE})
+            usage = {**USAGE, **step.usage}
+            self._log("assistant", {"id": uuid.uuid4().hex, "content": blocks, "stop_reason": stop, "usage": usage})
             if not call:
                 reply = blocks[-1]["text"]
                 break

@@ -2,6 +2,7 @@ import base64
 import json
 import urllib.request
 
+from pomelo.testing import failures
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 from tests.support import bash, calls, events, reply, session
@@ -101,7 +102,7 @@ def test_read_picks_turns(shared):
 def test_an_api_error_ends_the_turn_and_the_next_works(shared):
     asked = reply(shared.pom("agent", "ask", WORK, "::error 400", "--json"), 1)
     assert (asked["wait"]["reached"], asked["wait"]["stop_reason"]) == ("turn-end", "error")
-    assert "scripted 400" in asked["wait"]["error"]["message"]
+    assert failures.BAD_REQUEST.message in asked["wait"]["error"]["message"]
     assert shared.client.ask(WORK, "::error 429").wait.error.code == "rate_limit"
     assert shared.client.ask(WORK, "::say fine").result.text == "fine"
 
