@@ -81,10 +81,14 @@ class Transport:
         return {name: value for part in (scope, fields) for name, value in part.items() if value is not None}
 
     def post(self, path: str, body: Json) -> Json:
+        reply: Json = json.loads(self.post_unparsed(path, body))
+        return reply
+
+    def post_unparsed(self, path: str, body: Json) -> bytes:
+        """The answer's JSON as it came, for a caller that only prints it."""
         connection, _, content = self._request(path, body, streaming=False)
         self._idle.append(connection)
-        reply: Json = json.loads(content)
-        return reply
+        return content
 
     def stream(self, path: str, body: Json) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
         """The headers and the lines of a streamed answer. A break in it raises Unavailable."""
@@ -96,6 +100,10 @@ class Transport:
                 while chunk := response.read1(1 << 20):  # unlike readline, it tells a break from the end
                     *whole, rest = (rest + chunk).split(b"\n")
                     yield from filter(None, whole)
+                if response.length:  # read1 does not notice that a body of known length was cut short
+                    raise http.client.IncompleteRead(rest)
+                if rest:
+                    yield rest
             except _BROKEN:
                 raise Unavailable("the stream broke") from None
             finally:
