@@ -21,10 +21,18 @@ def ls(args: argparse.Namespace) -> None:
     def row(batch: Progress) -> tuple[str, ...]:
         when = time.strftime("%b %d %H:%M", time.localtime(batch.created))
         runs = f"{batch.ended}/{batch.planned}"
-        return batch.batch, when, batch.state, runs, views.tally(batch), ", ".join(batch.titles)[:60]
+        return (
+            batch.batch,
+            when,
+            batch.state,
+            runs,
+            views.tally(batch),
+            views.agent(batch)[:40],
+            ", ".join(batch.titles)[:60],
+        )
 
     batches = Scenarios(connect(args)).ls(args.count)
-    headers = ("BATCH", "SUBMITTED", "STATE", "RUNS", "RESULTS", "SCENARIOS")
+    headers = ("BATCH", "SUBMITTED", "STATE", "RUNS", "RESULTS", "AGENT", "SCENARIOS")
     output.show(args, Batches(batches=batches).model_dump(), lambda _: output.print_table(headers, map(row, batches)))
 
 
@@ -36,12 +44,15 @@ def show(args: argparse.Namespace) -> int:
 
 def compare(args: argparse.Namespace) -> int:
     lookup = Lookup(connect(args))
-    found = comparing.compare(lookup.report(args.before), lookup.report(args.after))
+    before, after = lookup.report(args.before), lookup.report(args.after)
+    found = comparing.compare(before, after)
     if not found.scenarios:
         raise Invalid(f"{args.before} and {args.after} have no results of the same scenario")
+    if before.created > after.created and not args.json:
+        views.note([f"{before.batch} is taken as the baseline, although it ran after {after.batch}"])
     with views.even_if_unread():
         output.show(args, found.model_dump(), lambda _: views.comparison(found))
-    return int(found.regressed)
+    return int(found.regressed or bool(found.vanished) or after.unfinished)
 
 
 def rescore(args: argparse.Namespace) -> int:

@@ -30,7 +30,10 @@ def write(path: Path, report: Report, baseline: Report | None) -> None:
 
 def _shown(report: Report) -> dict[str, Any]:
     """The file gets passed around, so it holds only what the page shows."""
-    unshown = {"scenarios": {"__all__": {"runs": {"__all__": {"artifacts", "session"}}}}}
+    unshown: dict[str, Any] = {
+        "selection": True,
+        "scenarios": {"__all__": {"runs": {"__all__": {"artifacts", "session"}}}},
+    }
     return report.model_dump(mode="json", exclude=unshown)
 
 

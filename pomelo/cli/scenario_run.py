@@ -79,7 +79,10 @@ def _resumed(args: argparse.Namespace, lookup: Lookup) -> Batch:
     batch = lookup.batch(args.resume)
     if args.paths and _planned(args, lookup).entries != batch.entries:
         raise Invalid(f"{batch.id} has other scenarios, runs or another agent; name no files to resume it as it was")
-    if not args.paths and any([args.agent, args.runs, args.timeout, args.tags, args.model, args.concurrency]):
+    repeated = [(args.model, batch.model), (args.concurrency, batch.concurrency), (args.nodes or None, batch.spread)]
+    changed = any(given not in (None, original) for given, original in repeated)
+    needs_paths = args.tags or any(given is not None for given in (args.agent, args.runs, args.timeout))
+    if changed or (needs_paths and not args.paths):
         raise Invalid("--resume goes on with the batch as it was; of its options, give only --env again")
     return batch
 

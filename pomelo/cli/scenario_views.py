@@ -25,6 +25,10 @@ def tally(counted: Progress | Summary) -> str:
     return f"{counted.passed} passed, {counted.failed} failed, {counted.errors} erred"
 
 
+def agent(batch: Progress | Report) -> str:
+    return f"{batch.agent} ({batch.model})" if batch.model else batch.agent
+
+
 @contextmanager
 def even_if_unread() -> Iterator[None]:
     """A reader that leaves, such as `head`, must not turn a failed batch into exit status 0."""
@@ -56,15 +60,14 @@ def report(found: Report) -> None:
     for notice in found.notices:
         output.say(("notice: ", "yellow"), notice)
     summary = found.summary
-    low, high = summary.interval
-    left = f", {summary.planned - summary.runs} not run" if summary.runs < summary.planned else ""
     output.say()
-    rate = (f"Pass rate {_percent(summary.pass_rate)}", "bold")
-    output.say(rate, f" (95% interval {_percent(low)} to {_percent(high)}): {tally(summary)}{left}")
-    for name, chances in (("pass@", summary.pass_at_k), ("pass^", summary.pass_hat_k)):
-        if len(chances) > 1:
-            output.say("  ".join(f"{name}{k} {_percent(chance)}" for k, chance in chances.items()))
+    if found.unfinished:
+        output.say(("Unfinished", "bold"), f": {tally(summary)}, {summary.planned - summary.runs} not run")
+    else:
+        _rates(summary)
     output.say((f"Batch {found.batch} is {found.state}.", "dim"))
+    if found.agent:
+        output.say((f"Agent: {agent(found)}", "dim"))
 
 
 def comparison(found: Comparison) -> None:
@@ -80,8 +83,23 @@ def comparison(found: Comparison) -> None:
     for batch, files in ((found.after, found.added), (found.before, found.removed)):
         for file in files:
             output.say((f"only in {batch}: ", "dim"), file)
-    dropped = ("A drop that noise does not explain.", "red")
-    output.say(dropped if found.regressed else ("No drop beyond noise.", "green"))
+    doubts = [f"{file} has vanished" for file in found.vanished]
+    doubts += [f"{batch} is unfinished" for batch in found.unfinished]
+    if found.regressed:
+        output.say(("A drop that noise does not explain.", "red"))
+    elif doubts:
+        output.say((f"A drop cannot be ruled out: {'; '.join(doubts)}.", "yellow"))
+    else:
+        output.say(("No drop beyond noise.", "green"))
+
+
+def _rates(summary: Summary) -> None:
+    low, high = summary.interval
+    rate = (f"Pass rate {_percent(summary.pass_rate)}", "bold")
+    output.say(rate, f" (95% interval {_percent(low)} to {_percent(high)}): {tally(summary)}")
+    for name, chances in (("pass@", summary.pass_at_k), ("pass^", summary.pass_hat_k)):
+        if len(chances) > 1:
+            output.say("  ".join(f"{name}{k} {_percent(chance)}" for k, chance in chances.items()))
 
 
 def _scenario(scenario: ScenarioResult) -> None:

@@ -88,8 +88,9 @@ class Scenarios:
         """Newest first."""
         return Batches(**self._post("ls", count=count)).batches
 
-    def compare(self, before: str, after: str) -> Comparison:
-        return Comparison(**self._post("compare", before=before, after=after))
+    def compare(self, before: str, after: str, by_time: bool = False) -> Comparison:
+        """With `by_time`, the older batch is taken as `before`, whichever way the two are given."""
+        return Comparison(**self._post("compare", before=before, after=after, by_time=by_time))
 
     def cancel(self, batch: str) -> Progress:
         return Progress(**self._post("cancel", batch=batch))

@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import shlex
 import shutil
 import time
 from bisect import bisect_right
@@ -15,17 +16,19 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from pomelo import twins
 from pomelo.agents.claude import binary
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import artifacts, judge
 from pomelo.scenarios.environment import Variables
-from pomelo.scenarios.results import Report, RunResult, ScenarioResult, State, Versioned
+from pomelo.scenarios.results import Report, RunResult, ScenarioResult, Selection, State, Versioned
 from pomelo.scenarios.scenario import MAX_RUNS, Scenario
 from pomelo.scenarios.typing_slips import is_text
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"  # pydantic is slow to compile a counted \w
 MAX_TASK_BYTES = 128 * 1024 - len("POME_TASK=") - 1  # Linux's limit on one variable
 MAX_CONCURRENCY = 64  # the threads of a scenario-worker
+HOSTED = "claude"
 
 
 def new_id() -> str:
@@ -47,6 +50,7 @@ class Batch(Versioned):
     entries: list[Entry] = Field(min_length=1)
     concurrency: int | None = Field(default=None, ge=1, le=MAX_CONCURRENCY)
     model: str | None = Field(default=None, pattern=r"^[A-Za-z0-9][!-~]*$", max_length=300)
+    selection: Selection | None = None
     env_names: list[str] = Field(default_factory=list)
     cwd: str = ""
     out: str = ""
@@ -78,6 +82,12 @@ class Batch(Versioned):
     @property
     def hosted(self) -> bool:
         return any(entry.argv is None for entry in self.entries)
+
+    @property
+    def agent(self) -> str:
+        """The agent's command, to show. Scenarios of several projects may each have their own."""
+        commands = dict.fromkeys(shlex.join(entry.argv or [HOSTED]) for entry in self.entries)
+        return twins.redact(", ".join(commands))
 
     def finished(self) -> list[RunResult]:
         """The runs whose artifacts are in the batch's folder."""
@@ -115,12 +125,20 @@ class Batch(Versioned):
         """With no `state`, the batch is one that is known only from its folder."""
         state = state or ("done" if len(results) == self.planned else "paused")
         scenarios = [
-            ScenarioResult(title=s.title, file=s.file, planned=s.runs, notices=s.notices)
+            ScenarioResult(title=s.title, file=s.file, planned=s.runs, tags=s.tags, notices=s.notices)
             for s in (entry.scenario for entry in self.entries)
         ]
         for result in sorted(results, key=lambda result: result.index):
             scenarios[self.locate(result.index)[0]].runs.append(result)
-        return Report(batch=self.id, state=state, created=self.created, scenarios=scenarios)
+        return Report(
+            batch=self.id,
+            state=state,
+            created=self.created,
+            agent=self.agent,
+            model=self.model,
+            selection=self.selection,
+            scenarios=scenarios,
+        )
 
     def require_judge(self, env: Mapping[str, str]) -> None:
         for scenario in (entry.scenario for entry in self.entries):

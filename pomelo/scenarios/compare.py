@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Literal, Protocol
 
 from pydantic import BaseModel
@@ -40,13 +41,19 @@ class Pair(BaseModel):
 
 
 class Comparison(Versioned):
-    """`regressed` is true for a drop that noise does not explain, in one scenario or over them all."""
+    """`regressed` is true for a drop that noise does not explain, in one scenario or over them all.
+
+    A comparison cannot rule out a drop if it has `vanished` scenarios, which the later batch lacks although its caller
+    did not leave them out, or `unfinished` batches.
+    """
 
     before: str
     after: str
     scenarios: list[Pair]
     added: list[str]
     removed: list[str]
+    vanished: list[str]
+    unfinished: list[str]
     p_value: float
     regressed: bool
 
@@ -83,6 +90,8 @@ def compare(before: Report, after: Report) -> Comparison:
         scenarios=pairs,
         added=[new.file for index, new in enumerate(news) if index not in matched],
         removed=[old.file for index, old in enumerate(olds) if index not in kept],
+        vanished=_vanished(before, after),
+        unfinished=[report.batch for report in (before, after) if report.unfinished],
         p_value=p_value,
         regressed=p_value < overall or any(pair.regressed for pair in pairs),
     )
@@ -103,11 +112,47 @@ def objections(report: Report, min_pass_rate: float | None, baseline: Report | N
             yield "{} dropped from {}/{} in the baseline to {}/{}".format(pair.file, *pair.before, *pair.after)
         if comparison.regressed and not drops:
             yield f"the pass rate dropped from the baseline's (p = {comparison.p_value:.2g})"
+        for file in comparison.vanished:
+            yield f"{file} is in the baseline but not in this batch; restore it, or save a new baseline"
         added = set(comparison.added)
         ungated = [scenario for scenario in ungated if scenario.file in added]
     if missed := sum(runs - passed for passed, runs in (scenario.counts for scenario in ungated)):
         where = " in scenarios that the baseline lacks" if baseline else ""
         yield f"{missed} of {summary.runs} runs did not pass{where}"
+
+
+def _vanished(before: Report, after: Report) -> list[str]:
+    """The scenarios of `before` that `after` lacks, but for those that its caller's paths and tags leave out."""
+    matched = match(before.scenarios, after.scenarios)
+    kept = set(matched.values())
+    lacking = [old for index, old in enumerate(before.scenarios) if index not in kept]
+    if after.selection is None:
+        return [old.file for old in lacking]
+    moves = [(before.scenarios[old].file, after.scenarios[new].file) for new, old in matched.items()]
+    trees = _spellings(after.selection.trees, moves)
+    folders = _spellings(after.selection.folders, moves)
+    tags = set(after.selection.tags)
+    vanished = []
+    for scenario in lacking:
+        file = PurePath(scenario.file)
+        in_paths = file.parent in folders or not trees.isdisjoint(file.parents)
+        in_tags = not tags or not tags.isdisjoint(tag.lower() for tag in scenario.tags)
+        if in_paths and in_tags:
+            vanished.append(scenario.file)
+    return vanished
+
+
+def _spellings(folders: list[str], moves: list[tuple[str, str]]) -> set[PurePath]:
+    """The folders, and also their names in an earlier batch, which may have run elsewhere.
+
+    `moves` has the earlier and the later name of each file that is in both batches.
+    """
+    chosen = {PurePath(folder) for folder in folders}
+    found = set(chosen)
+    for earlier, later in moves:
+        ancestors = zip(PurePath(earlier).parents, PurePath(later).parents, strict=False)
+        found.update(then for then, now in ancestors if now in chosen)
+    return found
 
 
 def _pair(old: ScenarioResult, new: ScenarioResult, alpha: float) -> Pair:

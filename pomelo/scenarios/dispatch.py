@@ -50,6 +50,8 @@ def submit(store: Store, home: Home, batch: Batch, variables: Variables | None) 
         "cwd": batch.cwd,
         "folder": str(batch.folder),
         "titles": msgspec.json.encode([entry.scenario.title for entry in batch.entries[:5]]).decode(),
+        "agent": batch.agent,
+        "model": batch.model or "",
         "planned": batch.planned,
         "vault": stash(home, variables),
     }

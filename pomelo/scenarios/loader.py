@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pomelo.core.errors import Invalid
 from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.scenarios import config, criteria, outline, project, seeds
 from pomelo.scenarios.outline import CONFIG, CRITERIA, EXPECTED, PROMPT, SEED, SETUP
+from pomelo.scenarios.results import Selection
 from pomelo.scenarios.scenario import Criterion, Scenario
 
 _LIKE_A_SCENARIO = re.compile(
@@ -25,15 +27,8 @@ def load_all(paths: Sequence[Path], cwd: Path, tags: Sequence[str] = ()) -> tupl
 
     Raises `Invalid` for the first bad file, with the others in its `output` detail.
     """
-    if not paths:
-        folder = (found := project.find(cwd)).path(found.tasks)
-        if folder is None:
-            raise Invalid("name a scenario file or a folder of them")
-        paths = [Path(os.path.relpath(folder, cwd))]
-    if cwd != Path.cwd():
-        paths = [cwd / path for path in paths]
     notices: list[str] = []
-    files = {os.path.realpath(file): file for path in paths for file in _files(path, notices)}
+    files = {os.path.realpath(file): file for path in _located(paths, cwd) for file in _files(path, notices)}
     scenarios, errors = [], []
     for file in files.values():
         try:
@@ -43,12 +38,29 @@ def load_all(paths: Sequence[Path], cwd: Path, tags: Sequence[str] = ()) -> tupl
     if errors:
         first, *rest = dict.fromkeys(errors)
         raise Invalid(first, details={"output": "\n".join(rest)} if rest else None)
-    wanted = {tag.strip().lower() for given in tags for tag in given.split(",")}
+    wanted = _tags(tags)
     chosen = [s for s in scenarios if not wanted or wanted & {tag.lower() for tag in s.tags}]
     if not chosen:
         known = ", ".join(sorted({tag for scenario in scenarios for tag in scenario.tags})) or "none"
         raise Invalid(f"no scenario has the tag {' or '.join(sorted(wanted))}; their tags are: {known}")
     return chosen, notices
+
+
+def selection(paths: Sequence[Path], cwd: Path, tags: Sequence[str]) -> Selection | None:
+    """What `load_all` was asked for, or None if the caller named neither paths nor tags.
+
+    Several files that are all the scenarios of their folder stand for the folder, since a shell turns `*.md` into that.
+    """
+    if not paths and not tags:
+        return None
+    located = _located(paths, cwd)
+    trees = [path for path in located if path.is_dir()]
+    files = set(located) - set(trees)
+    folders = []
+    for parent, named in Counter(file.parent for file in files).items():
+        if named > 1 and not any(_is_scenario(file) for file in _markdown_in(parent) if file not in files):
+            folders.append(_shown(parent))
+    return Selection(trees=[_shown(tree) for tree in trees], folders=folders, tags=sorted(_tags(tags)))
 
 
 def project_of(file: Path | str, cwd: Path) -> project.Project:
@@ -61,7 +73,7 @@ def load(file: Path, defaults: project.Project) -> Scenario:
 
 def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
     """`file` names the scenario in messages, and is where its seed files are looked for."""
-    source = os.fsencode(file).decode(errors="replace")
+    source = _shown(file)
     if "\0" in text:
         raise Invalid(f"{source}:1: not UTF-8 text (it holds NUL bytes); save the file as UTF-8")
     parts = outline.parse(text, source)
@@ -106,23 +118,55 @@ def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
     )
 
 
+def _shown(path: Path) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _located(paths: Sequence[Path], cwd: Path) -> list[Path]:
+    """The paths as this process can open them. With none, the project's `tasks`."""
+    if not paths:
+        found = project.find(cwd)
+        folder = found.path(found.tasks)
+        if folder is None:
+            raise Invalid("name a scenario file or a folder of them")
+        paths = [Path(os.path.relpath(folder, cwd))]
+    if cwd == Path.cwd():
+        return list(paths)
+    return [cwd / path for path in paths]
+
+
+def _tags(given: Sequence[str]) -> set[str]:
+    return {tag.strip().lower() for option in given for tag in option.split(",")}
+
+
 def _files(path: Path, notices: list[str]) -> list[Path]:
     """A file as it is named; of a folder, the Markdown files in and below it that look like scenarios."""
     if not path.is_dir():
         return [path]
     found = []
     for file in _markdown(path):
-        try:
-            skip = not _LIKE_A_SCENARIO.search(texts.read(file).replace("\0", ""))
-        except Invalid:
-            skip = False  # reported with the other bad files
-        if skip:
-            notices.append(f"{file}: skipped, since it has neither a prompt nor criteria")
-        else:
+        if _is_scenario(file):
             found.append(file)
+        else:
+            notices.append(f"{file}: skipped, since it has neither a prompt nor criteria")
     if not found:
         raise Invalid(f"{path} holds no scenario files; `pom scenario init` writes one")
     return found
+
+
+def _is_scenario(file: Path) -> bool:
+    try:
+        return bool(_LIKE_A_SCENARIO.search(texts.read(file).replace("\0", "")))
+    except Invalid:
+        return True  # it is reported with the other bad files
+
+
+def _is_markdown(name: str) -> bool:
+    return name.lower().endswith((".md", ".markdown")) and name[0] != "." and name.lower() not in _NOTES
+
+
+def _markdown_in(folder: Path) -> list[Path]:
+    return [file for file in folder.iterdir() if _is_markdown(file.name)]
 
 
 def _markdown(root: Path) -> Iterator[Path]:
@@ -134,7 +178,7 @@ def _markdown(root: Path) -> Iterator[Path]:
         if "batch.json" in names and Path(folder) != root:  # the artifacts of a batch
             subfolders.clear()
         for name in sorted(names):
-            if name.lower().endswith((".md", ".markdown")) and name[0] != "." and name.lower() not in _NOTES:
+            if _is_markdown(name):
                 yield Path(folder, name)
 
 

@@ -9,11 +9,9 @@ from pydantic import ValidationError
 
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import artifacts, loader, project
-from pomelo.scenarios.batch import Batch, Entry
+from pomelo.scenarios.batch import HOSTED, Batch, Entry
 from pomelo.scenarios.config import complaint
 from pomelo.scenarios.scenario import Scenario
-
-HOSTED = "claude"
 
 
 @dataclass
@@ -33,7 +31,8 @@ class Options:
 
 def plan(paths: Sequence[str | os.PathLike[str]], options: Options, cwd: Path) -> tuple[Batch, list[str]]:
     """The batch, and all that its submitter should be told first."""
-    scenarios, notices = loader.load_all([Path(path) for path in paths], cwd, options.tags)
+    named = [Path(path) for path in paths]
+    scenarios, notices = loader.load_all(named, cwd, options.tags)
     given = None if options.agent is None else project.split_command(options.agent, "--agent")
     overrides = {name: value for name in ("runs", "timeout") if (value := getattr(options, name)) is not None}
     try:
@@ -41,6 +40,7 @@ def plan(paths: Sequence[str | os.PathLike[str]], options: Options, cwd: Path) -
             entries=[_entry(Scenario(**dict(scenario) | overrides), given, cwd) for scenario in scenarios],
             concurrency=options.concurrency,
             model=options.model,
+            selection=loader.selection(named, cwd, options.tags),
             spread=options.nodes,
             cwd=str(cwd),
             out=str(out_folder(options.out, cwd)),

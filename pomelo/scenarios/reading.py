@@ -25,7 +25,8 @@ def _batch(store: Store, batch_id: str, _overseer: str) -> Batch:
 def progress(store: Store, batch_id: str) -> Progress:
     head = stored.head(store, batch_id)
     counts = {"passed": head["pass"], "failed": head["fail"], "errors": head["error"]}
-    return Progress.model_validate({**head, **counts, "batch": batch_id, "titles": msgspec.json.decode(head["titles"])})
+    names = {"batch": batch_id, "titles": msgspec.json.decode(head["titles"]), "model": head["model"] or None}
+    return Progress.model_validate({**head, **counts, **names})
 
 
 def results(store: Store, batch_id: str, skip: int = 0) -> list[RunResult]:

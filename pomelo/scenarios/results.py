@@ -85,6 +85,7 @@ class ScenarioResult(BaseModel):
     title: str
     file: str
     planned: int
+    tags: list[str] = []
     notices: list[str] = []
     runs: list[RunResult] = []
 
@@ -98,12 +99,34 @@ class ScenarioResult(BaseModel):
         return summarize([self])
 
 
+class Selection(BaseModel):
+    """What the caller asked for besides single files, of the scenarios that have any of `tags`.
+
+    That is all in and below each of `trees`, and all directly in each of `folders`.
+    """
+
+    trees: list[str]
+    folders: list[str]
+    tags: list[str]
+
+
 class Report(Versioned):
+    """`agent` is the agent's command, or `claude`. `selection` is None if the caller did not choose scenarios."""
+
     batch: str
     state: State
     created: float
+    agent: str = ""
+    model: str | None = None
+    selection: Selection | None = None
     scenarios: list[ScenarioResult]
     notices: list[str] = Field(default_factory=list)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unfinished(self) -> bool:
+        """Whether some runs have no result, so that the pass rate is not yet the batch's."""
+        return any(len(scenario.runs) < scenario.planned for scenario in self.scenarios)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -121,6 +144,8 @@ class Progress(Versioned):
     cwd: str
     folder: str
     titles: list[str]
+    agent: str = ""
+    model: str | None = None
     planned: int
     passed: int
     failed: int
@@ -129,6 +154,12 @@ class Progress(Versioned):
     @property
     def ended(self) -> int:
         return self.passed + self.failed + self.errors
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unfinished(self) -> bool:
+        """Whether some runs have no result."""
+        return self.ended < self.planned
 
 
 class Batches(Versioned):

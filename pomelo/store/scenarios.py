@@ -1,8 +1,8 @@
 """The Redis keys of scenario batches.
 
     pom:scenario:batches      zset    batch id -> when it was submitted
-    pom:scenario:B            hash    spec (the Batch), state, created, stopped, node, cwd, folder, titles, planned,
-                                      pass, fail and error, vault (a reference), and overseer (a task id);
+    pom:scenario:B            hash    spec (the Batch), state, created, stopped, node, cwd, folder, titles, agent,
+                                      model, planned, pass, fail and error, vault (a reference), overseer (a task id);
                                       also the channel of B's changes, and the topic that its overseer parks on
     pom:scenario:B:waiting    list    indexes of the runs that have no task yet
     pom:scenario:B:holds      hash    index -> the Hold of a run that has a task
@@ -28,8 +28,9 @@ from pomelo.store.connection import Store
 
 BATCHES = "pom:scenario:batches"
 _PARTS = ("", "waiting", "holds", "results", "parcels", "declined")
-_HEAD = ("state", "created", "node", "cwd", "folder", "titles", "planned", "pass", "fail", "error", "vault", "overseer")
 _STATUSES = ("pass", "fail", "error")
+_DESCRIPTION = ("created", "node", "cwd", "folder", "titles", "agent", "model", "planned")
+_HEAD = ("state", *_DESCRIPTION, *_STATUSES, "vault", "overseer")
 _CHUNK = 2000
 _LOAN_S = 60
 
@@ -56,7 +57,7 @@ def head(store: Store, batch: str) -> dict[str, str]:
     values = store.redis.hmget(key(batch), _HEAD)
     if values[0] is None:
         raise _unknown(batch)
-    return dict(zip(_HEAD, values, strict=True))
+    return {name: value or "" for name, value in zip(_HEAD, values, strict=True)}
 
 
 def spec(store: Store, batch: str) -> str:

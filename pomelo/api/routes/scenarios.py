@@ -57,6 +57,7 @@ class OneRun(OneBatch):
 class TwoBatches(BaseModel):
     before: BatchId
     after: BatchId
+    by_time: bool = Field(default=False, description="Take the older batch as `before`, whichever way they are given")
 
 
 @router.post("/submit")
@@ -124,7 +125,10 @@ async def files(asked: OneRun, services: WithServices) -> dict[str, str]:
 
 @router.post("/compare")
 def compare(asked: TwoBatches, services: WithServices) -> comparing.Comparison:
-    return comparing.compare(*(reading.report(services.store, name) for name in (asked.before, asked.after)))
+    reports = [reading.report(services.store, name) for name in (asked.before, asked.after)]
+    if asked.by_time:
+        reports.sort(key=lambda report: report.created)
+    return comparing.compare(*reports)
 
 
 @router.post("/cancel")
