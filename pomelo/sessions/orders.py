@@ -5,6 +5,7 @@ from typing import Any
 
 from pomelo.core import names, requests, wire
 from pomelo.core.records import Address, Caller, Send, Session, Workspace
+from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model
 from pomelo.sessions import briefing, guards
 from pomelo.store import sessions
@@ -27,7 +28,9 @@ class Start(Order):
     cli: str = "claude"
     trust: bool = False
     drop_policy: bool = False
-    ticket: bool = False
+    ticket: bool = False  # it runs unattended, and only under its node's lease
+    needs_policy: bool = False  # refuse the start rather than run without one
+    restrictions: Restrictions | None = None  # they hold beside those that the project's folder has
     prompt: str | None = None
     system_prompt: str | None = None
     vault: str | None = None  # holds `env`, `mcp_config` and `settings`

@@ -125,6 +125,8 @@ class Starts:
 
     async def _launch(self, order: orders.Start, known: Session | None, roles: dict[str, Session]) -> Agent:
         settings = config.load(Path(order.workspace.root)).agents
+        if order.needs_policy and not settings.policy:
+            raise Invalid(f"this work began under a policy, and pom.yml in {order.workspace.root} now names none")
         resumed = None if order.fresh else known
         if known and order.takeover_of not in (None, known.session_id):
             resumed = await self.registry.store.past(order.to, order.takeover_of or "")

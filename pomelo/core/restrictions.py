@@ -1,0 +1,32 @@
+"""What a project forbade its agents at one moment, such as when a batch was submitted."""
+
+from pomelo.core.wire import Model
+
+
+class PolicyFile(Model):
+    """One file of a policy. Its content stays in the project's git repository, and out of Redis."""
+
+    sha256: str
+    blob: str | None = None  # its id in git; None if the project's folder is no repository
+    executable: bool = False
+
+
+class PolicyVersion(Model):
+    """A policy's command, and the files that it had then, by their paths from the project's folder."""
+
+    command: str
+    timeout: float
+    files: dict[str, PolicyFile] = {}
+
+
+class Rule(Model):
+    """A `deny` or `ask` rule of Claude's settings."""
+
+    text: str
+    ask: bool = False
+    folder: str = "."  # the one that holds its `.claude`, as a path from the folder in which agents work
+
+
+class Restrictions(Model):
+    policy: PolicyVersion | None = None
+    rules: list[Rule] = []
