@@ -165,6 +165,8 @@ def _ls(args: argparse.Namespace) -> None:
 def _start(args: argparse.Namespace) -> None:
     names = "workspace role fresh side agent trust system_prompt extra_mcp_config drop_policy"
     limits = "tools allowed_tools disallowed_tools permission_mode model on_ask"
+    if args.prompt is not None and args.prompt_file is not None:
+        raise Invalid("give the first prompt once: with --prompt or with --prompt-file")
     prompt = args.prompt_file if args.prompt is None else args.prompt
     _call(args, "start", f"{names} {limits}", views.started, "Starting", prompt=prompt)
 

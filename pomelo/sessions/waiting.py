@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pomelo.core import wire
+from pomelo.core.errors import Cancelled, Died, PomeloError, TimedOut
 from pomelo.core.records import Address, Session
 from pomelo.store import sessions
 from pomelo.store.change import Change
@@ -24,7 +25,10 @@ def default_turn(session: Session) -> int:
     return session.last_sent or session.turn + 1
 
 
-def look(store: Store, address: Address, until: wire.Until, turn: int | None) -> wire.Waited | NotYet:
+def look(
+    store: Store, address: Address, until: wire.Until, turn: int | None, through_approvals: bool = False
+) -> wire.Waited | NotYet:
+    """A request for permission ends the wait, unless it goes on `through_approvals` until that is answered."""
     session, unchanged = sessions.snapshot(store, address)
     number = turn or default_turn(session)
     reply = wire.Waited(handle=session.handle, reached="timeout", state=session.state, turn=session.turn)
@@ -34,7 +38,11 @@ def look(store: Store, address: Address, until: wire.Until, turn: int | None) ->
         running = number > session.turn or (number == session.turn and session.current)
         ended = None if running else sessions.turn_head(store, session, number)
     if pending := session.pending(turn or (number if until == "turn-end" else session.turn)):
-        reply.reached, reply.pending_permission = "awaiting_input", pending
+        reply.pending_permission = pending
+        if through_approvals and until != "awaiting_input":
+            reply.stop_reason = "timeout"
+            return NotYet(number, [sessions.topic(session, what) for what in ("answered", "gone")], unchanged, reply)
+        reply.reached = "awaiting_input"
     elif ended and ended.stop_reason != "died":
         reply.reached, reply.stop_reason, reply.error = "turn-end", ended.stop_reason, ended.error
     elif ended or not session.alive:
@@ -47,6 +55,25 @@ def look(store: Store, address: Address, until: wire.Until, turn: int | None) ->
         own = [str(number)] if until == "turn-end" else ["idle"] if until == "idle" else []
         return NotYet(number, [sessions.topic(session, what) for what in ("input", "gone", *own)], unchanged, reply)
     return reply
+
+
+def require_success(waited: wire.Waited) -> None:
+    """Raises unless the wait reached what it was for, with a turn that ran to its end."""
+    subject = waited.handle
+    if waited.for_turn:
+        subject = f"turn {waited.for_turn} of {waited.handle}"
+    details = {"handle": waited.handle, "turn": waited.for_turn}
+    if waited.reached == "timeout":
+        if request := waited.pending_permission:
+            raise TimedOut(f"the wait for {subject} timed out while it needs the approval {request.id}", None, details)
+        raise TimedOut(f"the wait for {subject} timed out while the session is {waited.state}", None, details)
+    if waited.reached == "died":
+        raise Died(f"{waited.handle} has died ({waited.cause})", None, {**details, "cause": waited.cause})
+    if waited.stop_reason == "cancelled":
+        raise Cancelled(f"{subject} was interrupted", None, details)
+    if waited.stop_reason == "error":
+        cause = f": {waited.error.message}" if waited.error else ""
+        raise PomeloError(f"{subject} ended in an error{cause}", None, details)
 
 
 def _at_rest(store: Store, session: Session) -> bool:

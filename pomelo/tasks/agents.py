@@ -1,16 +1,21 @@
-"""The session verbs as tasks. The API passes a resolved `order`; a user's signature is resolved here."""
+"""The session verbs as tasks, with the parameters that `sessions.verbs` gave them.
+
+The API resolves a verb before it publishes the task. A user's signature resolves itself, through the same function.
+"""
 
 from pathlib import Path
 from typing import Any
 
 from pomelo.core import requests, stack, wire
-from pomelo.core.errors import Invalid, NotSubmitted, from_wire
-from pomelo.core.records import Address, Send
-from pomelo.sessions import burial, orders, scopes, waiting
-from pomelo.store import keys, parcels, sessions, workspaces
+from pomelo.core.errors import Invalid
+from pomelo.core.records import Address
+from pomelo.sessions import waiting
+from pomelo.sessions.verbs import SendParams, StartParams, Verbs, WaitParams
+from pomelo.store import keys, parcels
+from pomelo.tasks import sending, signatures
 from pomelo.tasks.base import Run, task
-from pomelo.tasks.signatures import SignatureTask, request_of
-from pomelo.workspaces import lifecycle, placing
+from pomelo.tasks.signatures import SignatureTask
+from pomelo.workspaces import lifecycle
 
 MAX_RESULT_BYTES = 64 * 1024 * 1024
 
@@ -19,11 +24,9 @@ MAX_RESULT_BYTES = 64 * 1024 * 1024
 def start(run: Run) -> Any:
     """start(workspace, **options)"""
     if "order" not in run.params:
-        asked = request_of(run, requests.Start, "workspace")
-        place = scopes.locate(run.store, run.home.node, asked)
-        workspace = placing.place(run.store, place.project, place.workspace, run.home.node)
-        run.params["order"] = orders.start(asked, workspace, inline={"mcp_config": asked.extra_mcp_config}).model_dump()
-    order = orders.Start(**run.params["order"])
+        asked = signatures.request_of(run, requests.Start, "workspace")
+        signatures.become(run, _verbs(run).start(signatures.from_its_folder(run, asked)))
+    order = StartParams(**run.params).order
     node = order.workspace.node
     if run.job.queue != keys.slow_queue(node):
         run.move_to(keys.node_queue(node))
@@ -35,57 +38,61 @@ def start(run: Run) -> Any:
     return run.host("start", order)
 
 
-def _withdraw(run: Run) -> None:
-    if "order" in run.params and "sent" not in run.params:
-        run.host("withdraw", send_id=run.params["order"]["id"])
-
-
-@task("pomelo.send", SignatureTask, revoked=_withdraw)
+@task("pomelo.send", SignatureTask, revoked=sending.withdraw)
 def send(run: Run) -> wire.Sent:
     """send(handle, text, **options)"""
-    return _send(run)
+    if "order" not in run.params:
+        signatures.become(run, _verbs(run).send(signatures.request_of(run, requests.Send, "handle", "text")))
+    return sending.deliver(run)
 
 
 @task("pomelo.wait", SignatureTask)
 def wait(run: Run) -> wire.Waited:
     """wait(handle, **options)"""
     if "wait" not in run.params:
-        asked = request_of(run, requests.Wait, "handle")
-        order = orders.Wait(to=_address(run, asked), until=asked.until, turn=asked.turn, timeout=asked.timeout)
-        run.params["wait"] = order.model_dump()
+        signatures.become(run, _verbs(run).wait(signatures.request_of(run, requests.Wait, "handle")))
     return _wait(run)
 
 
-@task("pomelo.ask", SignatureTask, revoked=_withdraw)
+@task("pomelo.ask", SignatureTask, revoked=sending.withdraw)
 def ask(run: Run) -> wire.Waited:
     """ask(handle, text, **options): a send and the wait for its turn."""
-    if "sent" not in run.params:
-        run.params["sent"] = _send(run).turn
-        order = orders.Wait(to=run.params["order"]["to"], turn=run.params["sent"], timeout=run.params.get("timeout"))
-        run.params["wait"] = order.model_dump()
+    if "wait" not in run.params:
+        asked = signatures.request_of(run, requests.Ask, "handle", "text")
+        began_ms = run.params.setdefault("began_ms", run.store.now_ms())
+        if "order" not in run.params:
+            signatures.become(run, _verbs(run).ask(asked))
+        run.params["sent"] = sending.deliver(run).turn
+        to = SendParams(**run.params).order.to
+        spent_s = (run.store.now_ms() - began_ms) / 1000
+        signatures.become(run, _verbs(run).wait_for_turn(to, run.params["sent"], asked.timeout, spent_s))
     return _wait(run)
 
 
 @task("pomelo.interrupt", SignatureTask)
 def interrupt(run: Run) -> Any:
     """interrupt(handle, **options)"""
-    return _on_host(run, "interrupt", requests.Driving)
+    if "order" not in run.params:
+        signatures.become(run, _verbs(run).interrupt(signatures.request_of(run, requests.Driving, "handle")))
+    return _tell_host(run, "interrupt")
 
 
 @task("pomelo.stop", SignatureTask)
 def stop(run: Run) -> Any:
     """stop(handle)"""
-    return _on_host(run, "stop", requests.Target)
+    if "order" not in run.params:
+        signatures.become(run, _verbs(run).stop(signatures.request_of(run, requests.Target, "handle")))
+    return _tell_host(run, "stop")
 
 
 @task("pomelo.answer")
 def answer(run: Run) -> Any:
-    return run.host("answer", **run.params["order"])
+    return _tell_host(run, "answer")
 
 
 @task("pomelo.release")
 def release(run: Run) -> Any:
-    return run.host("release", **run.params["order"])
+    return _tell_host(run, "release")
 
 
 @task("pomelo.fetch_result")
@@ -99,70 +106,32 @@ def fetch_result(run: Run) -> None:
     parcels.leave(run.store, run.params["parcel"], path.read_bytes().decode(errors="replace"))
 
 
-def _address(run: Run, asked: requests.Target) -> Address:
-    return scopes.address(run.store, run.home.node, asked, asked.handle)
+def _verbs(run: Run) -> Verbs:
+    return Verbs(run.store, run.home)
 
 
-def _go_to_node(run: Run, to: Address) -> None:
-    if run.job.queue == keys.SHARED_QUEUE:
-        run.move_to(keys.node_queue(workspaces.get(run.store, to.project, to.workspace).node))
-
-
-def _on_host(run: Run, operation: str, kind: type[requests.Target]) -> Any:
-    if "order" not in run.params:
-        asked = request_of(run, kind, "handle")
-        flags = asked.model_dump(include={"take", "as_person", "request_id"})
-        run.params["order"] = {"to": _address(run, asked).model_dump(), **flags}
-    _go_to_node(run, Address(**run.params["order"]["to"]))
-    return run.host(operation, **run.params["order"])
-
-
-def _send(run: Run) -> wire.Sent:
-    if "order" not in run.params:
-        asked = request_of(run, requests.Send, "handle", "text")
-        order, _ = orders.admit_send(run.store, asked, _address(run, asked))
-        run.params |= {"order": order.model_dump(), "detach": asked.detach, "timeout": asked.timeout}
-    order = Send(**run.params["order"])
-    record = burial.settle_send(run.store, order) if run.lost_node else None
-    if record and record.status == "queued":  # its session has been resumed, and will take it
-        run.lost_node = None
-    if record is None or not record.settled:
-        _go_to_node(run, order.to)
-        record = None if run.params.get("parked") else Send(**run.host("send", order))
-    if record is None or not record.settled:
-        record = _queued(run, order)
-    if record.error:
-        raise from_wire(record.error)
-    return wire.Sent(handle=order.to.handle, turn=record.turn, repeated=record.request_id != order.request_id or None)
-
-
-def _queued(run: Run, order: Send) -> Send:
-    """Parks until it is typed or has failed. It is withdrawn at its timeout, or if its session has died."""
-    session, unchanged = sessions.snapshot(run.store, order.to)
-    now, timeout = run.store.now_ms(), run.params.get("timeout")
-    deadline = None if timeout is None else run.params.setdefault("deadline_ms", now + int(timeout * 1000))
-    if not run.params.get("detach") and (not session.alive or (deadline is not None and now >= deadline)):
-        _withdraw(run)
-        deadline = now + 1000  # that fails only while it is being typed
-    record, still_queued = sessions.send_snapshot(run.store, order.id)
-    if record is None:
-        raise NotSubmitted("Redis lost the queued turn before it was typed; send it again")
-    if not record.settled and not run.params.get("detach"):
-        topics = [sessions.send_topic(order.id), sessions.topic(session, "gone")]
-        run.park(unchanged.include(still_queued), topics, deadline)
-    return record
+def _tell_host(run: Run, operation: str) -> Any:
+    order = run.params["order"]
+    sending.go_to_node(run, Address(**order["to"]))
+    return run.host(operation, **order)
 
 
 def _wait(run: Run) -> wire.Waited:
-    order = orders.Wait(**run.params["wait"])
-    seen = waiting.look(run.store, order.to, order.until, order.turn)
-    if isinstance(seen, wire.Waited):
-        return seen
-    if order.timeout is not None:
+    """Parks until the wait is over. Nobody can act on a signature's answer, so that succeeds only as asked."""
+    order = WaitParams(**run.params).wait
+    is_signature = signatures.is_signature(run)
+    seen = waiting.look(run.store, order.to, order.until, order.turn, through_approvals=is_signature)
+    if isinstance(seen, waiting.NotYet):
         now = run.store.now_ms()
-        order.deadline_ms = order.deadline_ms or now + int(order.timeout * 1000)
-        if now >= order.deadline_ms:
-            return seen.timed_out
-    order.turn = seen.turn if order.until == "turn-end" else order.turn
-    run.params["wait"], run.job.queue = order.model_dump(), keys.SHARED_QUEUE  # any node can wake it
-    run.park(seen.unchanged, seen.topics, order.deadline_ms)
+        if order.timeout is not None and order.deadline_ms is None:
+            order.deadline_ms = now + int(order.timeout * 1000)
+        if order.deadline_ms is None or now < order.deadline_ms:
+            if order.until == "turn-end":
+                order.turn = seen.turn
+            run.params["wait"] = order.model_dump()
+            run.job.queue = keys.SHARED_QUEUE  # any node can wake it
+            run.park(seen.unchanged, seen.topics, order.deadline_ms)
+        seen = seen.timed_out
+    if is_signature:
+        waiting.require_success(seen)
+    return seen
