@@ -67,6 +67,8 @@ class RunningTurn(Model):
     origin: wire.Origin
     prompt_id: str | None
     offset: int  # where to look for it in the transcript after a crash
+    usage: wire.Usage = Field(default_factory=wire.Usage)
+    retrying: wire.TurnError | None = None
 
 
 class Session(Address):
@@ -86,6 +88,7 @@ class Session(Address):
     state: wire.State = "starting"
     reason: str | None = None
     cause: wire.Cause | None = None
+    death: wire.Death | None = None
     pid: int | None = None
     transcript: str | None = None
     turn: int = 0
@@ -95,7 +98,7 @@ class Session(Address):
     requests: list[wire.Permission] = []
     closed_requests: list[str] = []
     grants: dict[str, Grant] = {}
-    usage: wire.Usage = Field(default_factory=wire.Usage)
+    usage: wire.Usage = Field(default_factory=wire.Usage)  # without that of the running turn
     last_event: str = ""
     last_event_ms: int = 0
 
@@ -106,6 +109,13 @@ class Session(Address):
     @property
     def running(self) -> bool:
         return self.state in (*WORKING, "awaiting_input")
+
+    @property
+    def spent(self) -> wire.Usage:
+        """All its tokens so far, those of the running turn too."""
+        if self.current:
+            return self.usage + self.current.usage
+        return self.usage
 
     @property
     def takes_queue(self) -> bool:
@@ -148,8 +158,9 @@ class Session(Address):
             driven_by=self.peer(self.lease.role).holder if self.lease.role else None,
             node=self.node,
             pid=self.pid,
-            usage=self.usage,
+            usage=self.spent,
             cause=self.cause,
+            death=self.death,
         )
 
 
@@ -167,6 +178,7 @@ class Send(Model):
     take: bool = False
     as_person: bool = False
     depth: int = 0
+    timeout: float | None = None  # the seconds that a send which is not queued may take to become a turn
     status: Literal["new", "queued", "typing", "typed", "failed"] = "new"
     turn: int | None = None
     error: dict[str, Any] | None = None

@@ -15,6 +15,8 @@ Cause = Literal["killed", "user_exited", "auth_failed", "crashed"]
 StopReason = Literal["running", "end_turn", "cancelled", "error", "died"]
 Scope = Literal["once", "always", "deny"]
 Until = Literal["turn-end", "idle", "awaiting_input"]
+# The `tool_name` of the requests that ask for input: the agent's question, an MCP server's, and any other dialog.
+QUESTION, ELICITATION, DIALOG = "AskUserQuestion", "Elicitation", "Dialog"
 
 
 def omitted() -> Any:
@@ -62,10 +64,28 @@ Item = Annotated[Text | ToolCall, Field(discriminator="kind")]
 
 
 class TurnError(Model):
-    """The model API's failure: `rate_limit`, `authentication_failed`, `server_error`, `unknown` and so on."""
+    """Why a turn failed. `code` is `rate_limit`, `authentication_failed`, `server_error`, `unknown` and so on."""
 
     code: str
     message: str
+    status: int | None = omitted()  # of the model API's HTTP response, if there was one
+    type: str | None = omitted()  # the API's own name for the error, such as `overloaded_error`
+
+
+class AddedPrompt(Model):
+    """What a person typed during a turn, and the model read in that turn."""
+
+    text: str
+    position: int  # how many of the turn's items came before it
+
+
+class Death(Model):
+    """How an agent's process ended."""
+
+    description: str  # a clause, such as "it was ended by SIGABRT"
+    signal: str | None = omitted()
+    exit_status: int | None = omitted()
+    screen: str | None = omitted()  # its terminal's last text, unless it was stopped or its node was lost
 
 
 class Turn(Model):
@@ -78,7 +98,9 @@ class Turn(Model):
     usage: Usage = Field(default_factory=Usage)
     driven_by: str | None = omitted()
     model_stop: str | None = omitted()
+    added_prompts: list[AddedPrompt] = Field(default=[], exclude_if=lambda prompts: not prompts)
     error: TurnError | None = omitted()
+    retrying: TurnError | None = omitted()  # the API's last failure, while the agent tries again by itself
     cause: Cause | None = omitted()  # of a death during the turn
     started_at: str | None = omitted()
     ended_at: str | None = omitted()
@@ -101,6 +123,13 @@ class Permission(Model):
     answer_by: Literal["hook", "policy"]
     turn: int
     reason: str | None = omitted()
+
+    @property
+    def questions(self) -> list[dict[str, Any]]:
+        """What an approval must answer, in order. Empty for a request that needs only a yes or a no."""
+        if self.tool_name not in (QUESTION, ELICITATION, DIALOG) or not isinstance(self.tool_input, dict):
+            return []
+        return list(self.tool_input.get("questions", []))
 
 
 class Session(Model):
@@ -127,7 +156,9 @@ class Session(Model):
     node: str
     pid: int | None
     usage: Usage
+    queued: int = 0  # sends that wait in its queue
     cause: Cause | None = omitted()
+    death: Death | None = omitted()
 
 
 class Sessions(Reply):
@@ -155,6 +186,7 @@ class Wait(Model):
     for_turn: int | None = omitted()
     stop_reason: StopReason | Literal["timeout"] | None = omitted()
     cause: Cause | None = omitted()
+    death: Death | None = omitted()
     error: TurnError | None = omitted()
     pending_permission: Permission | None = omitted()
 

@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+from pomelo.core import wire
 from pomelo.core.errors import NotSubmitted
 from pomelo.core.records import Node, Send, Session
 from pomelo.sessions import guards
@@ -50,7 +51,7 @@ def _bury(store: Store, node: Node, project: str, name: str, dead: list[Session]
         if typing and (send := sessions.send_snapshot(store, typing)[0]):
             error = NotSubmitted(f"the node {node.name} was lost and may have typed this prompt; it is not typed again")
             machine.fail_send(send, error, untyped=False)
-        machine.died("crashed")
+        machine.died("crashed", wire.Death(description=f"its node {node.name} was lost"))
         change.include(machine.take())
     if workspace and workspace.node == node.name:
         workspace.epoch += 1

@@ -61,6 +61,7 @@ class Machine:
     def launched(self, pid: int) -> None:
         session = self.session
         session.pid, session.cause, session.reason, session.last_sent = pid, None, None, 0
+        session.death = None
         self.note("Launched", "starting" if session.cli == "claude" else "unknown")
         sessions.set_live(self.change, session)
 
@@ -126,22 +127,38 @@ class Machine:
         return turn
 
     def progress(self, changed: Iterable[int]) -> None:
-        if self.turn:
-            sessions.put_turn(self.change, self.session, self.turn, changed)
+        """Stores the running turn as it is now, with the items at the `changed` places."""
+        turn, running = self.turn, self.session.current
+        if not turn or not running:
+            return
+        sessions.put_turn(self.change, self.session, turn, changed)
+        if turn.usage != running.usage:
+            running.usage = turn.usage
+            self.wake("usage")
+        if turn.retrying != running.retrying:
+            running.retrying = turn.retrying
+            self.wake("retrying")
+
+    def spend(self, usage: wire.Usage) -> None:
+        """Counts tokens that were spent between two turns."""
+        self.session.usage += usage
+        self.wake("usage")
 
     def end_turn(self, event: str, stop_reason: wire.StopReason) -> None:
         if self._close_turn(stop_reason):
             self.session.reason = _REASONS[stop_reason]
             self.note(event, "idle", stop_reason=stop_reason)
 
-    def died(self, cause: wire.Cause) -> None:
+    def died(self, cause: wire.Cause, death: wire.Death | None = None) -> None:
         session = self.session
         if self.turn:
             self.turn.cause = cause
         self._close_turn("died")
         self.drop_prompts()
         session.cause, session.pid, session.reason = cause, None, None
-        self.note("Killed" if cause == "killed" else "Died", "died", cause=cause)
+        session.death = death
+        how = death.model_dump(exclude={"screen"}) if death else {}
+        self.note("Killed" if cause == "killed" else "Died", "died", cause=cause, **how)
         sessions.set_live(self.change, session)
         metrics.count(self.change, "deaths", cause=cause)
         self.wake("gone")
@@ -161,6 +178,7 @@ class Machine:
         if turn is None:
             return False
         turn.stop_reason, turn.ended_at = stop_reason, timestamp(time.time())
+        turn.retrying = None
         self.session.usage += turn.usage
         self.drop_prompts()
         sessions.put_turn(self.change, self.session, turn)

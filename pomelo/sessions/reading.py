@@ -15,7 +15,10 @@ def list_sessions(store: Store, project: str, workspace: str | None) -> wire.Ses
     names = [workspace] if workspace else workspaces.names(store, project)
     now = now_ms()
     found = sessions.of_workspaces(store, project, names)
-    return wire.Sessions(workspace=workspace, sessions=[session.view(now) for session in found])
+    views = [session.view(now) for session in found]
+    for view, length in zip(views, sessions.queue_lengths(store, found), strict=True):
+        view.queued = length
+    return wire.Sessions(workspace=workspace, sessions=views)
 
 
 def by_session_id(store: Store, project: str, names: list[str], session_id: str) -> Session:

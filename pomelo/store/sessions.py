@@ -16,7 +16,8 @@ LIVE_TTL_S = 3600
 
 
 def topic(address: Address, what: str | int) -> str:
-    """A turn's number (it ended), `idle`, `input` (a request opened), `answered` (one closed) or `gone`."""
+    """A turn's number (it ended), `idle`, `input` (a request opened), `answered` (one closed), `usage` (it spent
+    tokens), `retrying` (the agent began or ceased to retry the model's API) or `gone`."""
     return f"{address.key}:{what}"
 
 
@@ -134,6 +135,7 @@ def put_send(change: Change, send: Send, history: str | None = None) -> None:
     if send.status == "queued":
         change.write("SET", keys.send(send.id), send.model_dump_json())
         change.write("RPUSH", keys.queue(send.to), send.id)
+        change.emit(send.to.project, send.to.workspace, "send_queued", role=send.to.role, chars=len(send.text))
         return
     lasting = send.keyed and send.status == "typed" and history
     expiry = () if lasting else ("EX", SETTLED_SEND_TTL_S)
@@ -157,6 +159,21 @@ def enqueue(store: Store, send: Send) -> None:
 
 def queue_length(store: Store, address: Address) -> int:
     return int(store.redis.llen(keys.queue(address)))
+
+
+def queue_lengths(store: Store, addresses: Iterable[Address]) -> list[int]:
+    pipe = store.redis.pipeline(transaction=False)
+    for address in addresses:
+        pipe.llen(keys.queue(address))
+    return list(pipe.execute())
+
+
+def queued(store: Store, address: Address) -> list[Send]:
+    """The sends that wait for the session, oldest first, with their texts."""
+    send_ids = store.redis.lrange(keys.queue(address), 0, -1)
+    stored = store.redis.mget([keys.send(send_id) for send_id in send_ids])
+    found = [Send.model_validate_json(value) for value in stored if value]
+    return [send for send in found if send.status == "queued"]
 
 
 def next_queued(store: Store, address: Address) -> str | None:
