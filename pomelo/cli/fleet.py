@@ -46,14 +46,15 @@ def register(parser: Parser) -> None:
     _batch_options(retry)
     retry.add_argument(
         "--only",
-        choices=("budget", "trust", "login", "agent", "errands"),
-        help="only the tickets that this has stopped; errands: only the pushes and commands that failed",
+        choices=("budget", "trust", "login", "agent", "project", "environment", "failed", "errands"),
+        help="only the tickets that this has stopped; failed: only those; errands: the pushes and commands that failed",
     )
     verb("diff", _diff, "print what a ticket has changed", "PROJ-12")
     verb("show", _show, "print a ticket with its last check and review", "PROJ-12")
     ls = command(verbs, "ls", _ls, "list batches, newest first", "pom fleet ls --all-projects", ["list"])
     ls.add_argument("--all-projects", action="store_true")
     ls.add_argument("--limit", type=int, metavar="N", help="default: 20")
+    ls.add_argument("--skip", type=int, metavar="N", help="leave out the N newest")
 
 
 def _batch_options(parser: Parser) -> None:
@@ -174,5 +175,5 @@ def _show(args: argparse.Namespace) -> None:
 
 
 def _ls(args: argparse.Namespace) -> None:
-    reply = FleetCalls(connect(args)).call("ls", all_projects=args.all_projects, limit=args.limit)
+    reply = FleetCalls(connect(args)).call("ls", all_projects=args.all_projects, limit=args.limit, skip=args.skip)
     output.show(args, reply, views.batches)

@@ -89,9 +89,12 @@ def detail(reply: Json) -> None:
     ticket = reply["ticket"]
     output.print_table(HEADERS, [_row(ticket)])
     turns = ticket.get("handle") and f"pom agent read {ticket['handle']} --since 1"
-    parts = {"commit": ticket.get("commit"), "turns": turns, "prompt": reply["prompt"], "check": reply["check"]}
     for title, text in {
-        **parts,
+        "commit": ticket.get("commit"),
+        "work": reply["location"],
+        "turns": turns,
+        "prompt": reply["prompt"],
+        "check": reply["check"],
         "output": reply["output"],
         "review": reply["review"],
         "fix": ticket.get("fix"),

@@ -50,8 +50,9 @@ class Fleet:
     def diff(self, batch: str, *ticket: str) -> str:
         return wire.Diff.model_validate(self._calls.call("diff", batch=batch, tickets=ticket)).diff
 
-    def ls(self, *, all_projects: bool = False, limit: int = 20) -> list[wire.Summary]:
-        return wire.Batches.model_validate(self._calls.call("ls", all_projects=all_projects, limit=limit)).batches
+    def ls(self, *, all_projects: bool = False, limit: int = 20, skip: int = 0) -> list[wire.Summary]:
+        reply = self._calls.call("ls", all_projects=all_projects, limit=limit, skip=skip)
+        return wire.Batches.model_validate(reply).batches
 
     def blocked(self, *, all_projects: bool = False, limit: int = 1000) -> list[wire.BlockedTicket]:
         return wire.Blocked.model_validate(self._calls.call("blocked", all_projects=all_projects, limit=limit)).tickets

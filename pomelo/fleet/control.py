@@ -52,7 +52,8 @@ def _to_retry(store: Store, batch: Batch, named: list[str], only: str | None) ->
         for earlier in record.spec.after or () if record.ticket.state == "skipped" else ():
             followers.setdefault(earlier, []).append(record.id)
     chosen, waiting = {}, [name for name in named or records if name in records]
-    waiting = [name for name in waiting if not only or only in (stuck[name].cause, stuck[name].blocked_on)]
+    if only:
+        waiting = [name for name in waiting if only in (stuck[name].state, stuck[name].cause, stuck[name].blocked_on)]
     while waiting:
         name = waiting.pop()
         chosen[name] = records[name]

@@ -7,6 +7,7 @@ import secrets
 import uuid
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import get_args
 
 from pomelo.core.records import Workspace
 from pomelo.fleet import endings, failover, order, pauses, wire
@@ -20,7 +21,7 @@ from pomelo.store.jobs import Job
 PER_PASS = 100  # then the desk is free for a moment
 RECHECK_MS = 2000  # nodes come and go without poking it
 LATER_MS = 1000
-PROBED = ("trust", "login", "agent")  # a ticket that is blocked on these stays so until it gets past them
+PROBED = get_args(wire.NodeObstacle)  # a ticket that is blocked on these stays so until it gets past them
 
 
 def ensure_running(store: Store, change: Change) -> Change:
@@ -45,6 +46,8 @@ def stop(change: Change, record: Record, outcome: Outcome, now_ms: int) -> None:
     """Ends a ticket from outside. One that has a worktree ends on its node, so that its work is saved."""
     work, node = record.work, record.ticket.node
     work.stop, work.mishaps = work.stop or outcome, 0
+    if outcome.state == "cancelled":
+        work.cancelled = True
     if work.task:
         record.put(change).wake(record.topic)
     elif work.stay and node and nodes.is_alive(record.store, node):

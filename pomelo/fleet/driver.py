@@ -5,20 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
-from pomelo.core import stack
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Address, Workspace
 from pomelo.core.settings import Home
-from pomelo.fleet import endings, pauses, wire
+from pomelo.fleet import endings, environments, pauses, wire
 from pomelo.fleet.records import Batch, Outcome, Record, Step
 from pomelo.fleet.requests import DEFAULT_TIMEOUT_S
 from pomelo.store import fleet, nodes, workspaces
 from pomelo.store.change import Change
-from pomelo.workspaces import config, projects, shell
+from pomelo.workspaces import config, projects
 
 MOST_MISHAPS = 4
+LONGEST_PAUSE_S = {"trust": 30, "login": 120, "agent": 30, "project": 4, "environment": 4}
 log = logging.getLogger(__name__)
 
 
@@ -65,7 +65,7 @@ class Driver:
 
     @cached_property
     def env(self) -> dict[str, str]:
-        return shell.child_environment(stack.environment(self.home, self.vault))
+        return environments.load(self.home, self.batch)
 
     @cached_property
     def config(self) -> config.Config:
@@ -160,17 +160,25 @@ class Driver:
         untried = [node.name for node in able if node.name not in (self.home.node, *self.work.avoid)]
         return [node for node in untried if not pauses.on_node(paused, batch, node)]
 
-    def hand_back(self, on: Literal["trust", "login", "agent"], reason: str, remedy: str = "") -> NoReturn:
+    def fix_for(self, on: wire.NodeObstacle, remedy: str = "") -> str:
+        """The command that runs `remedy`, and then has the tickets that this obstacle stopped try again."""
+        retry = f"pom fleet retry {self.batch.id} --only {on}"
+        if on == "trust":
+            retry += " --trust"
+        if remedy:
+            return f"{remedy} && {retry}"
+        return retry
+
+    def hand_back(self, on: wire.NodeObstacle, reason: str, remedy: str = "") -> NoReturn:
         """This node cannot run it now. Another takes it, or this one tries again later. `remedy` is a command."""
         self.stop_sessions()
         node, batch, others = self.home.node, self.batch, self.other_nodes()
-        retry = f"pom fleet retry {batch.id} --only {on}{' --trust' * (on == 'trust')}"
-        fix = f"{remedy} && {retry}" if remedy else retry
-        if not others and self.record.spec.on_ask == "deny":
+        fix = self.fix_for(on, remedy)
+        if not others and self.record.spec.on_ask == "deny" and on in ("trust", "login", "agent"):
             self.finish(Outcome(state="failed", reason=reason, fix=fix, cause=on))
         name = pauses.of_login(batch, node) if on == "login" else pauses.of_node(batch, node)
         began = (self.ticket.spans or [])[-1].started_ms
-        pauses.impose(self.store, self.change, name, f"{reason}; {fix}", began, 120 if on == "login" else 30)
+        pauses.impose(self.store, self.change, name, f"{reason}; {fix}", began, LONGEST_PAUSE_S[on])
         if others:
             self.record.show("queued", f"{node} handed it back: {reason}")
         else:

@@ -17,7 +17,10 @@ COMMANDS = "commands"  # among an errand's finished steps: all those of pom.yml
 def end(change: Change, record: Record, outcome: Outcome, now_ms: int) -> Change:
     """The one way to a final state. Whoever calls it pokes the dispatcher."""
     record.release(now_ms)
-    record.show(outcome.state, outcome.reason, outcome.fix)
+    fix = outcome.fix
+    if outcome.state == "failed" and not fix:
+        fix = f"pom fleet retry {naming(record)}"
+    record.show(outcome.state, outcome.reason, fix)
     record.ticket.cause = outcome.cause
     work, batch = record.work, fleet.BatchKeys(record.ticket.batch)
     work.stay, work.stop, work.checkpoint, work.talk.text = None, None, None, None

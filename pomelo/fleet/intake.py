@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from pomelo.fleet import branches, dispatch, endings, notices, order, pauses, wire
-from pomelo.fleet.records import Batch, Work
+from pomelo.fleet.records import Batch, Environment, Work
 from pomelo.fleet.requests import Origin, Settings, Spec
 from pomelo.fleet.tickets import TicketFile
 from pomelo.fleet.wire import Commits, Pack, Ticket
@@ -24,6 +24,7 @@ class Submitter:
     origin: Origin
     home: str | None
     vault: str | None
+    environment: Environment | None = None
 
 
 def submit(
@@ -56,9 +57,29 @@ def configure(store: Store, change: Change, batch: Batch, settings: Settings, by
     batch.concurrency, batch.budget = settings.concurrency or batch.concurrency, settings.budget or batch.budget
     batch.trust, batch.push = batch.trust or settings.trust, batch.push or settings.push
     batch.home, batch.vault, batch.events = by.home, by.vault, by.origin.events
+    batch.environment = by.environment
+    _restrict(batch, by.origin)
     paused, nodes = pauses.every(store), workspaces.project_folders(store, batch.project)
     pauses.lift(change, [name for node in nodes for name in pauses.on_node(paused, batch, node)])
     save_packs(change, fleet.ProjectKeys(batch.project), by.origin.packs)
+
+
+def _restrict(batch: Batch, origin: Origin) -> None:
+    """A batch keeps what its project forbade when it was first submitted.
+
+    A later call from the same branch replaces that, so that a mistake in a policy can be mended. One from another
+    branch does not, and no call takes a batch's policy away.
+    """
+    if origin.restrictions is None:
+        return
+    if batch.needs_policy and not origin.has_policy:
+        return
+    if batch.restrictions is not None and (origin.branch is None or origin.branch != batch.branch):
+        return
+    batch.restrictions = origin.restrictions
+    batch.needs_policy = origin.has_policy
+    batch.permission_mode = origin.permission_mode
+    batch.branch = origin.branch
 
 
 def activate(store: Store, change: Change, batch: Batch, unfinished: list[str]) -> Change:

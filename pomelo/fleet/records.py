@@ -11,6 +11,8 @@ from pydantic import Field
 
 from pomelo.core.errors import NotFound
 from pomelo.core.records import Workspace
+from pomelo.core.requests import PermissionMode
+from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model, Usage
 from pomelo.fleet import wire
 from pomelo.fleet.requests import Spec
@@ -23,11 +25,23 @@ from pomelo.store.fleet_shapes import Members, read_across
 Step = Literal["turn", "check", "review", "commit", "close"]
 
 
+class Environment(Model):
+    """Keyed digests of a submitter's variables. They give away neither names nor values."""
+
+    variables: list[str]
+    account: str  # of those that decide which account of the model's API is used
+
+
 class Batch(Model):
     id: str
     project: str
     home: str | None  # the node that has the submitter's clone; None for a client elsewhere
     vault: str | None = None
+    environment: Environment | None = None  # of what the vault holds
+    restrictions: Restrictions | None = None  # what the submitter's clone forbade
+    needs_policy: bool = False
+    permission_mode: PermissionMode | None = None  # that of the submitter's pom.yml
+    branch: str | None = None  # the one that those three were read from
     concurrency: int | None = None
     budget: int | None = None
     trust: bool = False
@@ -93,6 +107,9 @@ class Talk(Model):
     repeats: int = 0
     heard: bool = False  # it is in the conversation already
     free: bool = False  # its answer spends no attempt
+    faults: int = 0  # turns in a row that the model's API failed
+    api_works: int = 0  # test turns in a row that the API answered between those
+    testing: bool = False  # a test turn comes before the next try
 
 
 class Checkpoint(Model):
@@ -125,6 +142,8 @@ class Work(Model):
     step: Step = "turn"
     talk: Talk = Field(default_factory=Talk)
     review: Talk = Field(default_factory=Talk)
+    api_test: Talk = Field(default_factory=Talk)
+    own_turns: list[int] = []  # those of its main session that Pomelo sent
     sends: int = 0
     starts: int = 0
     histories: dict[str, str] = {}  # by role
@@ -135,7 +154,9 @@ class Work(Model):
     asked: list[str] = []  # the requests that it has waited for
     told: list[str] = []  # those whose answer the agent knows
     spent_ms: int = 0
-    clock_ms: int = 0  # when its time began to run; 0 while it stands
+    unanswered_ms: int = 0  # the part of that since the model last answered
+    clock_ms: int = 0  # up to when its time is counted; 0 while it stands
+    sent_ms: int = 0  # when its latest turn was sent
     mishaps: int = 0
     not_before_ms: int = 0
     probing: bool = False  # its turn finds out whether a pause can end
@@ -144,6 +165,7 @@ class Work(Model):
     announced: str | None = None
     checkpoint: Checkpoint | None = None
     stop: Outcome | None = None  # how it is to end
+    cancelled: bool = False  # a person wants it ended, whatever `stop` was by then
     commits: Commits = {}
     earlier: list[str] = []  # the commits of earlier rounds
     unsaved: str | None = None  # a path that no commit holds, so the worktree stays

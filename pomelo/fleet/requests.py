@@ -8,14 +8,16 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from pomelo.core import names, requests
 from pomelo.core.errors import Invalid
+from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model
-from pomelo.fleet.wire import Cause, Commits, Event, Pack
+from pomelo.fleet.wire import Cause, Commits, Event, NodeObstacle, Pack
 
 MAX_TICKETS = 100_000
 DEFAULT_ATTEMPTS = 3
 DEFAULT_TIMEOUT_S = 4 * 3600
 UNATTENDED_MODE: Final = "acceptEdits"
 REVIEWER = "ticket-reviewer"
+API_TESTER = "ticket-api-test"
 _YES, _NO = ("true", "yes", "y", "1", "x", "on"), ("false", "no", "n", "0", "off", "-")
 PRIORITIES = {
     **dict.fromkeys(("highest", "urgent", "critical", "blocker", "p0"), 2),
@@ -56,7 +58,7 @@ def _review(value: Any) -> Any:
 
 
 def _own_role(role: str) -> str:
-    if role in (REVIEWER, *names.LISTED_CLIS):
+    if role in (REVIEWER, API_TESTER, *names.LISTED_CLIS):
         raise Invalid(f"the role {role} is kept for other sessions")
     return role
 
@@ -106,6 +108,8 @@ class Origin(Model):
     events: list[Event] = []  # for which pom.yml has commands
     permission_mode: requests.PermissionMode | None = None
     has_policy: bool = False
+    restrictions: Restrictions | None = None  # None: the caller has no clone
+    branch: str | None = None  # the one that the project's folder is on
 
 
 class Source(Model):
@@ -150,14 +154,16 @@ class Wait(Look):
 
 
 class Retry(Settings, Look):
-    only: Cause | Literal["errands"] | None = Field(
-        default=None, description="Only the tickets that this has stopped, or only the pushes and commands that failed"
+    only: Cause | NodeObstacle | Literal["failed", "errands"] | None = Field(
+        default=None,
+        description="Only the tickets that this has stopped, those that failed, or the pushes and commands that failed",
     )
 
 
 class Listing(requests.Scope):
     all_projects: bool = False
     limit: int = Field(default=20, ge=1, le=1000)
+    skip: int = Field(default=0, ge=0, le=10**9, description="Leave out this many of the first")
 
 
 class Fetch(Select):

@@ -14,7 +14,7 @@ from pomelo.core import stack
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.requests import Scope
 from pomelo.core.settings import Home, write_private
-from pomelo.fleet import control, intake, origins, requests, tickets, views, wire
+from pomelo.fleet import control, environments, intake, origins, requests, tickets, views, wire
 from pomelo.fleet.records import Batch, Record
 from pomelo.sessions import scopes
 from pomelo.store import workspaces
@@ -85,10 +85,10 @@ class Verbs:
         return record, kept if kept is not None or record.work.prepared else ""
 
     def batches(self, asked: requests.Listing) -> wire.Batches:
-        return views.batches(self.store, None if asked.all_projects else self._place(asked).project, asked.limit)
+        return views.batches(self.store, self._listed_project(asked), asked.limit, asked.skip)
 
     def blocked(self, asked: requests.Listing) -> wire.Blocked:
-        return views.blocked(self.store, None if asked.all_projects else self._place(asked).project, asked.limit)
+        return views.blocked(self.store, self._listed_project(asked), asked.limit, asked.skip)
 
     def results(self, asked: requests.Select) -> wire.Results:
         return views.results(self.store, self.select(asked)[0])
@@ -119,6 +119,11 @@ class Verbs:
             raise Invalid(f"name one ticket of the batch {batch.id}")
         return views.record(self.store, batch.project, named[0])
 
+    def _listed_project(self, asked: requests.Listing) -> str | None:
+        if asked.all_projects:
+            return None
+        return self._place(asked).project
+
     def _place(self, asked: Scope) -> scopes.Place:
         return scopes.locate(self.store, self.home.node, asked)
 
@@ -137,15 +142,22 @@ class Verbs:
         if asked.origin:
             return intake.Submitter(place.project, asked.origin, None, None)
         if earlier and not place.local and (earlier.home != node or node not in folders):
-            return intake.Submitter(place.project, requests.Origin(events=earlier.events), earlier.home, earlier.vault)
+            origin = requests.Origin(events=earlier.events)
+            return intake.Submitter(place.project, origin, earlier.home, earlier.vault, earlier.environment)
         if not place.local and node not in folders:
             raise NotFound(f"the node {node} does not have the project {place.project}; call one that has it")
         project = place.local or projects.find(folders[node])
         # Nodes can still join a Redis that is not this stack's own. Without a remote, a pack would hold all history.
         may_grow = bool(os.environ.get("POM_REDIS_URL") and git.attempt(project.root, "remote").stdout)
         origin = origins.survey(project, bases, branches, shared=may_grow or bool(folders.keys() - {node}))
-        vault = stack.stash(self.home, {"env": asked.env}) if asked.env else earlier.vault if earlier else None
-        return intake.Submitter(place.project, origin, node, vault)
+        submitter = intake.Submitter(place.project, origin, node, None)
+        if asked.env:
+            submitter.vault = stack.stash(self.home, {"env": asked.env})
+            submitter.environment = environments.describe(self.home, asked.env)
+        elif earlier:
+            submitter.vault = earlier.vault
+            submitter.environment = earlier.environment
+        return submitter
 
     def _mcp_file(self, root: Path, config: Path | dict[str, Any], dry_run: bool) -> str:
         """One that is written into the ticket is kept in a private file of this node, and out of Redis."""

@@ -52,24 +52,33 @@ def render(
     return b'%s,"tickets":[%s]}' % (opening[:-1], ",".join(tickets).encode())
 
 
-def batches(store: Store, project: str | None, limit: int) -> wire.Batches:
+def batches(store: Store, project: str | None, limit: int, skip: int = 0) -> wire.Batches:
     """Newest first; those of every project if none is named."""
-    names = (fleet.ProjectKeys(project).batches if project else fleet.BATCHES).last(store, limit)
-    found = filter(None, (Batch.find(store, name) for name in names))
-    return wire.Batches(batches=[_summarise(store, b, rows(store, b, b.ticket_ids(store))) for b in found])
+    listing = fleet.ProjectKeys(project).batches if project else fleet.BATCHES
+    found = filter(None, (Batch.find(store, name) for name in listing.last(store, limit, skip)))
+    summaries = [_summarise(store, batch, rows(store, batch, batch.ticket_ids(store))) for batch in found]
+    return wire.Batches(batches=summaries, total=listing.size(store))
 
 
-def blocked(store: Store, project: str | None, limit: int) -> wire.Blocked:
+def blocked(store: Store, project: str | None, limit: int, skip: int = 0) -> wire.Blocked:
     names = [name for name in fleet.BLOCKED.all(store) if project in (None, name.partition(":")[0])]
-    found = filter(None, (Record.named(store, name) for name in names[:limit]))
+    found = filter(None, (Record.named(store, name) for name in names[skip : skip + limit]))
     return wire.Blocked(tickets=[wire.BlockedTicket(**r.ticket.model_dump(), project=r.project) for r in found])
 
 
 def detail(found: Record) -> wire.Detail:
     output, review = found.keys.details.many(found.store, [f"output:{found.id}", f"review:{found.id}"])
-    spec, work = found.spec, found.work
-    texts = {"prompt": spec.prompt, "check": spec.check, "output": output, "review": review}
-    return wire.Detail.model_validate({"ticket": found.ticket, "turns": work.turns, "commits": work.commits, **texts})
+    return wire.Detail(
+        ticket=found.ticket,
+        prompt=found.spec.prompt,
+        check=found.spec.check,
+        output=output,
+        review=review,
+        turns=found.work.turns,
+        commits=found.work.commits,
+        location=_location(found),
+        can_retry=_can_retry(found),
+    )
 
 
 def results(store: Store, batch: Batch) -> wire.Results:
@@ -86,6 +95,49 @@ def pack(store: Store, project: str, commit: str) -> wire.Pack | None:
     return wire.Pack.model_validate_json(stored) if stored else None
 
 
+def _location(found: Record) -> str | None:
+    """Where a ticket's work is. None while it runs, and if it has changed nothing."""
+    ticket = found.ticket
+    if ticket.blocked_on == "conflict":
+        return f"It has not begun. The work that it follows has to be merged on the branch {ticket.workspace}."
+    if not found.ended:
+        return None
+    sentences = []
+    if ticket.commit and ticket.files_changed:
+        commit = ticket.commit[:12]
+        if ticket.state == "done":
+            sentences.append(f"Its work is the commit {commit}, on the branch {ticket.workspace}.")
+        else:
+            sentences.append(
+                f"Its work is the commit {commit} in the project's clone on {ticket.node}. It is on no branch; "
+                f"`git switch --detach {commit}` checks it out."
+            )
+    if ticket.worktree:
+        sentences.append(f"Its files stay in {ticket.worktree} on {ticket.node}.")
+    return " ".join(sentences) or None
+
+
+def _can_retry(found: Record) -> bool:
+    """A ticket would only be skipped again while one that it follows has ended without being done."""
+    if not found.ended:
+        return found.ticket.state == "blocked"
+    if found.ticket.state == "done":
+        return False
+    earlier = Record.many(found.store, found.project, found.spec.after or [])
+    return not any(other.ended and other.ticket.state != "done" for other in earlier)
+
+
+def _outcome(counts: dict[wire.State, int], errands: list[wire.Errand]) -> wire.BatchOutcome:
+    """Of a batch that has finished. Tickets are skipped for a failure, a cancellation or a spent budget."""
+    if counts["failed"] or errands:
+        return "failed"
+    if counts["cancelled"]:
+        return "cancelled"
+    if counts["skipped"]:
+        return "failed"
+    return "done"
+
+
 def _mark(state: str) -> str:
     # Inside a JSON string its quotes would be escaped, so this matches the field and nothing else.
     return f'"state":"{state}"'
@@ -95,10 +147,12 @@ def _summarise(store: Store, batch: Batch, tickets: list[str], named: list[str] 
     joined, errands = "".join(tickets), endings.errands(store, batch, named)
     counts = {state: joined.count(_mark(state)) for state in wire.STATES}
     ended = sum(counts[state] for state in wire.STATES if state in wire.FINAL) == len(tickets)
+    finished = ended and bool(named or batch.ended_ms) and not endings.under_way(store, errands)
     return wire.Summary(
         **batch.model_dump(include={"project", "created_ms", "ended_ms", "budget", "concurrency"}),
         batch=batch.id,
-        finished=ended and bool(named or batch.ended_ms) and not endings.under_way(store, errands),
+        finished=finished,
+        outcome=_outcome(counts, errands) if finished else "unfinished",
         total=len(tickets),
         counts=counts,
         tokens=batch.tokens(store),

@@ -11,7 +11,9 @@ State = Literal["queued", "running", "blocked", "done", "failed", "skipped", "ca
 # In the order of their claim to a person's attention.
 STATES: tuple[State, ...] = ("blocked", "failed", "running", "queued", "skipped", "cancelled", "done")
 FINAL = ("done", "failed", "skipped", "cancelled")
-Obstacle = Literal["approval", "person", "trust", "login", "agent", "conflict", "workspace", "node"]
+NodeObstacle = Literal["trust", "login", "agent", "project", "environment"]  # stops all of a batch's tickets on a node
+Obstacle = Literal["approval", "person", "conflict", "workspace", "node", NodeObstacle]
+BatchOutcome = Literal["unfinished", "done", "failed", "cancelled"]
 Cause = Literal["budget", "trust", "login", "agent"]  # what can end many tickets of a batch alike
 Event = Literal["done", "blocked", "end"]
 Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" for a project that is one repository
@@ -47,6 +49,7 @@ class Ticket(Model):
     handle: str | None = omitted()  # of its session
     max_tokens: int | None = omitted()
     commit: str | None = omitted()  # holds its work; on its branch only if it is done
+    worktree: str | None = omitted()  # on its node, if that stays after its end
     files_changed: int | None = omitted()
     pushed: bool | None = omitted()
     lost_turns: int | None = omitted()  # those that were sent again, since their work was lost with a node
@@ -70,6 +73,7 @@ class Summary(Model):
     batch: str
     project: str
     finished: bool  # every ticket has ended, and no errand can still run
+    outcome: BatchOutcome = "unfinished"
     created_ms: int
     ended_ms: int | None
     total: int
@@ -98,6 +102,7 @@ class Status(Summary, FleetReply):
 
 class Batches(FleetReply):
     batches: list[Summary]
+    total: int = 0  # also those that `skip` and `limit` leave out
 
 
 class BlockedTicket(Ticket):
@@ -116,6 +121,8 @@ class Detail(FleetReply):
     review: str | None  # the reviewer's last reply
     turns: list[int]  # those of its session whose work is in the result
     commits: Commits
+    location: str | None = None  # where its work is, as a sentence
+    can_retry: bool = False  # whether `retry` of this ticket alone would do anything
 
 
 class Diff(FleetReply):

@@ -72,8 +72,8 @@ class Ranking(Key):
     def first(self, store: Store, count: int = 1, up_to: float | str = "+inf") -> list[tuple[str, float]]:
         return list(store.redis.zrangebyscore(self.key, "-inf", up_to, start=0, num=count, withscores=True))
 
-    def last(self, store: Store, count: int) -> list[str]:
-        return list(store.redis.zrevrange(self.key, 0, count - 1))
+    def last(self, store: Store, count: int, skip: int = 0) -> list[str]:
+        return list(store.redis.zrevrange(self.key, skip, skip + count - 1))
 
     def size(self, store: Store) -> int:
         return int(store.redis.zcard(self.key))

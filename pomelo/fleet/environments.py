@@ -1,0 +1,60 @@
+"""The submitter's environment, which a batch's tickets run in on the submitter's node.
+
+Only the supervisor's memory holds the variables. A batch stores keyed digests of them, which are enough to tell
+whether the node's own environment can stand in for one that a restart has lost.
+"""
+
+import hmac
+import os
+from collections.abc import Mapping
+
+from pomelo.core import stack
+from pomelo.core.errors import PomeloError
+from pomelo.core.settings import Home
+from pomelo.fleet.records import Batch, Environment
+from pomelo.workspaces import shell
+
+# These differ from one terminal to the next, and change nothing that a ticket does.
+_OF_THE_TERMINAL = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "COLORTERM", "STY", "GPG_TTY")
+_OF_THE_TERMINAL_PREFIXES = ("POM_", "TERM", "TMUX", "WINDOW", "ITERM_", "KITTY_", "XDG_SESSION_", "SSH_TTY", "SSH_C")
+# These decide which account of which API a session uses.
+_OF_THE_ACCOUNT = ("HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "AWS_PROFILE")
+_OF_THE_ACCOUNT_PREFIXES = ("ANTHROPIC_", "CLAUDE_CODE_USE_")
+
+
+class EnvironmentLost(PomeloError):
+    """The supervisor no longer has a batch's environment, and the node's own is a different one."""
+
+
+def describe(home: Home, env: Mapping[str, str]) -> Environment:
+    variables = []
+    account = []
+    for name, value in sorted(shell.child_environment(dict(env)).items()):
+        if name in _OF_THE_TERMINAL or name.startswith(_OF_THE_TERMINAL_PREFIXES):
+            continue
+        digest = _digest(home, f"{name}={value}")
+        variables.append(digest)
+        if name in _OF_THE_ACCOUNT or name.startswith(_OF_THE_ACCOUNT_PREFIXES):
+            account.append(digest)
+    return Environment(variables=variables, account=_digest(home, " ".join(account)))
+
+
+def load(home: Home, batch: Batch) -> dict[str, str]:
+    """The variables for the batch's work on this node. Raises EnvironmentLost rather than give other ones."""
+    vault = batch.vault_on(home.node)
+    stashed = stack.fetch(home, vault).get("env")
+    if stashed:
+        return shell.child_environment(stashed)
+    if vault and batch.environment and not _covers(describe(home, os.environ), batch.environment):
+        raise EnvironmentLost(
+            f"the environment that the batch was submitted with was lost when the stack on {home.node} restarted"
+        )
+    return shell.child_environment(dict(os.environ))
+
+
+def _covers(own: Environment, submitted: Environment) -> bool:
+    return own.account == submitted.account and set(submitted.variables) <= set(own.variables)
+
+
+def _digest(home: Home, text: str) -> str:
+    return hmac.new(home.token.encode(), text.encode(errors="surrogatepass"), "sha256").hexdigest()[:12]
