@@ -211,6 +211,7 @@ class Workspace(Model):
     base: str = ""
     checkouts: list[Checkout] = []
     copied: list[str] = []  # what `workspace.copy` brought, relative to `path`
+    ran_setup: bool = False  # so processes that the set-up started may be running
     set_up_at: float = 0  # on its node's clock
 
     def view(self) -> wire.Workspace:

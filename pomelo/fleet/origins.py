@@ -9,6 +9,7 @@ from pomelo.core.errors import Invalid
 from pomelo.fleet import packs, wire
 from pomelo.fleet.branches import PREFIX
 from pomelo.fleet.requests import Origin
+from pomelo.sessions import restrictions
 from pomelo.workspaces import git, projects
 
 _LOCAL, _REMOTE = "refs/heads/", "refs/remotes/origin/"
@@ -19,12 +20,15 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
     repos, branches = projects.repositories(project.root, project.config), set(branches)
     found = {base: {name: git.commit_of(repo, base or "HEAD") for name, repo in repos.items()} for base in set(bases)}
     origin = Origin(
+        root=str(project.root),
         commits={
             base: {n: c for n, c in commits.items() if c} for base, commits in found.items() if all(commits.values())
         },
         events=[event for event in get_args(wire.Event) if getattr(project.config.fleet, f"on_{event}")],
         permission_mode=project.config.agents.permission_mode,
         has_policy=project.policy != "none",
+        restrictions=restrictions.record(project.root),
+        branch=projects.current_branch(project, project.root),
     )
     for name, repo in repos.items():
         # Origin's come first, so that a branch of this clone's own replaces its namesake there.

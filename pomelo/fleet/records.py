@@ -17,7 +17,7 @@ from pomelo.core.wire import Model, Usage
 from pomelo.fleet import wire
 from pomelo.fleet.requests import Spec
 from pomelo.fleet.wire import Commits, Ticket
-from pomelo.store import fleet
+from pomelo.store import fleet, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.fleet_shapes import Members, read_across
@@ -36,6 +36,7 @@ class Batch(Model):
     id: str
     project: str
     home: str | None  # the node that has the submitter's clone; None for a client elsewhere
+    root: str | None = None  # the project's folder in that clone
     vault: str | None = None
     environment: Environment | None = None  # of what the vault holds
     restrictions: Restrictions | None = None  # what the submitter's clone forbade
@@ -80,6 +81,15 @@ class Batch(Model):
         reason = f"the batch has spent its budget of {self.budget:,} tokens"
         fix = f"pom fleet retry {self.id} --only budget --budget {spent + self.budget}"
         return Outcome(state="failed", reason=reason, fix=fix, cause="budget")
+
+    def root_on(self, store: Store, node: str) -> str:
+        """The project's folder on that node. A node can have several clones, and a batch keeps the submitter's."""
+        if self.root and node == self.home:
+            return self.root
+        folders = workspaces.project_folders(store, self.project)
+        if node not in folders:
+            raise NotFound(f"the node {node} does not have the project {self.project}")
+        return folders[node]
 
     def vault_on(self, node: str | None) -> str | None:
         return self.vault if node == self.home else None
@@ -166,6 +176,8 @@ class Work(Model):
     checkpoint: Checkpoint | None = None
     stop: Outcome | None = None  # how it is to end
     cancelled: bool = False  # a person wants it ended, whatever `stop` was by then
+    candidate: Commits = {}  # the commit that is being checked and reviewed
+    passed_over: Commits = {}  # a tip of origin's branch that had parted from the local one before the ticket
     commits: Commits = {}
     earlier: list[str] = []  # the commits of earlier rounds
     unsaved: str | None = None  # a path that no commit holds, so the worktree stays

@@ -78,6 +78,7 @@ class Options(requests.Limits):
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000), BeforeValidator(_priority)] | None = None
     check: Command | None = None
     review: Annotated[bool | requests.Prompt, BeforeValidator(_review)] | None = None  # text: what to look for
+    allow_empty: bool | None = None  # it can be done without a change
     attempts: Count | None = None
     timeout: Annotated[requests.Seconds, Field(gt=0)] | None = None
     max_tokens: Count | None = None
@@ -99,6 +100,7 @@ class Spec(Options):
 class Origin(Model):
     """What the submitter's own clone says."""
 
+    root: str | None = None  # the project's folder in it
     commits: dict[str, Commits] = {}  # of each base that the tickets name; "" is HEAD
     tips: dict[str, Commits] = {}  # of the branches that they could meet
     checked_out: list[str] = []

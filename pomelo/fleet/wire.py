@@ -135,6 +135,7 @@ class Pack(Model):
 
     needs: list[str]
     data: str  # base64
+    lfs: dict[str, str] = {}  # the content of its Git LFS files in base64, by id
 
 
 class Packs(FleetReply):
