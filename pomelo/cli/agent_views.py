@@ -5,6 +5,7 @@ import json
 from pomelo.cli.output import STATE_STYLES, Json, print_table, say
 
 RESULT_LINES = 6
+ASKING_FOR_INPUT = ("AskUserQuestion", "Elicitation", "Dialog")  # as in `core.wire`, which is slow to load
 
 
 def sessions(reply: Json) -> None:
@@ -19,6 +20,8 @@ def sessions(reply: Json) -> None:
     print_table(("HANDLE", "STATE", "DRIVER", "TURN", "AGE", "HOLDER"), rows)
     for session in reply["sessions"]:
         _request(session["handle"], session["pending_permission"])
+        if session.get("cause") == "crashed" and "death" in session:
+            say((f"{session['handle']} crashed: ", "red"), session["death"]["description"])
     return None
 
 
@@ -36,10 +39,7 @@ def waited(reply: Json) -> None:
     if reply["reached"] == "awaiting_input":
         _request(handle, reply["pending_permission"])
     elif reply["reached"] == "died":
-        say(
-            (f"{handle} died ({reply.get('cause')}).", "red"),
-            f" {reply['error']['message']}" if "error" in reply else "",
-        )
+        _died(reply)
     elif reply["reached"] == "timeout":
         say((f"Timed out; {handle} is {reply['state']}.", "yellow"))
     elif reply["reached"] == "idle":
@@ -61,7 +61,7 @@ def turns(reply: Json) -> None:
         say("No such turn.")
     for turn in reply["turns"]:
         say((f"Turn {turn['turn']}, from {turn.get('driven_by', turn['origin'])}", "bold"))
-        say(("> " + turn["prompt"].rstrip().replace("\n", "\n> "), "cyan"))
+        _prompt(turn["prompt"])
         _items(turn)
         say()
     if reply.get("live") and reply["running"]:
@@ -85,23 +85,57 @@ def leased(reply: Json) -> None:
         say(f"An {reply['lease']} drives {reply['handle']}.")
 
 
+def _died(reply: Json) -> None:
+    death = reply.get("death", {})
+    how = f": {death['description']}" if death else ""
+    say((f"{reply['handle']} died ({reply.get('cause')}){how}.", "red"))
+    if "error" in reply:
+        say(reply["error"]["message"])
+    if death.get("screen"):
+        say("Its last screen:\n", (death["screen"], "dim"))
+
+
 def _state(session: Json) -> tuple[str, str]:
-    detail = session.get("cause") or ("stale" if session["stale"] else None)
-    return session["state"] + (f" ({detail})" if detail else ""), STATE_STYLES.get(session["state"], "")
+    details = []
+    if session.get("cause"):
+        details.append(session["cause"])
+    if session["stale"]:
+        details.append("stale")
+    if session["queued"]:
+        details.append(f"{session['queued']} queued")
+    text = session["state"]
+    if details:
+        text += f" ({', '.join(details)})"
+    return text, STATE_STYLES.get(session["state"], "")
+
+
+def _item(item: Json) -> None:
+    if item["kind"] == "text":
+        say(item["text"])
+        return
+    fields = item["input"] if isinstance(item["input"], dict) else {}
+    main = next((fields[name] for name in ("command", "file_path", "pattern", "url") if name in fields), None)
+    say(("• " + item["name"], "bold"), " ", str(main or json.dumps(item["input"], ensure_ascii=False))[:200])
+    lines = item.get("result", "").strip().splitlines()
+    if item["truncated"]:
+        lines = [*lines[:RESULT_LINES], "…"]
+    for line in lines:
+        say((f"    {line}", "red" if item["is_error"] else "dim"))
+
+
+def _prompt(text: str) -> None:
+    say(("> " + text.rstrip().replace("\n", "\n> "), "cyan"))
 
 
 def _items(turn: Json) -> None:
-    for item in turn["items"]:
-        if item["kind"] == "text":
-            say(item["text"])
-            continue
-        fields = item["input"] if isinstance(item["input"], dict) else {}
-        main = next((fields[name] for name in ("command", "file_path", "pattern", "url") if name in fields), None)
-        say(("• " + item["name"], "bold"), " ", str(main or json.dumps(item["input"], ensure_ascii=False))[:200])
-        lines = item.get("result", "").strip().splitlines()
-        shown = lines[:RESULT_LINES] if item["truncated"] else lines
-        for line in [*shown, *["…"] * item["truncated"]]:
-            say((f"    {line}", "red" if item["is_error"] else "dim"))
+    """What the agent did, with what a person typed meanwhile in its place."""
+    added = list(turn.get("added_prompts", []))
+    for position, item in enumerate(turn["items"]):
+        while added and added[0]["position"] <= position:
+            _prompt(added.pop(0)["text"])
+        _item(item)
+    for prompt in added:
+        _prompt(prompt["text"])
     usage = turn["usage"]
     tokens = f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out, {usage['cache_read']:,} from cache"
     say((f"[turn {turn['turn']}: {turn['stop_reason']}; tokens: {tokens}]", "dim"))
@@ -110,11 +144,12 @@ def _items(turn: Json) -> None:
 def _request(handle: str, request: Json | None) -> None:
     if request is None:
         return
-    if request["tool_name"] == "AskUserQuestion":
-        for question in request["tool_input"]["questions"]:
+    if request["tool_name"] in ASKING_FOR_INPUT and request["tool_input"].get("questions"):
+        questions = request["tool_input"]["questions"]
+        for question in questions:
             choices = " / ".join(option["label"] for option in question.get("options", []))
-            say((f"{handle} asks: ", "yellow"), f"{question['question']} ({choices})")
-        say(f"  pom agent approve {handle} {request['id']} --answer TEXT")
+            say((f"{handle} asks: ", "yellow"), question["question"], f" ({choices})" if choices else "")
+        say(f"  pom agent approve {handle} {request['id']}", " --answer TEXT" * len(questions))
         return
     fields = request["tool_input"]
     whole = fields.get("command") if request["tool_name"] == "Bash" else json.dumps(fields, ensure_ascii=False)

@@ -48,6 +48,8 @@ def look(
     elif ended or not session.alive:
         reply.reached, reply.stop_reason = "died", "died"
         reply.cause, reply.error = (ended.cause, ended.error) if ended else (session.cause, None)
+        if not session.alive:
+            reply.death = session.death
     elif until == "idle" and _at_rest(store, session):
         reply.reached = "idle"
     else:
@@ -68,7 +70,8 @@ def require_success(waited: wire.Waited) -> None:
             raise TimedOut(f"the wait for {subject} timed out while it needs the approval {request.id}", None, details)
         raise TimedOut(f"the wait for {subject} timed out while the session is {waited.state}", None, details)
     if waited.reached == "died":
-        raise Died(f"{waited.handle} has died ({waited.cause})", None, {**details, "cause": waited.cause})
+        how = f": {waited.death.description}" if waited.death else ""
+        raise Died(f"{waited.handle} has died ({waited.cause}){how}", None, {**details, "cause": waited.cause})
     if waited.stop_reason == "cancelled":
         raise Cancelled(f"{subject} was interrupted", None, details)
     if waited.stop_reason == "error":
