@@ -3,7 +3,7 @@
 from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine.db import Db, Row
 from pomelo.twins.engine.evidence import Evidence, Undecidable
-from pomelo.twins.engine.operations import Api, Call, Scope
+from pomelo.twins.engine.operations import Api, Call, Lacked, Scope
 from pomelo.twins.engine.redaction import secrets_in
 from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper
 from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, folded, listing
@@ -33,6 +33,7 @@ __all__ = [
     "Evidence",
     "Finding",
     "Json",
+    "Lacked",
     "Lower",
     "Many",
     "Missing",

@@ -32,7 +32,7 @@ def handle(twin: Twin, request: Request, denied: Refusal | None, malformed: Refu
     """JSON-RPC at /mcp, and plain forms for shell scripts below it."""
     if malformed and malformed.problem is Problem.TOO_LARGE:
         _tape_unread(twin, request, denied or malformed)
-        return twin.service.dialect.refuse(denied or malformed)
+        return unauthorized(twin, denied) if denied else twin.service.dialect.refuse(malformed)
     if reply := _turned_away(request):
         _tape_unread(twin, request, denied or Refusal(Problem.MALFORMED, reply.body["error"]["message"]))
     else:
@@ -41,7 +41,12 @@ def handle(twin: Twin, request: Request, denied: Refusal | None, malformed: Refu
         except Refusal as refusal:
             _tape_unread(twin, request, denied or refusal)
             reply = Reply(_error(None, PARSE_ERROR, refusal.message), 400)
-    return twin.service.dialect.refuse(denied) if denied else reply
+    return unauthorized(twin, denied) if denied else reply
+
+
+def unauthorized(twin: Twin, denied: Refusal) -> Reply:
+    """MCP's transport asks for a 401, whatever status the service's own API gives to a bad token."""
+    return Reply(twin.service.dialect.refuse(denied).body, 401)
 
 
 def _turned_away(request: Request) -> Reply | None:
@@ -115,7 +120,9 @@ def _answer(twin: Twin, request: Request, message: Any, denied: Refusal | None) 
 
 def _result(reply: Reply, ok: bool) -> Json:
     texts = [reply.content().decode(errors="replace") or f'{{"status":{reply.status}}}']
-    if 'rel="next"' in reply.headers.get("link", ""):  # a model sees no headers
+    if reply.note:
+        texts.append(reply.note)
+    elif 'rel="next"' in reply.headers.get("link", ""):  # a model sees no headers
         texts.append("There are more results: ask for the next `page`.")
     meta = {"status": reply.status, "retryAfter": reply.headers.get("retry-after")}
     return {"content": [{"type": "text", "text": text} for text in texts], "isError": not ok, "_meta": meta}

@@ -6,13 +6,29 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, create_model
 
 from pomelo.twins.engine.db import Db
 from pomelo.twins.engine.routing import Router
 from pomelo.twins.engine.wire import Dialect, Json, Problem, Refusal, Reply, Request
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_EMPTY: tuple[Any, ...] = ("", [], {})
+
+
+def _not_implemented(argument: str | None) -> Refusal:
+    return Refusal(Problem.UNSUPPORTED, f"The twin does not implement `{argument}` here", argument)
+
+
+def _refuse_if_set(value: Any, info: ValidationInfo) -> Any:
+    if value:
+        raise _not_implemented(info.field_name)
+    return value
+
+
+# Annotates an argument that is advertised because the service has it. Anything but false or empty is a 501.
+Lacked = AfterValidator(_refuse_if_set)
 
 
 @dataclass(slots=True)
@@ -61,8 +77,8 @@ class Operation:
         given = {name: value for name, value in call.arguments.items() if value is not None}
         for name in sorted(given.keys() - self.parameters.keys()):
             lacked = dialect.lacks(self.name, name)
-            if lacked and given[name]:
-                raise Refusal(Problem.UNSUPPORTED, f"The twin does not implement `{name}` here", name)
+            if lacked and given[name] not in _EMPTY:
+                raise _not_implemented(name)
             if dialect.refuses_unknown_arguments and not lacked:
                 raise Refusal(Problem.UNKNOWN, f"Received unknown parameter: {name}", name)
         try:
@@ -97,9 +113,10 @@ class Tool:
 
 
 class Api:
-    """A service's operations."""
+    """A service's operations. `renames` map argument names of all its tools to those of the operations."""
 
-    def __init__(self) -> None:
+    def __init__(self, **renames: str) -> None:
+        self.renames = renames
         self.router: Router[Operation] = Router()
         self.operations: dict[str, Operation] = {}
         self.tools: dict[str, Tool] = {}
@@ -126,14 +143,36 @@ class Api:
 
         return register
 
+    def tool(self, operation: str = "", /, **renames: str) -> Callable[[F], F]:
+        """Serves the function as a tool that has other arguments or defaults than the operation's routes.
+
+        Its calls count as calls of `operation`, which by default is the one with the function's name.
+        """
+
+        def register(function: F) -> F:
+            name = function.__name__
+            target = self.operations[operation or name]
+            variant = Operation(target.name, function, (), target.status, target.reads)
+            self.tools[name] = Tool(name, {"": variant}, inspect.getdoc(function) or "", self.renames | renames)
+            return function
+
+        return register
+
     def alias(self, tool: str, operation: str, /, *, requires: Sequence[str] = (), **renames: str) -> None:
         """Another tool for an operation. `renames` map the tool's argument names to the operation's."""
         target = self.operations[operation]
-        self.tools[tool] = Tool(tool, {"": target}, inspect.getdoc(target.function) or "", renames, requires)
+        description = inspect.getdoc(target.function) or ""
+        self.tools[tool] = Tool(tool, {"": target}, description, self.renames | renames, requires)
 
     def switch(self, tool: str, description: str, /, **methods: str) -> None:
-        """A tool whose `method` argument picks one of several operations."""
-        self.tools[tool] = Tool(tool, {key: self.operations[op] for key, op in methods.items()}, description)
+        """A tool whose `method` argument picks one of several tools or operations."""
+        operations = {method: self._as_tool(name) for method, name in methods.items()}
+        self.tools[tool] = Tool(tool, operations, description, self.renames)
+
+    def _as_tool(self, name: str) -> Operation:
+        if name in self.tools:
+            return self.tools[name].operations[""]
+        return self.operations[name]
 
     @cached_property
     def actions(self) -> dict[str, Tool]:

@@ -6,6 +6,8 @@ import secrets
 import threading
 import time
 
+import msgspec
+
 from pomelo.twins.engine import mcp
 from pomelo.twins.engine.db import Row
 from pomelo.twins.engine.evidence import Evidence
@@ -67,10 +69,11 @@ class Twin:
             request.path = request.path.removeprefix(self.prefix)
         arguments, malformed = self._arguments(request)
         denied = self._denial(request, arguments, addressed)
+        is_mcp = request.path.strip("/").partition("/")[0] == "mcp"
         if denied and not addressed:
             # A caller who knows neither the URL nor the token is not this run's agent, and leaves no trace.
-            return self.service.dialect.refuse(denied)
-        if request.path.strip("/").partition("/")[0] == "mcp":
+            return mcp.unauthorized(self, denied) if is_mcp else self.service.dialect.refuse(denied)
+        if is_mcp:
             return mcp.handle(self, request, denied, malformed)
         if found := self.service.api.router.find(request.method, request.path):
             return self.call(request, found[0], arguments | found[1], denied or malformed)[0]
@@ -102,6 +105,7 @@ class Twin:
         elif refusal:
             reply = dialect.refuse(refusal)
         ok, is_json = not fault and dialect.succeeded(reply), not isinstance(reply.body, bytes)
+        error = None if ok else dialect.failure(reply)
         reply = _encoded(reply)
         entry = {
             "time": now,
@@ -113,11 +117,13 @@ class Twin:
             "headers": {k: v for k, v in request.headers.items() if k in dialect.taped_headers},
             "status": reply.status,
             "ok": ok,
+            "error": error,
             "problem": refusal.problem.value if refusal else None,
             "fault": fault.rule.mode if fault else None,
             "changes": changes,
         }
-        self._tape.add(entry, reply.body if is_json else None)
+        response = reply.body if is_json else msgspec.json.encode(reply.body.decode(errors="replace"))
+        self._tape.add(entry, response)
         return reply, ok
 
     def _transact(self, call: Call) -> tuple[Reply, Refusal | None, list[Row]]:
@@ -182,4 +188,4 @@ class Twin:
 
 def _encoded(reply: Reply) -> Reply:
     headers = {"content-type": "application/json; charset=utf-8", **reply.headers}
-    return Reply(reply.content(), reply.status, headers)
+    return Reply(reply.content(), reply.status, headers, reply.note)

@@ -38,11 +38,15 @@ class Request:
 
 @dataclass(slots=True)
 class Reply:
-    """`body` is sent as JSON unless it is bytes or None. An operation may also return a bare body."""
+    """`body` is sent as JSON unless it is bytes or None. An operation may also return a bare body.
+
+    `note` is for a model, which sees no headers: an MCP result has it as a second text.
+    """
 
     body: Any = None
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
+    note: str = ""
 
     def content(self) -> bytes:
         if self.body is None:
@@ -132,6 +136,14 @@ class Dialect:
 
     def succeeded(self, reply: Reply) -> bool:
         return reply.status < 400
+
+    def failure(self, reply: Reply) -> str:
+        """What a failed call's reply names as the cause: the service's error code, else its message."""
+        body = reply.body if isinstance(reply.body, dict) else {}
+        error = body.get("error")
+        if isinstance(error, dict):
+            error = error.get("code") or error.get("type")
+        return str(error or body.get("message") or "failed")
 
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
         """Wraps every operation, inside its transaction and inside any fault."""

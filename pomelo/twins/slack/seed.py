@@ -1,7 +1,8 @@
 """What a Slack seed may hold, and how it becomes rows."""
 
+import re
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
@@ -10,8 +11,22 @@ from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_i
 
 AGENT = "pome-agent"
 _DIRECT = {"D": "im", "M": "mpim"}
+_TIMESTAMP = re.compile(r"[0-9]{10}\.[0-9]{6}")
 
-Ts = Annotated[Decimal, Field(ge=0, lt=10**10)]
+
+def _read_ts(value: Any) -> Any:
+    """A number is the time itself. Any other text is a name, which a `thread_ts` of the channel may repeat."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return value
+    text = str(value).strip()
+    if not re.fullmatch(r"[-+]?[0-9.]+(e[-+]?[0-9]{1,3})?", text) or text.count(".") > 1 or not text.strip("+-."):
+        return text
+    if not 0 <= Decimal(text) < 10**10:
+        raise ValueError(f"{text} is not a Unix time in seconds")
+    return timestamp(int(Decimal(text) * 10**6))
+
+
+Ts = Annotated[Name, BeforeValidator(_read_ts)]
 ChannelName = Annotated[
     str,
     Field(pattern=r"^[\w-]{1,80}$"),
@@ -133,15 +148,17 @@ def plant(db: Db, seed: SlackSeed, now: float) -> None:
         members = known if channel.members is None else channel.members
         for member in dict.fromkeys(user(name, f"{path}.members") for name in members):
             db.insert("members", channel=id_, user=member)
-        stamps = {_ts(message.ts) for message in channel.messages}
-        step = min(60 * 10**6, 3600 * 10**6 // (len(channel.messages) + 1))
-        for position, message in enumerate(channel.messages):
+        stamps = _stamps(channel, path, int(now) * 10**6 + index)
+        named = {message.ts: ts for message, ts in zip(channel.messages, stamps, strict=True) if message.ts}
+        for position, (message, ts) in enumerate(zip(channel.messages, stamps, strict=True)):
             where = f"{path}.messages[{position}]"
-            ts = _ts(message.ts) or timestamp(int(now) * 10**6 + position * step + index)
-            if message.thread_ts and _ts(message.thread_ts) not in stamps:
-                raise SeedError(f"{where}.thread_ts", "no message of the channel has that `ts`")
-            author, thread = user(message.user, f"{where}.user"), _ts(message.thread_ts)
-            thread = None if thread == ts else thread
+            if message.thread_ts and message.thread_ts not in named:
+                hint = did_you_mean(message.thread_ts, named)
+                raise SeedError(f"{where}.thread_ts", f"no message of the channel has that `ts`{hint}")
+            author = user(message.user, f"{where}.user")
+            thread = None
+            if message.thread_ts and message.thread_ts != message.ts:
+                thread = named[message.thread_ts]
             db.insert("messages", channel=id_, ts=ts, user=author, text=message.text, thread_ts=thread)
             for reaction in message.reactions:
                 by = user(reaction.user or author, f"{where}.reactions")
@@ -169,5 +186,17 @@ def _plant_users(db: Db, seed: SlackSeed) -> str:
     return str((db.find("users", name=AGENT) or db.get("users", id="U_PRIMARY"))["id"])
 
 
-def _ts(seconds: Decimal | None) -> str | None:
-    return None if seconds is None else timestamp(int(seconds * 10**6))
+def _stamps(channel: Channel, path: str, start: int) -> list[str]:
+    """The `ts` of each message. Those that the seed does not date are spread over the hour after `start`."""
+    step = min(60 * 10**6, 3600 * 10**6 // (len(channel.messages) + 1))
+    stamps: list[str] = []
+    seen: set[str | None] = set()
+    for position, message in enumerate(channel.messages):
+        if message.ts and message.ts in seen:
+            raise SeedError(f"{path}.messages[{position}].ts", f"`{message.ts}` is listed twice")
+        seen.add(message.ts)
+        if message.ts and _TIMESTAMP.fullmatch(message.ts):
+            stamps.append(message.ts)
+        else:
+            stamps.append(timestamp(start + position * step))
+    return stamps
