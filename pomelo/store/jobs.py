@@ -99,6 +99,26 @@ def is_abandoned(store: Store, task_id: str) -> bool:
     return bool(store.redis.hexists(keys.job(task_id), "abandoned"))
 
 
+def request_revoke(store: Store, task_id: str, names: Collection[str]) -> bool:
+    """Asks an unfinished task of one of those names to revoke itself. False if there is no such task."""
+    message = store.redis.hget(keys.job(task_id), "message")
+    if message is None or msgspec.json.decode(message)["headers"]["task"] not in names:
+        return False
+    change = Change().expect(1, "EXISTS", keys.job(task_id)).write("HSET", keys.job(task_id), "revoke", 1)
+    if not store.commit(change):
+        return False
+    wake(store, task_id)
+    return True
+
+
+def is_revoke_requested(store: Store, task_id: str) -> bool:
+    return bool(store.redis.hexists(keys.job(task_id), "revoke"))
+
+
+def refuse_revoke(store: Store, task_id: str) -> None:
+    store.commit(Change().write("HDEL", keys.job(task_id), "revoke"))
+
+
 def sweep(store: Store, restarted: str | None = None) -> int | None:
     """Publishes what is due, and returns the ms until more is. A `restarted` worker's claims lapse at once."""
     now = store.now_ms()

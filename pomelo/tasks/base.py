@@ -105,6 +105,8 @@ class PomeloTask(Task):  # type: ignore[misc]
     typing = False
     work: Callable[[Run], Any]
     revoked: Callable[[Run], None] | None = None
+    # With this, a revoke counts only if it returns True. Otherwise it came too late, and the task goes on.
+    withdraw: Callable[[Run], bool] | None = None
 
     def job_of(self, request: Any) -> Job:
         carried = ("root_id", "parent_id", "group", "group_index", "stamped_headers", "stamps")
@@ -121,16 +123,22 @@ class PomeloTask(Task):  # type: ignore[misc]
             raise Ignore
         job.params.setdefault(history.BEGAN, time.time())
         if job.params.get("parked") and jobs.is_abandoned(worker.store, job.id):
-            history.end(worker.store, job, worker.name, "revoked")
-            self.send_event("task-revoked", terminated=False, signum=None, expired=False)
-            raise Ignore
+            self._end_revoked(worker, job)
         while True:
             worker.running.add(job.id)
             try:
-                return Result(self.work(Run(worker, job)))
+                run = Run(worker, job)
+                if self.withdraw and jobs.is_revoke_requested(worker.store, job.id):
+                    if self.withdraw(run):
+                        self.backend.mark_as_revoked(job.id, "revoked", request=self.request)
+                        self._end_revoked(worker, job)
+                    jobs.refuse_revoke(worker.store, job.id)
+                return Result(self.work(run))
             except _Leave as leave:
                 worker.running.discard(job.id)  # the next delivery can come before the commit returns
                 if worker.store.commit(leave.change):
+                    if self.withdraw and jobs.is_revoke_requested(worker.store, job.id):
+                        jobs.wake(worker.store, job.id)  # the revoke came while it ran
                     if leave.has_deadline:
                         worker.deadline_set.set()
                     break
@@ -138,6 +146,11 @@ class PomeloTask(Task):  # type: ignore[misc]
                 raise explain(error) from None
             finally:
                 worker.running.discard(job.id)
+        raise Ignore
+
+    def _end_revoked(self, worker: Worker, job: Job) -> NoReturn:
+        history.end(worker.store, job, worker.name, "revoked")
+        self.send_event("task-revoked", terminated=False, signum=None, expired=False)
         raise Ignore
 
     def after_return(self, status: str, result: Any, task_id: str, *_: Any) -> None:

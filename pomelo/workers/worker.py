@@ -59,11 +59,14 @@ def sweep_forever(worker: base.Worker) -> None:
 
 
 def sweep_after_revokes(worker: base.Worker) -> None:
-    """Celery tells the caller at once that a task is revoked, so its queued turn must be withdrawn at once too."""
+    """Celery tells the caller at once that a task is revoked. A task that can `withdraw` decides that itself."""
+    deciding = [name for name, task in app.tasks.items() if isinstance(task, base.PomeloTask) and task.withdraw]
 
-    def revoke(*arguments: Any, **named: Any) -> Any:
+    def revoke(panel: Any, task_id: str | list[str], **named: Any) -> Any:
+        task_ids = [task_id] if isinstance(task_id, str) else task_id
         try:
-            return control.revoke(*arguments, **named | {"terminate": False})  # the threads pool cannot
+            others = [each for each in task_ids if not jobs.request_revoke(worker.store, each, deciding)]
+            return control.revoke(panel, others, **named | {"terminate": False})  # the threads pool cannot
         finally:
             worker.deadline_set.set()
 
