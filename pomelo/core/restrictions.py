@@ -19,14 +19,14 @@ class PolicyVersion(Model):
     files: dict[str, PolicyFile] = {}
 
 
-class Rule(Model):
-    """A `deny` or `ask` rule of Claude's settings."""
+class Rules(Model):
+    """The `deny` and `ask` rules of one of Claude's settings files."""
 
-    text: str
-    ask: bool = False
     folder: str = "."  # the one that holds its `.claude`, as a path from the folder in which agents work
+    deny: list[str] = []
+    ask: list[str] = []
 
 
 class Restrictions(Model):
     policy: PolicyVersion | None = None
-    rules: list[Rule] = []
+    rules: list[Rules] = []

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from pomelo.core import stopwatch
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Session
 from pomelo.core.wire import Model
@@ -41,24 +43,48 @@ async def decide(root: Path, asked: dict[str, Any], env: dict[str, str], require
     try:
         agents = config.load(root).agents
     except (PomeloError, OSError) as error:
-        return _deny(f"the project's configuration cannot be read: {error}")
+        return deny(f"the project's configuration cannot be read: {error}")
     if not agents.policy or not agents.policy.strip():
-        return _deny("this session began with a policy, and pom.yml now names none") if required else None
+        return deny("this session began with a policy, and pom.yml now names none") if required else None
+    return await ask(agents.policy, root, asked, env, agents.policy_timeout)
+
+
+async def ask(command: str, folder: Path, asked: dict[str, Any], env: dict[str, str], timeout: float) -> Verdict:
+    """Runs a policy's command in `folder`."""
     try:
-        status, output = await _run(agents.policy, root, json.dumps(asked).encode(), env, agents.policy_timeout)
+        status, output = await _within(timeout, _run(command, folder, json.dumps(asked).encode(), env))
     except TimeoutError:
-        return _deny(f"the policy took longer than {agents.policy_timeout:g} s")
+        return deny(f"the policy took longer than {timeout:g} s")
     except (OSError, ValueError) as error:
-        return _deny(f"the policy cannot run: {error}")
+        return deny(f"the policy cannot run: {error}")
     if status:
-        return _deny("the policy cannot run" if status in (126, 127) else f"the policy exited with {status}")
+        return deny("the policy cannot run" if status in (126, 127) else f"the policy exited with {status}")
     try:
         return Verdict.model_validate_json(output)
     except ValidationError:
-        return _deny('the policy did not print {"decision": "allow" | "deny" | "ask"} as JSON')
+        return deny('the policy did not print {"decision": "allow" | "deny" | "ask"} as JSON')
 
 
-async def _run(command: str, root: Path, stdin: bytes, env: dict[str, str], timeout: float) -> tuple[int, bytes]:
+def strictest(*verdicts: Verdict) -> Verdict:
+    return min(verdicts, key=lambda verdict: ("deny", "ask", "allow").index(verdict.decision))
+
+
+async def _within(timeout: float, run: Coroutine[Any, Any, tuple[int, bytes]]) -> tuple[int, bytes]:
+    """Raises TimeoutError after that many seconds. Time in which the machine slept does not count."""
+    task = asyncio.create_task(run)
+    watch = stopwatch.Stopwatch()
+    try:
+        while not task.done():
+            left = timeout - watch.elapsed()
+            if left <= 0:
+                raise TimeoutError
+            await asyncio.wait([task], timeout=min(left, stopwatch.POLL_S))
+        return task.result()
+    finally:
+        task.cancel()
+
+
+async def _run(command: str, root: Path, stdin: bytes, env: dict[str, str]) -> tuple[int, bytes]:
     process = await asyncio.create_subprocess_exec(
         *("/bin/sh", "-c", command),
         cwd=root,
@@ -70,18 +96,17 @@ async def _run(command: str, root: Path, stdin: bytes, env: dict[str, str], time
     )
     assert process.stdin and process.stdout
     try:
-        async with asyncio.timeout(timeout):
-            with suppress(RuntimeError):  # it has answered without reading
-                process.stdin.write(stdin + b"\n")
-            process.stdin.close()
-            try:
-                await process.stdout.readexactly(MAX_OUTPUT_BYTES)
-            except asyncio.IncompleteReadError as whole:
-                return await process.wait(), whole.partial
-            return 0, b""
+        with suppress(RuntimeError):  # it has answered without reading
+            process.stdin.write(stdin + b"\n")
+        process.stdin.close()
+        try:
+            await process.stdout.readexactly(MAX_OUTPUT_BYTES)
+        except asyncio.IncompleteReadError as whole:
+            return await process.wait(), whole.partial
+        return 0, b""
     finally:
         shell.kill_group(process.pid)
 
 
-def _deny(reason: str) -> Verdict:
+def deny(reason: str) -> Verdict:
     return Verdict(decision="deny", reason=reason)

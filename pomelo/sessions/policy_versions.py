@@ -3,17 +3,19 @@
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from pomelo.core.errors import PomeloError
 from pomelo.core.restrictions import PolicyFile, PolicyVersion
-from pomelo.workspaces import config, git
+from pomelo.workspaces import config, git, shell
 
 MAX_FILES = 200
 MAX_FILES_IN_FOLDER = 30  # a larger folder that a policy names is the project's code, not the policy's
 MAX_SCRIPT_BYTES = 256 * 1024
 SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
+_MARK = {shell.COMMAND_MARK: "1"}  # a host ends a child without it, as one that a dead agent left
 _WORD = re.compile(r"[\w.@+/-]{1,200}")
 _QUOTED = re.compile(r"""(?<=["'])[^"'\n\0]{1,200}(?=["'])""")
 
@@ -24,7 +26,7 @@ def record(root: Path) -> PolicyVersion | None:
     if not agents.policy or not agents.policy.strip():
         return None
     names = _files_of(agents.policy, root)
-    stored = git.attempt(root, "hash-object", "-w", "--no-filters", "--", *names)
+    stored = git.attempt(root, "hash-object", "-w", "--no-filters", "--", *names, env=_MARK)
     blobs = dict(zip(names, stored.stdout.split(), strict=False))
     files = {
         name: PolicyFile(sha256=_sha256(root / name), blob=blobs.get(name), executable=os.access(root / name, os.X_OK))
@@ -49,7 +51,9 @@ def is_current(version: PolicyVersion, root: Path) -> bool:
 
 
 def restore(version: PolicyVersion, root: Path, folder: Path) -> None:
-    """Fills `folder` with the version's own files, and with links to all else in the project's folder."""
+    """Makes `folder`, with the version's own files and with links to all else in the project's folder."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
     for name, file in version.files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -59,16 +63,16 @@ def restore(version: PolicyVersion, root: Path, folder: Path) -> None:
     for parent in parents:
         for entry in (root / parent).glob("*"):
             link = folder / parent / entry.name
-            if entry.name != "__pycache__" and not link.exists():
+            if entry.name != "__pycache__" and not os.path.lexists(link):
                 link.symlink_to(entry)
 
 
 def _content(root: Path, name: str, file: PolicyFile) -> bytes:
     if _is_unchanged(root / name, file):
         return (root / name).read_bytes()
-    if file.blob is None or git.attempt(root, "cat-file", "-e", file.blob).returncode:
+    if file.blob is None or git.attempt(root, "cat-file", "-e", file.blob, env=_MARK).returncode:
         raise PomeloError(f"{root / name} is not as it was when this work began, and git has no copy; put it back")
-    return git.pipe(root, "cat-file", "blob", file.blob)
+    return git.pipe(root, "cat-file", "blob", file.blob, env=_MARK)
 
 
 def _files_of(command: str, root: Path) -> list[str]:
@@ -108,7 +112,8 @@ def _tracked(root: Path, names: Iterable[str]) -> list[str]:
     """The files among them, and in the small folders among them, that git tracks. A log, for one, is not tracked."""
     found = []
     for name in names:
-        listed = git.attempt(root, "--literal-pathspecs", "ls-files", "-z", "--", name).stdout.split("\0")[:-1]
+        output = git.attempt(root, "--literal-pathspecs", "ls-files", "-z", "--", name, env=_MARK).stdout
+        listed = output.split("\0")[:-1]
         if len(listed) <= MAX_FILES_IN_FOLDER:
             found += [file for file in listed if os.path.isfile(root / file)]
     return list(dict.fromkeys(found))

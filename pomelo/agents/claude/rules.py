@@ -1,15 +1,21 @@
 """The `deny` and `ask` rules of a project's Claude settings. Nothing else in those files is used."""
 
 import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from pydantic import ConfigDict
+import pathspec
 
 from pomelo.core import documents, requests, texts
-from pomelo.core.restrictions import Rule
+from pomelo.core.errors import Invalid
+from pomelo.core.restrictions import Rules
 from pomelo.core.wire import Model
 
 FILE_NAMES = (".claude/settings.json", ".claude/settings.local.json")
+_RULE = re.compile(r"[\w*][\w.*-]*(\(.*\))?", re.DOTALL)
+_PATH_RULE = re.compile(r"(Read|Edit)\((.+)\)", re.DOTALL)
 
 
 class _Permissions(Model):
@@ -18,20 +24,114 @@ class _Permissions(Model):
 
 
 class _Settings(Model):
-    model_config = ConfigDict(title="an object")
-
     permissions: _Permissions = _Permissions()
 
 
-def read(folder: Path, place: str) -> list[Rule]:
+def read(folder: Path, place: str) -> list[Rules]:
     """The rules in `folder`, whose counterpart in a workspace is `place`. A file that cannot be read is an error."""
-    rules = []
+    found = []
     for name in FILE_NAMES:
-        path = folder / name
-        if not os.path.lexists(path):
+        if os.path.lexists(folder / name):
+            permissions = _read_file(folder / name)
+            if permissions.deny or permissions.ask:
+                found.append(Rules(folder=place, deny=permissions.deny, ask=permissions.ask))
+    return found
+
+
+def _read_file(path: Path) -> _Permissions:
+    if path.exists() and not path.is_file():
+        raise Invalid(f"{path} is no file, so its deny rules cannot be read")
+    text = texts.read(path)
+    settings = documents.parse_json(text, str(path)) if text.strip() else {}
+    if not isinstance(settings, dict):
+        raise Invalid(f"{path} must hold a JSON object")
+    permissions = requests.parse(_Settings, settings, str(path)).permissions
+    for rules in (permissions.deny, permissions.ask):
+        rules[:] = [rule.strip() for rule in rules]
+        for rule in rules:
+            if not _RULE.fullmatch(rule):
+                raise Invalid(f"{path}: bad rule {rule[:60]!r}: write it like WebFetch or Read(./secrets/**)")
+    return permissions
+
+
+def for_session(files: Iterable[Rules], cwd: str, root: str) -> dict[str, list[str]]:
+    """The rules as `permissions` for a session that works in `cwd`. They cover the project's folder, `root`, too.
+
+    An exception, such as `Read(!sample.env)`, lifts the rules before it. So that it lifts none of another file,
+    the first file with exceptions comes first, and the exceptions of the others are left out.
+    """
+    permissions: dict[str, list[str]] = {"deny": [], "ask": []}
+    ordered = sorted(files, key=lambda file: not any(map(_is_exception, [*file.deny, *file.ask])))
+    for number, file in enumerate(ordered):
+        for kind, rules in (("deny", file.deny), ("ask", file.ask)):
+            for rule in rules:
+                if not _is_exception(rule):
+                    permissions[kind] += _placed(rule, file.folder, cwd, root)
+                elif number == 0 and file.folder == ".":
+                    permissions[kind].append(rule)
+    return permissions
+
+
+def ban_on_editing(path: Path) -> str:
+    return f"Edit(/{_escaped(str(path))})"
+
+
+def bans_reading(bans: Iterable[str], path: Path, cwd: str, home: str) -> bool:
+    """Whether one of a session's deny rules covers reading that file. Exceptions are not made."""
+    patterns = []
+    for rule in bans:
+        match = _PATH_RULE.fullmatch(rule)
+        if not match or match[1] != "Read" or _is_exception(rule):
             continue
-        text = texts.read(path).strip() or "{}"
-        permissions = requests.parse(_Settings, documents.parse_json(text, str(path)), str(path)).permissions
-        rules += [Rule(text=rule, folder=place) for rule in permissions.deny]
-        rules += [Rule(text=rule, folder=place, ask=True) for rule in permissions.ask]
-    return rules
+        pattern = match[2]
+        if pattern.startswith("//"):
+            patterns.append(pattern[1:])
+        elif pattern.startswith("~/"):
+            patterns.append(_escaped(os.path.realpath(home)) + pattern[1:])
+        else:
+            patterns.append(_escaped(os.path.realpath(cwd)) + _from_its_folder(pattern))
+    return matches(patterns, path.relative_to("/"))
+
+
+def matches(patterns: list[str], path: Path) -> bool:
+    """Whether patterns in the syntax of .gitignore match a relative path. One that is malformed matches nothing."""
+    valid = []
+    for pattern in patterns:
+        with suppress(ValueError):
+            valid += pathspec.GitIgnoreSpec.from_lines([pattern]).patterns
+    return pathspec.GitIgnoreSpec(valid).match_file(path)
+
+
+def _is_exception(rule: str) -> bool:
+    return rule.startswith(("Read(!", "Edit(!"))
+
+
+def _placed(rule: str, folder: str, cwd: str, root: str) -> list[str]:
+    """Claude reads `/path` from the folder of the settings that it was given, and `path` from where it was started."""
+    match = _PATH_RULE.fullmatch(rule)
+    if not match or match[2].startswith(("//", "~/")):
+        return [rule]
+    tool, pattern = match.groups()
+    own = os.path.realpath(os.path.join(cwd, folder))
+    original = os.path.realpath(os.path.join(root, folder))
+    placed = [rule]
+    if pattern.startswith("/") or folder != ".":
+        placed = [f"{tool}(/{_escaped(own)}{_from_its_folder(pattern)})"]
+    if not Path(own).is_relative_to(original):
+        placed.append(f"{tool}(/{_escaped(original)}{_from_its_folder(pattern)})")
+    return placed
+
+
+def _from_its_folder(pattern: str) -> str:
+    """The pattern with a leading slash. One that is a single name, such as `.env` or `./secrets/**`, has any depth."""
+    if pattern.startswith("/"):
+        return pattern
+    pattern = pattern.removeprefix("./")
+    if "/" in pattern.removesuffix("/**").rstrip("/"):
+        return f"/{pattern}"
+    return f"/**/{pattern}"
+
+
+def _escaped(path: str) -> str:
+    """A path as a pattern that matches only itself."""
+    return re.sub(r"[*?\[\]\\]", r"\\\g<0>", path)

@@ -1,0 +1,123 @@
+"""The policy of one running session: the project's current one, and an earlier version that still binds it."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pomelo.core.errors import PomeloError
+from pomelo.core.restrictions import PolicyVersion
+from pomelo.sessions import policy, policy_versions
+from pomelo.sessions.policy import Verdict
+from pomelo.workspaces import config, projects
+
+CONFIG_WAIT_S = 12  # less than the margin by which a tool's hook outlasts the policy's timeout
+CONFIG_POLL_S = 0.2
+
+
+class SessionPolicy:
+    """Asks the project's policy about a session's calls.
+
+    Two kinds of session are also bound to a `version` of it. A ticket keeps the one that its batch was submitted
+    under. An agent in the project's own checkout keeps the one that it had, once the files change during a turn of
+    its own. Where the project's folder holds another version, both are asked, and the stricter verdict stands.
+    """
+
+    def __init__(self, root: Path, run_folder: Path, env: dict[str, str]) -> None:
+        self.version: PolicyVersion | None = None
+        self._root = root
+        self._env = env
+        self._copy = run_folder / "policy"
+        self._copied: PolicyVersion | None = None
+        self._lock = asyncio.Lock()
+        self._follows_edits = False  # those made between turns
+        self._version_is_due = False
+        self._give_up: Callable[[], None] | None = None
+
+    def keep(self, version: PolicyVersion) -> None:
+        """Binds the session to that version for good. Raises if it could not be run. Blocks."""
+        self.version = version
+        if not policy_versions.is_current(version, self._root):
+            self._make_copy(version)
+
+    def keep_during_turns(self) -> None:
+        """For an agent that can reach the policy's files: only a change between its turns may loosen the policy."""
+        self._follows_edits = self._version_is_due = True
+
+    def turn_ended(self) -> None:
+        if not self._follows_edits or self._version_is_due:
+            return
+        if self.version is None or policy_versions.is_current(self.version, self._root):
+            self._version_is_due = True
+        else:
+            self._follows_edits = False
+
+    def wait_for_config(self, give_up: Callable[[], None]) -> None:
+        """For an unattended agent, which would work around denied calls and then report its half of the work.
+
+        While `pom.yml` cannot be read, its call is held. If that lasts, `give_up` is called to end the session.
+        """
+        self._give_up = give_up
+
+    async def decide(self, asked: dict[str, Any], required: bool) -> Verdict | None:
+        """None if the project has no policy, unless one is `required`."""
+        if self._give_up and not await self._config_is_readable():
+            self._give_up()
+        try:
+            version = await self._bound_version()
+            if version is None:
+                return await policy.decide(self._root, asked, self._env, required)
+            return await self._decide_under(version, asked)
+        except (PomeloError, OSError) as error:
+            return policy.deny(f"the policy cannot run: {error}")
+
+    async def _decide_under(self, version: PolicyVersion, asked: dict[str, Any]) -> Verdict:
+        if await self._is_current(version):
+            verdict = await self._ask_current(asked)
+            if await self._is_current(version):  # else it changed under the running command
+                return verdict
+        async with self._lock:
+            await asyncio.to_thread(self._make_copy, version)
+        command = version.command.replace(f"{self._root}/", f"{self._copy}/")
+        answers = [policy.ask(command, self._copy, asked, self._env, version.timeout)]
+        if self._has_current():
+            answers.append(self._ask_current(asked))
+        return policy.strictest(*await asyncio.gather(*answers))
+
+    async def _ask_current(self, asked: dict[str, Any]) -> Verdict:
+        verdict = await policy.decide(self._root, asked, self._env, required=True)
+        assert verdict
+        return verdict
+
+    def _has_current(self) -> bool:
+        """Whether the project's folder has a policy to ask. A `pom.yml` that cannot be read counts, and denies."""
+        try:
+            return projects.Project("", self._root, config.load(self._root)).policy == "ready"
+        except (PomeloError, OSError):
+            return True
+
+    async def _bound_version(self) -> PolicyVersion | None:
+        async with self._lock:
+            if self._version_is_due:
+                if self.version is None or not await self._is_current(self.version):
+                    self.version = await asyncio.to_thread(policy_versions.record, self._root)
+                self._version_is_due = False
+        return self.version
+
+    async def _is_current(self, version: PolicyVersion) -> bool:
+        return await asyncio.to_thread(policy_versions.is_current, version, self._root)
+
+    def _make_copy(self, version: PolicyVersion) -> None:
+        if self._copied is not version:
+            policy_versions.restore(version, self._root, self._copy)
+            self._copied = version
+
+    async def _config_is_readable(self) -> bool:
+        for _ in range(round(CONFIG_WAIT_S / CONFIG_POLL_S)):
+            try:
+                config.load(self._root)
+            except (PomeloError, OSError):
+                await asyncio.sleep(CONFIG_POLL_S)
+            else:
+                return True
+        return False
