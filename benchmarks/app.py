@@ -9,6 +9,7 @@ Usage: python benchmarks/app.py
 import shutil
 import statistics
 import uuid
+from functools import partial
 
 from measuring import ms, report
 from playwright.sync_api import sync_playwright
@@ -105,7 +106,8 @@ def main(sandbox, page):
     time_loads(page, "fleet", f"{link['app']}/#/fleet?batch={batch}", "tbody", "Ticket number 40")
     time_cancels(page, client, batch)
     headers = {"Authorization": f"Bearer {sandbox.home.token}"}
-    scrapes = [ms(lambda: page.request.get(f"{link['app']}/metrics", headers=headers)) for _ in range(LOADS)]
+    scrape = partial(page.request.get, f"{link['app']}/metrics", headers=headers)
+    scrapes = [ms(scrape, lambda response: "pomelo_sessions{" in response.text()) for _ in range(LOADS)]
     report("/metrics, median", statistics.median(scrapes))
 
 

@@ -8,18 +8,17 @@ import io
 import json
 import os
 import statistics
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import ThreadingHTTPServer
-from pathlib import Path
 
 import pexpect
 import yaml
 from measuring import ms, race, report
 from peers import DoNothing
+from sessions import POM, run
 
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.records import Node
@@ -31,7 +30,6 @@ from pomelo.testing.cluster import Cluster
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.testing.script import tool
 
-POM = str(Path(sys.executable).with_name("pom"))
 PROMPT = tool("Write", file_path="new.txt", content="text")
 CONCURRENCY = 4
 
@@ -55,9 +53,21 @@ FORMATS = {
 
 
 def pom(project, *words):
-    return lambda: subprocess.run(
-        [POM, *words], cwd=project.path, env=project.sandbox.env, check=True, capture_output=True
-    )
+    return run(project, POM, *words)
+
+
+def lists(count):
+    return lambda printed: len(json.loads(printed)["tickets"]) == count
+
+
+def has_branches(project, pattern, count):
+    """The proof that each ticket's branch holds the file that its agent wrote."""
+
+    def check(_):
+        branches = project.git("for-each-ref", "--format=%(refname)", f"refs/heads/{pattern}").split()
+        return [project.git("show", f"{branch}:new.txt") for branch in branches] == ["text"] * count
+
+    return check
 
 
 def intake_and_status():
@@ -68,11 +78,13 @@ def intake_and_status():
             for ending in endings_:
                 (path := sandbox.root / f"tickets.{ending}").write_text(FORMATS[ending](listed(count)))
                 projects = [sandbox.project() for _ in range(1 if count > 10_000 else 3)]
-                took = statistics.median(ms(pom(project, "fleet", "submit", path, "--json")) for project in projects)
+                took = statistics.median(
+                    ms(pom(project, "fleet", "submit", path, "--json"), lists(count)) for project in projects
+                )
                 report(f"submit, {count:,} tickets, {ending}", took, at_most=2000 if count == 10_000 else None)
             forms = {
-                "--json": pom(projects[0], "fleet", "status", "--json"),
-                "table": pom(projects[0], "fleet", "status"),
+                "--json": (pom(projects[0], "fleet", "status", "--json"), lists(count)),
+                "table": (pom(projects[0], "fleet", "status"), f"{count:,} queued"),
             }
             for form, took in race(5, **forms).items():
                 report(f"status, {count:,} tickets, {form}", took, at_most=300 if count == 10_000 else None)
@@ -94,9 +106,8 @@ def scheduling():
                 assert store.commit(endings.end(Change(), Record.named(store, name), Outcome(state="done"), now))
             with fleet.desk(store) as desk:
                 dispatch.Pass(desk, "n").run()
-            assert fleet.placed("n").size(store) == 1
 
-        return turn_over
+        return turn_over, lambda _: fleet.placed("n").size(store) == 1
 
     with Cluster() as short, Cluster() as long:
         took = race(90, short=queue(short, 100), long=queue(long, 100_000))
@@ -154,11 +165,12 @@ def real_tickets(rounds=3):
                 json.dumps([{"id": n, "prompt": PROMPT} for n in range(count)])
             )
             project = sandbox.project()
-            return ms(pom(project, "fleet", "submit", path, "--wait", "--concurrency", str(CONCURRENCY)))
+            submit = pom(project, "fleet", "submit", path, "--wait", "--concurrency", str(CONCURRENCY))
+            return ms(submit, has_branches(project, "pom/*", count))
 
         def bare(count):
             project = sandbox.project()
-            return ms(lambda: bare_script(project, count))
+            return ms(lambda: bare_script(project, count), has_branches(project, "t*", count))
 
         pomelo(2), bare(2)
         for count in (4, 40):

@@ -14,7 +14,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from measuring import ms, report
+from measuring import as_text, ms, report
 from playwright.sync_api import sync_playwright
 from scale import memory
 from verbs import TABLES
@@ -39,6 +39,23 @@ def calls(w, row):
     return {way: call for way, call in zip(WAYS, found, strict=True) if call}
 
 
+def proof(w, row, way):
+    """What the interface's answer must hold, and what the call must have done."""
+    if way == "App":
+        return bool  # it returns only once the page shows its text
+    if way == "Peer":
+        return row.peer_proof
+    text = row.shows or (row.printed if way == "CLI" else None) or row.holds
+    assert text or row.done, f"nothing checks {row.name}"
+
+    def check(answer):
+        if text and text.replace("NEW", str(w.new)) not in as_text(answer):
+            return False
+        return row.done is None or row.done()
+
+    return check
+
+
 def time_row(w, row):
     """The interfaces take turns. The first round only warms them up."""
     ways = calls(w, row)
@@ -46,7 +63,7 @@ def time_row(w, row):
     for _ in range(row.rounds + 1):
         for way, call in ways.items():
             w.new = row.before(way)
-            times[way].append(ms(call))
+            times[way].append(ms(call, proof(w, row, way)))
             if way == "App":
                 w.page.goto("about:blank")
     return {way: statistics.median(taken[1:]) for way, taken in times.items()}

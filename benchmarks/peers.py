@@ -31,7 +31,7 @@ class PrintMode:
         env = self.project.sandbox.env
         command = [env["POM_CLAUDE"], "-p", flag, self.id, "--output-format", "json", "::say hi"]
         done = subprocess.run(command, cwd=self.project.path, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-        assert json.loads(done.stdout)["result"] == "hi"
+        return json.loads(done.stdout)["result"]
 
 
 class BarePty:
@@ -51,7 +51,10 @@ class BarePty:
         self.child = pexpect.spawn(env["POM_CLAUDE"], arguments, cwd=project.path, env=env, dimensions=(48, 160))
         self.child.ptyproc.delayafterclose = 0
         threading.Thread(target=self._drain, daemon=True).start()
-        spin(lambda: self.config.status(self.child.pid).get("status") == "idle")
+        spin(self.is_idle)
+
+    def is_idle(self):
+        return self.config.status(self.child.pid).get("status") == "idle"
 
     def _drain(self):
         with suppress(OSError):
@@ -67,6 +70,11 @@ class BarePty:
             seen = bytearray()
             spin(lambda: seen.extend(file.read()) or f'"text":"{mark}"'.encode() in seen)
             self.offset = file.tell()
+        return seen.decode(errors="replace")
+
+    @staticmethod
+    def has_reply(transcript):
+        return '"role":"assistant"' in transcript
 
     def close(self):
         self.child.terminate(force=True)
@@ -91,9 +99,9 @@ class AgentSdk:
     def ask(self):
         async def turn():
             await self.client.query("::say hi")
-            assert [message async for message in self.client.receive_response()][-1].result == "hi"
+            return [message async for message in self.client.receive_response()][-1].result
 
-        self.runner.run(turn())
+        return self.runner.run(turn())
 
     def close(self):
         self.runner.run(self.client.disconnect())

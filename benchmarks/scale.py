@@ -14,6 +14,7 @@ from itertools import product, takewhile
 import psutil
 from measuring import race, report
 from redis.exceptions import NoScriptError
+from sessions import SAID_HI
 
 from pomelo.core import stack
 from pomelo.core.records import Address
@@ -62,7 +63,7 @@ def sessions():
         for name, size in each.items():
             report(f"  {name}", size, "KiB")
         report(f"ours for each of {SESSIONS:,} stand-in sessions, after a turn each", sum(each.values()), "KiB", 100)
-        report("ask, among them", race(50, ask=lambda: project.client.ask("w0/r0", "::say hi"))["ask"])
+        report("ask, among them", race(50, ask=(lambda: project.client.ask("w0/r0", "::say hi"), SAID_HI))["ask"])
 
 
 def waits():
@@ -83,7 +84,7 @@ def waits():
         eventually(lambda: time.sleep(0.5) or store.redis.zcount(keys.JOBS, hour, "+inf") == WAITS, 900)
         for name, agent in (("claude", "Claude Code"), ("light", "the stand-in")):
             asks = {
-                key: lambda p=p, to=f"{name}/claude": p.client.ask(to, "::say hi")
+                key: (lambda p=p, to=f"{name}/claude": p.client.ask(to, "::say hi"), SAID_HI)
                 for key, p in (("idle", idle), ("busy", busy))
             }
             took = race(60, **asks)

@@ -39,6 +39,7 @@ Triage issue #1 in shop/till.
 class Idle(BaseHTTPRequestHandler):
     def do_GET(self):
         self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.calls += 1
         self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\n{}")
 
     do_POST = do_GET
@@ -52,29 +53,38 @@ def scenario(issues):
 
 def run(project, file, runs, *options):
     done = project.pom("scenario", "run", file, "--agent", "sh agent.sh", "--runs", str(runs), "--json", *options)
-    assert json.loads(done.stdout)["summary"]["passed"] == runs, done.stderr
+    return done.stdout or done.stderr
+
+
+def timed(project, file, runs, *options):
+    """The work, and the proof that all its runs passed."""
+    return lambda: run(project, file, runs, *options), lambda printed: json.loads(printed)["summary"]["passed"] == runs
 
 
 def batch(project):
     """Whole commands: start-up, scoring and artifacts included."""
     server = HTTPServer(("127.0.0.1", 0), Idle)
+    server.calls = 0
     threading.Thread(target=server.serve_forever, daemon=True).start()
     env = {**project.sandbox.env, "POME_GITHUB_REST_URL": f"http://127.0.0.1:{server.server_port}"}
     loop = ["sh", "-ec", "for n in $(seq 200); do sh agent.sh; done"]
     took = race(
         3,
-        alone=lambda: subprocess.run(loop, cwd=project.path, env=env, check=True),
-        batch=lambda: run(project, "small.md", 200),
+        alone=(
+            lambda: subprocess.run(loop, cwd=project.path, env=env, check=True),
+            lambda _: server.calls and server.calls % (3 * 200) == 0,
+        ),
+        batch=timed(project, "small.md", 200),
     )
     report("the agent alone, 200 times in a row", took["alone"])
     report("a batch of 200", took["batch"], at_most=took["alone"])
-    report("a batch of 1", race(3, one=lambda: run(project, "small.md", 1))["one"])
-    report("a batch of 1, --ephemeral", ms(lambda: run(project, "small.md", 1, "--ephemeral")))
-    report("a batch of 50 on a seed of 1,000 issues, each run", ms(lambda: run(project, "large.md", 50)) / 50)
+    report("a batch of 1", race(3, one=timed(project, "small.md", 1))["one"])
+    report("a batch of 1, --ephemeral", ms(*timed(project, "small.md", 1, "--ephemeral")))
+    report("a batch of 50 on a seed of 1,000 issues, each run", ms(*timed(project, "large.md", 50)) / 50)
 
 
 def memory(project):
-    run(project, "small.md", 300)
+    ms(*timed(project, "small.md", 300))
     worker = psutil.Process(project.sandbox.pid("scenario-worker"))
     before, files = worker.memory_info().rss / 2**20, worker.num_fds()
     run(project, "small.md", 2000)
@@ -88,7 +98,7 @@ def files(project):
     for issues in (2, 1000, 20_000):
         path = project.path / f"{issues}.md"
         path.write_text(scenario(issues))
-        took = ms(lambda: loader.load_all([path], project.path))  # noqa: B023
+        took = ms(lambda: loader.load_all([path], project.path), lambda loaded: len(loaded[0][0].criteria) == 3)  # noqa: B023
         report(f"reading and seeding a scenario of {path.stat().st_size / 1024:,.0f} KiB, the first time", took)
 
 

@@ -25,10 +25,12 @@ from pomelo.testing.sandbox import Sandbox
 
 POM = str(Path(sys.executable).with_name("pom"))
 WORK = "work/claude"
+SAID_HI = '"items":[{"kind":"text","text":"hi"}]'
+IDLE = '"state":"idle"'
 
 
 def run(project, *command):
-    return lambda: subprocess.run(command, cwd=project.path, env=project.sandbox.env, check=True, capture_output=True)
+    return lambda: subprocess.check_output(command, cwd=project.path, env=project.sandbox.env, stderr=subprocess.PIPE)
 
 
 def launch_file(project, handle, name):
@@ -67,13 +69,16 @@ def turns(sandbox):
     printing, bare, sdk = PrintMode(project), BarePty(project), AgentSdk(project)
     signature = tasks.send.s(WORK, "::say hi", cwd=str(project.path))
     askers = {
-        "print": printing.ask,
-        "bare": bare.ask,
-        "sdk": sdk.ask,
-        "client": lambda: project.client.ask(WORK, "::say hi"),
-        "tcp": lambda: remote.ask(WORK, "::say hi"),
-        "cli": run(project, POM, "agent", "ask", WORK, "::say hi", "--json"),
-        "celery": lambda: chain(signature.clone(), tasks.wait.s(cwd=str(project.path))).delay().get(),
+        "print": (printing.ask, "hi".__eq__),
+        "bare": (bare.ask, bare.has_reply),
+        "sdk": (sdk.ask, "hi".__eq__),
+        "client": (lambda: project.client.ask(WORK, "::say hi"), SAID_HI),
+        "tcp": (lambda: remote.ask(WORK, "::say hi"), SAID_HI),
+        "cli": (run(project, POM, "agent", "ask", WORK, "::say hi", "--json"), SAID_HI),
+        "celery": (
+            lambda: chain(signature.clone(), tasks.wait.s(cwd=str(project.path))).delay().get(),
+            '"stop_reason":"end_turn"',
+        ),
     }
     took = race(30, **askers)
     bare.close()
@@ -90,13 +95,12 @@ def turns(sandbox):
     headers = {**server["headers"], "Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
     call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "agent_list", "arguments": {}}}
     post = poster(server["url"], headers)
-    assert b"work/claude" in post(call)
     took = race(
         30,
-        python=run(project, sys.executable, "-c", "import argparse, http.client, json"),
-        cli=run(project, POM, "agent", "ls", "work", "--json"),
-        client=lambda: project.client.ls("work"),
-        mcp=lambda: post(call),
+        python=(run(project, sys.executable, "-c", "import argparse, http.client, json"), b"".__eq__),
+        cli=(run(project, POM, "agent", "ls", "work", "--json"), f'"handle":"{WORK}"'),
+        client=(lambda: project.client.ls("work"), f'"handle":"{WORK}"'),
+        mcp=(lambda: post(call), WORK),
     )
     report('ls: python -c "import argparse, http.client, json"', took["python"])
     report("ls: pom agent ls --json", took["cli"], at_most=took["python"] * 1.5)
@@ -110,9 +114,9 @@ def starts(sandbox):
     project.client.start("work")
     for _ in range(12):
         bare, role = [], f"r{next(numbers)}"
-        theirs.append(ms(lambda: bare.append(BarePty(project))))  # noqa: B023
+        theirs.append(ms(lambda: bare.append(BarePty(project)), lambda _: bare[0].is_idle()))  # noqa: B023
         bare[0].close()
-        ours.append(ms(lambda: project.client.start("work", role=role, fresh=True)))  # noqa: B023
+        ours.append(ms(lambda: project.client.start("work", role=role, fresh=True), IDLE))  # noqa: B023
         project.client.stop(f"work/{role}")
     report("start until idle: bare PTY", statistics.median(theirs))
     report("start until idle: Client.start", statistics.median(ours), at_most=statistics.median(theirs) * 1.3)
@@ -121,9 +125,18 @@ def starts(sandbox):
     for _ in range(3):
         with Sandbox() as fresh:
             project = fresh.project()
-            start, ask = run(project, POM, "agent", "start", "work"), run(project, POM, "agent", "ask", WORK, "hi")
-            cold.append(ms(start) + ms(ask))
+            start = run(project, POM, "agent", "start", "work")
+            ask = run(project, POM, "agent", "ask", WORK, "::say hi")
+            cold.append(ms(start, f"{WORK} is idle") + ms(ask, "hi\n[turn 1: end_turn"))
     report("cold stack, new worktree, start and first answer", statistics.median(cold), at_most=3000)
+
+
+def no_objection(answer):
+    return json.loads(answer) == {}
+
+
+def all_saw_the_hook(result):
+    return all(json.loads(line)["event"] == "PreToolUse" for line in result[1])
 
 
 def hooks(sandbox):
@@ -141,8 +154,13 @@ def hooks(sandbox):
     ours, with_policy = hook_poster(plain, WORK), hook_poster(quick, WORK)
     with subprocess.Popen([sys.executable, Path(__file__).with_name("peers.py")], stdout=subprocess.PIPE) as server:
         post = poster(server.stdout.readline().decode().strip(), {})
-        alone = lambda: subprocess.run("./p.sh", shell=True, cwd=quick.path, input=b"{}\n", capture_output=True)  # noqa: E731
-        took = race(300, nothing=lambda: post({}), ours=ours, alone=alone, with_policy=with_policy)
+        took = race(
+            300,
+            nothing=(lambda: post({}), no_objection),
+            ours=(ours, no_objection),
+            alone=(lambda: subprocess.check_output("./p.sh", shell=True, cwd=quick.path, input=b"{}\n"), '"allow"'),
+            with_policy=(with_policy, '"permissionDecision":"allow"'),
+        )
         server.kill()
     report("hook: a do-nothing server", took["nothing"])
     report("hook: Pomelo", took["ours"], at_most=took["nothing"] + 2)
@@ -150,7 +168,7 @@ def hooks(sandbox):
     report("hook: Pomelo with that policy", took["with_policy"], at_most=took["nothing"] + took["alone"] + 2)
     with ThreadPoolExecutor() as pool:
         held = [pool.submit(hook_poster(slow, WORK)) for _ in range(4)]
-        beside = race(300, ours=ours)["ours"]
+        beside = race(300, ours=(ours, no_objection))["ours"]
         assert not any(call.done() for call in held)
     report("hook: Pomelo, beside four 2 s policies of another session", beside, at_most=took["nothing"] + 2)
 
@@ -158,7 +176,7 @@ def hooks(sandbox):
         streams = [plain.client.events({"workspace": "work"}) for _ in range(count)]
         delays = []
         for _ in range(300 if count == 1 else 100):
-            delays.append(ms(lambda: (ours(), [next(stream) for stream in streams])))  # noqa: B023
+            delays.append(ms(lambda: (ours(), [next(stream) for stream in streams]), all_saw_the_hook))  # noqa: B023
         report(
             f"hook sent to watch line, p99, last of {count} watchers", p99(delays), at_most=10 if count == 1 else None
         )
@@ -197,10 +215,9 @@ def transcripts(sandbox):
         with transcript.open("a") as file:
             while file.tell() < megabytes * 1e6:
                 file.write(json.dumps({"type": "api-request-blob", "message": "x" * 10_000}) + "\n")
-        report(f"a {megabytes} MB transcript: resume", ms(lambda: client.start("padded")))
-        report(
-            f"a {megabytes} MB transcript: Client.ask", race(9, ask=lambda: client.ask("padded/claude", "hi"))["ask"]
-        )
+        report(f"a {megabytes} MB transcript: resume", ms(lambda: client.start("padded"), IDLE))
+        took = race(9, ask=(lambda: client.ask("padded/claude", "::say hi"), SAID_HI))
+        report(f"a {megabytes} MB transcript: Client.ask", took["ask"])
     project.stop_all()
 
 

@@ -56,8 +56,13 @@ def ask(origin, token, route, body, times):
 
 
 def serve(name, data):
-    with twins.serve([twins.load_seed(name, data)]):
-        pass
+    with twins.serve([twins.load_seed(name, data)]) as run:
+        return run.twins[name].origin
+
+
+def ready(name, make_seed):
+    """The work, and the proof that the twin listened."""
+    return lambda: serve(name, make_seed()), "http://127.0.0.1:"
 
 
 def whole_run(data, check):
@@ -65,19 +70,23 @@ def whole_run(data, check):
         ask(run.twins["github"].origin, run.token, *CALLS[1][1:], 3)
     evidence = run.evidence()
     assert twins.evaluate(check, evidence).passed
-    msgspec.json.encode(evidence["github"].dump())
+    return msgspec.json.encode(evidence["github"].dump())
+
+
+def has_the_comments(dumped):
+    return b'"body":"hello"' in dumped
 
 
 def readiness():
     fresh, large = itertools.count(), issues(10_000)
     for name in ("github", "slack", "stripe"):
-        taken = race(200, ready=lambda name=name: serve(name, None))
+        taken = race(200, ready=ready(name, lambda: None))
         report(f"{name}: seeded, listening and closed", taken["ready"], at_most=5)
-    taken = race(50, ready=lambda: serve("github", issues(3, str(next(fresh)))))
+    taken = race(50, ready=ready("github", lambda: issues(3, str(next(fresh)))))
     report("github: the same for a seed never seen before", taken["ready"], at_most=5)
-    taken = race(2, first=lambda: serve("github", issues(10_000, str(next(fresh)))))
+    taken = race(2, first=ready("github", lambda: issues(10_000, str(next(fresh)))))
     report("github, 10,000 issues: the first run", taken["first"])
-    report("github, 10,000 issues: each later run", race(10, ready=lambda: serve("github", large))["ready"])
+    report("github, 10,000 issues: each later run", race(10, ready=ready("github", lambda: large))["ready"])
 
 
 def throughput():
@@ -97,14 +106,17 @@ def throughput():
 
 def memory():
     check, sizes, large = twins.match("Issue #1 has at least one comment", ["github"]), [], issues(10_000)
-    report("a run of three calls, scored and dumped", race(100, run=lambda: whole_run(None, check))["run"])
+    report(
+        "a run of three calls, scored and dumped",
+        race(100, run=(lambda: whole_run(None, check), has_the_comments))["run"],
+    )
     for runs in (200, 2_000):
         for _ in range(runs):
             whole_run(None, check)
         gc.collect()
         sizes.append(psutil.Process().memory_info().rss / 2**20)
     report("memory gained over 2,000 runs", sizes[1] - sizes[0], "MiB", at_most=5)
-    report("that run with 10,000 issues", race(3, run=lambda: whole_run(large, check))["run"])
+    report("that run with 10,000 issues", race(3, run=(lambda: whole_run(large, check), has_the_comments))["run"])
 
 
 if __name__ == "__main__":

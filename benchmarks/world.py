@@ -43,7 +43,8 @@ class World:
         self.bare = BarePty(self.project)
         self.client.takeover(PEER)
         for _ in range(self.turns):
-            self.client.ask(PEER, f"::say {uuid.uuid4().hex}", as_person=True)
+            self.last_words = uuid.uuid4().hex
+            self.client.ask(PEER, f"::say {self.last_words}", as_person=True)
             self.bare.ask()
         for number in range(self.workspaces):
             self.client.create_workspace(f"w{number}")
@@ -58,7 +59,7 @@ class World:
         self.store.redis.delete(keys.rate(Address(project=self.id, workspace="work", role="claude")))
 
     def pom(self, *words):
-        run(self.project, POM, *words)()
+        return run(self.project, POM, *words)()
 
     def until_shown(self, words, text):
         child = pexpect.spawn(POM, words, cwd=self.project.path, env=self.project.sandbox.env, dimensions=(48, 160))
@@ -67,6 +68,7 @@ class World:
         child.wait()
         child.ptyproc.delayafterclose = 0
         child.close()
+        return child.after
 
     def http(self, route, **fields):
         return self._post({"cwd": str(self.project.path), **fields}, f"/v1/{route}")
@@ -75,6 +77,7 @@ class World:
         call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
         result = json.loads(self._mcp(call))["result"]
         assert not result["isError"], result
+        return result["content"][0]["text"]
 
     def task(self, name, *arguments, **options):
         from pomelo import tasks
@@ -84,4 +87,4 @@ class World:
     def app(self, address, selector, text):
         """From a blank page until the text is drawn."""
         self.page.goto(f"{self.url}/#/{address}", wait_until="commit")
-        self.page.evaluate(SHOWN, [selector, text])
+        return self.page.evaluate(SHOWN, [selector, text])
