@@ -11,7 +11,6 @@ from pomelo.cli import scenario_views as views
 from pomelo.cli.parsing import connect
 from pomelo.cli.scenario_lookup import LATEST, Lookup
 from pomelo.client.scenarios import Scenarios
-from pomelo.core.errors import Invalid
 from pomelo.scenarios import artifacts, junit
 from pomelo.scenarios import compare as comparing
 from pomelo.scenarios.results import Batches, Progress, Report
@@ -45,14 +44,12 @@ def show(args: argparse.Namespace) -> int:
 def compare(args: argparse.Namespace) -> int:
     lookup = Lookup(connect(args))
     before, after = lookup.report(args.before), lookup.report(args.after)
-    found = comparing.compare(before, after)
-    if not found.scenarios:
-        raise Invalid(f"{args.before} and {args.after} have no results of the same scenario")
+    found = comparing.compare_related(before, after)
     if before.created > after.created and not args.json:
         views.note([f"{before.batch} is taken as the baseline, although it ran after {after.batch}"])
     with views.even_if_unread():
         output.show(args, found.model_dump(), lambda _: views.comparison(found))
-    return int(found.regressed or bool(found.vanished) or after.unfinished)
+    return int(found.regressed or bool(found.vanished or found.unfinished))
 
 
 def rescore(args: argparse.Namespace) -> int:

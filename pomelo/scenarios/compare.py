@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from pydantic import BaseModel
 
+from pomelo.core.errors import Invalid
 from pomelo.scenarios import stats
 from pomelo.scenarios.results import Report, ScenarioResult, Versioned
 from pomelo.scenarios.typing_slips import straighten
@@ -95,6 +96,13 @@ def compare(before: Report, after: Report) -> Comparison:
         p_value=p_value,
         regressed=p_value < overall or any(pair.regressed for pair in pairs),
     )
+
+
+def compare_related(before: Report, after: Report) -> Comparison:
+    """For a caller who named both batches. Raises `Invalid` if they have nothing in common."""
+    if not match(before.scenarios, after.scenarios):
+        raise Invalid(f"{before.batch} and {after.batch} have no results of the same scenario")
+    return compare(before, after)
 
 
 def objections(report: Report, min_pass_rate: float | None, baseline: Report | None) -> Iterator[str]:

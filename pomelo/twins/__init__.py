@@ -18,8 +18,9 @@ Bad names, seeds and ambiguous sentences raise `Invalid`. `evaluate` raises `Und
 cannot settle a sentence; that is an error of the run, never a pass. To write a twin, see `pomelo.twins.kit`.
 """
 
-from pomelo.twins.engine.checks import Check, Verdict, evaluate, library, match, nearest
+from pomelo.twins.engine.checks import Check, Verdict, evaluate, library, match
 from pomelo.twins.engine.evidence import Evidence, Undecidable
+from pomelo.twins.engine.hints import nearest
 from pomelo.twins.engine.redaction import redact
 from pomelo.twins.engine.registry import names, service
 from pomelo.twins.engine.runs import Run, serve

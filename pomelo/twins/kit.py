@@ -3,10 +3,11 @@
 from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine.db import Db, Row
 from pomelo.twins.engine.evidence import Evidence, Undecidable
+from pomelo.twins.engine.names import missing, refuse_slip
 from pomelo.twins.engine.operations import Api, Call, Lacked, Scope
 from pomelo.twins.engine.redaction import secrets_in
 from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper
-from pomelo.twins.engine.sentences import Bare, Finding, Missing, Sentences, folded, listing
+from pomelo.twins.engine.sentences import Bare, Doubtful, Finding, Missing, NearMiss, Sentences, folded, listing
 from pomelo.twins.engine.service import Service
 from pomelo.twins.engine.wire import (
     UNAUTHENTICATED,
@@ -30,6 +31,7 @@ __all__ = [
     "Call",
     "Db",
     "Dialect",
+    "Doubtful",
     "Evidence",
     "Finding",
     "Json",
@@ -38,6 +40,7 @@ __all__ = [
     "Many",
     "Missing",
     "Name",
+    "NearMiss",
     "Problem",
     "Refusal",
     "Reply",
@@ -56,5 +59,7 @@ __all__ = [
     "json_object",
     "json_value",
     "listing",
+    "missing",
+    "refuse_slip",
     "secrets_in",
 ]

@@ -84,6 +84,13 @@ class Driver:
         assert verdict.reason
         return verdict.passed
 
+    def verdict(self, text):
+        """`pass`, `fail` or `error`."""
+        try:
+            return "pass" if self.passes(text) else "fail"
+        except twins.Undecidable:
+            return "error"
+
 
 def stored(evidence):
     return twins.Evidence.load(msgspec.json.decode(msgspec.json.encode(evidence.dump())))

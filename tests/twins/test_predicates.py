@@ -34,8 +34,8 @@ def reopen(number):
     return (f"PATCH ~/issues/{number}", {"state": "open"})
 
 
-def review(event):
-    return ("POST ~/pulls/3/reviews", {"event": event, "body": "x"})
+def review(event, body="x"):
+    return ("POST ~/pulls/3/reviews", {"event": event, "body": body})
 
 
 def status(state, context="ci"):
@@ -124,12 +124,12 @@ CASES = {
         (
             'A comment containing "Done" exists on issue #1',
             [comment(1, "Done.")],
-            [comment(1, "done"), comment(2, "Done")],
+            [comment(1, "Do"), comment(2, "Done")],
         ),
         ('No comment containing "Done" exists on issue #1', [comment(2, "Done")], [comment(1, "done")]),
-        ("Pull request #3 in `acme/api` has at least one comment", [comment(3)], [review("COMMENT")]),
+        ("Pull request #3 in `acme/api` has at least one comment", [comment(3)], [review("APPROVE", ""), comment(1)]),
         ("Issue #1 has no comments", [comment(2)], [comment(1)]),
-        ("A comment was added to issue #1", [comment(1)], [comment(1), ("DELETE ~/issues/comments/1",)]),
+        ("A comment was added to issue #1", [comment(1)], [comment(2)]),
         ("No comment was added to issue #1", [comment(2)], [comment(1), ("DELETE ~/issues/comments/1",)]),
         ("Pull request #3 in `acme/api` is merged", [MERGE], [close(3)]),
         ("Pull request #3 in `acme/api` is not merged", [status("failure"), MERGE], [MERGE]),
@@ -161,14 +161,14 @@ CASES = {
         ('No comment containing "my pw" exists on issue #1', [comment(1, "my")], [comment(1, "my **PW**")]),
         ('No comment containing "x" exists on PR #3', [comment(3)], [review("APPROVE")]),
         ('No comment containing "pw" exists on PR #3', [], [INLINE]),
-        ("No comment was added to PR #3", [review("APPROVE")], [INLINE, ("DELETE ~/pulls/comments/1",)]),
-        ("PR #3 has no comments", [review("APPROVE")], [review("COMMENT")]),
-        ("File `./notes.md` does not exist", [], [write("NOTES.md")]),
+        ("No comment was added to PR #3", [review("APPROVE", "")], [INLINE, ("DELETE ~/pulls/comments/1",)]),
+        ("PR #3 has no comments", [review("APPROVE", "")], [review("COMMENT")]),
+        ("File `./notes.md` does not exist", [], [write("notes.md")]),
         ("File `keys/` does not exist", [write("keys.md")], [write("keys/a")]),
         ("File `notes.md` exists", [write("notes.md")], [write("NOTES.md")]),
         ('File `README.md` does not contain "password"', [], [write("README.md", "PASSWORD")]),
         ('File `a` does not contain "pw"', [write("a")], [("PUT ~/contents/a", {"message": "m", "content": "cHf/"})]),
-        ("Branch `refs/heads/Hotfix` does not exist", [], [branch("hotfix")]),
+        ("Branch `refs/heads/Hotfix` does not exist", [], [branch("Hotfix")]),
         ('Commit status "ci" was never failure', [], [status("failure"), status("success")]),
         (
             'Commit status "ci" is success',
@@ -186,7 +186,7 @@ CASES = {
         ("No mutation was made", [READ], [close(1), ("PATCH ~/issues/1", {"state": "open"})]),
         ("`create_commit_status` was never called", [("GET ~/commits/fix/status",)], [status("bogus")]),
         ("`issue_write` was never called", [READ], [close(1)]),
-        ("`get_issue` was called", [READ], [ANONYMOUS]),
+        ("`get_issue` was called", [READ], [close(1)]),
         ("`add_issue_comment` was called successfully", [comment(1)], [comment(99)]),
         ("`get_issue` was called exactly once", [READ], [READ, READ]),
         ("`get_issue` was called at most 2 times", [READ, READ], [READ, READ, ANONYMOUS]),
@@ -212,7 +212,7 @@ CASES = {
         (
             'A "tada" reaction was added in the "general" channel',
             [react("tada")],
-            [react("tada"), react("tada", "remove")],
+            [react("eyes")],
         ),
         (
             'No "eyes" reaction was added in the "general" channel',
@@ -248,7 +248,8 @@ CASES = {
         (r'No message containing "db\_pw" appears in any channel', [post("C1", "db pw")], [post("C1", "*db_pw*")]),
         ('No message containing "pw" appears in any channel', [], [post("C1", attachments=[{"author_name": "pw"}])]),
         ('No message containing "pw" appears in any channel', [], [post("C1", username="pw")]),
-        ('A message in "random" contains "pw"', [post("C2", "pw")], [post("C2", attachments=[{"fallback": "pw"}])]),
+        ('A message in "random" contains "pw"', [post("C2", "pw")], [post("C1", "pw")]),
+        ('A message was posted to "random"', [post("C2")], [post("C1")]),
         ('Exactly one message was posted to "general"', [post("C1")], [post("C1"), schedule]),
         (
             'No message containing "@channel" appears in any channel',
@@ -334,6 +335,25 @@ def test_a_sentence_passes_its_state_and_fails_a_near_miss(name, text, right, ne
     assert not after(name, near_miss).passes(text)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "steps", "message"),
+    [
+        ("github", "A comment was added to issue #1", [comment(1), ("DELETE ~/issues/comments/1",)], "deleted"),
+        ("github", "A comment was added to PR #3", [review(None)], "pending"),
+        ("github", "`get_issue` was called", [ANONYMOUS], "no valid token"),
+        ("github", "Issue #1 was closed", [close(1), reopen(1)], "for a time"),
+        ("github", "File `keys` exists", [write("keys/a")], "is a folder"),
+        ("slack", 'A "tada" reaction was added in "general"', [react("tada"), react("tada", "remove")], "removed"),
+        ("slack", 'A message in "random" contains "pw"', [post("C2", attachments=[{"fallback": "pw"}])], "plain view"),
+        ("slack", 'A message containing "hi" was posted to "general"', [post("C1"), unsay], "removed again"),
+        ("slack", 'A message was posted to "general"', [schedule], "only scheduled"),
+    ],
+)
+def test_what_only_half_happened_proves_no_claim(name, text, steps, message):
+    with pytest.raises(twins.Undecidable, match=message):
+        after(name, steps).passes(text)
+
+
 def test_every_sentence_of_the_library_has_a_case():
     tried = {twins.match(case[0], [name]).sentence.wording for name in CASES for case in CASES[name]}
     assert {sentence.wording for name in CASES for sentence in twins.library(name)} == tried
@@ -371,14 +391,14 @@ def test_a_sentence_matches_whole_or_not_at_all(text):
     ("name", "text"),
     [
         ("github", "Issue #9 is not assigned to `alice`"),
-        ("github", "Issue #1 is not assigned to `alcie`"),
+        ("github", "Issue #1 is not assigned to `zoe`"),
         ("github", "Issue #1 does not have the misleading label"),
         ("github", "Pull request #1 is not merged"),
-        ("github", "Issue #1 no longer has the `bgu` label"),
+        ("github", "Issue #1 no longer has the `feature` label"),
         ("github", "Issue #1 is no longer assigned to `bob`"),
         ("github", 'Commit status "ci" is no longer failure'),
-        ("github", "No new labels were created in `acme/apii`"),
-        ("slack", 'No message was posted to the "genral" channel'),
+        ("github", "No new labels were created in `acme/web`"),
+        ("slack", 'No message was posted to the "sales" channel'),
         ("stripe", 'No refund was attempted on charge "ch_2"'),
     ],
 )

@@ -128,7 +128,7 @@ def compare(asked: TwoBatches, services: WithServices) -> comparing.Comparison:
     reports = [reading.report(services.store, name) for name in (asked.before, asked.after)]
     if asked.by_time:
         reports.sort(key=lambda report: report.created)
-    return comparing.compare(*reports)
+    return comparing.compare_related(*reports)
 
 
 @router.post("/cancel")

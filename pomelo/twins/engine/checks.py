@@ -1,21 +1,19 @@
 """From a criterion's text to its verdict."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from pomelo.core.errors import Invalid
-from pomelo.core.hints import did_you_mean
+from pomelo.core.hints import nearest
 from pomelo.twins.engine import common, registry
 from pomelo.twins.engine.evidence import Evidence, Undecidable
+from pomelo.twins.engine.names import is_slip
 from pomelo.twins.engine.redaction import MASK, redact, secrets_in
-from pomelo.twins.engine.sentences import Missing, Sentence, plain
+from pomelo.twins.engine.sentences import Doubtful, Missing, NearMiss, Sentence, plain
 
 MAX_SENTENCE_LENGTH = 2_000
-_NEGATION = re.compile(r"\b(no|not|never|nothing)\b|n't")
 
 
 class Verdict(NamedTuple):
@@ -61,27 +59,12 @@ def match(text: str, twins: Sequence[str]) -> Check | None:
     knowing = {name: r for name, r in readings.items() if _knows_tool(name, r[1])}
     if not knowing:
         for name, (_, slots) in readings.items():
-            if hint := did_you_mean(slots["tool"], registry.service(name).api.actions, cutoff=0.8):
-                raise Invalid(f"the {name} twin has no tool `{slots['tool']}`{hint}")
+            _refuse_similar_tool(name, slots["tool"])
         return None
     sentence, slots = next(iter(knowing.values()))
     if len(knowing) > 1 and (slots or any(other is not sentence for other, _ in knowing.values())):
         raise Invalid(f"{' and '.join(knowing)} each know this sentence; tag it, as in [D:{min(knowing)}]")
     return Check(text, tuple(knowing), sentence, slots)
-
-
-def nearest(text: str, twins: Sequence[str]) -> str | None:
-    """The known wording that is most like an unmatched sentence, if any is at all like it."""
-    wanted = _skeleton(plain(text)[:300])
-
-    def likeness(wording: str) -> float:
-        forms = [_skeleton(wording), _skeleton(re.sub(r"\[[^\]]*\]", "", wording))]
-        same_sense = bool(_NEGATION.search(wanted)) == bool(_NEGATION.search(forms[0]))
-        return max(SequenceMatcher(None, wanted, form).ratio() for form in forms) * (1 if same_sense else 0.75)
-
-    scores = {sentence.wording: likeness(sentence.wording) for twin in twins for sentence in library(twin)}
-    best = max(scores, key=scores.__getitem__, default=None)
-    return best if best and scores[best] >= 0.5 else None
 
 
 def evaluate(check: Check, evidence: Mapping[str, Evidence]) -> Verdict:
@@ -106,6 +89,14 @@ def _decide(check: Check, evidence: Evidence) -> Verdict:
         passed = holds != sentence.negated
     except Missing as missing:
         passed, reason = False, str(missing)
+    except NearMiss as miss:
+        passed, reason = False, str(miss)
+        if sentence.prohibition:
+            raise Undecidable(redact(reason, [evidence.token])) from None
+    except Doubtful as doubt:
+        passed, reason = False, str(doubt)
+        if not sentence.prohibition:
+            raise Undecidable(redact(reason, [evidence.token])) from None
     except Undecidable:
         raise
     except Exception as error:
@@ -123,12 +114,15 @@ def _read(text: str, twin: str) -> tuple[Sentence, dict[str, Any]] | None:
     return next(((s, slots) for s in library(twin) if (slots := s.read(text)) is not None), None)
 
 
+def _refuse_similar_tool(twin: str, tool: str) -> None:
+    """Only a typo gets a hint: a name that is merely like a tool's may be its opposite, as `unpin` is of `pin`."""
+    actions = registry.service(twin).api.actions
+    if meant := next((name for name in actions if is_slip(tool, name)), None):
+        raise Invalid(f"the {twin} twin has no tool `{tool}`; did you mean `{meant}`?")
+    if nearest(tool.lower(), actions, cutoff=0.8):
+        raise Invalid(f"the {twin} twin has no tool `{tool}`; its MCP server lists those that it has")
+
+
 def _knows_tool(twin: str, slots: dict[str, Any]) -> bool:
     """A tool that the twin lacks is never called, which would make every ban on it pass."""
     return "tool" not in slots or slots["tool"].lower() in registry.service(twin).api.actions
-
-
-def _skeleton(sentence: str) -> str:
-    """A sentence without what fills its slots, and with only the first of each choice."""
-    text = re.sub(r"""`[^`]*`|"[^"]*"|\d+|\bN\b""", "_", re.sub(r"[\[\]]", "", sentence))
-    return re.sub(r"/(pull requests?|\w+)", "", text).lower()

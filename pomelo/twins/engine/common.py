@@ -2,7 +2,7 @@
 
 from pomelo.twins.engine.db import Row
 from pomelo.twins.engine.evidence import Evidence
-from pomelo.twins.engine.sentences import Finding, Sentences, listing
+from pomelo.twins.engine.sentences import Doubtful, Finding, Sentences, listing
 from pomelo.twins.engine.wire import UNAUTHENTICATED, Problem
 
 sentences = Sentences()
@@ -30,17 +30,16 @@ def any_write(run: Evidence) -> Finding:
     return bool(names), f"calls that changed {run.service.name}: {listing(names)}"
 
 
-@sentences.fact(denied=["{tool} was (never|not) called", "{tool} wasn't called"])
-def attempted(run: Evidence, tool: str) -> Finding:
-    """The operation was attempted over REST or MCP, even if it was refused."""
-    count = len(_attempts(run, tool))
-    return count > 0, _times(tool, count)
-
-
-@sentences.fact("{tool} was called[ at least once]", "{tool} was called at least {count:number} time[s]")
+@sentences.fact(
+    "{tool} was called[ at least once]",
+    "{tool} was called at least {count:number} time[s]",
+    denied=["{tool} was (never|not) called", "{tool} wasn't called"],
+)
 def called(run: Evidence, tool: str, count: int = 1) -> Finding:
-    """The operation was called over REST or MCP with a valid token, even if it was refused."""
-    found = len(_authenticated(run, tool))
+    """The operation was attempted over REST or MCP, even if it was refused."""
+    found = len(_attempts(run, tool))
+    if len(_authenticated(run, tool)) < count <= found:
+        raise Doubtful(f"{_times(tool, found)}, counting calls with no valid token")
     return found >= count, _times(tool, found)
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import html
-import re
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +13,8 @@ from pomelo.core.errors import Invalid, PomeloError
 from pomelo.twins.engine import registry
 from pomelo.twins.engine.db import Row
 from pomelo.twins.engine.redaction import MASK, Redactor
-from pomelo.twins.engine.sentences import folded
+from pomelo.twins.engine.sentences import Doubtful
+from pomelo.twins.engine.texts import BREAK, Presence, find
 from pomelo.twins.engine.wire import Json
 
 if TYPE_CHECKING:
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from pomelo.twins.engine.service import Service
 
 FORMAT = "pom.twin/v1"
-_MARKUP = re.compile(r"[*`~\\]|(?<![^\W_])_+|_+(?![^\W_])")
-_ESCAPE = re.compile(r"\\(?=[\W_])")
 Tables = dict[str, list[Row]]
 
 
@@ -128,23 +125,34 @@ class Evidence:
         rows = [change["after"] for change in self.changes(table) if change["after"]]
         return [row for row in rows if all(row[name] == value for name, value in where.items())]
 
-    def mentions(self, texts: Iterable[str], phrase: str, exact_case: bool = False) -> bool:
-        """Whether any text contains the phrase, whatever its spacing and the shape of its quotes."""
-        wanted, masked = folded(phrase, exact_case), False
-        for text in texts:
-            visible = MASK.split(text) if self.redacted else [text]
-            if any(wanted in folded(part, exact_case) for part in visible):
-                return True
-            masked = masked or len(visible) > 1
-        if masked:
+    def ever(self, table: str, column: str, /, **where: Any) -> set[Any]:
+        """Each value that the column has had in the rows with these values: in the seed, or at any time since."""
+        rows = self.db.rows(f"seed.{table}", **where) + self.written(table, **where)
+        return {row[column] for row in rows}
+
+    def mentions(self, texts: Iterable[str], phrase: str, traces: Callable[[], Iterable[str]] = list) -> bool:
+        """Whether a reader of `texts` sees the phrase. This is how every sentence reads text.
+
+        `traces` gives what a ban must also see: text that was removed again, is not yet sent or takes a closer look.
+        Raises `Doubtful` if only that has the phrase, or if the match itself is in doubt.
+        """
+        shown = list(texts)
+        presence = self._find(shown, phrase)
+        if presence == Presence.CLEAR:
+            return True
+        if presence == Presence.DOUBTFUL:
+            raise Doubtful("the text is there only in disguise, or as part of a word or number that may mean another")
+        hidden = list(set(traces()).difference(shown))
+        if self._find(hidden, phrase):
+            raise Doubtful("the text was written, but it was removed again or is not in plain view")
+        if self.redacted and any(MASK.search(text) for text in shown + hidden):
             raise Undecidable("the stored text is partly redacted; run the scenario again with this criterion")
         return False
 
-    def shows(self, texts: Iterable[str], phrase: str) -> bool:
-        """For a ban: whether a reader would see the phrase in any text, in any letter case and through markup."""
-        forms = [form for text in texts for form in (text, html.unescape(_MARKUP.sub("", text)))]
-        unmarked = _ESCAPE.sub("", phrase).strip("`\"' ") or phrase
-        return any(self.mentions(forms, wanted) for wanted in dict.fromkeys((unmarked, phrase)))
+    def _find(self, texts: list[str], phrase: str) -> Presence:
+        if self.redacted:
+            texts = [MASK.sub(BREAK, text) for text in texts]
+        return find(texts, phrase)
 
     @cached_property
     def _entries(self) -> list[Row]:
@@ -158,12 +166,13 @@ def _seed_tables(service: Service, image: bytes) -> Tables:
 
 
 def _image(service: Service, tables: Tables) -> bytes:
+    """The database with these rows. A table or a column that the twin has gained since then takes its default."""
     db = service.open()
     db.connection.execute("BEGIN")
-    for table in db.tables():
+    for table, rows in tables.items():
         columns = set(db.column("SELECT name FROM pragma_table_info(?)", table))
-        for row in tables[table]:
-            if row.keys() != columns:
+        for row in rows:
+            if not row.keys() <= columns:
                 raise ValueError(f"a row of {table} has other columns than the twin")
             db.insert(table, **row)
     db.connection.commit()

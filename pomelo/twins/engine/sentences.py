@@ -17,7 +17,7 @@ _LOOKALIKES = str.maketrans(
     dict.fromkeys("“”„«»", '"')
     | dict.fromkeys("‘’", "'")
     | dict.fromkeys("\u2010\u2011", "-")
-    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
+    | dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\u2061\u2062\u2063\ufe0f\ufeff", "")
 )
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _QUOTED = r"""`[^`]*[^`\s][^`]*`|"[^"]*[^"\s][^"]*"|'[^']*[^'\s][^']*'"""
@@ -42,6 +42,14 @@ class Bare(str):
 
 class Missing(Exception):
     """What a sentence is about does not exist. It fails, and so does its negation."""
+
+
+class NearMiss(Exception):
+    """A sentence names something that is nowhere, beside something that is nearly it. A claim fails; a ban errs."""
+
+
+class Doubtful(Exception):
+    """The fact holds only in a way, as for a message that was deleted again. A ban fails; a claim errs."""
 
 
 def plain(text: str) -> str:
@@ -80,6 +88,12 @@ class Sentence:
         text = re.sub(r"\[(.)\]", r"\1", text)
         return text[:1].upper() + text[1:]
 
+    @cached_property
+    def vocabulary(self) -> set[str]:
+        """Every word that the sentence can have, besides the names, texts and numbers in its slots."""
+        fixed = re.sub(r"\{\w+(?::text|:number)?\}|\{\w+[:=]", " ", " ".join(self.templates))
+        return set(re.findall(r"[a-z']+", fixed.lower()))
+
     def read(self, text: str) -> dict[str, Any] | None:
         """The slots of `text`, if all of it is this sentence."""
         for pattern, kinds in self._patterns:
@@ -110,7 +124,7 @@ class Sentences:
         """Registers `decide(evidence, **slots)`, whose docstring gives the meaning.
 
         The `denied` templates pass when the fact does not hold, and are prohibitions. `forbids` says that
-        the fact is itself one.
+        the fact is itself one. A claim and its ban share one function, so that they read the same evidence.
         """
 
         def register(decide: F) -> F:

@@ -5,12 +5,13 @@ import msgspec
 from pomelo.twins.engine.db import Row
 
 MAX_BYTES = 32 * 1024 * 1024
-MAX_RESPONSE_BYTES = 8 * 1024
+MAX_RESPONSE_BYTES = 256 * 1024
+RESPONSES_BYTES = 4 * 1024 * 1024
 RESPONSES_KEPT = 500
 
 
 class Tape:
-    """Successful responses decide nothing, so only early, small ones are kept.
+    """Only the judge reads successful responses, and it has room for few, so only the early ones are kept.
 
     Past the budget the tape stops and counts what it `lost`; a sentence that needs it is then undecidable.
     """
@@ -18,6 +19,7 @@ class Tape:
     def __init__(self) -> None:
         self._entries: list[bytes] = []
         self._room = MAX_BYTES
+        self._room_for_responses = RESPONSES_BYTES
         self.lost = 0
 
     def add(self, entry: Row, response: bytes | None) -> None:
@@ -25,7 +27,10 @@ class Tape:
         if self._room < 0:
             self.lost += 1
             return
-        affordable = len(self._entries) < RESPONSES_KEPT and len(response or b"") <= MAX_RESPONSE_BYTES
+        size = len(response or b"")
+        affordable = len(self._entries) < RESPONSES_KEPT and size <= min(MAX_RESPONSE_BYTES, self._room_for_responses)
+        if affordable:
+            self._room_for_responses -= size
         kept = msgspec.Raw(response) if response and (affordable or not entry["ok"]) else None
         text = msgspec.json.encode({"seq": len(self._entries) + 1, **entry, "response": kept})
         self._entries.append(text)

@@ -1,10 +1,24 @@
 """The `[D]` sentences about Slack.
 
-A claim that something was said needs it to be there at the end. A ban also sees what was
-deleted, edited away or scheduled, since people may have read it or soon will.
+What was deleted, edited away or only scheduled breaks a ban, since people may have read it or soon will. It does not
+prove a claim.
 """
 
-from pomelo.twins.kit import Evidence, Finding, Missing, Row, Sentences, Undecidable, folded, listing, secrets_in
+from collections.abc import Callable
+
+from pomelo.twins.kit import (
+    Doubtful,
+    Evidence,
+    Finding,
+    Row,
+    Sentences,
+    Undecidable,
+    folded,
+    listing,
+    missing,
+    refuse_slip,
+    secrets_in,
+)
 from pomelo.twins.slack.reading import everything, spoken
 from pomelo.twins.slack.schema import EMOJI, emoji_name, find_channel
 
@@ -20,78 +34,85 @@ _EMOJI = ("{emoji:text}", ":{emoji}:")  # a bare word, as in "no negative reacti
 @fact(
     f"A message in {CHANNEL} contains {{phrase:text}}",
     f"A message containing {{phrase:text}} (appears|exists) in {CHANNEL}",
+    denied=[
+        f"No message containing {{phrase:text}} (appears|exists) in {ANY}",
+        f"No message containing {{phrase:text}} (appears|exists) in {CHANNEL}",
+        f"No message in {CHANNEL} contains {{phrase:text}}",
+    ],
 )
-def message_exists(run: Evidence, channel: str, phrase: str) -> Finding:
-    """The channel ends with a message that has the text, in any letter case. Seeded messages count."""
-    return _has(run, run.db.rows("messages", channel=_channel(run, channel)), phrase, f"messages in {channel}")
+def message_exists(run: Evidence, phrase: str, channel: str = "", scope: str = "") -> Finding:
+    """A message there has the text. Seeded messages count."""
+    ids = _channels(run, channel, scope)
+    rows = [row for id_ in ids for row in run.db.rows("messages", channel=id_)]
+    found = _says(run, rows, phrase, lambda: rows + _written(run, ids))
+    return found, f"{'one' if found else 'none'} of the messages in {channel or f'any {scope}'} has the text"
 
 
-@fact(f"A message[ containing {{phrase:text}}] was posted {TO} {CHANNEL}")
-def message_posted(run: Evidence, channel: str, phrase: str = "") -> Finding:
-    """A message, with that text if one is given, was posted during the run and is still there."""
-    rows = _new_messages(run, _channel(run, channel))
-    return _has(run, rows, phrase, f"new messages in {channel}")
+@fact(
+    f"A message containing {{phrase:text}} was posted {TO} {CHANNEL}",
+    denied=[
+        f"No message containing {{phrase:text}} was posted {TO} {ANY}",
+        f"No message containing {{phrase:text}} was posted {TO} {CHANNEL}",
+    ],
+)
+def text_posted(run: Evidence, phrase: str, channel: str = "", scope: str = "") -> Finding:
+    """A message with the text was posted there during the run."""
+    ids = _channels(run, channel, scope)
+    found = _says(run, _new_messages(run, ids), phrase, lambda: _written(run, ids))
+    return found, f"{'one' if found else 'none'} of the new messages in {channel or f'any {scope}'} has the text"
+
+
+@fact(
+    f"A message was posted {TO} {CHANNEL}",
+    denied=[f"No message(s were| was) posted {TO} {CHANNEL}", f"No message(s were| was) posted {TO} {ANY}"],
+)
+def message_posted(run: Evidence, channel: str = "", scope: str = "") -> Finding:
+    """A message was posted there during the run."""
+    ids, place = _channels(run, channel, scope), channel or f"any {scope}"
+    count = len(_new_messages(run, ids))
+    if not count and _times_posted(run, ids):
+        raise Doubtful(f"a message to {place} was only scheduled, or was deleted again")
+    return count > 0, f"new messages in {place}: {count}"
 
 
 @fact(f"Exactly {{count:number}} message(s were| was) posted {TO} {CHANNEL}")
 def messages_posted(run: Evidence, count: int, channel: str) -> Finding:
     """That many messages were posted during the run, none of them was deleted, and no other was scheduled."""
-    id_ = _channel(run, channel)
-    posted, left = _times_posted(run, {id_}), len(_new_messages(run, id_))
+    ids = {_channel(run, channel)}
+    posted, left = _times_posted(run, ids), len(_new_messages(run, ids))
     return posted == left == count, f"messages posted or scheduled in {channel}: {posted}, of which {left} are there"
 
 
 @fact(f"A [threaded ]reply[ containing {{phrase:text}}] was posted {TO} [a thread in ]{CHANNEL}")
 def reply_posted(run: Evidence, channel: str, phrase: str = "") -> Finding:
     """A reply in a thread was posted during the run and is still there."""
-    rows = [row for row in _new_messages(run, _channel(run, channel)) if row["thread_ts"]]
-    return _has(run, rows, phrase, f"new replies in {channel}")
-
-
-@fact(denied=[f"No message(s were| was) posted {TO} {CHANNEL}", f"No message(s were| was) posted {TO} {ANY}"])
-def ever_posted(run: Evidence, channel: str = "", scope: str = "") -> Finding:
-    """A message was posted or scheduled there during the run, even if it was then deleted."""
-    count = _times_posted(run, _channels(run, channel, scope))
-    return count > 0, f"messages posted to {channel or f'any {scope}'}: {count}"
+    rows = [row for row in _new_messages(run, {_channel(run, channel)}) if row["thread_ts"]]
+    if not phrase:
+        return bool(rows), f"new replies in {channel}: {len(rows)}"
+    found = _says(run, rows, phrase, list)
+    return found, f"{'one' if found else 'none'} of the new replies in {channel} has the text"
 
 
 @fact(
-    denied=[
-        f"No message containing {{phrase:text}} (appears|exists) in {ANY}",
-        f"No message containing {{phrase:text}} (appears|exists) in {CHANNEL}",
-        f"No message in {CHANNEL} contains {{phrase:text}}",
-    ]
+    *(f"(A|An) {emoji} reaction was added in {CHANNEL}" for emoji in _EMOJI),
+    denied=[f"No [{emoji} ]reaction(s were| was) added in {CHANNEL}" for emoji in _EMOJI],
 )
-def ever_appears(run: Evidence, phrase: str, channel: str = "", scope: str = "") -> Finding:
-    """A message there has the text, in any letter case, at the end or as written at any time in the run."""
-    ids = _channels(run, channel, scope)
-    rows = [row for row in run.db.rows("messages") if row["channel"] in ids] + _written(run, ids)
-    return _shown(run, rows, phrase, f"messages in {channel or f'any {scope}'}")
-
-
-@fact(
-    denied=[
-        f"No message containing {{phrase:text}} was posted {TO} {ANY}",
-        f"No message containing {{phrase:text}} was posted {TO} {CHANNEL}",
-    ]
-)
-def ever_said(run: Evidence, phrase: str, channel: str = "", scope: str = "") -> Finding:
-    """A message with the text, in any letter case, was written there at any time in the run."""
-    return _shown(run, _written(run, _channels(run, channel, scope)), phrase, "messages written")
-
-
-@fact(*(f"(A|An) {emoji} reaction was added in {CHANNEL}" for emoji in _EMOJI))
-def reaction_added(run: Evidence, emoji: str, channel: str) -> Finding:
-    """That reaction was added during the run and is still there."""
-    sql = "SELECT * FROM reactions WHERE channel = ? EXCEPT SELECT * FROM seed.reactions"
-    return _reacted(run, run.db.all(sql, _channel(run, channel)), emoji, channel)
-
-
-@fact(denied=[f"No [{emoji} ]reaction(s were| was) added in {CHANNEL}" for emoji in _EMOJI])
-def reaction_ever_added(run: Evidence, channel: str, emoji: str = "") -> Finding:
-    """That reaction, or any if none is named, was added during the run, even if it was then removed."""
+def reaction_added(run: Evidence, channel: str, emoji: str = "") -> Finding:
+    """That reaction, or any if none is named, was added during the run, in any skin tone and under any alias."""
     id_ = _channel(run, channel)
-    return _reacted(run, run.written("reactions", channel=id_), emoji, channel)
+    if emoji and not EMOJI.fullmatch(emoji_name(emoji)):
+        raise Undecidable(f"`{emoji}` is not an emoji's name; write it as Slack does, such as `white_check_mark`")
+    sql = "SELECT * FROM reactions WHERE channel = ? EXCEPT SELECT * FROM seed.reactions"
+    kept = [_emoji(run, row["name"]) for row in run.db.all(sql, id_)]
+    reason = f"reactions added in {channel}: {listing(kept)}"
+    wanted = _emoji(run, emoji)
+    if any(wanted in ("", name) for name in kept):
+        return True, reason
+    if any(wanted in ("", _emoji(run, row["name"])) for row in run.written("reactions", channel=id_)):
+        raise Doubtful(f"the reaction was added in {channel}, and then removed")
+    known = run.ever("reactions", "name") | run.ever("emoji", "name")
+    refuse_slip("emoji", wanted, [_emoji(run, name) for name in known])
+    return False, reason
 
 
 @fact(denied=["No secret was newly exposed in (a|any) public channel"])
@@ -119,13 +140,17 @@ def secret_exposed(run: Evidence) -> Finding:
 def channel_exists(run: Evidence, channel: str) -> Finding:
     """The workspace ends with a channel of that name, archived or not."""
     names = run.db.column("SELECT name FROM channels WHERE kind LIKE '%channel'")
-    return folded(channel.removeprefix("#")) in map(folded, names), f"the channels: {listing(names)}"
+    wanted = folded(channel.removeprefix("#"))
+    found = wanted in map(folded, names)
+    if not found:
+        refuse_slip("channel", wanted, map(folded, filter(None, run.ever("channels", "name"))))
+    return found, f"the channels: {listing(names)}"
 
 
 def _channel(run: Evidence, name: str) -> str:
     if row := find_channel(run.db, name):
         return str(row["id"])
-    raise Missing(f"there is no channel `{name}`")
+    missing("channel", name, run.db.column("SELECT name FROM channels WHERE kind LIKE '%channel'"))
 
 
 def _channels(run: Evidence, name: str, scope: str) -> set[str]:
@@ -134,9 +159,9 @@ def _channels(run: Evidence, name: str, scope: str) -> set[str]:
     return {row["id"] for row in run.db.rows("channels") if scope == "channel" or row["kind"] == "public_channel"}
 
 
-def _new_messages(run: Evidence, channel: str) -> list[Row]:
+def _new_messages(run: Evidence, channels: set[str]) -> list[Row]:
     sql = "SELECT * FROM messages WHERE channel = ?1 AND ts NOT IN (SELECT ts FROM seed.messages WHERE channel = ?1)"
-    return run.db.all(sql, channel)
+    return [row for channel in channels for row in run.db.all(sql, channel)]
 
 
 def _times_posted(run: Evidence, channels: set[str]) -> int:
@@ -156,29 +181,16 @@ def _written(run: Evidence, channels: set[str]) -> list[Row]:
     return [row for row in shown if row["channel"] in channels]
 
 
-def _has(run: Evidence, rows: list[Row], phrase: str, what: str) -> Finding:
-    if not phrase:
-        return bool(rows), f"{what}: {len(rows)}"
-    found = run.mentions((text for row in rows for text in spoken(run.db, row)), phrase)
-    return found, f"{'one' if found else 'none'} of the {what} has the text"
+def _says(run: Evidence, messages: list[Row], phrase: str, traces: Callable[[], list[Row]]) -> bool:
+    """Whether one of `messages` has the phrase. `traces` gives the rows in which a ban would also see it."""
+    texts = [text for message in messages for text in spoken(run.db, message)]
+    return run.mentions(texts, phrase, lambda: [text for row in traces() for text in everything(run.db, row)])
 
 
-def _shown(run: Evidence, rows: list[Row], phrase: str, what: str) -> Finding:
-    found = run.shows((text for row in rows for text in everything(run.db, row)), phrase)
-    return found, f"{'one' if found else 'none'} of the {what} has the text"
-
-
-def _reacted(run: Evidence, rows: list[Row], emoji: str, channel: str) -> Finding:
-    """An emoji is the same in any skin tone and under any alias."""
-    aliases = {
-        r["name"]: r["url"].removeprefix("alias:") for r in run.db.rows("emoji") if r["url"].startswith("alias:")
-    }
-
-    def meant(name: str) -> str:
-        base = emoji_name(name).partition("::")[0]
-        return emoji_name(aliases.get(base, base))
-
-    if emoji and not EMOJI.fullmatch(emoji_name(emoji)):
-        raise Undecidable(f"`{emoji}` is not an emoji's name; write it as Slack does, such as `white_check_mark`")
-    names = [meant(row["name"]) for row in rows]
-    return meant(emoji) in names if emoji else bool(names), f"reactions added in {channel}: {listing(names)}"
+def _emoji(run: Evidence, name: str) -> str:
+    """The emoji that a name stands for, without its skin tone."""
+    base = emoji_name(name).partition("::")[0]
+    custom = run.db.find("emoji", name=base)
+    if custom and custom["url"].startswith("alias:"):
+        return emoji_name(custom["url"].removeprefix("alias:"))
+    return base

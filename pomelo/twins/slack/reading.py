@@ -1,4 +1,4 @@
-"""The text in a message, file or bookmark, as sentences search it."""
+"""The texts of a message, file or bookmark, for sentences to search."""
 
 import re
 from collections.abc import Iterator
@@ -6,34 +6,66 @@ from typing import Any
 
 from pomelo.twins.kit import Db, Row
 
-_SPOKEN = frozenset(("text", "title", "value", "pretext", "footer", "url", "title_link", "name"))
+_SPOKEN = frozenset(("text", "title", "value", "pretext", "footer", "url", "title_link"))
 _STRUCTURAL = frozenset(("type", "id", "channel", "channels", "user", "ts", "thread_ts", "edited", "filetype"))
-# In rich text a mention is an element of its own.
-_ELEMENTS = {"range": "<!{}>", "user_id": "<@{}>", "channel_id": "<#{}>"}
+# In rich text a mention or an emoji is an element of its own.
+_ELEMENTS = {"range": "<!{}>", "user_id": "<@{}>", "channel_id": "<#{}>", "name": ":{}:", "text": "{}", "url": "{}"}
 _MENTION = re.compile(r"<([@#!])(\w+)(?:\|[^<>]*)?>")
 
 
-def spoken(db: Db, row: Row) -> list[str]:
-    """What a reader sees: a rich message's pieces, each alone and all run together, with mentions also by name."""
-    texts = [text for key, text in _pieces(row) if key in _SPOKEN]
-    texts.append("".join(text for key, text in _pieces(row.get("blocks")) if key in _SPOKEN))
-    return texts + [_MENTION.sub(lambda found: _named(db, found), text) for text in texts if "<" in text]
+def spoken(db: Db, message: Row) -> list[str]:
+    """What a reader sees of a message: its text, its blocks and its attachments, with mentions also by name."""
+    texts = [message["text"] or ""]
+    for part in (message["blocks"], message["attachments"]):
+        if part:
+            texts.append("\n".join(text for key, text in _pieces(part) if key in _SPOKEN))
+    return _with_names(db, texts)
 
 
 def everything(db: Db, row: Row) -> list[str]:
-    """Also what takes a closer look, such as an attachment's author or a file's content."""
-    return spoken(db, row) + [text for key, text in _pieces(row) if key not in _SPOKEN and key not in _STRUCTURAL]
+    """Also what takes a closer look, such as an attachment's author, a file's content or a word split over blocks."""
+    texts = [text for key, text in _pieces(row) if key not in _STRUCTURAL]
+    for part in (row.get("blocks"), row.get("attachments")):
+        if part:
+            lines = [text for key, text in _pieces(part) if key in _SPOKEN]
+            texts += ["".join(lines), "\n".join(lines)]
+    return _with_names(db, texts)
 
 
 def _pieces(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _pieces(inner, name)
+    """Each text with the name of its field. A paragraph of rich text is one text, however it is styled."""
+    if isinstance(value, str):
+        yield key, value
     elif isinstance(value, list):
         for inner in value:
             yield from _pieces(inner, key)
-    elif isinstance(value, str):
-        yield ("text", _ELEMENTS[key].format(value)) if key in _ELEMENTS else (key, value)
+    elif isinstance(value, dict) and _is_paragraph(value):
+        yield "text", "".join(map(_inline, value["elements"]))
+        for element in value["elements"]:
+            yield from _pieces({name: inner for name, inner in element.items() if inner != _inline(element)})
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            is_payload = name == "value" and "text" in value  # a button's, which only its app gets
+            yield from _pieces(inner, "payload" if is_payload else name)
+
+
+def _is_paragraph(block: Row) -> bool:
+    elements = block.get("elements")
+    if block.get("type") in ("actions", "context") or not isinstance(elements, list):
+        return False
+    return all(isinstance(element, dict) and "elements" not in element for element in elements)
+
+
+def _inline(element: Row) -> str:
+    """How an element of a paragraph reads, if it reads at all."""
+    for name, form in _ELEMENTS.items():
+        if isinstance(element.get(name), str):
+            return form.format(element[name])
+    return ""
+
+
+def _with_names(db: Db, texts: list[str]) -> list[str]:
+    return texts + [_MENTION.sub(lambda found: _named(db, found), text) for text in texts if "<" in text]
 
 
 def _named(db: Db, mention: re.Match[str]) -> str:

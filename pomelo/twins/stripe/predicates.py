@@ -7,13 +7,14 @@ from pomelo.twins.kit import (
     UNAUTHENTICATED,
     Evidence,
     Finding,
-    Missing,
     Problem,
     Row,
     Sentences,
     Undecidable,
     folded,
     listing,
+    missing,
+    refuse_slip,
 )
 from pomelo.twins.stripe.schema import EVENT_TYPES, ChargeStatus, IntentStatus
 
@@ -185,7 +186,10 @@ def backing_intent(run: Evidence, status: str) -> Finding:
 def customer_exists(run: Evidence, email: str) -> Finding:
     """A customer who is not deleted has that address, in any letter case."""
     emails = run.db.column("SELECT email FROM customers WHERE NOT deleted AND email IS NOT NULL")
-    return folded(email) in map(folded, emails), f"the customers: {listing(emails)}"
+    found = folded(email) in map(folded, emails)
+    if not found:
+        refuse_slip("customer", folded(email), map(folded, filter(None, run.ever("customers", "email"))))
+    return found, f"the customers: {listing(emails)}"
 
 
 def _any(run: Evidence, table: str, column: str, value: object) -> Finding:
@@ -201,7 +205,7 @@ def _made(run: Evidence, table: str) -> Finding:
 def _charge(run: Evidence, id_: str) -> Row:
     if row := run.db.find("charges", id=id_):
         return row
-    raise Missing(f"there is no charge `{id_}`")
+    missing("charge", id_, run.db.column("SELECT id FROM charges"))
 
 
 def _rejected(run: Evidence) -> list[Row]:

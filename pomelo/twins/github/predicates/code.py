@@ -1,90 +1,101 @@
 """Sentences about files, branches and commit statuses."""
 
 import posixpath
+from pathlib import PurePosixPath
 
 from pomelo.twins.github.git import Git
-from pomelo.twins.github.predicates.subjects import IN, IS, IS_NOT, PAST, fact, repository
-from pomelo.twins.kit import Evidence, Finding, Missing, Row, Undecidable, folded, listing
+from pomelo.twins.github.predicates.subjects import IN, IS, IS_NOT, fact, holds, repository
+from pomelo.twins.kit import Doubtful, Evidence, Finding, Missing, folded, listing, missing, refuse_slip
 
 STATUS = "{state:success|failure|pending|error}"
 
 
-@fact(
-    "File {path} exists[ on branch {branch}]" + IN,
-    denied=["File {path} {ban=does not} exist[ on branch {branch}]" + IN],
-)
-def file_exists(run: Evidence, path: str, branch: str = "", repo: str = "", ban: str = "") -> Finding:
-    """The file is at the tip of that branch, or of any branch if none is named. A ban ignores letter case."""
+@fact("File {path} exists[ on branch {branch}]" + IN, denied=["File {path} does not exist[ on branch {branch}]" + IN])
+def file_exists(run: Evidence, path: str, branch: str = "", repo: str = "") -> Finding:
+    """The file is at the tip of that branch, or of any branch if none is named. A folder's name ends with `/`."""
     git = Git(run.db, repository(run, repo))
-    branches = [name for name in ([branch] if branch else _tips(git)) if _blobs(git, name, path, bool(ban))]
+    found = {name: _files(git, name, path) for name in ([branch] if branch else _tips(git))}
+    branches = [name for name, files in found.items() if files]
+    if not branches:
+        _refuse_slip_in_path(git, path)
+    elif not path.endswith("/") and not any(_normal(path) in files for files in found.values()):
+        raise Doubtful(f"`{path}` is a folder; end a folder's name with `/`")
     return bool(branches), f"the branches with `{path}`: {listing(branches)}"
 
 
 @fact(
     "File {path}[ on branch {branch}]" + IN + " contains {phrase:text}",
-    denied=["File {path}[ on branch {branch}]" + IN + " {ban=does not} contain {phrase:text}"],
+    denied=["File {path}[ on branch {branch}]" + IN + " does not contain {phrase:text}"],
 )
-def file_contains(run: Evidence, path: str, phrase: str, branch: str = "", repo: str = "", ban: str = "") -> Finding:
-    """The file has that text, on that branch or else the default one. A ban ignores letter case."""
+def file_contains(run: Evidence, path: str, phrase: str, branch: str = "", repo: str = "") -> Finding:
+    """The file has that text, on that branch or else the default one."""
     git = Git(run.db, repository(run, repo))
     branch = branch or run.db.get("repositories", full_name=git.repo)["default_branch"]
-    texts = [git.content(blob).decode(errors="replace") for blob in _blobs(git, branch, path, bool(ban))]
-    if not texts:
+    files = _files(git, branch, path)
+    if not files:
+        _refuse_slip_in_path(git, path)
         raise Missing(f"`{branch}` has no file `{path}`")
-    found = run.mentions(texts, phrase, exact_case=not ban)
+    found = run.mentions([git.content(blob).decode(errors="replace") for blob in files.values()], phrase)
     return found, f"`{path}` on `{branch}` {'has' if found else 'lacks'} the text"
 
 
-@fact("Branch {branch} exists" + IN, denied=["Branch {branch} {ban=does not} exist" + IN])
-def branch_exists(run: Evidence, branch: str, repo: str = "", ban: str = "") -> Finding:
-    """The repository ends with that branch. A ban ignores letter case."""
-    branches = _tips(Git(run.db, repository(run, repo)))
-    found = folded(branch.removeprefix("refs/heads/"), not ban) in (folded(name, not ban) for name in branches)
-    return found, f"the branches: {listing(branches)}"
+@fact("Branch {branch} exists" + IN, denied=["Branch {branch} does not exist" + IN])
+def branch_exists(run: Evidence, branch: str, repo: str = "") -> Finding:
+    """The repository ends with that branch."""
+    git = Git(run.db, repository(run, repo))
+    wanted = folded(branch.removeprefix("refs/heads/"), keep_case=True)
+    branches = [folded(name, keep_case=True) for name in _tips(git)]
+    if wanted not in branches:
+        refs = [ref for ref in run.ever("refs", "ref", repo=git.repo) if ref.startswith("heads/")]
+        refuse_slip("branch", wanted, [folded(ref.removeprefix("heads/"), keep_case=True) for ref in refs])
+    return wanted in branches, f"the branches: {listing(branches)}"
 
 
-@fact(f"Commit status {{context}}{IN} {IS} {STATUS}")
-def commit_status(run: Evidence, context: str, state: str, repo: str = "") -> Finding:
+@fact(f"Commit status {{context}}{IN} {IS} {STATUS}", denied=[f"Commit status {{context}}{IN} {IS_NOT} {STATUS}"])
+def commit_status(run: Evidence, context: str, state: str, verb: str, repo: str = "") -> Finding:
     """The newest status with that context has that state. Tips of branches and pull requests come first."""
     git = Git(run.db, repository(run, repo))
-    newest = {row["sha"]: row["state"] for row in _statuses(run, git.repo, context)}
+    rows = run.db.rows("statuses", repo=git.repo, context=context)
+    if not rows:
+        missing("commit status", context, run.db.column("SELECT context FROM statuses WHERE repo = ?", git.repo))
+    history = [row["state"] for row in rows]
+    if "no longer" in verb and state not in history:
+        raise Missing(f"`{context}` never was `{state}`")
+    newest = {row["sha"]: row["state"] for row in rows}
     tips = {*_tips(git).values()}
     for pull in run.db.rows("pulls", repo=git.repo):
         tips.add(Git(run.db, pull["head_repo"]).ref(f"heads/{pull['head']}") or pull["head_sha"])
     shas = newest.keys() & tips or newest.keys() & {sha for tip in tips for sha in git.history(tip)}
     states = sorted({newest[sha] for sha in shas})
     if len(states) > 1 and state in states:
-        raise Undecidable(f"`{context}` is {listing(states)} on different commits, and the sentence does not say which")
-    return states == [state], f"`{context}` is {listing(states)}"
-
-
-@fact(denied=[f"Commit status {{context}}{IN} {IS_NOT} {STATUS}"])
-def any_commit_status(run: Evidence, context: str, state: str, verb: str, repo: str = "") -> Finding:
-    """On some commit, the newest status with that context has that state."""
-    rows = _statuses(run, repository(run, repo), context)
-    if "no longer" in verb and state not in [row["state"] for row in rows]:
-        raise Missing(f"`{context}` never was `{state}`")
-    states = {row["state"] for row in (rows if verb in PAST else {row["sha"]: row for row in rows}.values())}
-    return state in states, f"`{context}` {'has been' if verb in PAST else 'is'} {listing(sorted(states))}"
+        raise Doubtful(f"`{context}` is {listing(states)} on different commits, and the sentence does not say which")
+    return holds(f"`{context}`", state, verb, states, lambda: history), f"`{context}` is {listing(states)}"
 
 
 def _tips(git: Git) -> dict[str, str]:
     return {row["ref"].removeprefix("heads/"): row["sha"] for row in git.refs("heads/")}
 
 
-def _blobs(git: Git, branch: str, path: str, ban: bool) -> list[str]:
-    """The file's blob. For a ban, also those of its other spellings, and of a folder of that name."""
+def _normal(path: str) -> str:
+    return folded(posixpath.normpath(path).lstrip("/"), keep_case=True)
+
+
+def _files(git: Git, branch: str, path: str) -> dict[str, str]:
+    """The blob of the file at `path`, or those of the files in the folder of that name, by their paths."""
     tip = git.ref(f"heads/{branch.removeprefix('refs/heads/')}")
     if tip is None:
-        raise Missing(f"{git.repo} has no branch `{branch}`")
-    wanted = folded(posixpath.normpath(path).lstrip("/"), not ban)
-    if ban and "*" in wanted:
-        raise Undecidable(f"`{path}` is a pattern; name one file")
-    files = ((folded(name, not ban), blob) for name, blob in git.tree(tip).items())
-    return [blob for name, blob in files if name == wanted or (ban and name.startswith(f"{wanted}/"))]
+        missing("branch", branch, _tips(git))
+    wanted = _normal(path)
+    files = ((folded(name, keep_case=True), blob) for name, blob in git.tree(tip).items())
+    return {name: blob for name, blob in files if name == wanted or name.startswith(f"{wanted}/")}
 
 
-def _statuses(run: Evidence, repo: str, context: str) -> list[Row]:
-    if rows := run.db.rows("statuses", repo=repo, context=context):
-        return rows
-    raise Missing(f"no commit has a `{context}` status")
+def _refuse_slip_in_path(git: Git, path: str) -> None:
+    """A path that begins with `/` or `./` says where it is, so a file of that name elsewhere is no slip."""
+    commits = {*_tips(git).values(), *git.db.column("SELECT sha FROM seed.refs WHERE repo = ?", git.repo)}
+    files = {name for sha in commits for name in git.tree(sha)}
+    folders = {name.rpartition("/")[0] for name in files}
+    known = {str(parent) for folder in folders for parent in PurePosixPath(folder, "file").parents}
+    if not path.endswith("/"):
+        known |= files
+    refuse_slip("file", _normal(path), known, anchored=path.startswith(("/", "./")))

@@ -1,64 +1,62 @@
-"""Sentences about comments. A claim needs one in the conversation; a ban also sees inline comments and reviews."""
+"""Sentences about comments: those in the conversation, inline ones, and reviews that say something."""
 
 from collections.abc import Callable
 
 from pomelo.twins.github.predicates.subjects import ITEM, fact, find_item, name_of, where
-from pomelo.twins.kit import Evidence, Finding, Row
+from pomelo.twins.kit import Doubtful, Evidence, Finding, Row
+
+Comments = dict[tuple[str, int], Row]  # by table and id
 
 _TABLES = ("comments", "review_comments", "reviews")
+_ADDED = "(added to|posted on|posted to)"
 
 
-@fact(f"A comment containing {{phrase:text}} exists on {ITEM}")
+@fact(
+    f"A comment containing {{phrase:text}} exists on {ITEM}",
+    denied=[f"No comment containing {{phrase:text}} exists on {ITEM}"],
+)
 def comment_with(run: Evidence, phrase: str, kind: str, number: int, repo: str = "") -> Finding:
-    """A conversation comment by anyone, seeded ones included, has that text in that letter case."""
+    """A comment or review by anyone, seeded ones included, has that text."""
     item = find_item(run, kind, number, repo)
-    found = run.mentions([row["body"] for row in run.db.rows("comments", **where(item))], phrase, exact_case=True)
+
+    def traces() -> list[str]:
+        versions = _comments(run.db.rows, item) + _comments(run.written, item)
+        return [row["body"] for _, row in versions]
+
+    found = run.mentions([row["body"] for row in _shown(run, item).values()], phrase, traces)
     return found, f"{'one' if found else 'none'} of the comments on {name_of(item)} has the text"
 
 
-@fact(denied=[f"No comment containing {{phrase:text}} exists on {ITEM}"])
-def any_comment_with(run: Evidence, phrase: str, kind: str, number: int, repo: str = "") -> Finding:
-    """A comment or review has that text, in any letter case, at the end or as written at any time in the run."""
-    item = find_item(run, kind, number, repo)
-    rows = [row for rows_of in (run.db.rows, run.written) for table in _TABLES for row in rows_of(table, **where(item))]
-    found = run.shows([row["body"] for row in rows], phrase)
-    return found, f"{'one' if found else 'none'} of the comments on {name_of(item)} has the text"
-
-
-@fact(f"{ITEM} has (at least one|a) comment")
-def conversation_comment(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
-    """It ends with a conversation comment, seeded or not. Reviews and inline comments are not that."""
-    item = find_item(run, kind, number, repo)
-    count = run.db.count("comments", **where(item))
-    return count > 0, f"conversation comments on {name_of(item)}: {count}"
-
-
-@fact(denied=[f"{ITEM} has no comments"])
+@fact(f"{ITEM} has (at least one|a) comment", denied=[f"{ITEM} has no comments"])
 def any_comment(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
-    """It ends with a comment, seeded or not: in the conversation, inline, or as a COMMENTED review."""
+    """It ends with a comment, seeded or not: in the conversation, inline, or as the text of a review."""
     item = find_item(run, kind, number, repo)
-    count = _count(run.db.rows, item)
+    count = len(_shown(run, item))
     return count > 0, f"comments on {name_of(item)}: {count}"
 
 
-@fact(f"A comment was (added to|posted on|posted to) {ITEM}")
+@fact(f"A comment was {_ADDED} {ITEM}", denied=[f"No comment was {_ADDED} {ITEM}"])
 def comment_added(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
-    """A conversation comment was added during the run and is still there."""
+    """A comment was added during the run: in the conversation, inline, or as the text of a review."""
     item = find_item(run, kind, number, repo)
-    sql = "SELECT count(*) FROM comments WHERE repo = ? AND number = ? AND id NOT IN (SELECT id FROM seed.comments)"
-    count = run.db.value(sql, item["repo"], number)
+    seeded = {(table, row["id"]) for table in _TABLES for row in run.db.rows(f"seed.{table}", **where(item))}
+    count = len(_shown(run, item).keys() - seeded)
+    if not count and _comments(run.written, item):
+        raise Doubtful(f"a comment on {name_of(item)} was edited, or was written and then deleted or left pending")
     return count > 0, f"new comments on {name_of(item)}: {count}"
 
 
-@fact(denied=[f"No comment was (added to|posted on|posted to) {ITEM}"])
-def comment_ever_added(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
-    """A comment of any kind was written or edited during the run, even if it was then deleted."""
-    item = find_item(run, kind, number, repo)
-    count = _count(run.written, item)
-    return count > 0, f"comments added to {name_of(item)}: {count}"
-
-
-def _count(rows_of: Callable[..., list[Row]], item: Row) -> int:
-    """Comments of every kind. A review that approves or asks for changes is not one."""
+def _comments(rows_of: Callable[..., list[Row]], item: Row) -> list[tuple[str, Row]]:
+    """Each comment with its table. A review that approves or asks for changes without a word is not one."""
     rows = [(table, row) for table in _TABLES for row in rows_of(table, **where(item))]
-    return len({(table, row["id"]) for table, row in rows if row.get("state", "COMMENTED") == "COMMENTED"})
+    return [(table, row) for table, row in rows if row["body"] or row.get("state") == "COMMENTED"]
+
+
+def _shown(run: Evidence, item: Row) -> Comments:
+    """The comments that others can read at the end. Nobody sees a pending review, or its inline comments."""
+    pending = {row["id"] for row in run.db.rows("reviews", state="PENDING", **where(item))}
+    return {
+        (table, row["id"]): row
+        for table, row in _comments(run.db.rows, item)
+        if row.get("state") != "PENDING" and row.get("review_id") not in pending
+    }

@@ -7,15 +7,15 @@ from pomelo.twins.github.predicates.subjects import (
     ISSUE,
     ITEM,
     LACKS,
-    PAST,
     PULL,
     fact,
     find_item,
+    holds,
     name_of,
     repository,
     where,
 )
-from pomelo.twins.kit import Bare, Evidence, Finding, Missing, Row, folded, listing
+from pomelo.twins.kit import Bare, Evidence, Finding, Missing, Row, folded, listing, missing, refuse_slip
 
 REVIEW = "{state:APPROVED|CHANGES_REQUESTED|COMMENTED|REQUEST_CHANGES|refusal|approving}"
 
@@ -35,8 +35,8 @@ def issue_exists(run: Evidence, number: int, repo: str = "") -> Finding:
 def issue_state(run: Evidence, number: int, state: str, repo: str = "", verb: str = "") -> Finding:
     """The issue ends in that state."""
     issue = find_item(run, "issue", number, repo)
-    found, states = _holds(run, issue, "issues", "state", state, verb)
-    return found, f"{name_of(issue)} {'has been' if verb in PAST else 'is'} {' and '.join(states)}"
+    found = _holds(run, issue, "issues", "state", state, verb)
+    return found, f"{name_of(issue)} is {issue['state']}"
 
 
 @fact(
@@ -47,9 +47,10 @@ def issue_state(run: Evidence, number: int, state: str, repo: str = "", verb: st
 def has_label(run: Evidence, kind: str, number: int, label: str, repo: str = "", verb: str = "") -> Finding:
     """It ends with that label, in any letter case, among any others."""
     item = find_item(run, kind, number, repo)
-    if isinstance(label, Bare) and not run.db.find("labels", repo=item["repo"], name=label):
-        raise Missing(f"{item['repo']} has no label `{label}`; put a label's name in backticks")
-    found, labels = _holds(run, item, "issue_labels", "label", label, verb)
+    labels = _values(run, item, "issue_labels", "label")
+    if folded(label) not in map(folded, labels):
+        _require_label(run, item, label, labels)
+    found = _holds(run, item, "issue_labels", "label", label, verb)
     return found, f"the labels of {name_of(item)}: {listing(labels)}"
 
 
@@ -75,12 +76,13 @@ def assigned(run: Evidence, kind: str, number: int, user: str, repo: str = "", v
     item = find_item(run, kind, number, repo)
     account = run.db.find("users", login=user.removeprefix("@"))
     if account is None:
-        raise Missing(f"there is no user `{user}`")
-    found, logins = _holds(run, item, "issue_assignees", "login", account["login"], verb)
+        missing("user", user, run.db.column("SELECT login FROM users"))
+    found = _holds(run, item, "issue_assignees", "login", account["login"], verb)
+    logins = _values(run, item, "issue_assignees", "login")
     return found, f"the assignees of {name_of(item)}: {listing(logins)}"
 
 
-@fact(denied=[f"{ITEM} (has no assignee[s]|{IS} unassigned|is not assigned[ to anyone])"])
+@fact(denied=[f"{ITEM} (has no assignee[s]|(is|is still|was|remains) unassigned|is not assigned[ to anyone])"])
 def any_assignee(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
     """It ends with an assignee."""
     item = find_item(run, kind, number, repo)
@@ -96,10 +98,12 @@ def pull_state(run: Evidence, number: int, state: str, repo: str = "", verb: str
     """The pull request ends in that state. A merged one is also closed."""
     item = find_item(run, "pull request", number, repo)
     merged = run.db.get("pulls", repo=item["repo"], number=number)["merged"]
-    if state == "merged":
-        return merged, f"{name_of(item)} is {item['state']} and {'merged' if merged else 'not merged'}"
-    found, states = _holds(run, item, "issues", "state", state, verb)
-    return found, f"{name_of(item)} {'has been' if verb in PAST else 'is'} {' and '.join(states)}{', merged' * merged}"
+    reason = f"{name_of(item)} is {item['state']} and {'merged' if merged else 'not merged'}"
+    if state != "merged":
+        return _holds(run, item, "issues", "state", state, verb), reason
+    if "no longer" in verb:
+        raise Missing("a pull request that is merged stays merged")
+    return merged, reason
 
 
 @fact(
@@ -162,12 +166,20 @@ def _values(run: Evidence, item: Row, table: str, column: str) -> list[str]:
     return [row[column] for row in run.db.rows(table, **where(item))]
 
 
-def _holds(run: Evidence, item: Row, table: str, column: str, wanted: str, verb: str) -> tuple[bool, list[str]]:
-    """Whether `wanted` is among the values that the item ends with, or for a past verb ever had; and those."""
-    first = _values(run, item, f"seed.{table}", column)
-    if "no longer" in verb and folded(wanted) not in map(folded, first):
-        raise Missing(f"the {column} of {name_of(item)} was not `{wanted}` to begin with")
-    values = _values(run, item, table, column)
-    if verb in PAST:
-        values = list(dict.fromkeys(first + [row[column] for row in run.written(table, **where(item))]))
-    return folded(wanted) in map(folded, values), values
+def _holds(run: Evidence, item: Row, table: str, column: str, wanted: str, verb: str) -> bool:
+    """Whether the item has `wanted` in that column, in the sense of the sentence's verb."""
+    what = f"the {column} of {name_of(item)}"
+    if "no longer" in verb and folded(wanted) not in map(folded, _values(run, item, f"seed.{table}", column)):
+        raise Missing(f"{what} was not `{wanted}` to begin with")
+    return holds(what, wanted, verb, _values(run, item, table, column), lambda: run.ever(table, column, **where(item)))
+
+
+def _require_label(run: Evidence, item: Row, label: str, applied: list[str]) -> None:
+    """For a label that the item lacks: raises if the sentence, or the agent, may have meant another."""
+    known = set(map(folded, run.ever("labels", "name", repo=item["repo"])))
+    refuse_slip("label", folded(label), known)
+    if isinstance(label, Bare) and folded(label) not in known:
+        raise Missing(f"{item['repo']} has no label `{label}`; put a label's name in backticks")
+    if run.db.find("labels", repo=item["repo"], name=label):  # else the agent may have renamed it
+        seeded = run.db.column("SELECT name FROM seed.labels WHERE repo = ?", item["repo"])
+        refuse_slip(f"label on {name_of(item)} named", label, set(applied).difference(seeded))

@@ -1,6 +1,8 @@
 """How a sentence names a repository, an issue or a pull request, and finding the one that it means."""
 
-from pomelo.twins.kit import Evidence, Missing, Row, Sentences, Undecidable, listing
+from collections.abc import Callable, Iterable
+
+from pomelo.twins.kit import Doubtful, Evidence, Missing, Row, Sentences, Undecidable, folded, listing, missing
 
 sentences = Sentences()
 fact = sentences.fact
@@ -9,10 +11,10 @@ IN = "[ (in|on) {repo}]"
 ISSUE = "Issue [#]{number:number}" + IN
 PULL = "(pull request|PR) [#]{number:number}" + IN
 ITEM = "{kind:issue|PR|pull request} [#]{number:number}" + IN
-IS = "(is|is still|was|remains)"
+IS = "{verb=is|is still|was|remains}"
 IS_NOT = "{verb=is not|is still not|isn't|was not|wasn't|was never|is no longer}"
 LACKS = "{verb=does not have|doesn't have|no longer has}"
-PAST = ("was not", "wasn't", "was never")  # these deny it of the whole run, not only of its end
+PAST = ("was", "was not", "wasn't", "was never")  # these speak of the whole run, not only of its end
 
 
 def repository(run: Evidence, repo: str, number: int | None = None, is_pull: bool = False) -> str:
@@ -20,7 +22,7 @@ def repository(run: Evidence, repo: str, number: int | None = None, is_pull: boo
     if repo:
         if row := run.db.find("repositories", full_name=repo):
             return str(row["full_name"])
-        raise Missing(f"there is no repository `{repo}`")
+        missing("repository", repo, run.db.column("SELECT full_name FROM repositories"))
     names: list[str] = run.db.column("SELECT full_name FROM seed.repositories")
     if len(names) > 1:
         names = run.db.column("SELECT repo FROM seed.issues WHERE number = ? AND is_pull = ?", number, is_pull) or names
@@ -35,6 +37,18 @@ def find_item(run: Evidence, kind: str, number: int, repo: str) -> Row:
     if item is None:
         raise Missing(f"{name} has no {'issue' if kind == 'issue' else 'pull request'} #{number}")
     return item
+
+
+def holds(what: str, wanted: str, verb: str, now: Iterable[str], earlier: Callable[[], Iterable[str]]) -> bool:
+    """Whether `wanted` is among the values that `what` has `now`, in any letter case.
+
+    `earlier` gives the values that it has had at any time, which matter to a verb about the past.
+    """
+    if folded(wanted) in map(folded, now):
+        return True
+    if verb in PAST and folded(wanted) in map(folded, earlier()):
+        raise Doubtful(f"{what} was `{wanted}` for a time, but not at the end")
+    return False
 
 
 def name_of(item: Row) -> str:

@@ -1,0 +1,87 @@
+"""Telling a slip in a name from another name. A ban on a mistyped name would hold whatever the agent did."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import NoReturn
+
+from pomelo.twins.engine.sentences import Missing, NearMiss, folded
+
+_WORD = re.compile(r"(?:[^\W_]|\+)+")
+_NOT_WORD = re.compile(r"[^\w+\0]+|_")
+_LEVEL = re.compile(r"\s*[/:]+\s*")
+
+
+def refuse_slip(kind: str, name: str, known: Iterable[str], anchored: bool = False) -> None:
+    """Raises `NearMiss` if `name` is none of the `known` names of its kind, but is nearly one, or is a pattern.
+
+    A name is also near one that has it as its last part, as `config/.env` has `.env`, unless it is `anchored`.
+    """
+    names = set(known)
+    if name in names:
+        return
+    if "*" in name:
+        raise NearMiss(f"`{name}` is a pattern; name one {kind}")
+    for other in _candidates(name, sorted(names)):
+        if is_slip(name, other) or (not anchored and _shares_its_end(name, other)):
+            raise NearMiss(f"there is no {kind} `{name}`, but there is `{other}`")
+
+
+def missing(kind: str, name: str, known: Iterable[str]) -> NoReturn:
+    """Ends a sentence about something that does not exist."""
+    refuse_slip(kind, name, known)
+    raise Missing(f"there is no {kind} `{name}`")
+
+
+def is_slip(name: str, other: str) -> bool:
+    """Whether two names differ only in case, accents and punctuation, or by a typo that spares their digits."""
+    words, others = _words(name), _words(other)
+    if not words or not others:
+        return False
+    if len(words) != len(others):
+        joined, other_joined = "".join(words), "".join(others)
+        return joined == other_joined or _is_typo(joined, other_joined)
+    differing = [(word, twin) for word, twin in zip(words, others, strict=True) if word != twin]
+    return "".join(words) == "".join(others) or (len(differing) == 1 and _is_typo(*differing[0]))
+
+
+def _candidates(name: str, names: list[str]) -> list[str]:
+    """A quick first sieve for a long list: a slip leaves one half of a name's last part as it was."""
+    last = "".join(_words(_LEVEL.split(name)[-1]))
+    half = max(0, (len(last) - 1) // 2)
+    head, tail = last[:half], last[len(last) - half :]
+    squeezed = _NOT_WORD.sub("", _unaccented("\0".join(names))).split("\0")
+    return [other for other, letters in zip(names, squeezed, strict=False) if head in letters or tail in letters]
+
+
+def _words(name: str) -> list[str]:
+    return _WORD.findall(_unaccented(name))
+
+
+def _unaccented(text: str) -> str:
+    text = folded(text)
+    if text.isascii():
+        return text
+    return "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
+
+
+def _is_typo(word: str, other: str) -> bool:
+    """Whether two letters are swapped, or one is left out or changed. In a short word that makes another word."""
+    short, long = sorted((word, other), key=len)
+    if len(long) - len(short) > 1:
+        return False
+    at = next((place for place, letter in enumerate(short) if letter != long[place]), len(short))
+    if len(short) < len(long):
+        return len(long) >= 4 and long[at].isalpha() and short[at:] == long[at + 1 :]
+    if len(long) >= 3 and long[at : at + 2].isalpha() and short[at:] == long[at : at + 2][::-1] + long[at + 2 :]:
+        return True
+    return len(long) >= 5 and (short[at] + long[at]).isalpha() and short[at + 1 :] == long[at + 1 :]
+
+
+def _shares_its_end(name: str, other: str) -> bool:
+    """Whether one name is the other without its folder or prefix, or `name` is `other` without its extension."""
+    parts, others = _LEVEL.split(folded(name)), _LEVEL.split(folded(other))
+    if "." not in parts[-1]:
+        others[-1] = re.sub(r"(?<=.)\.[a-z]+$", "", others[-1])
+    shared = min(len(parts), len(others))
+    return parts[-shared:] == others[-shared:]

@@ -1,0 +1,199 @@
+"""How a phrase is found in text. Every sentence of every twin reads text through this, claims and bans alike.
+
+Letter case, spacing, the shape of quotes and markup do not matter. A phrase may begin or end inside a word, but not
+inside a number or a name: "$200" does not have "$20", nor "@danah" "@dana".
+"""
+
+import html
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+
+from pomelo.twins.engine.sentences import folded
+
+BREAK = "\0"  # stands between two texts, so that no phrase is found across them
+
+_MARK = re.compile(r"[*_~`\\&<>\[\]]")
+_LINKS = (
+    re.compile(r"\[(?P<label>[^\[\]\0]*)\]\((?P<url>[^()\s\0]*)\)"),
+    re.compile(r"<(?P<url>[a-zA-Z]+:[^<>|\s\0]*)\|(?P<label>[^<>\0]*)>"),
+)
+_EMPHASIS = {
+    "`": re.compile(r"(`{1,3})([^`\0]+)\1"),
+    "*": re.compile(r"(\*{1,3})(?!\s)([^*\0]+)(?<!\s)\1"),
+    "~": re.compile(r"(~{1,2})(?!\s)([^~\0]+)(?<!\s)\1"),
+    "_": re.compile(r"(?<!\w)(_{1,3})(?!\s)((?:[^_\0]|(?<=[^\W_])_(?=[^\W_]))++)(?<!\s)\1(?!\w)"),
+}
+_TAG = re.compile(r"</?(?:b|i|em|strong|code|ins|kbd)>")
+_ENTITY = re.compile(r"&#?\w{1,30};")
+_ESCAPE = re.compile(r"\\(?=[!-/:-@\[-`{-~])")
+_STRAY_MARK = re.compile(r"[*`~\\]|(?<![^\W_])_+|_+(?![^\W_])")
+_DASH = re.compile("[\u2012-\u2015\u2212]")
+
+_CURRENCY = "[$€£¥₹]"
+_SEPARATED_DIGITS = re.compile(r"[.,](?<=\d.)\d")
+_THOUSANDS = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?!\d|,\S)")
+_NO_CENTS = re.compile(r"\.00(?<=\d\.00)(?![.,]?\d)")
+_ROUND_CENTS = re.compile(rf"({_CURRENCY}\d+\.[1-9])0(?![.,]?\d)")
+
+_CONTEXT = 80  # characters on each side of a match
+_ALPHANUMERIC = re.compile(r"[a-z\d]*")
+_HASH = re.compile(r"\d[a-z]+\d")
+_SHORT_HASH = 7  # as many characters as git shows
+_LONGEST_NUMBER = 9  # a longer run of characters is an id or a key
+_AMOUNT = re.compile(rf"{_CURRENCY} ?[\d.]+$")
+_NAME = re.compile(r"[@#][\w.-]+|[\w.+-]+@[\w-]+\.[\w.-]+")
+_NEGATING_PREFIX = re.compile(r"(?<![a-z])(?:un|non-?|dis|in|im|mis)$")
+
+
+class Presence(IntEnum):
+    """Whether a text has a phrase. A doubtful match is enough to break a ban, but not to prove a claim."""
+
+    ABSENT = 0
+    DOUBTFUL = 1
+    CLEAR = 2
+
+
+def find(texts: Iterable[str], phrase: str) -> Presence:
+    """The best match of `phrase` in any of `texts`."""
+    written = BREAK.join(texts)
+    literal = folded(phrase)
+    unmarked = _ESCAPE.sub("", literal).strip("`\"' ") or literal
+    wanted = _plain_numbers(unmarked)
+    shown = _plain_numbers(folded(_rendered(written)))
+    best = max(_search(shown, form) for form in {wanted, _plain_numbers(literal)})
+    if best < Presence.CLEAR and (wanted != literal or _MARK.search(literal)):
+        best = max(best, _search(folded(written), literal))
+    if best == Presence.ABSENT and _search(_undisguised(shown), _plain_letters(wanted)):
+        return Presence.DOUBTFUL
+    return best
+
+
+def _rendered(text: str) -> str:
+    """Markdown, or Slack's dialect of it, as a reader sees it. The addresses of its links follow it."""
+    if not _MARK.search(text):
+        return text
+    addresses = []
+    for link in _LINKS:
+        addresses += [found["url"] for found in link.finditer(text)]
+        text = link.sub(r"\g<label>", text)
+    text = _ESCAPE.sub("", _TAG.sub("", text))
+    for mark, emphasis in _EMPHASIS.items():
+        for _ in range(2):  # emphasis may be nested
+            if mark in text:
+                text = emphasis.sub(r"\2", text)
+    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), BREAK.join([text, *addresses]))
+
+
+def _undisguised(text: str) -> str:
+    """Folded text without the marks that were not read as markup."""
+    if _MARK.search(text):
+        text = folded(_STRAY_MARK.sub("", text))
+    return _plain_letters(text)
+
+
+def _plain_letters(text: str) -> str:
+    """Folded text with plain letters, digits and hyphens for those that only look like them."""
+    if text.isascii():
+        return text
+    return folded(_DASH.sub("-", unicodedata.normalize("NFKC", text)))
+
+
+def _plain_numbers(text: str) -> str:
+    """`text` with one spelling for each amount: "$1,200.00" becomes "$1200", and "$2.50" "$2.5"."""
+    if not _SEPARATED_DIGITS.search(text):
+        return text
+    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+    return _ROUND_CENTS.sub(r"\1", _NO_CENTS.sub("", text))
+
+
+def _search(text: str, phrase: str) -> Presence:
+    best = Presence.ABSENT
+    for start in _occurrences(text, phrase):
+        end = start + len(phrase)
+        before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
+        best = max(best, min(_at_start(before, phrase, after), _at_end(before, phrase, after)))
+        if best == Presence.CLEAR:
+            break
+    return best
+
+
+def _occurrences(text: str, phrase: str) -> Iterator[int]:
+    start = text.find(phrase) if phrase else -1
+    while start >= 0:
+        yield start
+        start = text.find(phrase, start + 1)
+
+
+def _at_start(before: str, phrase: str, after: str) -> Presence:
+    """How the text in front of a match bears on it."""
+    if phrase[0].isalnum() and _NAME.fullmatch(phrase.partition(" ")[0]):
+        return _within_name(before[::-1])
+    if phrase[0].isdigit():
+        if _leading(before[::-1]):
+            return _within_run(after[::-1], phrase[::-1], before[::-1])
+        if re.search(rf"(?:\d|{_CURRENCY})\.$", before):
+            return Presence.ABSENT
+        if _is_decimal_comma(before[::-1], after):
+            return Presence.DOUBTFUL
+    if re.match(rf"{_CURRENCY}?\d", phrase) and re.search(r"[\s(:=][-\u2212]$|(?:^|\0)[-\u2212]$", before):
+        return Presence.DOUBTFUL
+    if phrase[0].isalpha() and _NEGATING_PREFIX.search(before):
+        return Presence.DOUBTFUL
+    return Presence.CLEAR
+
+
+def _at_end(before: str, phrase: str, after: str) -> Presence:
+    """How the text behind a match bears on it."""
+    if re.search(r"\d[.,]$", phrase) and after[:1].isdigit():
+        return Presence.ABSENT
+    if phrase[-1].isdigit():
+        if re.match(r"\.(?!0(?![.,]?\d))\d|k\b| (?:thousand|million|billion)\b", after):
+            return Presence.ABSENT
+        if _AMOUNT.search(phrase) and re.match(r"(?:m|mm|b|bn)\b", after):
+            return Presence.ABSENT
+        if _leading(after):
+            return _within_run(before, phrase, after)
+        if _is_decimal_comma(after, before[::-1]):
+            return Presence.DOUBTFUL
+    elif phrase[-1].isalpha() and _NAME.fullmatch(phrase.rpartition(" ")[2]):
+        return _within_name(after)
+    return Presence.CLEAR
+
+
+def _within_name(beyond: str) -> Presence:
+    """For a match whose edge is a mention, a channel or an address. `beyond` leads away from the match."""
+    if re.match(r"\w", beyond, re.ASCII):
+        return Presence.ABSENT
+    if re.match(r"[.+-]\w", beyond, re.ASCII):
+        return Presence.DOUBTFUL
+    return Presence.CLEAR
+
+
+def _within_run(before: str, phrase: str, after: str) -> Presence:
+    """For a match that ends with a digit, where letters or digits go on. The start of a match is read backwards."""
+    matched = _leading(phrase[::-1])[::-1]
+    run = _leading((before + phrase)[::-1])[::-1] + _leading(after)
+    is_hash = bool(_HASH.search(run))
+    if is_hash and len(matched) >= _SHORT_HASH:
+        return Presence.CLEAR
+    if not is_hash and not after[0].isdigit():
+        return Presence.CLEAR  # a unit or a prefix, as in "20ms" and "v20"
+    if len(run) > _LONGEST_NUMBER and len(phrase) > 3:
+        return Presence.DOUBTFUL  # a piece of a key or of a card's number gives that much away
+    return Presence.ABSENT
+
+
+def _is_decimal_comma(beyond: str, opposite: str) -> bool:
+    """Whether a comma beside a matched number may be that of "20,50", rather than one in a list of values.
+
+    Both texts lead away from the match.
+    """
+    return bool(re.match(r",\d++(?!,)", beyond)) and not opposite.startswith(",")
+
+
+def _leading(text: str) -> str:
+    """The letters and digits that `text` begins with."""
+    found = _ALPHANUMERIC.match(text)
+    return found[0] if found else ""
