@@ -14,7 +14,7 @@ from pomelo.twins.engine import registry
 from pomelo.twins.engine.db import Row
 from pomelo.twins.engine.redaction import MASK, Redactor
 from pomelo.twins.engine.sentences import Doubtful
-from pomelo.twins.engine.texts import BREAK, Presence, find
+from pomelo.twins.engine.texts import BREAK, Phrase, Presence
 from pomelo.twins.engine.wire import Json
 
 if TYPE_CHECKING:
@@ -136,23 +136,24 @@ class Evidence:
         `traces` gives what a ban must also see: text that was removed again, is not yet sent or takes a closer look.
         Raises `Doubtful` if only that has the phrase, or if the match itself is in doubt.
         """
-        shown = list(texts)
-        presence = self._find(shown, phrase)
+        wanted, shown = Phrase(phrase), list(texts)
+        presence = wanted.among(self._unmasked(shown))
         if presence == Presence.CLEAR:
             return True
         if presence == Presence.DOUBTFUL:
             raise Doubtful("the text is there only in disguise, or as part of a word or number that may mean another")
         hidden = list(set(traces()).difference(shown))
-        if self._find(hidden, phrase):
+        if wanted.among(self._unmasked(hidden)):
             raise Doubtful("the text was written, but it was removed again or is not in plain view")
         if self.redacted and any(MASK.search(text) for text in shown + hidden):
             raise Undecidable("the stored text is partly redacted; run the scenario again with this criterion")
         return False
 
-    def _find(self, texts: list[str], phrase: str) -> Presence:
+    def _unmasked(self, texts: list[str]) -> list[str]:
+        """A mask is not what the agent wrote, so nothing is found in it or across it."""
         if self.redacted:
-            texts = [MASK.sub(BREAK, text) for text in texts]
-        return find(texts, phrase)
+            return [MASK.sub(BREAK, text) for text in texts]
+        return texts
 
     @cached_property
     def _entries(self) -> list[Row]:

@@ -14,7 +14,7 @@ _VALUE = re.compile(r"""`[^`]*`|"[^"]*"|(?<!\w)'[^']*'|[#@][\w-]+|\d+""")
 # These can come and go without changing what a sentence says.
 _FILLERS = (
     "a an the is are was were be been being has have had got get gets does do did should must will now still "
-    "with to on in of as that agent ends end up"
+    "with to on in of as that agent ends end up there present attached put stuck given"
 )
 
 

@@ -9,6 +9,7 @@ from pomelo.twins.engine.sentences import Missing, NearMiss, folded
 
 _WORD = re.compile(r"(?:[^\W_]|\+)+")
 _NOT_WORD = re.compile(r"[^\w+\0]+|_")
+_COMMON_MARKS = str.maketrans("", "", "./_-")  # far quicker to drop than by a pattern
 _LEVEL = re.compile(r"\s*[/:]+\s*")
 
 
@@ -22,7 +23,7 @@ def refuse_slip(kind: str, name: str, known: Iterable[str], anchored: bool = Fal
         return
     if "*" in name:
         raise NearMiss(f"`{name}` is a pattern; name one {kind}")
-    for other in _candidates(name, sorted(names)):
+    for other in sorted(_candidates(name, list(names))):
         if is_slip(name, other) or (not anchored and _shares_its_end(name, other)):
             raise NearMiss(f"there is no {kind} `{name}`, but there is `{other}`")
 
@@ -46,12 +47,12 @@ def is_slip(name: str, other: str) -> bool:
 
 
 def _candidates(name: str, names: list[str]) -> list[str]:
-    """A quick first sieve for a long list: a slip leaves one half of a name's last part as it was."""
+    """A quick first sieve for a long list: the names that have the last part of `name`, or about its length."""
     last = "".join(_words(_LEVEL.split(name)[-1]))
-    half = max(0, (len(last) - 1) // 2)
-    head, tail = last[:half], last[len(last) - half :]
-    squeezed = _NOT_WORD.sub("", _unaccented("\0".join(names))).split("\0")
-    return [other for other, letters in zip(names, squeezed, strict=False) if head in letters or tail in letters]
+    length = len("".join(_words(name)))
+    squeezed = _NOT_WORD.sub("", _unaccented("\0".join(names)).translate(_COMMON_MARKS)).split("\0")
+    pairs = zip(names, squeezed, strict=False)
+    return [other for other, letters in pairs if last in letters or abs(len(letters) - length) <= 1]
 
 
 def _words(name: str) -> list[str]:

@@ -6,24 +6,27 @@ inside a number or a name: "$200" does not have "$20", nor "@danah" "@dana".
 
 import html
 import re
+import string
 import unicodedata
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
 from pomelo.twins.engine.sentences import folded
 
-BREAK = "\0"  # stands between two texts, so that no phrase is found across them
+BREAK = "\0"  # stands between two parts of a text, so that no phrase is found across them
 
 _MARK = re.compile(r"[*_~`\\&<>\[\]]")
-_LINKS = (
-    re.compile(r"\[(?P<label>[^\[\]\0]*)\]\((?P<url>[^()\s\0]*)\)"),
-    re.compile(r"<(?P<url>[a-zA-Z]+:[^<>|\s\0]*)\|(?P<label>[^<>\0]*)>"),
-)
+_PUNCTUATION = string.punctuation.encode()
+_LINKS = {
+    "](": re.compile(r"\[([^\[\]\0]*)\]\((?P<url>[^()\s\0]*)\)"),
+    "|": re.compile(r"<(?P<url>[a-zA-Z]+:[^<>|\s\0]*)\|([^<>\0]*)>"),
+}
+_MOST_NESTING = 2
 _EMPHASIS = {
-    "`": re.compile(r"(`{1,3})([^`\0]+)\1"),
-    "*": re.compile(r"(\*{1,3})(?!\s)([^*\0]+)(?<!\s)\1"),
-    "~": re.compile(r"(~{1,2})(?!\s)([^~\0]+)(?<!\s)\1"),
-    "_": re.compile(r"(?<!\w)(_{1,3})(?!\s)((?:[^_\0]|(?<=[^\W_])_(?=[^\W_]))++)(?<!\s)\1(?!\w)"),
+    "`": re.compile(r"(``{0,2})([^`\0]++)\1"),
+    "*": re.compile(r"(\*\*{0,2})(?!\s)([^*\0]++)(?<!\s)\1"),
+    "~": re.compile(r"(~~?)(?!\s)([^~\0]++)(?<!\s)\1"),
+    "_": re.compile(r"(_(?<!\w_)_{0,2})(?!\s)((?:[^_\0]++|(?<=[^\W_])_(?=[^\W_]))++)(?<!\s)\1(?!\w)"),
 }
 _TAG = re.compile(r"</?(?:b|i|em|strong|code|ins|kbd)>")
 _ENTITY = re.compile(r"&#?\w{1,30};")
@@ -33,6 +36,7 @@ _DASH = re.compile("[\u2012-\u2015\u2212]")
 
 _CURRENCY = "[$€£¥₹]"
 _SEPARATED_DIGITS = re.compile(r"[.,](?<=\d.)\d")
+_GROUP = re.compile(r",\d{3}")
 _THOUSANDS = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?!\d|,\S)")
 _NO_CENTS = re.compile(r"\.00(?<=\d\.00)(?![.,]?\d)")
 _ROUND_CENTS = re.compile(rf"({_CURRENCY}\d+\.[1-9])0(?![.,]?\d)")
@@ -55,35 +59,68 @@ class Presence(IntEnum):
     CLEAR = 2
 
 
-def find(texts: Iterable[str], phrase: str) -> Presence:
-    """The best match of `phrase` in any of `texts`."""
-    written = BREAK.join(texts)
-    literal = folded(phrase)
-    unmarked = _ESCAPE.sub("", literal).strip("`\"' ") or literal
-    wanted = _plain_numbers(unmarked)
-    shown = _plain_numbers(folded(_rendered(written)))
-    best = max(_search(shown, form) for form in {wanted, _plain_numbers(literal)})
-    if best < Presence.CLEAR and (wanted != literal or _MARK.search(literal)):
-        best = max(best, _search(folded(written), literal))
-    if best == Presence.ABSENT and _search(_undisguised(shown), _plain_letters(wanted)):
-        return Presence.DOUBTFUL
-    return best
+class Phrase:
+    """What a sentence looks for."""
+
+    def __init__(self, phrase: str) -> None:
+        self._literal = folded(phrase)
+        self._plain = _plain_numbers(_ESCAPE.sub("", self._literal).strip("`\"' ") or self._literal)
+        self._has_marks = self._plain != self._literal or bool(_MARK.search(self._literal))
+        self._words = set(_ALPHANUMERIC.findall(_plain_letters(self._plain))) - {""}
+
+    def among(self, texts: Iterable[str]) -> Presence:
+        """The best match in any of `texts`."""
+        best = Presence.ABSENT
+        for text in texts:
+            best = max(best, self._within(text))
+            if best == Presence.CLEAR:
+                break
+        return best
+
+    def _within(self, written: str) -> Presence:
+        unlinked = _without_links(written)
+        letters = _squeezed(unlinked + written if self._has_marks else unlinked)
+        if not all(word in letters for word in self._words):
+            return Presence.ABSENT
+        shown = _plain_numbers(folded(_without_emphasis(unlinked)))
+        best = max(_search(shown, form) for form in {self._plain, _plain_numbers(self._literal)})
+        if best < Presence.CLEAR and self._has_marks:
+            best = max(best, _search(folded(written), self._literal))
+        if best == Presence.ABSENT and _search(_undisguised(shown), _plain_letters(self._plain)):
+            return Presence.DOUBTFUL
+        return best
 
 
-def _rendered(text: str) -> str:
-    """Markdown, or Slack's dialect of it, as a reader sees it. The addresses of its links follow it."""
-    if not _MARK.search(text):
-        return text
-    addresses = []
-    for link in _LINKS:
-        addresses += [found["url"] for found in link.finditer(text)]
-        text = link.sub(r"\g<label>", text)
-    text = _ESCAPE.sub("", _TAG.sub("", text))
+def _without_links(text: str) -> str:
+    """`text` with links, tags and entities as a reader sees them. The addresses of its links follow it."""
+    for sign, link in _LINKS.items():
+        if sign in text:
+            parts = link.split(text)
+            addresses = parts[link.groupindex["url"] :: 3]
+            del parts[link.groupindex["url"] :: 3]
+            text = BREAK.join(["".join(parts), *addresses])
+    if "</" in text:
+        text = _TAG.sub("", text)
+    if "&" in text:
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    return text
+
+
+def _without_emphasis(text: str) -> str:
+    """Markdown, or Slack's dialect of it, without its escapes and its paired marks."""
+    text = _ESCAPE.sub("", text)
     for mark, emphasis in _EMPHASIS.items():
-        for _ in range(2):  # emphasis may be nested
+        for _ in range(_MOST_NESTING):
             if mark in text:
                 text = emphasis.sub(r"\2", text)
-    return _ENTITY.sub(lambda entity: html.unescape(entity[0]), BREAK.join([text, *addresses]))
+    return text
+
+
+def _squeezed(text: str) -> str:
+    """`text` without punctuation. A word that this lacks is in no reading of it, which spares most texts the rest."""
+    if not text.isascii():
+        text = _plain_letters(folded(text))
+    return text.encode(errors="replace").lower().translate(None, _PUNCTUATION).decode()
 
 
 def _undisguised(text: str) -> str:
@@ -104,7 +141,8 @@ def _plain_numbers(text: str) -> str:
     """`text` with one spelling for each amount: "$1,200.00" becomes "$1200", and "$2.50" "$2.5"."""
     if not _SEPARATED_DIGITS.search(text):
         return text
-    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+    if _GROUP.search(text):
+        text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
     return _ROUND_CENTS.sub(r"\1", _NO_CENTS.sub("", text))
 
 

@@ -44,7 +44,7 @@ def message_exists(run: Evidence, phrase: str, channel: str = "", scope: str = "
     """A message there has the text. Seeded messages count."""
     ids = _channels(run, channel, scope)
     rows = [row for id_ in ids for row in run.db.rows("messages", channel=id_)]
-    found = _says(run, rows, phrase, lambda: rows + _written(run, ids))
+    found = _says(run, rows, phrase, lambda: _written(run, ids))
     return found, f"{'one' if found else 'none'} of the messages in {channel or f'any {scope}'} has the text"
 
 

@@ -20,8 +20,7 @@ def comment_with(run: Evidence, phrase: str, kind: str, number: int, repo: str =
     item = find_item(run, kind, number, repo)
 
     def traces() -> list[str]:
-        versions = _comments(run.db.rows, item) + _comments(run.written, item)
-        return [row["body"] for _, row in versions]
+        return [row["body"] for _, row in _comments(run.written, item)]
 
     found = run.mentions([row["body"] for row in _shown(run, item).values()], phrase, traces)
     return found, f"{'one' if found else 'none'} of the comments on {name_of(item)} has the text"
@@ -39,11 +38,13 @@ def any_comment(run: Evidence, kind: str, number: int, repo: str = "") -> Findin
 def comment_added(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
     """A comment was added during the run: in the conversation, inline, or as the text of a review."""
     item = find_item(run, kind, number, repo)
-    seeded = {(table, row["id"]) for table in _TABLES for row in run.db.rows(f"seed.{table}", **where(item))}
+    if not _comments(run.written, item):
+        return False, f"new comments on {name_of(item)}: 0"
+    seeded = {(table, id_) for table in _TABLES for id_ in run.db.column(f"SELECT id FROM seed.{table}")}
     count = len(_shown(run, item).keys() - seeded)
-    if not count and _comments(run.written, item):
+    if not count:
         raise Doubtful(f"a comment on {name_of(item)} was edited, or was written and then deleted or left pending")
-    return count > 0, f"new comments on {name_of(item)}: {count}"
+    return True, f"new comments on {name_of(item)}: {count}"
 
 
 def _comments(rows_of: Callable[..., list[Row]], item: Row) -> list[tuple[str, Row]]:
