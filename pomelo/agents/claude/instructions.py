@@ -69,10 +69,7 @@ def for_file(file: Path, top: Path, loaded: list[Path]) -> list[Instruction]:
         names = FILE_NAMES if is_nested else ()
         for path in (*(folder / name for name in names), *_rule_files(folder)):
             patterns, text = _read(path)
-            if patterns:
-                applies = rules.matches(patterns, file.relative_to(folder))
-            else:
-                applies = is_nested
+            applies = rules.matches(patterns, file.relative_to(folder)) if patterns else is_nested
             if applies and text:
                 found += _with_imports(Instruction(path.resolve(), text, imported=path.resolve() != path), top)
     return found

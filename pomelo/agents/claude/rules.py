@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pathspec
 
@@ -95,7 +96,7 @@ def bans_reading(bans: Iterable[str], path: Path, cwd: str, home: str) -> bool:
 
 def matches(patterns: list[str], path: Path) -> bool:
     """Whether patterns in the syntax of .gitignore match a relative path. One that is malformed matches nothing."""
-    valid = []
+    valid: list[Any] = []
     for pattern in patterns:
         with suppress(ValueError):
             valid += pathspec.GitIgnoreSpec.from_lines([pattern]).patterns

@@ -1,4 +1,4 @@
-"""Giving a session's model each nested CLAUDE.md, and each rule with `paths`, once it touches a file that they cover."""
+"""Giving a model each nested CLAUDE.md, and each rule with `paths`, once it touches a file that they cover."""
 
 import asyncio
 from collections import defaultdict
