@@ -20,7 +20,18 @@ exit codes of `wait` and `--wait`:
   0 every ticket is done    1 one is not, or a push or a command of pom.yml failed    2 timed out
 """
 DEFAULTS = (
-    *("base", "priority", "check", "review", "attempts", "timeout", "max_tokens", "role", "system_prompt"),
+    *(
+        "base",
+        "priority",
+        "check",
+        "review",
+        "allow_empty",
+        "attempts",
+        "timeout",
+        "max_tokens",
+        "role",
+        "system_prompt",
+    ),
     *("extra_mcp_config", "tools", "allowed_tools", "disallowed_tools", "permission_mode", "model", "on_ask"),
 )
 
@@ -80,6 +91,7 @@ def _submit_options(parser: Parser) -> None:
     add("--priority", metavar="N", help="higher runs first")
     add("--check", metavar="COMMAND", help="must exit 0 in the worktree")
     add("--review", action="store_const", const=True, help="have a read-only session approve the diff")
+    add("--allow-empty", action="store_const", const=True, help="a ticket that changes nothing can be done")
     add("--attempts", metavar="N", help="default: 3")
     add("--timeout", metavar="D", help="a ticket's running time (default: 4h)")
     add("--max-tokens", metavar="TOKENS", help="for one ticket, such as 500k")
@@ -135,8 +147,8 @@ def _status(args: argparse.Namespace) -> None:
     transport = connect(args)
     calls = FleetCalls(transport)
     if args.json and not transport.url:  # a large batch takes longer to parse than to fetch
-        _, lines = transport.stream("/v1/fleet/status", transport.body(_selection(args)))
-        sys.stdout.buffer.write(b"".join(lines) + b"\n")
+        document = transport.post_unparsed("/v1/fleet/status", transport.body(_selection(args)))
+        sys.stdout.buffer.write(document + b"\n")
     elif sys.stdout.isatty() and not (args.json or args.once or args.all):
         views.follow(args, calls, _selection(args), None, views.Teller())
     else:
@@ -155,8 +167,7 @@ def _exit_status(reply: Json) -> int:
 def _cancel(args: argparse.Namespace) -> None:
     calls, limit = FleetCalls(connect(args)), None if args.json else views.MOST_ROWS
     with output.spinner(args, "Cancelling"):
-        calls.call("cancel", **_selection(args), limit=0)
-        reply = calls.call("wait", **_selection(args), limit=limit, timeout=30)
+        reply = calls.receive(calls.call("cancel", **_selection(args), limit=limit))
     output.show(args, reply, views.status)
 
 

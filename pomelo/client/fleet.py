@@ -38,7 +38,9 @@ class Fleet:
         return wire.Status.model_validate(self._calls.receive(reply))
 
     def cancel(self, batch: str, *tickets: str) -> wire.Status:
-        return wire.Status.model_validate(self._calls.call("cancel", batch=batch, tickets=tickets))
+        """Returns once they have ended, or after 30 seconds."""
+        reply = self._calls.call("cancel", batch=batch, tickets=tickets)
+        return wire.Status.model_validate(self._calls.receive(reply))
 
     def retry(self, batch: str | None = None, *tickets: str, **options: Any) -> wire.Status:
         """Options: only, concurrency, budget, trust, push."""

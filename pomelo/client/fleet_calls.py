@@ -57,7 +57,7 @@ class FleetCalls:
             listed = self.call("status", batch=batch, tickets=tickets)["tickets"]
             branches = {ticket["workspace"] for ticket in listed if ticket["state"] != "done"}
             fields["origin"] = origins.survey(project, (), branches, shared=True).model_dump()
-        return self.call("retry", batch=batch, tickets=tickets, **fields)
+        return self.receive(self.call("retry", batch=batch, tickets=tickets, **fields))
 
     def receive(self, status: Json) -> Json:
         """Takes in the branches of the tickets that are done. What keeps one out becomes a failed errand."""

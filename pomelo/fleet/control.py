@@ -21,7 +21,7 @@ def cancel(store: Store, batch: Batch, ids: list[str]) -> None:
             for record in Record.many(store, batch.project, chunk):
                 if not record.ended:
                     dispatch.stop(change, record, CANCELLED, now)
-            if not desk.commit(fleet.poke(change)):  # a running one got ahead
+            if not desk.commit(batch.keys.announce(fleet.poke(change))):  # a running one got ahead
                 waiting += filter(None, [chunk[::2], chunk[1::2]])
 
 

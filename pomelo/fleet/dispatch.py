@@ -19,6 +19,7 @@ from pomelo.store.fleet import Desk
 from pomelo.store.jobs import Job
 
 PER_PASS = 100  # then the desk is free for a moment
+ENDS_PER_PASS = 500
 RECHECK_MS = 2000  # nodes come and go without poking it
 LATER_MS = 1000
 PROBED = get_args(wire.NodeObstacle)  # a ticket that is blocked on these stays so until it gets past them
@@ -77,7 +78,7 @@ class Pass:
         for node in nodes.lost(self.store):
             for name in fleet.placed(node.name).all(self.store) if node.name != self.own_node else ():
                 failover.take_back(self.desk, node, name, self.now)
-        order.settle(self.desk, [name for name, _ in fleet.ENDED.first(self.store, PER_PASS)], self.batches)
+        order.settle(self.desk, [name for name, _ in fleet.ENDED.first(self.store, ENDS_PER_PASS)], self.batches)
         self._fill([batch for batch in self.batches if not self._close(batch)])
         self.more |= bool(fleet.ENDED.size(self.store))
 
@@ -139,7 +140,7 @@ class Pass:
         return True
 
     def _able(self, batch: Batch) -> list[str]:
-        if (pause := self.pauses.get(pauses.MODEL)) and pause.until_ms > self.now:
+        if (pause := self.pauses.get(pauses.of_model(batch))) and pause.until_ms > self.now:
             return []
         found, able = [], nodes.can_take(self.store, batch.project, batch.home)
         if not able and self.now - batch.created_ms < RECHECK_MS:  # the stack is starting
@@ -176,7 +177,7 @@ class Pass:
             work.stay, work.kept = secrets.token_hex(8), bool(there and there.status == "ready")
             work.round, work.portable = work.round or work.stay, not (work.kept or work.only_on)
         if there is None:
-            root = workspaces.project_folders(self.store, batch.project)[node]
+            root = batch.root_on(self.store, node)
             workspaces.put(change, Workspace(project=batch.project, name=name, node=node, root=root, epoch=epoch))
         probed = pauses.on_node(self.pauses, batch, node)
         for paused, pause in probed.items():

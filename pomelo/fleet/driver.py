@@ -53,7 +53,7 @@ class Driver:
     def workspace(self) -> Workspace:
         project, name, node = self.record.project, self.ticket.workspace, self.home.node
         if (workspace := workspaces.snapshot(self.store, project, name)[0]) is None:  # after a set-up that failed
-            root = workspaces.project_folders(self.store, project)[node]
+            root = self.batch.root_on(self.store, node)
             return Workspace(project=project, name=name, node=node, root=root)
         if workspace.node != node:
             raise PomeloError(f"the workspace {name} has moved to the node {workspace.node}")
@@ -138,10 +138,9 @@ class Driver:
 
     def block(self, on: wire.Obstacle, reason: str, fix: str) -> None:
         """Its time stands still, and its slot is free."""
-        if self.work.clock_ms:
-            self.work.spent_ms += self.store.now_ms() - self.work.clock_ms
+        self.work.stop_clock(self.store.now_ms())
         self.record.show("blocked", reason, fix, on)
-        self.work.waiting, self.work.clock_ms = True, 0
+        self.work.waiting = True
         endings.announce(self.change, self.batch, self.record)
 
     def step_aside(self, requeue: bool) -> NoReturn:

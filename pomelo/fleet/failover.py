@@ -1,11 +1,20 @@
 """Taking a ticket from a node that is lost, so that another can go on with it."""
 
-from pomelo.core.records import Node
+import json
+
+from pomelo.core.names import MAIN_ROLE
+from pomelo.core.records import Address, Node
 from pomelo.fleet import endings
 from pomelo.fleet.records import Batch, Record, Talk
+from pomelo.fleet.requests import API_TESTER, REVIEWER
+from pomelo.sessions import reading
 from pomelo.store import nodes, sessions
 from pomelo.store.change import Change
 from pomelo.store.fleet import Desk
+
+FILE_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write", "NotebookEdit")
+MOST_LOST_CALLS = 100
+CALL_CHARS = 300
 
 
 def take_back(desk: Desk, node: Node, name: str, now_ms: int) -> None:
@@ -33,13 +42,31 @@ def take_back(desk: Desk, node: Node, name: str, now_ms: int) -> None:
 def rewind(record: Record) -> None:
     """To the last finished turn, which is all that another node can have."""
     work = record.work
-    if work.step == "turn" and (work.talk.turn or sessions.send_snapshot(record.store, work.send_id)[0]):
-        record.ticket.lost_turns = (record.ticket.lost_turns or 0) + 1
+    if work.step == "turn":
+        send = sessions.send_snapshot(record.store, work.send_id)[0]
+        talk = Talk(text=work.talk.text, free=work.talk.free, lost_calls=work.talk.lost_calls)
+        if work.talk.turn or send:
+            record.ticket.lost_turns = (record.ticket.lost_turns or 0) + 1
+            calls = _lost_calls(record, work.talk.turn or (send and send.turn) or None)
+            talk.lost_calls = [*(talk.lost_calls or []), *calls][-MOST_LOST_CALLS:]
+        work.talk = talk
     work.sends += 1
-    work.review, work.mishaps, work.not_before_ms = Talk(), 0, 0
-    work.talk = Talk(text=work.talk.text, free=work.talk.free) if work.step == "turn" else work.talk
+    work.review, work.api_test, work.mishaps, work.not_before_ms = Talk(), Talk(), 0, 0
+    for role in (REVIEWER, API_TESTER):
+        work.forget_conversation(role)
     if work.step in ("review", "commit"):
         work.step = "check"
+
+
+def _lost_calls(record: Record, first_turn: int | None) -> list[str]:
+    """The calls since that turn whose effects can outlive the node. Redis has them, though not the turn's files."""
+    if first_turn is None:
+        return []
+    address = Address(project=record.project, workspace=record.ticket.workspace, role=record.spec.role or MAIN_ROLE)
+    session = sessions.get(record.store, address)
+    turns = sessions.turns(record.store, session, range(first_turn, session.turn + 1))
+    calls = [call for call in reading.tool_calls(turns) if call.name not in FILE_TOOLS and not call.denied]
+    return [f"{call.name} {json.dumps(call.input, ensure_ascii=False)[:CALL_CHARS]}" for call in calls]
 
 
 def _block(record: Record, node: Node) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -53,33 +54,41 @@ def submit(
 
 
 def configure(store: Store, change: Change, batch: Batch, settings: Settings, by: Submitter) -> None:
-    """What the caller states replaces what the batch had. Whatever paused a node for it is tried again at once."""
+    """What the caller states replaces what the batch had. Whatever paused it is tried again at once."""
     batch.concurrency, batch.budget = settings.concurrency or batch.concurrency, settings.budget or batch.budget
     batch.trust, batch.push = batch.trust or settings.trust, batch.push or settings.push
+    keeps_clone = batch.root and batch.home == by.home and Path(batch.root).is_dir()
+    if by.home and by.origin.root and not keeps_clone:
+        batch.root = by.origin.root
     batch.home, batch.vault, batch.events = by.home, by.vault, by.origin.events
     batch.environment = by.environment
-    _restrict(batch, by.origin)
     paused, nodes = pauses.every(store), workspaces.project_folders(store, batch.project)
+    if _may_restrict(batch, by.origin):
+        batch.restrictions = by.origin.restrictions
+        batch.needs_policy = by.origin.has_policy
+        batch.permission_mode = by.origin.permission_mode
+        batch.branch = by.origin.branch
+        batch.forget_restrictions(change, nodes)
     pauses.lift(change, [name for node in nodes for name in pauses.on_node(paused, batch, node)])
+    if pauses.of_model(batch) in paused:
+        pauses.lift(change, [pauses.of_model(batch)])
     save_packs(change, fleet.ProjectKeys(batch.project), by.origin.packs)
 
 
-def _restrict(batch: Batch, origin: Origin) -> None:
+def _may_restrict(batch: Batch, origin: Origin) -> bool:
     """A batch keeps what its project forbade when it was first submitted.
 
     A later call from the same branch replaces that, so that a mistake in a policy can be mended. One from another
-    branch does not, and no call takes a batch's policy away.
+    branch or clone does not, and no call takes a batch's policy away.
     """
     if origin.restrictions is None:
-        return
+        return False
     if batch.needs_policy and not origin.has_policy:
-        return
-    if batch.restrictions is not None and (origin.branch is None or origin.branch != batch.branch):
-        return
-    batch.restrictions = origin.restrictions
-    batch.needs_policy = origin.has_policy
-    batch.permission_mode = origin.permission_mode
-    batch.branch = origin.branch
+        return False
+    if batch.restrictions is None:
+        return True
+    same_clone = batch.home is None or origin.root == batch.root
+    return same_clone and origin.branch == batch.branch
 
 
 def activate(store: Store, change: Change, batch: Batch, unfinished: list[str]) -> Change:

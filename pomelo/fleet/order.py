@@ -1,5 +1,7 @@
 """Who waits for whom: `after`, and the turns of tickets that share a workspace. All of it needs the desk."""
 
+from collections import defaultdict
+
 from pomelo.fleet import endings
 from pomelo.fleet.records import Batch, Outcome, Record
 from pomelo.store import fleet
@@ -17,44 +19,47 @@ def rank(priority: int | None, index: int) -> int:
 
 def settle(desk: Desk, names: list[str], batches: list[Batch]) -> None:
     """Draws the consequences of these tickets' ends. If a commit is refused, the next pass does."""
-    change, settled = Change(), set()
-    for project in {name.partition(":")[0] for name in names} if len(names) > 1 else ():
-        ids = [name.partition(":")[2] for name in names if name.startswith(f"{project}:")]
-        lone = _unnoticed(desk.store, project, ids)  # as after a large batch is cancelled: one commit serves them all
-        settled |= {f"{project}:{ticket_id}" for ticket_id in lone}
-        for batch in batches:
-            batch.keys.open.drop(change, lone if batch.project == project else [])
-    if settled:
-        desk.commit(fleet.ENDED.drop(change, settled))
+    by_project = defaultdict(list)
     for name in names:
-        if name not in settled:
-            _settle_one(desk, name, batches)
+        project, _, ticket_id = name.partition(":")
+        by_project[project].append(ticket_id)
+    for project, ids in by_project.items():
+        _settle_project(desk, project, ids, [batch for batch in batches if batch.project == project])
 
 
-def _unnoticed(store: Store, project: str, ids: list[str]) -> list[str]:
-    """Those that ended without being done, that nobody follows, and whose workspace nobody holds or waits for."""
-    keys = fleet.ProjectKeys(project)
-    tickets = [r.ticket for r in Record.many(store, project, ids) if r.ended and r.ticket.state != "done"]
-    followed = exist(store, (keys.followers(ticket.id) for ticket in tickets))
-    awaited = exist(store, (keys.line(ticket.workspace) for ticket in tickets))
-    held = keys.holders.many(store, [ticket.workspace for ticket in tickets])
-    return [ticket.id for ticket, *ties in zip(tickets, followed, awaited, held, strict=True) if not any(ties)]
-
-
-def _settle_one(desk: Desk, name: str, batches: list[Batch]) -> None:
-    store, change = desk.store, fleet.ENDED.drop(Change(), [name])
-    record = Record.named(store, name)
-    if record and record.ended:  # else it was retried meanwhile
-        for batch in batches:
-            if batch.project == record.project and batch.keys.open.has(store, record.id):
-                batch.keys.open.drop(change, [record.id])
-                if batch.push and record.ticket.state == "done" and record.ticket.batch != batch.id:
-                    endings.push_later(change, batch, record)
-        _pass_workspace_on(change, record)
-        for follower in Record.many(store, record.project, record.keys.followers(record.id).all(store)):
-            _tell(change, follower, record)
-        record.keys.followers(record.id).clear(change)
+def _settle_project(desk: Desk, project: str, ids: list[str], batches: list[Batch]) -> None:
+    """Those that others wait for take a commit each. Then one commit strikes all of them off their batches."""
+    store = desk.store
+    ended = [record for record in Record.many(store, project, ids) if record.ended]  # the rest were retried meanwhile
+    refused = {record.id for record in _awaited(store, project, ended) if not _release_waiters(desk, record)}
+    settled = [record for record in ended if record.id not in refused]
+    change = fleet.ENDED.drop(Change(), [f"{project}:{ticket_id}" for ticket_id in ids if ticket_id not in refused])
+    for batch in batches:
+        batch.keys.open.drop(change, [record.id for record in settled])
+        for record in settled:
+            done_elsewhere = record.ticket.state == "done" and record.ticket.batch != batch.id
+            if batch.push and done_elsewhere and batch.keys.open.has(store, record.id):
+                endings.push_later(change, batch, record)
     desk.commit(change)
+
+
+def _awaited(store: Store, project: str, records: list[Record]) -> list[Record]:
+    """Those that have followers, or whose workspace is held or waited for."""
+    keys = fleet.ProjectKeys(project)
+    followed = exist(store, (keys.followers(record.id) for record in records))
+    wanted = exist(store, (keys.line(record.ticket.workspace) for record in records))
+    held = keys.holders.many(store, [record.ticket.workspace for record in records])
+    return [record for record, *ties in zip(records, followed, wanted, held, strict=True) if any(ties)]
+
+
+def _release_waiters(desk: Desk, record: Record) -> bool:
+    """False if the commit was refused. It is safe to do twice."""
+    store, change = desk.store, Change()
+    _pass_workspace_on(change, record)
+    followers = record.keys.followers(record.id)
+    for follower in Record.many(store, record.project, followers.all(store)):
+        _tell(change, follower, record)
+    return desk.commit(followers.clear(change))
 
 
 def line_up(change: Change, keys: fleet.ProjectKeys, ticket_id: str, unfinished: list[str]) -> None:

@@ -9,9 +9,6 @@ from pomelo.store import fleet
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
-MODEL = "model"
-LONGEST_S = 300
-
 
 class Pause(Model):
     reason: str
@@ -23,6 +20,13 @@ class Pause(Model):
     @property
     def length_ms(self) -> int:
         return min(1 << min(self.level, 20), self.longest_s) * 1000
+
+
+def of_model(batch: Batch) -> str:
+    """Batches that use one account of one API pause together. So do those that bring no environment."""
+    if batch.environment is None:
+        return "model"
+    return f"model:{batch.environment.account}"
 
 
 def of_login(batch: Batch, node: str) -> str:
@@ -49,7 +53,7 @@ def snapshot(store: Store, name: str, change: Change) -> Pause | None:
     return Pause.model_validate_json(stored) if stored else None
 
 
-def impose(store: Store, change: Change, name: str, reason: str, tried_ms: int, longest_s: int = LONGEST_S) -> None:
+def impose(store: Store, change: Change, name: str, reason: str, tried_ms: int, longest_s: int) -> None:
     """Tries that began before the last failure was known do not lengthen it."""
     pause, now = snapshot(store, name, change), store.now_ms()
     if pause is None or tried_ms >= pause.since_ms:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections.abc import Sequence
 from typing import Literal
 
 from pomelo.core.records import Grant
@@ -14,6 +15,9 @@ DIFF_CHARS = 200_000
 SHORT = 4000  # a prompt that costs little to repeat
 VERDICTS = "End your reply with one line that is exactly `VERDICT: APPROVE` or `VERDICT: CHANGES`."
 ASK_FOR_VERDICT = f"Your reply did not end with a verdict. Give your review again. {VERDICTS}"
+GO_ON = "Your last turn was cut short. Go on with what you were asked to do."
+API_TEST = "This is a test of the connection. Reply with the word OK, and use no tool."
+ADDED_CHARS = 100_000
 _VERDICT = re.compile(r"\W*verdict\W+(?:(approved?)|changes(?: requested)?|request[ _]changes)\W*", re.IGNORECASE)
 
 
@@ -28,11 +32,26 @@ def briefing(spec: Spec) -> str:
 
 def repeated(text: str, talk: Talk) -> str:
     """A usage limit can last for hours, and the conversation must not fill up with copies of one prompt."""
+    if talk.lost_calls is not None and not talk.heard:
+        return f"{text}\n\n{_lost_turn(talk.lost_calls)}"
+    if talk.overtaken:
+        return GO_ON
     if not talk.repeats:
         return text
     if talk.heard and (len(text) > SHORT or talk.repeats > 10):
-        return "Your last turn was cut short. Go on with what you were asked to do."
+        return GO_ON
     return f"{text}\n\n(This is sent again because your last turn was cut short. Keep what you have already done.)"
+
+
+def _lost_turn(calls: list[str]) -> str:
+    told = (
+        "(You began this on a machine that was lost, and the files that you changed then are gone. "
+        "What you did outside the worktree may have taken effect, so check before you do it again.)"
+    )
+    if not calls:
+        return told
+    listed = "\n".join(f"- {call}" for call in calls)
+    return f"{told}\n\nThese calls were made there:\n{listed}"
 
 
 def check_failed(command: str, finished: Finished) -> str:
@@ -58,7 +77,7 @@ def answered(grants: list[Grant], task: str) -> str:
     return "\n".join(lines) + f"\n\nYou were asked:\n{task}" * (len(task) <= SHORT)
 
 
-def review(spec: Spec, diff: str) -> str:
+def review(spec: Spec, diff: str, additions: Sequence[str] = ()) -> str:
     files = "\n".join(re.findall(r"^diff --git .*", diff[DIFF_CHARS:], re.MULTILINE)[:500])
     cut = f"\n(The diff is cut here. Read the rest of that file, and these, in the worktree.)\n{files}"
     parts = [
@@ -66,10 +85,21 @@ def review(spec: Spec, diff: str) -> str:
         "it does not do what the ticket asks, or it has a defect. Give each objection with its file and line.",
         spec.review if isinstance(spec.review, str) else "",
         f"The ticket:\n{textwrap.indent(spec.prompt[:100_000], '> ')}",
+        _added(additions),
         f"The diff:\n{diff[:DIFF_CHARS] or '(nothing was changed)'}{cut * (len(diff) > DIFF_CHARS)}",
         VERDICTS,
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _added(additions: Sequence[str]) -> str:
+    """Each gets an equal share of the room, so that a long one crowds no other out."""
+    if not additions:
+        return ""
+    room = ADDED_CHARS // len(additions)
+    quoted = [textwrap.indent(text[:room], "> ", lambda line: True) for text in additions]
+    heading = "The agent was also told this, in this order. Where it differs from the ticket, the later word holds:"
+    return "\n\n".join([heading, *quoted])
 
 
 def verdict(reply: str) -> Literal["approve", "changes"] | None:

@@ -1,7 +1,7 @@
 """What Redis holds about batches and tickets, and the one way in which a ticket changes."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -23,6 +23,7 @@ from pomelo.store.connection import Store
 from pomelo.store.fleet_shapes import Members, read_across
 
 Step = Literal["turn", "check", "review", "commit", "close"]
+WATCH_MS = 3000  # how often the time of a running turn is counted
 
 
 class Environment(Model):
@@ -72,6 +73,16 @@ class Batch(Model):
     def ticket_ids(self, store: Store) -> list[str]:
         return list(msgspec.json.decode(self.keys.head.get(store, "tickets") or "[]"))
 
+    def restrictions_on(self, store: Store, node: str) -> Restrictions | None:
+        stored = self.keys.head.get(store, f"restrictions:{node}")
+        return Restrictions.model_validate_json(stored) if stored else None
+
+    def keep_restrictions(self, change: Change, node: str, restrictions: Restrictions) -> None:
+        self.keys.head.put(change, {f"restrictions:{node}": restrictions.model_dump_json()})
+
+    def forget_restrictions(self, change: Change, nodes: Iterable[str]) -> None:
+        self.keys.head.drop(change, [f"restrictions:{node}" for node in nodes])
+
     def tokens(self, store: Store) -> int:
         return int(self.keys.head.get(store, "tokens") or 0)
 
@@ -117,9 +128,10 @@ class Talk(Model):
     repeats: int = 0
     heard: bool = False  # it is in the conversation already
     free: bool = False  # its answer spends no attempt
+    overtaken: bool = False  # someone else has sent a turn since, which these words must not overrule
     faults: int = 0  # turns in a row that the model's API failed
     api_works: int = 0  # test turns in a row that the API answered between those
-    testing: bool = False  # a test turn comes before the next try
+    lost_calls: list[str] | None = None  # what a turn for it had begun when its node was lost
 
 
 class Checkpoint(Model):
@@ -187,6 +199,35 @@ class Work(Model):
     def send_id(self) -> str:
         """It follows from what is saved, so after a crash the same send is found instead of typed."""
         return hashlib.sha256(f"{self.round}:{self.sends}".encode()).hexdigest()[:32]
+
+    def run_clock(self, now_ms: int) -> None:
+        """Counts the time since the last call, and starts the clock if it stands.
+
+        A call that comes much later than `WATCH_MS` means that nothing ran meanwhile: the machine slept, the stack
+        was stopped, or Redis was away and the agent frozen. That counts as one interval.
+        """
+        if self.clock_ms:
+            passed_ms = max(0, now_ms - self.clock_ms)
+            if passed_ms > 2 * WATCH_MS:
+                passed_ms = WATCH_MS
+            self.spent_ms += passed_ms
+            self.unanswered_ms += passed_ms
+        self.clock_ms = now_ms
+
+    def stop_clock(self, now_ms: int) -> None:
+        self.run_clock(now_ms)
+        self.clock_ms = 0
+
+    def refund_time(self) -> None:
+        """Gives back the time since the model last answered, and stops the clock."""
+        self.spent_ms -= self.unanswered_ms
+        self.unanswered_ms = 0
+        self.clock_ms = 0
+
+    def forget_conversation(self, role: str) -> None:
+        """The next session of that role opens a new one."""
+        self.histories.pop(role, None)
+        self.starts += 1
 
 
 @dataclass

@@ -59,10 +59,9 @@ class Verbs:
             return False
         return bool(json.loads(views.status(self.store, batch, named, 0))["finished"])
 
-    def cancel(self, asked: requests.Look) -> bytes:
-        batch, named = self.select(asked)
+    @_without_collector()
+    def cancel(self, batch: Batch, named: list[str]) -> None:
         control.cancel(self.store, batch, named or batch.ticket_ids(self.store))
-        return views.status(self.store, batch, named, asked.limit)
 
     @_without_collector()
     def retry(self, asked: requests.Retry) -> bytes:
@@ -146,7 +145,10 @@ class Verbs:
             return intake.Submitter(place.project, origin, earlier.home, earlier.vault, earlier.environment)
         if not place.local and node not in folders:
             raise NotFound(f"the node {node} does not have the project {place.project}; call one that has it")
-        project = place.local or projects.find(folders[node])
+        if earlier and earlier.home == node and earlier.root and Path(earlier.root).is_dir():
+            project = projects.find(earlier.root)
+        else:
+            project = place.local or projects.find(folders[node])
         # Nodes can still join a Redis that is not this stack's own. Without a remote, a pack would hold all history.
         may_grow = bool(os.environ.get("POM_REDIS_URL") and git.attempt(project.root, "remote").stdout)
         origin = origins.survey(project, bases, branches, shared=may_grow or bool(folders.keys() - {node}))

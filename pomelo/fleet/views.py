@@ -2,7 +2,6 @@
 
 import msgspec
 
-from pomelo.core import durations
 from pomelo.core.errors import NotFound
 from pomelo.fleet import endings, pauses, wire
 from pomelo.fleet.records import Batch, Record
@@ -169,9 +168,8 @@ def _obstacles(store: Store, batch: Batch) -> list[str]:
         for node in able
         for pause in pauses.on_node(paused, batch, node.name).values()
     ]
-    if pause := paused.get(pauses.MODEL):
-        longest = durations.brief(pause.length_ms / 1000)
-        notices += [f"new turns are paused, for {longest} at a time: {pause.reason}"] * (pause.until_ms > now)
+    if pause := paused.get(pauses.of_model(batch)):
+        notices.append(f"new turns are paused, and one is tried now and then: {pause.reason}")
     if not able and now - batch.created_ms > nodes.HEARTBEAT_S * 1000:
         notices.append("no node takes this project's work; see `pom node ls` and `pom doctor --nodes`")
     return notices

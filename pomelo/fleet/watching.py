@@ -5,13 +5,13 @@ from typing import NoReturn
 
 from pomelo.core import durations
 from pomelo.core.records import Address, Session
-from pomelo.core.wire import Permission, Usage
-from pomelo.fleet import endings, pauses, wire
+from pomelo.core.wire import Permission, TurnError, Usage
+from pomelo.fleet import endings, faults, pauses, wire
 from pomelo.fleet.driver import Driver
-from pomelo.fleet.requests import DEFAULT_TIMEOUT_S
+from pomelo.fleet.records import WATCH_MS
+from pomelo.fleet.requests import API_TESTER, DEFAULT_TIMEOUT_S
 from pomelo.store import fleet, nodes, sessions
 
-CLOSE_WATCH_MS = 2000  # under a budget, or while its turn tries out a pause
 LEAST_HELD = 16
 
 
@@ -24,21 +24,23 @@ def look(driver: Driver, to: Address) -> Session:
     return session
 
 
-def count_usage(driver: Driver) -> list[Session]:
-    """Returns the sessions that it counted."""
-    work, found = driver.work, sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace])
-    found = [session for session in found if session.history not in work.foreign]
-    for session in found:
-        running = sessions.turn_head(driver.store, session, session.turn) if session.current else None
-        if wire.tokens(usage := session.usage + running.usage if running else session.usage):
-            work.usage[session.history] = usage
+def count_usage(driver: Driver) -> None:
+    work = driver.work
+    for session in sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace]):
+        if session.history not in work.foreign and wire.tokens(session.spent):
+            work.usage[session.history] = session.spent
     driver.ticket.usage = sum(work.usage.values(), Usage())
-    return found
 
 
 def until_rest(driver: Driver, session: Session, turn: int = 0) -> Session:
     """Parks unless the session, which `look` has just read, is at rest."""
     work = driver.work
+    now = driver.store.now_ms()
+    if work.clock_ms:
+        work.run_clock(now)
+    has_answered = wire.tokens(driver.ticket.usage) > driver.record.saved_tokens
+    if has_answered:
+        work.unanswered_ms = 0
     if session.lease.driver == "person":
         driver.block("person", f"a person drives {session.handle}", f"pom agent release {shlex.quote(session.handle)}")
         park(driver, session)
@@ -47,51 +49,80 @@ def until_rest(driver: Driver, session: Session, turn: int = 0) -> Session:
         _await_approval(driver, session, asking[0])
     if session.state in ("idle", "died") and not session.typing and session.turn >= turn:
         return session
-    now = driver.store.now_ms()
-    work.clock_ms = work.clock_ms or now
-    if work.probing and wire.tokens(driver.ticket.usage) > driver.record.saved_tokens:
-        got_through(driver, work.clock_ms)
     if driver.ticket.blocked_on != "login":
         driver.running()
-    check_limits(driver, now - work.clock_ms)
-    deadline = work.clock_ms + driver.time_left_ms
-    closely = work.probing or driver.record.spec.max_tokens or driver.batch.budget
-    park(driver, session, min(deadline, now + CLOSE_WATCH_MS) if closely else deadline)
+    if session.current and session.current.retrying:
+        pause_model(driver, session.current.retrying, faults.OUTAGE)
+        work.probing = True
+    else:
+        if work.probing and has_answered:
+            got_through(driver)
+        if session.role != API_TESTER:
+            work.run_clock(now)
+    check_limits(driver)
+    park(driver, session, now + min(WATCH_MS, driver.time_left_ms))
 
 
 def park(driver: Driver, session: Session, deadline_ms: int | None = None) -> NoReturn:
+    """Under a budget, each message of any of the ticket's sessions wakes it."""
+    topics = [sessions.topic(session, what) for what in ("idle", "input", "answered", "gone", "retrying")]
+    if driver.work.probing or driver.record.spec.max_tokens or driver.batch.budget:
+        peers = sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace])
+        topics += [sessions.topic(peer, "usage") for peer in peers]
     driver.change.include(driver.seen)
-    driver.wait([sessions.topic(session, what) for what in ("idle", "input", "answered", "gone")], deadline_ms)
+    driver.wait(topics, deadline_ms)
 
 
-def check_limits(driver: Driver, running_ms: int = 0) -> None:
+def check_limits(driver: Driver) -> None:
     """Fails the ticket if it may not spend any more."""
+    _check_budgets(driver)
+    if driver.time_left_ms <= 0:
+        timed_out(driver)
+
+
+def _check_budgets(driver: Driver) -> None:
     spec, tokens = driver.record.spec, wire.tokens(driver.ticket.usage)
     if spec.max_tokens and tokens - driver.work.tokens_before >= spec.max_tokens:
         driver.fail(f"it has spent its budget of {spec.max_tokens:,} tokens")
     if spent := driver.batch.over_budget(driver.store, tokens - driver.record.saved_tokens):
         driver.finish(spent)
-    if running_ms >= driver.time_left_ms:
-        timed_out(driver)
 
 
 def timed_out(driver: Driver) -> NoReturn:
     driver.fail(f"it reached its timeout of {durations.brief(driver.record.spec.timeout or DEFAULT_TIMEOUT_S)}")
 
 
-def got_through(driver: Driver, began_ms: int) -> None:
-    """The model has answered a turn that began then, so whatever was paused before that works again."""
+def pause_model(driver: Driver, error: TurnError, fault: faults.Fault) -> None:
+    """New turns wait for the model's API, and the ticket gets back the time that it has waited for it."""
+    reason = faults.describe(error)
+    name = pauses.of_model(driver.batch)
+    pauses.impose(driver.store, driver.change, name, reason, driver.work.sent_ms, fault.longest_pause_s)
+    driver.work.refund_time()
+    show_pause(driver, reason)
+
+
+def show_pause(driver: Driver, reason: str) -> None:
+    if driver.ticket.state == "running":
+        driver.ticket.reason = f"paused: {reason}"
+
+
+def got_through(driver: Driver) -> None:
+    """The model has answered, so what was paused before the turn began, or while it was trying, works again."""
+    work = driver.work
     paused = pauses.every(driver.store)
-    own = [*pauses.on_node(paused, driver.batch, driver.home.node), *([pauses.MODEL] * (pauses.MODEL in paused))]
-    pauses.lift(driver.change, [name for name in own if paused[name].since_ms <= began_ms])
-    driver.work.probing = False
+    names = [*pauses.on_node(paused, driver.batch, driver.home.node), pauses.of_model(driver.batch)]
+    over = [name for name in names if name in paused and (work.probing or paused[name].since_ms <= work.sent_ms)]
+    pauses.lift(driver.change, over)
+    work.probing = False
     driver.running()
 
 
 def _await_approval(driver: Driver, session: Session, request: Permission) -> NoReturn:
     work = driver.work
+    if session.running:  # its subagents go on spending
+        _check_budgets(driver)
     work.asked += [other.id for other in session.requests if other.kind == "policy" and other.id not in work.asked]
-    questions = request.tool_input.get("questions", []) if request.tool_name == "AskUserQuestion" else []
+    questions = request.questions
     reason = f"it asks: {request.summary}" if questions else f"{request.tool_name} needs an approval: {request.summary}"
     if not work.waiting and not work.wanted and _is_crowded(driver):
         driver.stop_sessions()

@@ -9,7 +9,7 @@ pom:fleet:dispatcher              hash    task (its id), pokes (a count)
 pom:fleet:lock                    string  held by whoever changes the queues; expires
 pom:fleet:node:N:placed           set     P:T of the tickets that have a task on N
 pom:fleet:node:N:slots            set     those of them that wait for nobody
-pom:fleet:batch:B                 hash    batch (the Batch), tickets (their ids), tokens; also its channel
+pom:fleet:batch:B                 hash    batch, tickets (their ids), tokens, restrictions:N; also its channel
 pom:fleet:batch:B:open            set     its tickets whose end the dispatcher has not seen
 pom:fleet:batch:B:ready           zset    T -> rank, for those that only lack a slot
 pom:fleet:batch:B:later           zset    T -> when it is ready again

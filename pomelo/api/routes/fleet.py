@@ -8,12 +8,14 @@ from contextlib import suppress
 from fastapi import APIRouter, Response
 
 from pomelo.api.services import Services, WithServices
-from pomelo.fleet import requests, wire
+from pomelo.fleet import requests, views, wire
+from pomelo.fleet.records import Batch
 from pomelo.fleet.verbs import Verbs
 from pomelo.store import parcels
 
 router = APIRouter(prefix="/v1/fleet", tags=["fleet"])
 RECHECK_S = 2
+CANCEL_WAIT_S = 30
 
 
 def _verbs(services: Services) -> Verbs:
@@ -22,6 +24,18 @@ def _verbs(services: Services) -> Verbs:
 
 def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
+
+
+async def _until_over(services: Services, batch: Batch, named: list[str], timeout: float | None) -> None:
+    verbs = _verbs(services)
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    async with services.hub.listen(batch.keys.channel) as heard:
+        while (left := deadline - time.monotonic()) > 0 and not await services.call(verbs.is_over, batch, named):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left, RECHECK_S)):
+                    await heard.get()
+            while not heard.empty():
+                heard.get_nowait()
 
 
 @router.post("/submit", response_model=wire.Status)
@@ -39,23 +53,19 @@ def status(asked: requests.Look, services: WithServices) -> Response:
 @router.post("/wait", response_model=wire.Status)
 async def wait(asked: requests.Wait, services: WithServices) -> Response:
     """The status, once it is `finished` or the timeout has passed."""
-    verbs = _verbs(services)
-    batch, named = await services.call(verbs.select, asked)
-    deadline = time.monotonic() + (float("inf") if asked.timeout is None else asked.timeout)
-    async with services.hub.listen(batch.keys.channel) as heard:
-        while (left := deadline - time.monotonic()) > 0 and not await services.call(verbs.is_over, batch, named):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, RECHECK_S)):
-                    await heard.get()
-            while not heard.empty():
-                heard.get_nowait()
-    return _json(await services.call(verbs.status, asked.model_copy(update={"batch": batch.id, "tickets": named})))
+    batch, named = await services.call(_verbs(services).select, asked)
+    await _until_over(services, batch, named, asked.timeout)
+    return _json(await services.call(views.status, services.store, batch, named, asked.limit))
 
 
 @router.post("/cancel", response_model=wire.Status)
-def cancel(asked: requests.Look, services: WithServices) -> Response:
-    """A running ticket ends a moment later, once its node has saved its work."""
-    return _json(_verbs(services).cancel(asked))
+async def cancel(asked: requests.Look, services: WithServices) -> Response:
+    """The status, once the tickets' nodes have saved their work, or after 30 seconds."""
+    verbs = _verbs(services)
+    batch, named = await services.call(verbs.select, asked)
+    await services.call(verbs.cancel, batch, named)
+    await _until_over(services, batch, named, CANCEL_WAIT_S)
+    return _json(await services.call(views.status, services.store, batch, named, asked.limit))
 
 
 @router.post("/retry", response_model=wire.Status)
