@@ -36,7 +36,7 @@ def follow(args: argparse.Namespace, calls: FleetCalls, selection: Json, timeout
         while True:
             left = max(0.0, deadline - time.monotonic())
             reply = calls.call("wait", **selection, timeout=min(pause, left), limit=MOST_ROWS)
-            selection = selection if selection.get("batch") else {"batch": reply["batch"]}
+            selection = _by_batch_id(selection, reply["batch"])
             if reply["finished"] or left <= pause:
                 break
             if live:
@@ -48,6 +48,14 @@ def follow(args: argparse.Namespace, calls: FleetCalls, selection: Json, timeout
         reply = calls.call("status", **selection)
     output.show(args, calls.receive(reply), status)
     return reply
+
+
+def _by_batch_id(selection: Json, batch: str) -> Json:
+    """The same tickets, named so that neither a newer batch nor a project that was moved away changes them."""
+    tickets = selection.get("tickets", [])
+    if selection.get("batch") not in (None, batch):  # a ticket's id stood in for its batch
+        tickets = [selection["batch"], *tickets]
+    return {"batch": batch, "tickets": tickets}
 
 
 class Teller:

@@ -163,6 +163,9 @@ def _start(driver: Driver, to: Address, model: str | None) -> None:
         reason = f"Claude Code asks whether you trust {driver.workspace.root}"
         driver.hand_back("trust", reason)
     except PomeloError as error:
+        conditions.require(driver)
+        if not work.mishaps:  # such as a start that the machine slept through
+            driver.mishap(error.message)
         driver.hand_back("agent", error.message, "pom doctor")
     work.histories[to.role] = sessions.get(driver.store, to).history
     driver.ticket.handle = driver.main.handle

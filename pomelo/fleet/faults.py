@@ -7,9 +7,7 @@ from pomelo.core.wire import TurnError
 
 OWN_CODES = ("invalid_request", "model_not_found", "max_output_tokens", "dialog_declined")
 _OF_THE_ACCOUNT = re.compile(
-    r"usage limit|spend(ing)? limit|credit balance|billing|quota"
-    r"|(organization|account|workspace) .*(disabled|suspended)",
-    re.IGNORECASE,
+    r"API usage limits|credit balance is too low|organization has been disabled", re.IGNORECASE
 )
 MESSAGE_CHARS = 200
 
