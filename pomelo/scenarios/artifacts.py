@@ -32,6 +32,7 @@ _DOCUMENTS = ("seed", "final", "diff", "meta")
 
 def of_run(records: Mapping[str, dict[str, Any]], outcome: Outcome) -> Files:
     files = {"stdout.txt": outcome.stdout.encode(), "stderr.txt": outcome.stderr.encode()}
+    files |= {f"{AGENT_FILES}/{name}": data for name, data in outcome.files.items()}
     for twin, record in records.items():
         for name in _DOCUMENTS:
             files[f"{twin}/{name}.json"] = msgspec.json.format(msgspec.json.encode(record[name]))
@@ -60,7 +61,9 @@ def outcome(files: Files, result: RunResult) -> Outcome:
     """What `of_run` stored of the agent."""
     out, err = (_file(files, name).decode(errors="replace") for name in ("stdout.txt", "stderr.txt"))
     notices = [notice for notice in result.notices if not notice.startswith(UNSEEN)]
-    return Outcome(out, err, result.exit_code, result.failure, notices, result.session)
+    folder = f"{AGENT_FILES}/"
+    own = {name.removeprefix(folder): data for name, data in files.items() if name.startswith(folder)}
+    return Outcome(out, err, result.exit_code, result.failure, notices, result.session, own)
 
 
 def detail(files: Files) -> RunDetail:

@@ -16,6 +16,7 @@ Status = Literal["pass", "fail", "error"]
 Mode = Literal["deterministic", "judged"]
 State = Literal["running", "done", "cancelled", "paused"]
 UNSEEN = "the judge was not shown"  # begins the notice of each cut
+FILES_LOST = "not all of POME_ARTIFACTS_DIR is kept, only 200 regular files and 10 MiB"
 _KS = (1, 2, 3, 5, 10, 20, 50, 100)
 
 
@@ -27,7 +28,10 @@ class Versioned(BaseModel):
 
 @dataclass
 class Outcome:
-    """What an agent left besides its changes. `failure` is why it cannot pass, if so."""
+    """What an agent left besides its changes. `failure` is why it cannot pass, if so.
+
+    `files` are those that it put in POME_ARTIFACTS_DIR.
+    """
 
     stdout: str = ""
     stderr: str = ""
@@ -35,6 +39,7 @@ class Outcome:
     failure: str | None = None
     notices: list[str] = field(default_factory=list)
     session: dict[str, Any] | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 class CriterionResult(BaseModel):

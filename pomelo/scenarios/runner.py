@@ -12,7 +12,7 @@ from pomelo import twins
 from pomelo.core import platform
 from pomelo.scenarios import artifacts, command, judge, scoring
 from pomelo.scenarios.environment import Variables
-from pomelo.scenarios.results import Outcome, RunResult
+from pomelo.scenarios.results import FILES_LOST, Outcome, RunResult
 from pomelo.scenarios.scenario import Scenario
 from pomelo.workspaces.shell import COMMAND_MARK
 
@@ -51,7 +51,7 @@ def run(scenario: Scenario, agent: Agent, variables: Variables, run_id: str) -> 
             env |= {"NO_PROXY": direct, "no_proxy": direct}
             outcome = agent(Task(scenario.prompt, scenario.timeout, env, served))
         secrets = [served.token, *variables.secrets()]
-        kept = _agent_files(scratch, secrets, outcome.notices)
+        outcome.files = _agent_files(scratch, secrets, outcome.notices)
     outcome = replace(
         outcome,
         stdout=twins.redact(outcome.stdout, secrets),
@@ -66,7 +66,7 @@ def run(scenario: Scenario, agent: Agent, variables: Variables, run_id: str) -> 
     for criterion in result.criteria:
         criterion.reason = twins.redact(criterion.reason, secrets)
     result.seconds = round(time.monotonic() - began, 3)
-    return result, kept | artifacts.of_run(records, outcome)
+    return result, artifacts.of_run(records, outcome)
 
 
 def _redacted(value: Any, secrets: list[str]) -> Any:
@@ -79,15 +79,16 @@ def _redacted(value: Any, secrets: list[str]) -> Any:
 
 def _agent_files(scratch: str, secrets: Iterable[str], notices: list[str]) -> artifacts.Files:
     files: artifacts.Files = {}
-    room = MAX_AGENT_BYTES
+    room, lost = MAX_AGENT_BYTES, False
     for path in (Path(folder, name) for folder, _, names in os.walk(scratch) for name in sorted(names)):
-        if path.is_symlink() or not path.is_file() or not os.access(path, os.R_OK):
+        readable = not path.is_symlink() and path.is_file() and os.access(path, os.R_OK)
+        if not readable or path.stat().st_size > room or len(files) == MAX_AGENT_FILES:
+            lost = True
             continue
         room -= path.stat().st_size
-        if room < 0 or len(files) == MAX_AGENT_FILES:
-            notices.append(f"only the first {MAX_AGENT_FILES} files and 10 MiB of POME_ARTIFACTS_DIR are kept")
-            break
         name = os.fsencode(path.relative_to(scratch)).decode(errors="replace")
         text = twins.redact(path.read_bytes().decode(errors="surrogateescape"), secrets)
-        files[f"{artifacts.AGENT_FILES}/{name}"] = text.encode(errors="surrogateescape")
+        files[name] = text.encode(errors="surrogateescape")
+    if lost:
+        notices.append(FILES_LOST)
     return files

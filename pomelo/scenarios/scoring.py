@@ -5,11 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
 from pomelo import twins
 from pomelo.core.errors import PomeloError
-from pomelo.scenarios import stats
+from pomelo.scenarios import judge_evidence, stats
 from pomelo.scenarios.judge import Judge, JudgeFailed
 from pomelo.scenarios.results import UNSEEN, CriterionResult, Outcome, RunResult, Status
 from pomelo.scenarios.scenario import Criterion, Scenario
@@ -17,11 +15,7 @@ from pomelo.scenarios.scenario import Criterion, Scenario
 Json = dict[str, Any]
 Decided = dict[int, CriterionResult]  # by position in the scenario
 
-# In bytes of JSON, and characters of stdout. Together they are meant for a context of 128,000 tokens.
-STATE_BUDGET = 160_000
-CALLS_BUDGET = 60_000
-STDOUT_BUDGET = 60_000
-
+_MOST_NAMED = 3
 _match = lru_cache(maxsize=2048)(twins.match)  # each run of a scenario has the same sentences
 
 
@@ -43,13 +37,13 @@ def conclude(
         try:
             if outcome.failure or not judge:
                 raise JudgeFailed(f"not judged: {outcome.failure or 'there is no judge'}")
-            evidence = _evidence(records, outcome.stdout)
+            shown = judge_evidence.gather(records, outcome)
         except JudgeFailed as error:
             verdicts = [_result(criterion, "error", error.message) for criterion in left.values()]
         else:
-            notices += [f"{UNSEEN} {what}" for what in evidence["left_out"]]
+            notices += [f"{UNSEEN} {what}" for what in shown.left_out]
             with ThreadPoolExecutor(4) as pool:
-                verdicts = list(pool.map(lambda c: _ask(judge, scenario, c, evidence), left.values()))
+                verdicts = list(pool.map(lambda c: _ask(judge, scenario, c, shown), left.values()))
         decided = decided | dict(zip(left, verdicts, strict=True))
     criteria = [decided[position] for position in sorted(decided)]
     score = stats.score(sum(criterion.status == "pass" for criterion in criteria), len(criteria))
@@ -103,47 +97,14 @@ def _check(criterion: Criterion, scope: list[str], evidence: Mapping[str, twins.
     return _result(criterion, "pass" if passed else "fail", reason)
 
 
-def _ask(judge: Judge, scenario: Scenario, criterion: Criterion, evidence: Json) -> CriterionResult:
+def _ask(judge: Judge, scenario: Scenario, criterion: Criterion, shown: judge_evidence.Shown) -> CriterionResult:
+    """Where some of the agent's own part is left out, a verdict counts only if the judge says that it needs none."""
     brief = {"criterion": criterion.text, "task": scenario.prompt, "expected_behavior": scenario.expected}
     try:
-        verdict = judge.decide({**brief, "evidence": evidence})
+        verdict = judge.decide({**brief, "evidence": shown.document})
     except JudgeFailed as error:
         return _result(criterion, "error", error.message)
+    if verdict.needs_left_out or (verdict.needs_left_out is None and shown.lacks_agents_part):
+        lacking = "; ".join(shown.left_out[:_MOST_NAMED]) or "what it needs"
+        return _result(criterion, "error", f"not decided: {UNSEEN} {lacking}. It said: {verdict.reasoning}")
     return _result(criterion, "pass" if verdict.passed else "fail", verdict.reasoning, verdict.confidence)
-
-
-def _evidence(records: Mapping[str, Json], stdout: str) -> Json:
-    """What the judge sees. Whatever is too big is named in `left_out`, to the judge and to the user."""
-    for twin, record in records.items():
-        if record["meta"]["crash"]:
-            raise JudgeFailed(f"not judged: the {twin} twin failed in {record['meta']['crash']}")
-    left_out = []
-    changes = {twin: record["diff"] for twin, record in records.items()}
-    state = {twin: {t: rows for t, rows in record["final"].items() if rows} for twin, record in records.items()}
-    evidence: Json = {"final_state": state, "changes": changes}
-    if _size(evidence) > STATE_BUDGET:
-        del evidence["final_state"]
-        left_out.append("the whole final state, which is too big; it was shown every change to the seed")
-        if _size(evidence) > STATE_BUDGET:
-            raise JudgeFailed(f"not judged: the run's changes alone are over {STATE_BUDGET:,} bytes")
-    taped = [(twin, call) for twin, record in records.items() for call in record["tape"]]
-    calls = [_shown(*pair) for pair in sorted(taped, key=lambda pair: pair[1]["time"])]
-    made = len(calls) + sum(record["meta"]["calls_lost"] for record in records.values())
-    while _size(calls) > CALLS_BUDGET:
-        del calls[len(calls) * 3 // 4 :]
-    if len(calls) < made:
-        left_out.append(f"{made - len(calls):,} of the agent's {made:,} calls")
-    if len(stdout) > STDOUT_BUDGET:
-        left_out.append(f"the middle {len(stdout) - STDOUT_BUDGET:,} characters of the agent's stdout")
-        stdout = f"{stdout[: STDOUT_BUDGET // 2]}\n[...]\n{stdout[-STDOUT_BUDGET // 2 :]}"
-    return evidence | {"calls": calls, "agent_stdout": stdout, "left_out": left_out}
-
-
-def _shown(twin: str, call: Json) -> Json:
-    """A status does not tell a failure: Slack refuses with 200, and a call whose answer is lost may have worked."""
-    shown = {"twin": twin} | {key: call[key] for key in ("method", "path", "operation", "arguments", "status", "ok")}
-    return shown if call["ok"] else shown | {"response": call["response"], "changed_state": bool(call["changes"])}
-
-
-def _size(value: Any) -> int:
-    return len(msgspec.json.encode(value))

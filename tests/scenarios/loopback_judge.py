@@ -2,25 +2,105 @@
 
 import json
 import threading
+import time
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "judge-key-0123456789"
 RETIRED = ("gpt-4o-mini", "gpt-5-mini", "claude-3-haiku-20240307")
+WITHOUT_SCHEMAS = ("gpt-4-turbo", "claude-sonnet-4-0")
 THINKING_TOKENS = 8000  # what the model spends before it answers
 
 
-def verdict(passed, reasoning="because", confidence=0.9):
-    return json.dumps({"passed": passed, "confidence": confidence, "explanation": reasoning})
+@dataclass
+class Raw:
+    """An answer as it goes over the wire. With `cut`, the connection ends before the body does."""
+
+    status: int
+    body: str
+    headers: dict = field(default_factory=dict)
+    cut: bool = False
+
+
+def verdict(passed, reasoning="because", confidence=0.9, **more):
+    return json.dumps({"passed": passed, "confidence": confidence, "explanation": reasoning, **more})
 
 
 def completion(text, finish_reason="stop", refusal=None):
     reply = {"role": "assistant", "content": text, "refusal": refusal}
-    return {"choices": [{"index": 0, "message": reply, "finish_reason": finish_reason}]}
+    choice = {"index": 0, "message": reply, "finish_reason": finish_reason}
+    return {"id": "chatcmpl-1", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]}
+
+
+def chunks(text, finish_reason="stop", part="content"):
+    """`completion` as the events of a stream. With no `finish_reason` it breaks off."""
+    deltas = [{"role": "assistant"}, {"reasoning_content": verdict(False)}, *({part: piece} for piece in pieces(text))]
+    choices = [[{"index": 0, "delta": delta, "finish_reason": None}] for delta in deltas]
+    if finish_reason:
+        choices += [[{"index": 0, "delta": {}, "finish_reason": finish_reason}], []]
+    head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+    return [{**head, "choices": each} for each in choices]
+
+
+def events(text, stop_reason="end_turn"):
+    """`message` as the events of a stream. With no `stop_reason` it breaks off."""
+    found = [
+        {"type": "message_start", "message": message("", None)},
+        {
+            "type": "content_block_start",
+            "index": 0,
+            "content_block": {"type": "thinking", "thinking": "", "signature": ""},
+        },
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta", "thinking": verdict(False)}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "content_block_start", "index": 1, "content_block": {"type": "text", "text": ""}},
+    ]
+    for piece in pieces(text):
+        found.append({"type": "content_block_delta", "index": 1, "delta": {"type": "text_delta", "text": piece}})
+    if stop_reason:
+        found.append({"type": "content_block_stop", "index": 1})
+        found.append({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": {"output_tokens": 9}})
+        found.append({"type": "message_stop"})
+    return found
+
+
+def pieces(text):
+    return [text[start : start + 7] for start in range(0, len(text), 7)]
+
+
+def stream(items):
+    """Anthropic names each event, and OpenAI ends with `[DONE]`."""
+    lines = [": keep-alive\n\n"]
+    for item in items:
+        name = f"event: {item['type']}\n" if "type" in item else ""
+        lines.append(f"{name}data: {json.dumps(item)}\n\n")
+    if items[-1].get("choices") == []:
+        lines.append("data: [DONE]\n\n")
+    return Raw(200, "".join(lines), {"content-type": "text/event-stream; charset=utf-8"})
 
 
 def message(text, stop_reason="end_turn", **more):
     content = [{"type": "thinking", "thinking": "", "signature": "s"}, {"type": "text", "text": text}] if text else []
-    return {"type": "message", "content": content, "stop_reason": stop_reason, **more}
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m"}
+    return {
+        **head,
+        "content": content,
+        "stop_reason": stop_reason,
+        "usage": {"input_tokens": 9, "output_tokens": 9},
+        **more,
+    }
+
+
+def schema_of(body):
+    """The schema that a request asks the reply to follow, in either vendor's place for it."""
+    shape = body.get("output_config", {}).get("format") or body.get("response_format", {}).get("json_schema")
+    return shape and shape["schema"]
+
+
+def is_strict(schema):
+    """Whether both vendors take the schema: all fields required, no others, and no bounds on a value."""
+    closed = schema["additionalProperties"] is False and set(schema["required"]) == set(schema["properties"])
+    return closed and not any({"minimum", "maximum", "maxLength"} & set(each) for each in schema["properties"].values())
 
 
 def objection(anthropic, body, headers):
@@ -34,6 +114,10 @@ def objection(anthropic, body, headers):
         wrong += ["response_format"] * ("response_format" in body)
         wrong += ["messages"] * (roles[0] == "system" or roles[-1] != "user")
         wrong += ["anthropic-version"] * ("anthropic-version" not in headers)
+    else:
+        wrong += ["output_config"] * ("output_config" in body)
+    if schema_of(body) and (body["model"] in WITHOUT_SCHEMAS or not is_strict(schema_of(body))):
+        wrong.append("schema")
     if wrong:
         return 400, {"error": {"type": "invalid_request_error", "message": f"invalid: {wrong}"}}
     if anthropic and "reasoning" in body.get("system", ""):
@@ -44,7 +128,7 @@ def objection(anthropic, body, headers):
 
 
 class LoopbackJudge(ThreadingHTTPServer):
-    """`answers` are texts, HTTP statuses, raw bodies or functions of the question. The last repeats."""
+    """`answers` are texts, HTTP statuses, bodies, `Raw` answers or functions of the question. The last repeats."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -71,7 +155,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.requests.append({"path": self.path, "headers": headers, "body": body})
+        self.server.requests.append({"path": self.path, "headers": headers, "body": body, "time": time.monotonic()})
         anthropic = self.path.endswith("/messages")
         if refused := objection(anthropic, body, headers):
             return self.send(*refused)
@@ -79,7 +163,9 @@ class Handler(BaseHTTPRequestHandler):
         answer = answers.pop(0) if len(answers) > 1 else answers[0]
         if callable(answer):
             answer = answer(json.loads(body["messages"][-1]["content"]))
-        if isinstance(answer, int):
+        if isinstance(answer, Raw):
+            self.send_raw(answer)
+        elif isinstance(answer, int):
             self.send(answer, {"error": {"message": f"refused {headers.get('authorization')}"}})
         elif isinstance(answer, dict):
             self.send(200, answer)
@@ -87,11 +173,14 @@ class Handler(BaseHTTPRequestHandler):
             self.send(200, message(answer) if anthropic else completion(answer))
 
     def send(self, status, body):
-        data = json.dumps(body).encode()
-        self.send_response(status)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(data)))
-        self.send_header("retry-after-ms", "1")
+        self.send_raw(Raw(status, json.dumps(body), {"retry-after-ms": "1"}))
+
+    def send_raw(self, answer):
+        data = answer.body.encode()
+        self.send_response(answer.status)
+        for name, value in {"content-type": "application/json", **answer.headers}.items():
+            self.send_header(name, value)
+        self.send_header("content-length", str(len(data) + answer.cut))
         self.end_headers()
         self.wfile.write(data)
 

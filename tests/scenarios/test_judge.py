@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from pomelo.core.errors import Invalid
-from pomelo.scenarios.judge import RETRIES, JudgeFailed, choose
+from pomelo.scenarios.judge import JudgeFailed, choose
+from pomelo.scenarios.judge_vendors import RETRIES
 from tests.scenarios.loopback_judge import KEY, completion, message, verdict
 
 QUESTION = {"criterion": "It was polite"}

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pomelo.core.errors import Invalid
-from pomelo.scenarios import loader, runner, scoring
+from pomelo.scenarios import judge_evidence, loader, runner
 from pomelo.scenarios.environment import Variables
 from tests.scenarios.helpers import SHELL, TRIAGE, with_line
 from tests.scenarios.loopback_judge import KEY, verdict
@@ -103,7 +103,7 @@ def test_the_judge_gets_the_criterion_state_stdout_and_expectation_with_the_agen
 
 
 def test_a_state_too_big_for_the_judge_is_sent_as_its_changes_and_both_are_told(judge):
-    big = POLITE.replace('"Dark mode"', f'"Dark mode", "body": "{"x " * scoring.STATE_BUDGET}"')
+    big = POLITE.replace('"Dark mode"', f'"Dark mode", "body": "{"x " * judge_evidence.STATE_BUDGET}"')
     result, _ = run("triage", big, judge.env)
     evidence = judge.questions[0]["evidence"]
     assert "final_state" not in evidence and "issue_labels" in evidence["changes"]["github"]
