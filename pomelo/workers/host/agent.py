@@ -17,6 +17,8 @@ from pomelo.core.errors import PomeloError
 from pomelo.core.records import Send, Session, Workspace
 from pomelo.sessions.machine import Machine
 from pomelo.workers.host.journal import Journal
+from pomelo.workers.host.session_instructions import SessionInstructions
+from pomelo.workers.host.session_policy import SessionPolicy
 from pomelo.workers.host.terminal import Terminal
 from pomelo.workspaces import config
 
@@ -57,6 +59,8 @@ class Agent:
     run_folder: Path  # of this launch alone
     terminal: Terminal = field(init=False)
     config: ConfigFolder = field(init=False)
+    policy: SessionPolicy = field(init=False)
+    instructions: SessionInstructions = field(init=False)
     extra_stop_hook: bool = False  # from a takeover's settings, or from a skill
     launched_at: float = field(default_factory=time.monotonic)
     launched_ms: float = field(default_factory=lambda: time.time() * 1000)
@@ -88,6 +92,8 @@ class Agent:
 
     def __post_init__(self) -> None:
         self.config = ConfigFolder(self.env)
+        self.policy = SessionPolicy(Path(self.workspace.root), self.run_folder, self.env)
+        self.instructions = SessionInstructions(self.workspace)
 
     @property
     def session(self) -> Session:

@@ -15,7 +15,7 @@ from pomelo.agents.claude.hooks import Hook
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError
 from pomelo.store.metrics import Tally
-from pomelo.workers.host import events
+from pomelo.workers.host import hook_answers
 from pomelo.workers.host.agent import spawn
 from pomelo.workers.host.registry import Registry
 from pomelo.workers.http import Server
@@ -51,7 +51,7 @@ class HookListener:
             cut_off = agent.session.ticket and time.time() > self._registry.lease_until
             if agent.session.alive and not (cut_off and hook.hook_event_name == "PreToolUse"):
                 began = time.perf_counter()
-                status, answer = 200, msgspec.json.encode(await events.on_hook(agent, hook, receive))
+                status, answer = 200, msgspec.json.encode(await hook_answers.answer(agent, hook, receive))
                 if hook.hook_event_name != "PermissionRequest":  # that one waits for a person
                     self._count(time.perf_counter() - began)
         headers = [(b"content-type", b"application/json"), (b"content-length", str(len(answer)).encode())]

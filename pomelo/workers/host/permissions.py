@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 from pomelo.agents.claude import hooks
@@ -20,7 +19,7 @@ NOBODY_TO_ASK = "This needs an approval, and nobody is there to give one. Go on 
 
 async def ask_policy(agent: Agent, tool_name: str, tool_input: Any) -> policy.Verdict | None:
     asked = policy.question(agent.session, agent.workspace.path, tool_name, tool_input)
-    return await policy.decide(Path(agent.workspace.root), asked, agent.env, agent.session.had_policy)
+    return await agent.policy.decide(asked, agent.session.had_policy)
 
 
 async def before_tool(agent: Agent, hook: Hook) -> dict[str, Any]:
