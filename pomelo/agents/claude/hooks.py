@@ -23,6 +23,7 @@ class Hook(Model):
     agent_transcript_path: str | None = None
     prompt_id: str | None = None
     agent_id: str | None = None  # set when a subagent calls
+    agent_type: str = ""  # empty for the subagent that compacts
     cwd: str | None = None
     prompt: str = ""
     tool_name: str = ""
@@ -38,6 +39,10 @@ class Hook(Model):
     index: int = 0
     final: bool = False
     delta: str = ""
+    mcp_server_name: str = ""
+    message: str = ""
+    url: str | None = None
+    requested_schema: dict[str, Any] | None = None
 
 
 def configuration(url: str, secret: str, fifo: Path, tool_timeout: float) -> dict[str, list[Any]]:

@@ -3,18 +3,24 @@
 import hashlib
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pomelo.agents.claude.files import loads
+from pomelo.agents.claude.usage import Meter
 from pomelo.core import wire
 from pomelo.core.durations import timestamp
 
 INLINE_RESULT_CHARS = 64 * 1024
 PREVIEW_CHARS = 2048
 Entry = dict[str, Any]
+CONVERSATION = ("user", "assistant", "system", "attachment")
+UNKNOWN_FORM = (LookupError, TypeError, AttributeError, ValueError)  # what reading such an entry raises
+_CUT_SHORT = ("max_tokens", "model_context_window_exceeded")  # Claude then asks the model for the rest
+_COMMAND_OUTPUT = re.compile(r"<local-command-(stdout|stderr)>(.*)</local-command-\1>", re.DOTALL)
 log = logging.getLogger(__name__)
 
 
@@ -22,7 +28,7 @@ class Transcript:
     def __init__(self, path: str, offset: int = 0) -> None:
         self.path, self.offset = path, offset
 
-    def new_entries(self) -> Iterator[Entry]:
+    def new_entries(self, types: tuple[str, ...] = CONVERSATION) -> Iterator[Entry]:
         """The conversation's entries since the last call. A line that is still being written waits."""
         if size(self.path) <= self.offset:
             return
@@ -36,7 +42,7 @@ class Transcript:
                     entry = loads(line)
                 except ValueError:
                     continue
-                if isinstance(entry, dict) and entry.get("type") in ("user", "assistant", "system"):
+                if isinstance(entry, dict) and entry.get("type") in types:
                     yield entry
 
 
@@ -60,9 +66,12 @@ def size(path: str | None) -> int:
 class TurnReader:
     """Fills in `turn` from the entries of one prompt. Very large results go to files in `results`."""
 
-    def __init__(self, turn: wire.Turn, prompt_id: str | None, transcript: Transcript, results: Path) -> None:
+    def __init__(
+        self, turn: wire.Turn, prompt_id: str | None, transcript: Transcript, results: Path, meter: Meter | None = None
+    ) -> None:
         self.turn, self.prompt_id, self.transcript, self.results = turn, prompt_id, transcript, results
-        self.subagents: list[Transcript] = []
+        self.failure: wire.TurnError | None = None  # after which the model said no more
+        self.command_ended = False  # a slash command that never became a prompt has given its output
         self.expected_calls: set[str] = set()  # announced by hooks
         self.closed = self.interrupted = False
         self._begun = self._inside = self._copied = False
@@ -70,25 +79,35 @@ class TurnReader:
         self._early: list[Entry] = []
         self._early_results: dict[str, tuple[Entry, Entry]] = {}
         self._changed: set[int] = set()
+        self._head = (turn.usage, turn.prompt, 0)
         self._calls: dict[str, int] = {}
-        self._usage: dict[str, wire.Usage] = {}
+        self._meter = meter or Meter()
+        self._cut_message: str | None = None  # the id of a message that ended in the middle of the last text
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the model has finished its reply, and Claude has closed the turn."""
+        finished = self.turn.model_stop not in (None, "tool_use", *_CUT_SHORT)
+        return self.closed and finished and not self.failure and not self.interrupted
 
     def read(self) -> None:
         for entry in self.transcript.new_entries():
             try:
                 if not entry.get("isSidechain"):
                     self._take(entry)
-            except (LookupError, TypeError, AttributeError, ValueError) as error:  # the turn must still end
+            except UNKNOWN_FORM as error:  # the turn must still end
                 log.warning("skipping an entry of an unknown form in %s: %s", self.transcript.path, type(error))
-        for subagent in self.subagents:
-            for entry in subagent.new_entries():
-                if entry["type"] == "assistant":
-                    self._count(entry["message"])
 
     def take_changed(self) -> list[int]:
         """The places of the items that changed since the last call."""
         changed, self._changed = sorted(self._changed), set()
-        self.turn.usage = sum(self._usage.values(), wire.Usage())
+        self.turn.usage += self._meter.take()
+        return changed
+
+    def take_head_changed(self) -> bool:
+        """Whether the turn's own fields have changed since the last call."""
+        head = (self.turn.usage, self.turn.prompt, len(self.turn.added_prompts))
+        changed, self._head = head != self._head, head
         return changed
 
     def has_reply(self, reply: str | None) -> bool:
@@ -96,7 +115,9 @@ class TurnReader:
         self.read()
         if self.closed:
             return True
-        if not reply or self.turn.model_stop == "tool_use" or not self.expected_calls <= self._calls.keys():
+        if not reply or self.turn.model_stop in ("tool_use", *_CUT_SHORT):
+            return False
+        if not self.expected_calls <= self._calls.keys():
             return False
         last = self.turn.items[-1:]
         return bool(last) and isinstance(last[0], wire.Text) and self._ends_with(reply)
@@ -117,6 +138,8 @@ class TurnReader:
         return "".join(tail.split()).endswith("".join(reply.split()))
 
     def _take(self, entry: Entry) -> None:
+        if self.prompt_id is None and self.turn.prompt and self._is_since_start(entry):
+            self._command(entry)
         if entry["type"] == "user" and entry.get("promptId"):
             if entry.get("promptSource"):  # a fork copies its past under the id of its own first prompt
                 self._copied = entry.get("turnPromptId", entry["promptId"]) != entry["promptId"]
@@ -132,28 +155,74 @@ class TurnReader:
             self.closed |= entry.get("subtype") == "turn_duration"
         elif entry["type"] == "assistant":
             self._assistant(entry)
+        elif entry["type"] == "attachment":
+            self._attachment(entry["attachment"])
         elif not any(entry.get(flag) for flag in ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly")):
             self._user(entry)
 
     def _is_since_start(self, entry: Entry) -> bool:
         return self.turn.started_at is not None and entry.get("timestamp", "") >= self.turn.started_at
 
+    def _command(self, entry: Entry) -> None:
+        content = entry["message"]["content"] if entry["type"] == "user" else entry.get("content")
+        if not isinstance(content, str):
+            return
+        if entry["type"] == "system" and content.startswith("Unknown command:"):
+            self.command_ended = True
+            self.failure = wire.TurnError(code="unknown_command", message=content)
+        elif output := _COMMAND_OUTPUT.match(content):
+            self.command_ended = True
+            if output[1] == "stderr" or entry.get("commandOutcome", {}).get("kind") == "failed":
+                self.failure = wire.TurnError(code="command_failed", message=output[2])
+
+    def _attachment(self, attachment: Entry) -> None:
+        """What is typed during a turn joins it as an attachment, beside the next tool result."""
+        if attachment["type"] != "queued_command" or attachment.get("commandMode") != "prompt":
+            return
+        if attachment.get("origin", {}).get("kind", "human") == "human":
+            added = wire.AddedPrompt(text=_text(attachment["prompt"]), position=len(self.turn.items))
+            self.turn.added_prompts.append(added)
+
     def _assistant(self, entry: Entry) -> None:
         message = entry["message"]
-        if entry.get("isApiErrorMessage") or message.get("model") == "<synthetic>":
-            self.closed |= bool(entry.get("isApiErrorMessage"))
+        if entry.get("isApiErrorMessage"):
+            self.closed = True
+            self.failure = wire.TurnError(
+                code=entry.get("error") or "unknown",
+                message=_text(message["content"]),
+                status=entry.get("apiErrorStatus"),
+                type=entry.get("apiErrorType"),
+            )
             return
-        self.closed = False
-        self._count(message)
+        if message.get("model") == "<synthetic>":
+            return
+        self.closed, self.failure = False, None
+        self._meter.count_message(message)
         self.turn.model_stop = message.get("stop_reason") or None
         for block in _blocks(message["content"]):
-            if block["type"] == "text" and block["text"].strip():
-                self.add_text(block["text"])
-            elif block["type"] == "tool_use" and block["id"] not in self._calls:
+            if block["type"] == "text":
+                self._reply(block["text"], message.get("id"))
+                continue
+            if block["type"] == "tool_use" or message.get("id") == self._cut_message:
+                self._cut_message = None  # the text before this block was complete
+            if block["type"] == "tool_use" and block["id"] not in self._calls:
                 self._calls[block["id"]] = len(self.turn.items)
                 self._add(wire.ToolCall(id=block["id"], name=block["name"], input=block["input"]))
                 if early := self._early_results.pop(block["id"], None):
                     self._result(*early)
+
+    def _reply(self, text: str, message_id: str | None) -> None:
+        """The rest of a text that was cut short goes into the same item."""
+        if self._cut_message not in (None, message_id):
+            last = self.turn.items[-1]
+            assert isinstance(last, wire.Text)
+            last.text += text
+            self._changed.add(len(self.turn.items) - 1)
+        elif text.strip():
+            self.add_text(text)
+        else:
+            return
+        self._cut_message = message_id if self.turn.model_stop in _CUT_SHORT else None
 
     def _user(self, entry: Entry) -> None:
         for block in _blocks(entry["message"]["content"]):
@@ -170,8 +239,7 @@ class TurnReader:
         place = self._calls[block["tool_use_id"]]
         call = self.turn.items[place]
         assert isinstance(call, wire.ToolCall)
-        parts = _blocks(block.get("content") or "")
-        call.result = "\n".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in parts)
+        call.result = _text(block.get("content") or "")
         call.is_error, call.denied = bool(block.get("is_error")), bool(entry.get("toolDenialKind")) or None
         self._changed.add(place)
         outcome = entry.get("toolUseResult")
@@ -193,16 +261,6 @@ class TurnReader:
         with kept.open(encoding="utf-8", errors="replace") as file:
             call.result, call.result_file, call.truncated = file.read(PREVIEW_CHARS), str(kept), True
 
-    def _count(self, message: Entry) -> None:
-        """One message is split into an entry for each block, and each of them has the whole usage."""
-        usage = message.get("usage") or {}
-        self._usage[message.get("id", "")] = wire.Usage(
-            input_tokens=usage.get("input_tokens") or 0,
-            output_tokens=usage.get("output_tokens") or 0,
-            cache_read=usage.get("cache_read_input_tokens") or 0,
-            cache_write=usage.get("cache_creation_input_tokens") or 0,
-        )
-
     def _add(self, item: wire.Text | wire.ToolCall) -> None:
         self._changed.add(len(self.turn.items))
         self.turn.items.append(item)
@@ -210,6 +268,10 @@ class TurnReader:
 
 def _blocks(content: str | list[Entry]) -> list[Entry]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text(content: str | list[Entry]) -> str:
+    return "\n".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in _blocks(content))
 
 
 def _is_interrupt(text: str) -> bool:

@@ -11,7 +11,9 @@ from typing import Any
 import psutil
 
 from pomelo.agents.claude.files import ConfigFolder
-from pomelo.agents.claude.transcript import Transcript, TurnReader
+from pomelo.agents.claude.side_work import SideWork
+from pomelo.agents.claude.transcript import TurnReader
+from pomelo.agents.claude.usage import Meter
 from pomelo.core import processes, wire
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Send, Session, Workspace
@@ -83,7 +85,8 @@ class Agent:
     last_offset: int = 0
     ended_prompt: str | None = None
     odd_ticks: int = 0  # for how many in a row Claude's status has contradicted the session's state
-    subagents: dict[str, Transcript] = field(default_factory=dict)
+    meter: Meter = field(default_factory=Meter)
+    side_work: SideWork = field(init=False)
     held: dict[str, asyncio.Future[dict[str, Any]]] = field(default_factory=dict)  # permission hooks, by request
     answers: dict[str, wire.Answered] = field(default_factory=dict)  # the latest, by the id of its call
     queue_changed: bool = True
@@ -92,6 +95,7 @@ class Agent:
 
     def __post_init__(self) -> None:
         self.config = ConfigFolder(self.env)
+        self.side_work = SideWork(self.meter)
         self.policy = SessionPolicy(Path(self.workspace.root), self.run_folder, self.env)
         self.instructions = SessionInstructions(self.workspace)
 

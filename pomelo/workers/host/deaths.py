@@ -7,7 +7,9 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from pomelo.agents.claude.side_work import SideWork
 from pomelo.agents.claude.transcript import Transcript, TurnReader
+from pomelo.agents.claude.usage import Meter
 from pomelo.core import platform, processes, wire
 from pomelo.core.errors import NotSubmitted
 from pomelo.core.settings import Home
@@ -99,12 +101,15 @@ async def recover(registry: Registry) -> None:
         if running := session.current:
             machine.turn = await registry.store.turn_head(session)
             results = conversation_folder(registry.home, session.history) / "results"
-            reader = TurnReader(
-                machine.turn, running.prompt_id, Transcript(session.transcript or "", running.offset), results
-            )
+            path, meter = session.transcript or "", Meter()
+            machine.turn.usage, machine.turn.added_prompts = wire.Usage(), []  # it is read again from its start
+            reader = TurnReader(machine.turn, running.prompt_id, Transcript(path, running.offset), results, meter)
             reader.read()
+            side_work = SideWork(meter, machine.turn.started_at)
+            side_work.follow_compactions(path, running.offset)
+            side_work.read(path)
             machine.progress(reader.take_changed())
-            if reader.closed and reader.turn.model_stop == "end_turn":
+            if reader.is_whole:
                 machine.end_turn("Stop", "end_turn")
         machine.died("crashed")
         await registry.save(machine)

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from pomelo.agents.claude import transcript
 from pomelo.agents.claude.hooks import Hook
-from pomelo.agents.claude.transcript import Transcript
 from pomelo.sessions import approvals
 from pomelo.store import sessions
 from pomelo.workers.host import permissions, turns
@@ -23,7 +23,7 @@ async def on_hook(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]
         return {}
     in_turn = await turns.follow(agent, hook)
     if event in ("Stop", "StopFailure"):
-        if in_turn:
+        if in_turn and not hook.agent_id:  # the turn goes on after a subagent or a compaction has failed
             turns.stopped(agent, hook)
         return {}
     if event == "PermissionRequest":
@@ -65,6 +65,8 @@ def on_session_start(agent: Agent, hook: Hook) -> None:
 def _between_calls(agent: Agent, hook: Hook) -> None:
     event, machine = hook.hook_event_name, agent.machine
     if event == "PreCompact":
+        path = hook.transcript_path or ""
+        agent.side_work.follow_compactions(path, transcript.size(path))
         machine.note(event, "compacting", trigger=hook.trigger)
     elif event == "PostCompact":
         machine.note(event, "thinking" if agent.reader else "idle")
@@ -77,7 +79,7 @@ def _between_calls(agent: Agent, hook: Hook) -> None:
             agent.session.reason = "idle_notification"
         machine.note(event, type=hook.notification_type)
     else:
-        if agent.reader and (path := hook.agent_transcript_path):  # its tokens count towards the turn
-            agent.reader.subagents.append(agent.subagents.setdefault(path, Transcript(path)))
+        if hook.agent_type and hook.agent_transcript_path:
+            agent.side_work.expect_reply(hook.agent_transcript_path)
         machine.note(event)
     agent.save()

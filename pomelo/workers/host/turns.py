@@ -4,16 +4,18 @@ import asyncio
 import logging
 from typing import Any
 
-from pomelo.agents.claude import hooks, keys, prompts, transcript
+from pomelo.agents.claude import hooks, keys, prompts, screens, transcript
 from pomelo.agents.claude.hooks import Hook
 from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.core import wire
+from pomelo.core.durations import now_ms
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Send
 from pomelo.workers.host.agent import Agent, spawn
 
 REPLY_TIMEOUT_S = 10
 FILE_POLL_S = 0.003
+LAG_S = 2  # how far a transcript may be behind a hook or Claude's status, where nothing says what it will hold
 log = logging.getLogger(__name__)
 
 
@@ -96,13 +98,15 @@ async def _finish(agent: Agent, hook: Hook) -> None:
         # Another Stop hook can send the agent back to work. Its next Stop then takes over from here.
         await _until_over(agent, reader)
     arrived = await agent.until(
-        lambda: reader.has_reply(None if failed else reply), 1 if failed else REPLY_TIMEOUT_S, FILE_POLL_S
+        lambda: reader.has_reply(None if failed else reply), LAG_S if failed else REPLY_TIMEOUT_S, FILE_POLL_S
     )
+    await agent.until(lambda: agent.side_work.has_replies(agent.session.transcript), LAG_S, FILE_POLL_S)
     agent.finishing = None
     if agent.reader is not reader:
         return
     if failed:
-        reader.turn.error = wire.TurnError(code=hook.error, message=reply or hook.error)
+        details = reader.failure.model_dump(include={"status", "type"}) if reader.failure else {}
+        reader.turn.error = wire.TurnError(code=hook.error, message=reply or hook.error, **details)
     elif not arrived and reply:
         log.warning("%s: the transcript lacks the reply of turn %s", agent.session.handle, reader.turn.turn)
         reader.add_text(reply)
@@ -135,18 +139,27 @@ async def show_calls(agent: Agent) -> bool:
 
 
 def catch_up(agent: Agent) -> bool:
-    """Adds what the transcript has gained to the running turn. False if that is nothing."""
-    if not agent.reader:
+    """Adds what the transcripts have gained to the running turn, or else to the session. False if that is nothing."""
+    agent.side_work.read(agent.session.transcript)
+    reader = agent.reader
+    if reader is None:
+        spent = agent.meter.take()
+        if spent == wire.Usage():
+            return False
+        agent.machine.spend(spent)
+        return True
+    reader.read()
+    changed = reader.take_changed()
+    if not reader.take_head_changed() and not changed:
         return False
-    agent.reader.read()
-    if changed := agent.reader.take_changed():
-        agent.machine.progress(changed)
-    return bool(changed)
+    agent.machine.progress(changed)
+    return True
 
 
 def end(agent: Agent, event: str, stop_reason: wire.StopReason) -> None:
     catch_up(agent)
     agent.ended_prompt, agent.reader = agent.reader.prompt_id if agent.reader else None, None
+    agent.side_work.end_turn()
     agent.machine.end_turn(event, stop_reason)
     agent.save()
 
@@ -155,9 +168,11 @@ def end_unannounced(agent: Agent) -> None:
     """No hook tells of an interrupt, so a turn that is over and has no whole reply was cancelled."""
     if reader := agent.reader:
         reader.read()
-        whole = reader.closed and reader.turn.model_stop == "end_turn" and not reader.interrupted
         is_command = reader.prompt_id is None and bool(reader.turn.prompt)
-        if whole or (is_command and not agent.interrupting):
+        if reader.failure and not agent.interrupting:
+            reader.turn.error = reader.failure
+            return end(agent, "StopFailure", "error")
+        if reader.is_whole or (is_command and not agent.interrupting):
             return end(agent, "Stop", "end_turn")
         agent.dirty = True  # an early interrupt puts the prompt back in the box
         end(agent, "Interrupted", "cancelled")
@@ -208,8 +223,10 @@ async def after_escape(agent: Agent) -> None:
 
 def tick(agent: Agent) -> None:
     """Once a second: shows a turn's progress, and notices a start or an end that nothing announced."""
-    if catch_up(agent):
+    recently_active = now_ms() - agent.session.last_event_ms < 5 * LAG_S * 1000
+    if (agent.reader or recently_active) and catch_up(agent):
         agent.save()
+    _note_retry(agent)
     agent.odd_ticks = agent.odd_ticks + 1 if _state_is_outdated(agent) else 0
     if agent.odd_ticks <= 2:
         return
@@ -221,6 +238,18 @@ def tick(agent: Agent) -> None:
         agent.save()
     else:
         begin_unannounced(agent)
+
+
+def _note_retry(agent: Agent) -> None:
+    if not agent.reader:
+        return
+    retrying = screens.retry(agent.terminal.text())
+    if not retrying and agent.side_work.is_retrying:
+        retrying = wire.TurnError(code="retrying", message="a subagent's request to the model's API failed")
+    if retrying != agent.reader.turn.retrying:
+        agent.reader.turn.retrying = retrying
+        agent.machine.progress([])
+        agent.save()
 
 
 def _state_is_outdated(agent: Agent) -> bool:
@@ -242,6 +271,6 @@ def _read_from(agent: Agent, turn: wire.Turn) -> None:
     running = agent.session.current
     assert running
     source = Transcript(agent.session.transcript or "", running.offset)
-    agent.reader = TurnReader(turn, running.prompt_id, source, agent.folder / "results")
+    agent.reader = TurnReader(turn, running.prompt_id, source, agent.folder / "results", agent.meter)
     agent.last_offset, agent.odd_ticks, agent.abandoned = running.offset, 0, None
     agent.save()

@@ -162,22 +162,32 @@ async def _command(agent: Agent, typing: Typing) -> None:
     """Most slash commands fire no prompt hook, so the turn runs from Enter until Claude is idle again."""
     if (agent.dirty and not await _fill_box(agent, "")) or agent.reader or agent.is_in_dialog():
         return
-    agent.terminal.write(keys.CLEAR_ROW * agent.dirty + prompts.paste(typing.text) + agent.config.key("chat:submit"))
+    pressed = prompts.paste(typing.text) + agent.config.key("chat:submit")
+    if agent.dirty:
+        pressed = keys.CLEAR_ROW + pressed
     turns.begin_sent(agent, typing.send, None)
+    agent.terminal.write(pressed)
     spawn(_await_command(agent))
 
 
 async def _await_command(agent: Agent) -> None:
-    reader = agent.reader
+    reader, conversation = agent.reader, agent.session.session_id
+    assert reader
 
     def over() -> bool:
-        return agent.reader is not reader or (reader is not None and reader.prompt_id is not None)
+        return agent.reader is not reader or reader.prompt_id is not None
 
-    await agent.until(lambda: over() or not agent.is_idle(), 1, 0.01)
+    def has_output() -> bool:
+        reader.read()
+        return reader.command_ended or agent.session.session_id != conversation
+
     while not over() and agent.session.alive:
         if agent.status().get("waitingFor") == "dialog open" and agent.session.lease.driver != "person":
             agent.terminal.write(keys.ESCAPE)
-        if await agent.until(agent.is_idle, 1, 0.01) and not over() and not agent.interrupting:
-            agent.dirty = True  # an unknown command stays in the box
-            turns.end_unannounced(agent)
+        if await agent.until(lambda: over() or agent.is_idle(), 1, 0.01):
+            # Claude is idle before it has begun, and before its output is on disk. Some commands write none.
+            await agent.until(lambda: over() or has_output() or not agent.is_idle(), turns.LAG_S, 0.01)
+            if agent.is_idle() and not over() and not agent.interrupting:
+                agent.dirty = True  # a command that Claude refuses can stay in the box
+                turns.end_unannounced(agent)
         await agent.until(over, 0.05)

@@ -1,0 +1,85 @@
+"""Following the work that Claude Code does beside the main conversation: its subagents, and compaction."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pomelo.agents.claude.transcript import CONVERSATION, UNKNOWN_FORM, Entry, Transcript
+from pomelo.agents.claude.usage import Meter
+from pomelo.core.durations import timestamp
+
+
+class SideWork:
+    """Gives `meter` what was spent there from `since` on, which is a transcript's timestamp and defaults to now."""
+
+    def __init__(self, meter: Meter, since: str | None = None) -> None:
+        self._meter = meter
+        self._since = since or timestamp(time.time())
+        self._subagents: dict[str, Transcript] = {}
+        self._compacted: Transcript | None = None
+        self._stopped: set[str] = set()
+        self._replied: set[str] = set()
+        self._unanswered: Counter[str] = Counter()  # each subagent's requests since the model last answered it
+
+    @property
+    def is_retrying(self) -> bool:
+        """Whether a subagent has had to repeat its request to the model's API."""
+        return any(requests > 1 for requests in self._unanswered.values())
+
+    def follow_compactions(self, path: str, offset: int) -> None:
+        """Counts the compactions of the main transcript from that offset on."""
+        if self._compacted is None or self._compacted.path != path:
+            self._compacted = Transcript(path, offset)
+
+    def expect_reply(self, path: str) -> None:
+        """The subagent with that transcript has stopped. Its last message may be on disk a little later."""
+        self._stopped.add(path)
+
+    def has_replies(self, main: str | None) -> bool:
+        """Whether every subagent that has stopped is counted in full."""
+        if not self._stopped <= self._replied:
+            self.read(main)
+        return self._stopped <= self._replied
+
+    def end_turn(self) -> None:
+        self._stopped.clear()
+        self._unanswered.clear()
+
+    def read(self, main: str | None) -> None:
+        """`main` is the path of the conversation's own transcript."""
+        if self._compacted:
+            for entry in self._compacted.new_entries():
+                with suppress(*UNKNOWN_FORM):
+                    self._meter.count_compaction(entry)
+        for subagent in self._subagents_of(main):
+            for entry in subagent.new_entries((*CONVERSATION, "api-request")):
+                if entry.get("timestamp", "") >= self._since:
+                    with suppress(*UNKNOWN_FORM):
+                        self._take(subagent.path, entry)
+
+    def _take(self, path: str, entry: Entry) -> None:
+        self._meter.count_compaction(entry)
+        if entry["type"] == "api-request":
+            self._unanswered[path] += 1
+        if entry["type"] != "assistant":
+            return
+        del self._unanswered[path]
+        self._meter.count_message(entry["message"])
+        if entry["message"].get("stop_reason") == "tool_use":
+            self._replied.discard(path)
+        else:
+            self._replied.add(path)
+
+    def _subagents_of(self, main: str | None) -> Iterator[Transcript]:
+        if not main:
+            return
+        with suppress(OSError):
+            for path in Path(main).with_suffix("").glob("subagents/**/*.jsonl"):
+                name = str(path)
+                if name not in self._subagents:
+                    stat = path.stat()
+                    is_older = timestamp(stat.st_mtime + 1) < self._since  # a file's clock is coarse
+                    self._subagents[name] = Transcript(name, stat.st_size if is_older else 0)
+                yield self._subagents[name]
