@@ -1,5 +1,6 @@
 """`pom`: picks the command's module, and renders errors."""
 
+import argparse
 import importlib
 import json
 import os
@@ -8,7 +9,7 @@ from itertools import pairwise
 from typing import NoReturn
 
 from pomelo import __version__
-from pomelo.cli.parsing import Parser
+from pomelo.cli.parsing import Parser, filled
 from pomelo.core.errors import Invalid, PomeloError
 
 # command -> (module, function that fills in its parser, summary)
@@ -49,8 +50,13 @@ def main(argv: list[str] | None = None) -> NoReturn:
         module = importlib.import_module(f"pomelo.cli.{COMMANDS[name][0]}")
         parser = Parser(prog=f"pom {name}", description=COMMANDS[name][2].capitalize() + ".")
         getattr(module, COMMANDS[name][1])(parser)
+        formats = {args.output, "json" if args.json_first else None}
         parser.parse_args(words[known + 1 :], args)
-        args.json = getattr(args, "json", False) or args.output == "json"
+        formats |= {args.output, "json" if getattr(args, "json", False) else None}
+        if {"json", "table"} <= formats:
+            parser.error("both JSON and a table were asked for")
+        args.json = "json" in formats
+        _refuse_unused_workspace(args)
         if not hasattr(args, "run"):
             parser.error("name a command")
         status = args.run(args) or 0
@@ -71,6 +77,16 @@ def pome() -> NoReturn:
     main(["scenario", *sys.argv[1:]])
 
 
+def _refuse_unused_workspace(args: argparse.Namespace) -> None:
+    if not args.in_workspace:
+        return
+    if args.command == "scenario":
+        raise Invalid("scenarios run in the current folder, not in a workspace; leave out -w")
+    own = getattr(args, "workspace", None)
+    if own and own != args.in_workspace:
+        raise Invalid(f"two workspaces were named, {args.in_workspace} and {own}; give one")
+
+
 def _is_command(words: list[str], place: int, word: str) -> bool:
     takes_value = ("-w", "--workspace", "-c", "--config", "-o", "--output")
     return not word.startswith("-") and (place == 0 or words[place - 1] not in takes_value)
@@ -80,10 +96,12 @@ def _top_parser() -> Parser:
     listing = "\n".join(f"  {name:<10}{summary}" for name, (_, _, summary) in COMMANDS.items())
     top = Parser(prog="pom", description="A job queue for coding agents.", epilog=f"commands:\n{listing}\n\n{EXAMPLES}")
     top.add_argument("command", choices=[*COMMANDS, "workspace"], metavar="COMMAND", help="see below")
-    top.add_argument("-w", "--workspace", dest="in_workspace", metavar="WS", help="the workspace to work in")
-    top.add_argument("-c", "--config", dest="project_file", metavar="FILE", help="the project's pom.yml")
+    top.add_argument(
+        "-w", "--workspace", dest="in_workspace", type=filled, metavar="WS", help="the workspace to work in"
+    )
+    top.add_argument("-c", "--config", dest="project_file", type=filled, metavar="FILE", help="the project's pom.yml")
     top.add_argument("-o", "--output", choices=["table", "json"], help="json is the same as --json")
-    top.add_argument("--json", dest="output", action="store_const", const="json", help="print JSON")
+    top.add_argument("--json", dest="json_first", action="store_true", help="print JSON")
     top.add_argument("--version", action="version", version=f"pom {__version__}")
     return top
 

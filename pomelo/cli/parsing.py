@@ -22,15 +22,30 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
         super().__init__(prog, max_help_position=32, width=100)
 
 
+class _StoreOnce(argparse.Action):
+    """Keeps an argument's value. argparse's own action lets a second value replace the first without a word."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        if parser.given.setdefault(self.dest, values) != values:
+            parser.error(f"{option} takes one value, and was given two that differ")
+        setattr(namespace, self.dest, values)
+
+
 class Parser(argparse.ArgumentParser):
+    """`given` has the value of each argument that has been read so far."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"formatter_class": _Formatter, "allow_abbrev": False, **options})
+        self.given: dict[str, Any] = {}
+        for name in (None, "store"):
+            self.register("action", name, _StoreOnce)
 
     def error(self, message: str) -> NoReturn:
         raise Invalid(f"{message}; see `{self.prog} --help`")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         """Lets an optional positional follow an option, which argparse does only from Python 3.12."""
+        self.given.clear()
         namespace, rest = super().parse_known_args(args, namespace)
         for action in self._actions:
             if not action.option_strings and action.nargs == "?" and getattr(namespace, action.dest) is None:
@@ -73,6 +88,13 @@ def duration(text: str) -> float:
     from pomelo.core import durations
 
     return durations.parse(text)
+
+
+def filled(text: str) -> str:
+    """For an option that an empty value, such as an unset shell variable, would switch off."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("its value is empty")
+    return text
 
 
 def text_file(path: str) -> str:

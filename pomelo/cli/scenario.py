@@ -5,7 +5,7 @@ import gc
 import importlib
 from typing import Any
 
-from pomelo.cli.parsing import Parser, Run, command, duration
+from pomelo.cli.parsing import Parser, Run, command, duration, filled
 from pomelo.core.errors import Invalid, NotFound
 
 INVALID_EXIT = 2
@@ -61,20 +61,32 @@ def _run_options(run: Parser) -> None:
     add("--timeout", type=duration, metavar="TIME", help="of each run (default: its scenario's)")
     add("--concurrency", "-j", type=int, metavar="N", help="runs at once on each node (default: 4 to 8)")
     add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="give the agent this variable")
-    add("--out", metavar="DIR", help="where artifacts go (default: runs)")
+    add("--out", type=filled, metavar="DIR", help="where artifacts go (default: runs)")
     add("--nodes", action="store_true", help="spread the runs over the nodes that have the project")
     add("--detach", action="store_true", help="print the batch's id and leave it running")
-    add("--resume", nargs="?", const="latest", metavar="BATCH", help="follow or finish a batch (default: latest)")
+    add(
+        "--resume",
+        nargs="?",
+        const="latest",
+        type=filled,
+        metavar="BATCH",
+        help="follow or finish a batch (default: latest)",
+    )
     add("--ephemeral", action="store_true", help="use a private stack that is gone on exit")
     _gates(run)
 
 
 def _gates(parser: Parser) -> None:
     add = parser.add_argument
-    add("--junit", metavar="FILE", help="write the results as JUnit XML")
-    add("--html", metavar="FILE", help="write the results as one page that needs no server")
+    add("--junit", type=filled, metavar="FILE", help="write the results as JUnit XML")
+    add("--html", type=filled, metavar="FILE", help="write the results as one page that needs no server")
     add("--min-pass-rate", type=_rate, metavar="RATE", help="pass at this share of runs: 0.9 or 90%%")
-    add("--baseline", metavar="FILE", help="pass unless results dropped from this report by more than noise")
+    add(
+        "--baseline",
+        type=filled,
+        metavar="FILE",
+        help="pass unless results dropped from this report by more than noise",
+    )
 
 
 def _rate(text: str) -> float:

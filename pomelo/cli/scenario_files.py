@@ -8,13 +8,14 @@ from pathlib import Path
 from pomelo import twins
 from pomelo.cli import output
 from pomelo.cli.output import Json
+from pomelo.cli.parsing import project_folder
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import loader, project, scoring
 from pomelo.scenarios.results import SCHEMA
 
 
 def check(args: argparse.Namespace) -> None:
-    scenarios, notices = loader.load_all([Path(path) for path in args.paths], Path.cwd(), args.tags)
+    scenarios, notices = loader.load_all([Path(path) for path in args.paths], Path(project_folder(args)), args.tags)
     described = [
         scenario.model_dump(exclude={"seeds", "prompt", "expected"})
         | {"twins": list(scenario.seeds), "warnings": scoring.idle_warnings(scenario)}

@@ -7,14 +7,16 @@ nodes and writes the report.
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import lru_cache
 from typing import cast
 
 import msgspec
 
 from pomelo import __version__
 from pomelo.core import stack
-from pomelo.core.errors import Invalid, NotFound
+from pomelo.core.errors import Invalid, NotFound, Unavailable
 from pomelo.core.settings import Home
 from pomelo.scenarios import publishing, reading
 from pomelo.scenarios.batch import Batch
@@ -63,8 +65,11 @@ def resume(store: Store, home: Home, batch_id: str, variables: Variables | None)
     """Starts the runs that have no result. A batch that is running or done is left as it is."""
     batch = reading.batch(store, batch_id)
     while (head := stored.head(store, batch_id))["state"] in ("cancelled", "paused"):
+        if head["vault"] and variables is None and batch.node == home.node:
+            variables = kept_variables(home, batch, head["vault"])
         if head["vault"] and (variables is None or batch.node != home.node):
-            raise Invalid(f"resume {batch_id} on the node {batch.node}, which gave it its variables")
+            command = f"pom scenario run --resume {batch_id}"
+            raise Invalid(f"the batch needs the variables of its shell; run `{command}` on the node {batch.node}")
         if batch.node == home.node:
             _require_means(store, home, batch, variables)
         done = {result.index for result in reading.results(store, batch_id)}
@@ -160,6 +165,24 @@ def own_variables(batch: Batch, node: str) -> Variables:
 
 def stash(home: Home, variables: Variables | None) -> str:
     return stack.stash(home, asdict(variables)) if variables else ""
+
+
+def kept_variables(home: Home, batch: Batch, vault: str) -> Variables | None:
+    """The variables that the batch's caller left on this node, unless they are gone."""
+    with suppress(KeyError, Unavailable):
+        return _fetch(home, vault)
+    # The vault is emptied by `pom down`. A reference is a digest, so it tells if this node has the same values.
+    with suppress(Invalid, Unavailable):
+        own = own_variables(batch, home.node)
+        if stash(home, own) == vault:
+            return own
+    return None
+
+
+@lru_cache(maxsize=8)
+def _fetch(home: Home, vault: str) -> Variables:
+    kept = stack.fetch(home, vault)
+    return Variables(kept["agent"], kept["judge"])
 
 
 def _require_means(store: Store, home: Home, batch: Batch, variables: Variables | None) -> None:

@@ -25,15 +25,18 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 def asked_for(options: Iterable[str], environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that `--env NAME[=VALUE]` and POME_AGENT_ENV_ALLOWLIST name."""
     listed = environ.get("POME_AGENT_ENV_ALLOWLIST", "").replace(",", " ").split()
-    found = {name: environ[name] for name in listed if name in environ}
+    given: dict[str, str] = {}
     for option in options:
         name, equals, value = option.partition("=")
         if not re.fullmatch(r"[A-Za-z_]\w*", name):
             raise Invalid("--env takes NAME or NAME=VALUE")
         if not equals and name not in environ:
             raise Invalid(f"--env {name}: that variable is not set")
-        found[name] = value if equals else environ[name]
-    return found
+        if not equals:
+            value = environ[name]
+        if given.setdefault(name, value) != value:
+            raise Invalid(f"--env {name} was given two values that differ")
+    return {name: environ[name] for name in listed if name in environ} | given
 
 
 @dataclass(repr=False)

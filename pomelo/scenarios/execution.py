@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 
 from pomelo import twins
-from pomelo.core import stack
-from pomelo.core.errors import Cancelled, Invalid, PomeloError, Unavailable
+from pomelo.core.errors import Cancelled, PomeloError
 from pomelo.core.settings import Home
 from pomelo.scenarios import artifacts, command, dispatch, hosted, reading, runner, scoring
 from pomelo.scenarios.batch import Batch
@@ -121,12 +120,8 @@ class Execution:
     def _submitters_variables(self, batch: Batch, vault: str) -> Variables:
         if not vault:
             return dispatch.own_variables(batch, self.home.node)
-        with suppress(KeyError, Unavailable):
-            return _fetch(self.home, vault)
-        # The vault is emptied by `pom down`. A reference is a digest, so it tells if this node has the same values.
-        with suppress(Invalid, Unavailable):
-            if dispatch.stash(self.home, own := dispatch.own_variables(batch, self.home.node)) == vault:
-                return own
+        if variables := dispatch.kept_variables(self.home, batch, vault):
+            return variables
         dispatch.halt(self.store, batch.id, "paused")
         raise Cancelled("the batch's variables are gone")
 
@@ -160,9 +155,3 @@ class Execution:
 
 
 _impatient = cache(Store)
-
-
-@lru_cache(maxsize=8)
-def _fetch(home: Home, vault: str) -> Variables:
-    kept = stack.fetch(home, vault)
-    return Variables(kept["agent"], kept["judge"])
