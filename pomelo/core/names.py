@@ -1,5 +1,6 @@
 """Workspaces, roles and handles: what a valid name is."""
 
+import hashlib
 import re
 
 from pomelo.core.errors import Invalid
@@ -12,6 +13,8 @@ LISTED_CLIS = ("codex", "gemini")
 _BAD_BRANCH = re.compile(
     r"[\x00-\x20\x7f-\x9f~^:?*\[\\\ud800-\udfff]|\.\.|@\{|//|^[-/.]|/\.|[/.]$|\.lock(/|$)|^(@|HEAD)$"
 )
+# A role with which a holder's name could also be read as that of another role, in this workspace or another.
+_AMBIGUOUS_ROLE = re.compile(r"^raw$|(^|-)(claude-|fixer$|agent-(codex|gemini)$|side-(ask|review|fix)-\d+$)")
 
 
 def workspace(name: str) -> str:
@@ -33,7 +36,7 @@ def split_handle(handle: str) -> tuple[str | None, str]:
 
 
 def holder(project: str, workspace_name: str, role_name: str) -> str:
-    """The name of the terminal that hosts a session."""
+    """The name of the terminal that hosts a session. No two sessions of a project have the same."""
     if role_name == MAIN_ROLE:
         kind = "claude-raw"
     elif role_name == FIXER_ROLE:
@@ -42,7 +45,11 @@ def holder(project: str, workspace_name: str, role_name: str) -> str:
         kind = f"agent-{role_name}"
     else:
         kind = f"side-{role_name}" if is_side(role_name) else f"claude-{role_name}"
-    return f"ws-{project}-{workspace_name.replace('/', '_')}-{kind}"
+    name = f"ws-{project}-{workspace_name.replace('/', '_')}-{kind}"
+    if "_" in workspace_name or (role_name != FIXER_ROLE and _AMBIGUOUS_ROLE.search(role_name)):
+        handle = f"{workspace_name}/{role_name}"
+        name += "." + hashlib.sha256(handle.encode(errors="replace")).hexdigest()[:8]
+    return name
 
 
 def is_side(role_name: str) -> bool:

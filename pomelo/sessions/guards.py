@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pomelo.core.durations import HOUR_MS
 from pomelo.core.errors import Died, Invalid, NeedsTrust, Refused
@@ -97,7 +97,7 @@ def _target(attempt: Attempt, target: Session) -> None:
 def _ready(attempt: Attempt, target: Session) -> None:
     if not target.alive:
         again = f"`pom agent start {target.workspace} --role {target.role}` resumes it"
-        raise Died(f"{target.handle} has died ({target.cause}); {again}", details={"cause": target.cause})
+        raise Died(f"{target.handle} has died ({target.cause}); {again}", details=death_details(target))
     if attempt.queue:
         return
     if target.state == "needs_trust":
@@ -119,7 +119,14 @@ def needs_trust(session: Session) -> NeedsTrust:
 
 
 def ended_before(session: Session) -> Died:
-    return Died(f"{session.handle} ended ({session.cause}) before this turn", details={"cause": session.cause})
+    return Died(f"{session.handle} ended ({session.cause}) before this turn", details=death_details(session))
+
+
+def death_details(session: Session) -> dict[str, Any]:
+    """For an error about a dead session: its cause, and how it ended if that is known."""
+    if session.death is None:
+        return {"cause": session.cause}
+    return {"cause": session.cause, "death": session.death.model_dump()}
 
 
 def _limits(attempt: Attempt) -> None:

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pomelo.agents.claude import binary, hooks
+from pomelo.agents.claude import binary, guard, hooks, mcp_log, tools
 from pomelo.agents.claude.files import ConfigFolder, section
 from pomelo.agents.claude.transcript import has_conversation
 from pomelo.core.requests import Limits
+from pomelo.core.restrictions import Restrictions
 from pomelo.core.settings import write_private
 from pomelo.core.wire import Model
 
 MCP_TIMEOUT_MS = 11 * 60 * 1000  # an agent's longest wait, and a margin
-# They start turns in other sessions with no guard rail, or move the agent out of its workspace.
-NEVER_OFFERED = ("SendMessage", "ListAgents", "EnterWorktree", "ExitWorktree")
 # In the settings too, because the `env` of a user's settings beats the real environment.
 PINNED_ENV = {
     "CLAUDE_CODE_SIMPLE": "0",  # turns every hook off
@@ -27,17 +26,16 @@ PINNED_ENV = {
     "CLAUDE_CODE_SKIP_PROMPT_HISTORY": "0",  # leaves no transcript
     "CLAUDE_CODE_RESUME_INTERRUPTED_TURN": "0",  # goes on with a turn that was reported as ended
 }
-# A mod, which is a plugin with JavaScript hooks, can overrule a hook's `deny`. This one loads ahead of the user's and
-# refuses them. It costs 30 MiB and 0.1 s, so only a session with a policy has it.
-GUARD = "pom-guard"
-GUARD_FILES = {
-    ".claude-plugin/plugin.json": json.dumps({"name": GUARD, "version": "1.0.0"}),
-    "hooks/hooks.json": json.dumps({"modules": ["./guard.js"]}),
-    "hooks/guard.js": """export function register(on) {
-  on("plugin.register", async ($, e, next) => e.tier === "user" ? { refuse: "this session has a policy" } : next(e));
+NO_BACKGROUND_TASKS = "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"
+# With these, nothing goes on after a turn's end, and nothing starts the next turn.
+FOREGROUND_ENV = {
+    NO_BACKGROUND_TASKS: "1",
+    "CLAUDE_CODE_DISABLE_CRON": "1",  # also the schedules that a checkout's files hold
+    "CLAUDE_CODE_DISABLE_WORKFLOWS": "1",
+    "CLAUDE_CODE_EXPERIMENTAL_AGENT_TEAMS": "0",
 }
-""",
-}
+# A subagent's definition can ask for a worktree too. Claude would make it in the user's own checkout.
+NO_WORKTREES = {"type": "command", "command": "echo 'this session works only in its own folder' >&2; exit 1"}
 # What an enclosing Claude Code leaves in the environment.
 INHERITED = ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_ENTRYPOINT")
 INHERITED_PREFIX = "CLAUDE_CODE_MESSAGING_"
@@ -50,6 +48,13 @@ class Extras(Model):
     mcp_config: dict[str, Any] | None = None
     settings: dict[str, Any] | None = None
     fork_of: str | None = None
+    ticket: Restrictions | None = None  # set for a ticket's conversation: what its batch was submitted under
+
+    @property
+    def servers(self) -> dict[str, Any]:
+        """The MCP servers that the caller has added."""
+        servers: dict[str, Any] = (self.mcp_config or {}).get("mcpServers", {})
+        return servers
 
 
 @dataclass
@@ -67,6 +72,8 @@ class Launch:
     mcp_url: str
     tool_timeout: float
     has_policy: bool
+    permissions: dict[str, list[str]]  # the project's `deny` and `ask` rules
+    bans: list[str]  # rules that no exception in those may lift
 
     @property
     def fifo(self) -> Path:
@@ -81,11 +88,16 @@ class Launch:
         """Writes the session's files, and returns its command line and environment."""
         env = {k: v for k, v in self.env.items() if k not in INHERITED and not k.startswith(INHERITED_PREFIX)}
         pinned = {**PINNED_ENV, **self._past_proxy(), "VISUAL": self._editor()}
-        env = {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1", **env, **pinned}
+        background_tasks = self._has_background_tasks()
+        if not background_tasks:
+            pinned |= FOREGROUND_ENV
+        env |= pinned
         prompt = "\n\n".join(filter(None, [self.briefing, self.extras.system_prompt]))
-        command = [binary.find(self.env), *self._conversation(), *self._limits()]
+        command = [binary.find(self.env), *self._conversation(), *self._limits(background_tasks)]
         command += ["--settings", self._write("settings.json", json.dumps(self._settings(pinned)))]
         command += ["--mcp-config", self._write("mcp.json", json.dumps(self._servers())), "--strict-mcp-config"]
+        if self.extras.servers:
+            command += mcp_log.options(self.folder)
         command += ["--plugin-dir", self._guard()] if self.has_policy else []
         command += ["--append-system-prompt-file", self._write("system-prompt.md", prompt)]
         command += ["--system-prompt-snapshot", "off", "--setting-sources", "user"]
@@ -100,11 +112,19 @@ class Launch:
             return ["--resume", self.extras.fork_of, "--fork-session", *new]
         return new
 
-    def _limits(self) -> list[str]:
+    def _has_background_tasks(self) -> bool:
+        """A user can turn them on, except in a ticket, whose work is checked when its turn ends."""
+        theirs = {**ConfigFolder(self.env).variables(), **section(self.extras.settings or {}, "env")}
+        is_off = str(theirs.get(NO_BACKGROUND_TASKS, "1")).strip().lower() in ("1", "true", "yes", "on")
+        return not is_off and self.extras.ticket is None
+
+    def _limits(self, background_tasks: bool) -> list[str]:
         limits = self.limits
+        unattended = self.extras.ticket is not None or limits.on_ask == "deny" or limits.permission_mode == "dontAsk"
+        withheld = tools.withheld(unattended, background_tasks)
         words = ["--permission-mode", limits.permission_mode or "manual"]
         words += ["--allowed-tools", "mcp__pom", *(limits.allowed_tools or [])]
-        words += ["--disallowed-tools", *NEVER_OFFERED, *(limits.disallowed_tools or [])]
+        words += ["--disallowed-tools", *withheld, *self.bans, *(limits.disallowed_tools or [])]
         if limits.tools is not None:
             words += ["--tools", ",".join(limits.tools)]
         return words + (["--model", limits.model] if limits.model else [])
@@ -112,33 +132,42 @@ class Launch:
     def _settings(self, pinned: dict[str, str]) -> dict[str, Any]:
         theirs = self.extras.settings or {}
         ours = hooks.configuration(self.hook_url, self.secret, self.fifo, self.tool_timeout)
+        ours["WorktreeCreate"] = [{"hooks": [NO_WORKTREES]}]
         for event, entries in theirs.get("hooks", {}).items():
             ours[event] = [*ours.get(event, []), *entries]
         return {
             **theirs,
             **(self._guarded(theirs) if self.has_policy else {}),
             "hooks": ours,
+            "permissions": self._permissions(theirs),
             "disableAllHooks": False,
             "allowedHttpHookUrls": [self.hook_url, *self._their_hook_urls()],
             "env": {**theirs.get("env", {}), **pinned},
             "editorMode": "normal",  # in vim mode one Esc does not interrupt
             "crossSessionInbound": "refuse",
+            "autoContinueAtUsageLimit": False,  # it would start a turn by itself when the limit resets
             "skipDangerousModePermissionPrompt": self.limits.permission_mode == "bypassPermissions",
         }
+
+    def _permissions(self, theirs: dict[str, Any]) -> dict[str, Any]:
+        permissions = dict(section(theirs, "permissions"))
+        for kind, rules in self.permissions.items():
+            permissions[kind] = [*permissions.get(kind, []), *rules]
+        return permissions
 
     def _guarded(self, theirs: dict[str, Any]) -> dict[str, Any]:
         """The guard is not asked about mods that the user puts first or last, so those are switched off by name."""
         sources = (ConfigFolder(self.env).user_settings(), theirs)
         lists = [found.get(end) for found in sources for end in ("prependPlugins", "appendPlugins")]
         placed = [str(name) for names in lists if isinstance(names, list) for name in names]
-        plugins = {**section(theirs, "enabledPlugins"), **dict.fromkeys(placed, False), f"{GUARD}@inline": True}
+        plugins = {**section(theirs, "enabledPlugins"), **dict.fromkeys(placed, False), f"{guard.NAME}@inline": True}
         return {"enabledPlugins": plugins, "disableSkillShellExecution": True}  # those run with no tool call
 
     def _guard(self) -> str:
-        for name, text in GUARD_FILES.items():
-            (self.folder / GUARD / name).parent.mkdir(parents=True, exist_ok=True)
-            self._write(f"{GUARD}/{name}", text)
-        return str(self.folder / GUARD)
+        for name, text in guard.files(self.hook_url, self.secret, self.tool_timeout).items():
+            (self.folder / guard.NAME / name).parent.mkdir(parents=True, exist_ok=True)
+            self._write(f"{guard.NAME}/{name}", text)
+        return str(self.folder / guard.NAME)
 
     def _past_proxy(self) -> dict[str, str]:
         """Claude would call our MCP server through a proxy too, and go on without its tools."""
@@ -160,7 +189,7 @@ class Launch:
             "alwaysLoad": True,
             "timeout": MCP_TIMEOUT_MS,
         }
-        return {"mcpServers": {**(self.extras.mcp_config or {}).get("mcpServers", {}), "pom": ours}}
+        return {"mcpServers": {**self.extras.servers, "pom": ours}}
 
     def _editor(self) -> str:
         """Hands Claude the draft, or, when a person presses Ctrl-G, opens their own editor."""

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pomelo.core.errors import PomeloError
-from pomelo.core.restrictions import PolicyVersion
+from pomelo.core.restrictions import PolicyVersion, Restrictions, Rules
 from pomelo.sessions import policy, policy_versions
 from pomelo.sessions.policy import Verdict
 from pomelo.workspaces import config, projects
 
-CONFIG_WAIT_S = 12  # less than the margin by which a tool's hook outlasts the policy's timeout
+CONFIG_WAIT_S = 20
 CONFIG_POLL_S = 0.2
 
 
@@ -25,6 +25,7 @@ class SessionPolicy:
 
     def __init__(self, root: Path, run_folder: Path, env: dict[str, str]) -> None:
         self.version: PolicyVersion | None = None
+        self.rules: list[Rules] = []  # those of the project's Claude settings, which Claude itself enforces
         self._root = root
         self._env = env
         self._copy = run_folder / "policy"
@@ -34,6 +35,11 @@ class SessionPolicy:
         self._version_is_due = False
         self._give_up: Callable[[], None] | None = None
 
+    @property
+    def restrictions(self) -> Restrictions:
+        """What binds the session now, and so also a session that its agent starts."""
+        return Restrictions(policy=None if self._version_is_due else self.version, rules=self.rules)
+
     def keep(self, version: PolicyVersion) -> None:
         """Binds the session to that version for good. Raises if it could not be run. Blocks."""
         self.version = version
@@ -42,7 +48,8 @@ class SessionPolicy:
 
     def keep_during_turns(self) -> None:
         """For an agent that can reach the policy's files: only a change between its turns may loosen the policy."""
-        self._follows_edits = self._version_is_due = True
+        self._follows_edits = True
+        self.turn_ended()
 
     def turn_ended(self) -> None:
         if not self._follows_edits or self._version_is_due:

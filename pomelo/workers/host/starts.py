@@ -4,26 +4,41 @@ import asyncio
 import hashlib
 import os
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from pomelo.agents.claude import mcp_log
+from pomelo.agents.claude.files import ConfigFolder
+from pomelo.agents.claude.launch import Extras
+from pomelo.agents.claude.transcript import has_conversation
 from pomelo.core import names, stack, wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused, from_wire
-from pomelo.core.records import Lease, Send, Session
+from pomelo.core.records import Address, Lease, Send, Session
 from pomelo.core.requests import Limits
+from pomelo.core.restrictions import Restrictions
 from pomelo.sessions import delegation, guards, orders
 from pomelo.sessions.machine import Machine, lease_of
 from pomelo.store import sessions
 from pomelo.workers.host import deaths, startup
 from pomelo.workers.host.agent import Agent
-from pomelo.workers.host.launcher import Launcher
+from pomelo.workers.host.launcher import Launcher, off_loop
 from pomelo.workers.host.registry import Registry
 from pomelo.workers.host.sends import Sends
 from pomelo.workspaces import config
 
 SIDE_MODES = {"ask": "plan", "review": "plan", "fix": "acceptEdits"}
 PERSON = Lease(driver="person")
+
+
+@dataclass
+class _Setup:
+    """What a launch takes from whoever asked for it."""
+
+    env: dict[str, str]
+    held: Restrictions
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -34,7 +49,7 @@ class Starts:
 
     async def start(self, order: orders.Start) -> wire.Started:
         async with self.registry.lock(order.to):
-            agent, notice = await self._admit(order)
+            agent, notices = await self._admit(order)
             session = agent.session
             first = self._first_send(order, session)
             # In the queue it survives a trust prompt. An agent's is an ordinary send, with all its limits.
@@ -48,17 +63,20 @@ class Starts:
         )
         await self.registry.journal.flushed()
         if agent.start_failure:
-            raise PomeloError(agent.start_failure)
+            raise PomeloError(agent.start_failure, details=guards.death_details(session))
         if not session.alive:
-            raise Died(
-                f"{session.handle} exited as it started. {startup.last_words(agent)}", details={"cause": session.cause}
-            )
+            how = f" ({session.death.description})" if session.death else ""
+            message = f"{session.handle} exited as it started{how}. {startup.last_words(agent)}"
+            raise Died(message, details=guards.death_details(session))
         if session.state == "needs_trust" and not order.takeover_of:
             raise guards.needs_trust(session)
         turn = await self._first_turn(agent, first) if first else None
-        return wire.Started(session=session.view(now_ms()), turn=turn, notice=notice)
+        for name, state in (await off_loop(mcp_log.states, agent.run_folder)).items():
+            if state != "ready":
+                notices.append(f"the MCP server {name} did not connect, so {session.handle} lacks its tools")
+        return wire.Started(session=session.view(now_ms()), turn=turn, notice="; ".join(notices) or None)
 
-    async def _admit(self, order: orders.Start) -> tuple[Agent, str | None]:
+    async def _admit(self, order: orders.Start) -> tuple[Agent, list[str]]:
         roles = await self.registry.roles(order.to)
         repeated = next((s for s in roles.values() if s.start_id == order.request_id), None)
         if repeated:
@@ -74,7 +92,7 @@ class Starts:
         if agent and agent.ending:
             await asyncio.wait([agent.ending])
         elif agent:
-            return agent, None if repeated else self._reuse(order, agent)
+            return agent, [] if repeated else await self._reuse(order, agent)
         if (
             not known
             and not order.fresh
@@ -83,11 +101,10 @@ class Starts:
             raise NotFound(f"no session {order.to.handle}; pass --fresh to open it")
         if order.caller:
             await self._check_agent(order, known, roles)
-        return await self._launch(order, known, roles), None
+        return await self._launch(order, known, roles)
 
-    def _reuse(self, order: orders.Start, agent: Agent) -> str | None:
+    async def _reuse(self, order: orders.Start, agent: Agent) -> list[str]:
         session = agent.session
-        stashed = stack.fetch(self.registry.home, order.vault) or order.inline
         if order.takeover_of:
             if order.takeover_of != session.session_id:
                 raise Invalid(f"{session.handle} runs a newer conversation; stop it first")
@@ -96,7 +113,8 @@ class Starts:
         elif order.fresh and (order.caller or session.state != "needs_trust"):
             raise Invalid(f"{session.handle} is running; stop it first, or pick another role")
         other = {name for name, value in order.limits.stated().items() if getattr(session.limits, name) != value}
-        kept = self.launcher.extras(session.history)
+        kept = await off_loop(self.launcher.extras, session.history)
+        stashed = await self._stashed(order)
         given = {
             "system_prompt": order.system_prompt,
             **{name: stashed.get(name) for name in ("mcp_config", "settings")},
@@ -104,7 +122,7 @@ class Starts:
         other |= {name for name, value in given.items() if value and value != getattr(kept, name)}
         if other and order.fresh:
             raise Invalid(f"{session.handle} waits at its trust prompt with other options; stop it first")
-        return f"{session.handle} was running, so it keeps its own {', '.join(sorted(other))}" if other else None
+        return [f"{session.handle} was running, so it keeps its own {', '.join(sorted(other))}"] if other else []
 
     async def _check_agent(self, order: orders.Start, known: Session | None, roles: dict[str, Session]) -> None:
         guards.check(
@@ -114,7 +132,7 @@ class Starts:
             raise Invalid("an agent cannot start another CLI, add MCP servers or drop the policy")
         if order.to.role == names.MAIN_ROLE:
             raise Refused("only a person or an orchestrator starts the main agent", "lease")
-        most = config.load(Path(order.workspace.root)).agents.max_started
+        most = (await off_loop(config.load, Path(order.workspace.root))).agents.max_started
         if sum(bool(session.alive and session.started_by) for session in roles.values()) >= most:
             raise Refused(
                 f"agents have started {most} sessions here, the most allowed; reuse or stop one", "session_cap"
@@ -123,51 +141,79 @@ class Starts:
             send = Send(id="", request_id="", to=order.to, caller=order.caller, text=order.prompt)
             guards.check(self.sends.attempt(send, None, (await self.registry.store.send_ages(order.caller))[0]))
 
-    async def _launch(self, order: orders.Start, known: Session | None, roles: dict[str, Session]) -> Agent:
-        settings = config.load(Path(order.workspace.root)).agents
-        if order.needs_policy and not settings.policy:
-            raise Invalid(f"this work began under a policy, and pom.yml in {order.workspace.root} now names none")
+    async def _launch(
+        self, order: orders.Start, known: Session | None, roles: dict[str, Session]
+    ) -> tuple[Agent, list[str]]:
+        settings = (await off_loop(config.load, Path(order.workspace.root))).agents
         resumed = None if order.fresh else known
         if known and order.takeover_of not in (None, known.session_id):
             resumed = await self.registry.store.past(order.to, order.takeover_of or "")
-        lease = PERSON if order.takeover_of or order.cli != "claude" else lease_of(order.caller)
+        lease = _lease(order, resumed)
         machine = Machine(resumed.model_copy(deep=True) if resumed else self._new_session(order, lease))
+        machine.hand_to(lease)
         session = machine.session
+        extras = await off_loop(self.launcher.extras, session.history)
+        extras.system_prompt = order.system_prompt or extras.system_prompt
+        continued = resumed
+        if order.side and not resumed and names.MAIN_ROLE in roles:
+            continued = roles[names.MAIN_ROLE]
+            extras.fork_of = continued.session_id
+        session.limits = _limits(order, session.limits)
+        if order.caller:
+            setup = await self._from_agent(order.caller, session, extras)
+        else:
+            setup = await self._from_operator(order, session, extras)
+        session.limits.permission_mode = session.limits.permission_mode or settings.permission_mode or "manual"
+        has_policy = bool(settings.policy or setup.held.policy)
+        if order.needs_policy and not has_policy:
+            raise Invalid(f"this work began under a policy, and pom.yml in {order.workspace.root} now names none")
+        session.had_policy = has_policy or (session.had_policy and not order.drop_policy)
+        session.start_id, session.node, session.epoch = order.request_id, self.registry.home.node, order.workspace.epoch
+        if continued:
+            setup.notices += await off_loop(_check_conversation, continued, session.node, setup.env)
         if known and known.history != session.history:
             await self.sends.fail_queue(known)
             sessions.archive(machine.change, known)
-        machine.hand_to(lease)
-        extras = self.launcher.extras(session.history)
-        if order.side and not resumed and (main := roles.get(names.MAIN_ROLE)):
-            extras.fork_of = main.session_id
-        limits = session.limits.model_copy(update=order.limits.stated())
-        if order.side:
-            limits = Limits(**{"permission_mode": SIDE_MODES[order.side], **limits.stated()})
-        if order.caller:
-            parent = self.registry.agents.get(order.caller.key)
-            if parent is None:
-                raise Refused("your own session has ended", "lease")
-            limits, env, session.vault = (
-                delegation.within(parent.session.limits, limits),
-                parent.env,
-                parent.session.vault,
-            )
-            session.had_policy |= parent.session.had_policy
-            order.ticket = parent.session.ticket
-        else:
-            stashed = stack.fetch(self.registry.home, order.vault) or order.inline
-            extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
-            extras.settings = stashed.get("settings")
-            session.vault = order.vault if stashed.get("env") else session.vault
-            env = stashed.get("env") or stack.fetch(self.registry.home, session.vault).get("env") or dict(os.environ)
-        limits.permission_mode = limits.permission_mode or settings.permission_mode or "manual"
-        extras.system_prompt = order.system_prompt or extras.system_prompt
-        session.limits, session.start_id, session.ticket = limits, order.request_id, order.ticket
-        session.node, session.epoch = self.registry.home.node, order.workspace.epoch
-        session.had_policy = bool(settings.policy) or (session.had_policy and not order.drop_policy)
-        agent = self.launcher.launch(machine, order.workspace, extras, env)
+        agent = await self.launcher.launch(machine, order.workspace, extras, setup.env, setup.held)
         agent.trust = order.trust
-        return agent
+        return agent, setup.notices
+
+    async def _from_agent(self, caller: Address, session: Session, extras: Extras) -> _Setup:
+        """A session that an agent starts gets that agent's environment, and all that binds it."""
+        parent = self.registry.agents.get(caller.key)
+        if parent is None:
+            raise Refused("your own session has ended", "lease")
+        session.limits = delegation.within(parent.session.limits, session.limits)
+        session.vault, session.ticket = parent.session.vault, parent.session.ticket
+        session.had_policy |= parent.session.had_policy
+        extras.ticket = (await off_loop(self.launcher.extras, parent.session.history)).ticket
+        return _Setup(parent.env, parent.policy.restrictions)
+
+    async def _from_operator(self, order: orders.Start, session: Session, extras: Extras) -> _Setup:
+        """A resumed session that is given no environment gets the one that it had."""
+        stashed = await self._stashed(order)
+        extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
+        extras.settings = stashed.get("settings")
+        session.ticket = order.ticket
+        if order.ticket:
+            extras.ticket = order.restrictions or extras.ticket or Restrictions()
+        if extras.ticket and order.drop_policy:
+            extras.ticket.policy = None
+        env = stashed.get("env")
+        if env:
+            session.vault = order.vault
+        else:
+            env = (await off_loop(stack.fetch, self.registry.home, session.vault)).get("env")
+        setup = _Setup(env or dict(os.environ), extras.ticket or Restrictions())
+        if not env and (session.vault or (order.vault and not stashed)):
+            setup.notices.append(
+                f"{session.handle} has the environment of its node, since that of its caller was lost in a restart; "
+                "to give it yours, stop it and run `pom agent start` on that node"
+            )
+        return setup
+
+    async def _stashed(self, order: orders.Start) -> dict[str, Any]:
+        return await off_loop(stack.fetch, self.registry.home, order.vault) or order.inline
 
     def _new_session(self, order: orders.Start, lease: Lease) -> Session:
         conversation = str(uuid.uuid4())
@@ -213,3 +259,36 @@ class Starts:
         if send.error:
             raise from_wire(send.error)
         return send.turn
+
+
+def _lease(order: orders.Start, resumed: Session | None) -> Lease:
+    """Whoever starts a session drives it, except that a resumed one stays with the agent that drove it."""
+    if order.takeover_of or order.cli != "claude":
+        return PERSON
+    if resumed and not order.caller:
+        for lease in (resumed.lease, resumed.previous_lease):
+            if lease and lease.driver == "agent":
+                return lease
+    return lease_of(order.caller)
+
+
+def _limits(order: orders.Start, earlier: Limits) -> Limits:
+    limits = earlier.model_copy(update=order.limits.stated())
+    if order.side:
+        return Limits(**{"permission_mode": SIDE_MODES[order.side], **limits.stated()})
+    return limits
+
+
+def _check_conversation(earlier: Session, node: str, env: dict[str, str]) -> list[str]:
+    """Refuses to go on without a conversation that lies elsewhere. Returns a notice for one that is gone. Blocks."""
+    folder = ConfigFolder(env)
+    if earlier.cli != "claude" or not earlier.turn or folder.transcript(earlier.session_id):
+        return []
+    if earlier.node == node and earlier.transcript and has_conversation(Path(earlier.transcript)):
+        file = Path(earlier.transcript)
+        raise Invalid(
+            f"the conversation of {earlier.handle} is in {file.parents[2]}, but Claude Code would now look in "
+            f"{folder.path}; start it with the CLAUDE_CONFIG_DIR and HOME that it had, "
+            f"or copy {file} into {folder.path / 'projects' / file.parent.name}"
+        )
+    return [f"{folder.path} no longer holds the conversation of {earlier.handle}, so the agent does not remember it"]

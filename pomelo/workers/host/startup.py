@@ -3,20 +3,22 @@
 import asyncio
 import time
 
-from pomelo.agents.claude import binary, dialogs, keys
+from pomelo.agents.claude import binary, dialogs, keys, mcp_log
 from pomelo.workers.host.agent import Agent
 
 START_TIMEOUT_S = 60
 UNKNOWN_DIALOG_S = 4
 HOOKS_TIMEOUT_S = 10
 NO_STATUS_FILE_S = 2
+CONNECT_TIMEOUT_S = 35  # Claude itself gives a server up after 30 s
+CONNECT_BEGINS_S = 3
 NO_HOOKS = "Claude Code runs none of Pomelo's hooks; its managed settings may forbid them"
 # Claude stores trust by rewriting one file, and loses answers that come at the same time.
 _answering = asyncio.Lock()
 
 
-async def watch(agent: Agent) -> str | None:
-    """Returns once it is idle or gone, or with the reason why it never will be."""
+async def watch(agent: Agent, servers: list[str]) -> str | None:
+    """Returns once it is idle or gone, or with the reason why it never will be. `servers` are the added MCP servers."""
     session = agent.session
     deadline = time.monotonic() + START_TIMEOUT_S
     screen, shown_at, hooked_at, idle_at = "", time.monotonic(), 0.0, 0.0
@@ -25,6 +27,7 @@ async def watch(agent: Agent) -> str | None:
         hooked_at = hooked_at or now * agent.hooks_work
         idle_at = idle_at or now * (status.get("status") == "idle")
         if hooked_at and (idle_at or (not status and now - hooked_at > NO_STATUS_FILE_S)):
+            await _await_servers(agent, servers)
             return _ready(agent, str(status.get("version", "")))
         if idle_at and now - idle_at > HOOKS_TIMEOUT_S:
             return NO_HOOKS
@@ -45,6 +48,20 @@ async def watch(agent: Agent) -> str | None:
 def last_words(agent: Agent) -> str:
     lines = [" ".join(line.split()) for line in agent.terminal.text().splitlines() if any(map(str.isalnum, line))]
     return f"It shows: {' | '.join(lines[-4:])[:400]}" if lines else ""
+
+
+async def _await_servers(agent: Agent, servers: list[str]) -> None:
+    """Claude would begin a turn without the tools of an MCP server that is still connecting."""
+
+    def have_begun() -> bool:
+        return set(servers) <= mcp_log.states(agent.run_folder).keys()
+
+    def have_ended() -> bool:
+        return "connecting" not in mcp_log.states(agent.run_folder).values()
+
+    if servers:
+        await agent.until(have_begun, CONNECT_BEGINS_S, poll=0.02)
+        await agent.until(have_ended, CONNECT_TIMEOUT_S, poll=0.02)
 
 
 def _ready(agent: Agent, version: str) -> str | None:
