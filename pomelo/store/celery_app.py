@@ -8,6 +8,8 @@ from celery import Celery
 from pomelo.core.settings import Home
 from pomelo.store import keys
 
+SOCKET_S = 5
+
 
 def _settings() -> dict[str, Any]:
     url = Home.find().redis_url
@@ -24,6 +26,7 @@ def _settings() -> dict[str, Any]:
         "worker_prefetch_multiplier": 1,
         "worker_send_task_events": True,
         "worker_hijack_root_logger": False,
+        "redis_socket_timeout": SOCKET_S,
         "result_backend_always_retry": True,
         "result_backend_max_sleep_between_retries_ms": 500,
         "broker_connection_retry_on_startup": True,
@@ -32,6 +35,10 @@ def _settings() -> dict[str, Any]:
         "worker_enable_prefetch_count_reduction": False,
         "worker_cancel_long_running_tasks_on_connection_loss": False,
         "broker_transport_options": {
+            # Without these three, a connection that is dropped in silence leaves a worker deaf for minutes or for good.
+            "socket_timeout": SOCKET_S,
+            "socket_connect_timeout": SOCKET_S,
+            "health_check_interval": 3,
             "visibility_timeout": 15,
             "unacked_restore_interval": 5,
             "unacked_restore_throttle": 1,

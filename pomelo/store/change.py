@@ -28,6 +28,11 @@ class Change:
         self.parts["writes"].append([str(word) for word in command])
         return self
 
+    def even_when_full(self) -> "Change":
+        """Lets it commit over `maxmemory`. Redis judges a script by its first write, and allows one that deletes."""
+        self.parts["writes"].insert(0, ["DEL", keys.PROBE])
+        return self
+
     def emit(self, project: str, workspace: str, event: str, **fields: Any) -> "Change":
         """Appends a line for `watch` to the workspace's stream."""
         line = event_line(workspace, event, **fields)
@@ -49,8 +54,9 @@ class Change:
             self.parts[name] += part
         return self
 
-    def arguments(self) -> list[bytes | int]:
-        return [msgspec.json.encode(self.parts), CLAIM_MS]
+    def arguments(self, channel_prefix: str = "") -> list[bytes | int | str]:
+        """For the script. It puts `channel_prefix` before the channel of each event and each PUBLISH."""
+        return [msgspec.json.encode(self.parts), CLAIM_MS, channel_prefix]
 
 
 def event_line(workspace: str, event: str, **fields: Any) -> str:

@@ -3,6 +3,7 @@ local change = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local CLAIM_MS = tonumber(ARGV[2])
+local CHANNEL_PREFIX = ARGV[3]
 
 local function each(name) return ipairs(change[name] or {}) end
 
@@ -27,13 +28,16 @@ for _, expect in each('expects') do
   if tostring(found or '') ~= expect[1] then return 0 end
 end
 
-for _, write in each('writes') do redis.call(unpack(write)) end
+for _, write in each('writes') do
+  if write[1] == 'PUBLISH' then write[2] = CHANNEL_PREFIX .. write[2] end
+  redis.call(unpack(write))
+end
 
 for _, event in each('events') do
   local seq = redis.call('HINCRBY', event[1], 'seq', 1)
   local line = string.sub(event[2], 1, -2) .. ',"seq":' .. seq .. '}'
   redis.call('XADD', event[1] .. ':events', 'MAXLEN', '~', 100000, seq .. '-0', 'line', line)
-  redis.call('PUBLISH', event[1] .. ':events', line)
+  redis.call('PUBLISH', CHANNEL_PREFIX .. event[1] .. ':events', line)
 end
 
 for _, job in each('jobs') do

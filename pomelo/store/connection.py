@@ -1,5 +1,8 @@
 """Connections to Redis."""
 
+import asyncio
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import redis
@@ -15,21 +18,84 @@ from pomelo.store.change import SCRIPT, Change
 FORMAT_VERSION = "1"
 OUTAGES = (redis.ConnectionError, redis.TimeoutError)
 RedisError = redis.RedisError
+# A command gets long to answer, since it may be large and is then sent again. A connection that has been idle first
+# gets a PING, which costs nothing to repeat, so one that a proxy or a NAT has dropped in silence is soon replaced.
+COMMAND_S = 15
+PING_S = 2
+IDLE_S = 0.9  # less than any background loop's pause
 _OPTIONS: dict[str, Any] = {"protocol": 2, "max_connections": 10_000, "socket_connect_timeout": 5}
+
+
+class _CheckedPool(redis.ConnectionPool):
+    def get_connection(self, *arguments: Any, **named: Any) -> Any:
+        connection: Any = super().get_connection(*arguments, **named)
+        if _was_idle(connection):
+            try:
+                connection.send_command("PING")
+                connection.read_response(timeout=PING_S)
+            except RedisError:
+                connection.disconnect()  # the command opens it again
+                self.disconnect(inuse_connections=False)
+        return connection
+
+    def release(self, connection: Any) -> None:
+        connection.released_at = time.monotonic()
+        super().release(connection)
+
+
+class _CheckedAsyncPool(redis.asyncio.ConnectionPool):
+    async def ensure_connection(self, connection: Any) -> None:
+        if connection.is_connected and _was_idle(connection):
+            try:
+                async with asyncio.timeout(PING_S):
+                    await connection.send_command("PING")
+                    await connection.read_response()
+            except (RedisError, TimeoutError):
+                await connection.disconnect(nowait=True)
+        await super().ensure_connection(connection)
+
+    async def release(self, connection: Any) -> None:
+        connection.released_at = time.monotonic()
+        await super().release(connection)
+
+
+def _was_idle(connection: Any) -> bool:
+    now = time.monotonic()
+    return bool(now - getattr(connection, "released_at", now) > IDLE_S)
 
 
 class Store:
     """Safe to share between threads. A `patient` one waits out an outage where another raises."""
 
-    def __init__(self, url: str, patient: bool = False) -> None:
+    def __init__(self, url: str, patient: bool = False, timeout_s: float = COMMAND_S) -> None:
         retry = Retry(ConstantBackoff(0.2), -1) if patient else Retry(ConstantBackoff(0), 1)
+        pool = _CheckedPool.from_url(url, decode_responses=True, retry=retry, socket_timeout=timeout_s, **_OPTIONS)
         # Any: redis-py types each reply as the union of its sync and async forms.
-        self.redis: Any = redis.Redis.from_url(url, decode_responses=True, retry=retry, socket_timeout=15, **_OPTIONS)
+        self.redis: Any = redis.Redis.from_pool(pool)
+        self.channel_prefix = channel_prefix(self.redis)
         self._commit = self.redis.register_script(SCRIPT)
 
     def commit(self, change: Change) -> bool:
         """False, with nothing changed, if something that it expects no longer holds."""
-        return bool(self._commit(args=change.arguments()))
+        return bool(self._commit(args=change.arguments(self.channel_prefix)))
+
+    def read_at_once(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        """The replies to read commands, all of one instant.
+
+        A full Redis refuses every transaction. Next to nothing changes in it, so there they are read without one.
+        """
+        try:
+            return self._read(commands, transaction=True)
+        except RedisError as error:
+            if not is_full(error):
+                raise
+        return self._read(commands, transaction=False)
+
+    def _read(self, commands: Sequence[Sequence[Any]], transaction: bool) -> list[Any]:
+        pipe = self.redis.pipeline(transaction=transaction)
+        for command in commands:
+            pipe.execute_command(*command)
+        return list(pipe.execute())
 
     def now_ms(self) -> int:
         """Redis's clock, the one that all nodes share."""
@@ -55,15 +121,24 @@ class Store:
             raise PomeloError(f"this Redis holds Pomelo data of format {found}; upgrade Pomelo to read it")
 
 
-def connect_async(url: str, decode: bool = True, socket_timeout: float | None = 15) -> Any:
+def connect_async(url: str, decode: bool = True) -> Any:
     retry = AsyncRetry(ConstantBackoff(0), 1)  # for a pooled connection that a restart has closed
-    return redis.asyncio.Redis.from_url(
-        url, decode_responses=decode, socket_timeout=socket_timeout, retry=retry, **_OPTIONS
-    )
+    pool = _CheckedAsyncPool.from_url(url, decode_responses=decode, retry=retry, socket_timeout=COMMAND_S, **_OPTIONS)
+    return redis.asyncio.Redis.from_pool(pool)
+
+
+def channel_prefix(client: Any) -> str:
+    """What the names of a stack's pub/sub channels begin with. Unlike keys, channels are shared by all databases."""
+    database = int(client.get_connection_kwargs().get("db", 0))
+    return f"db{database}:" if database else ""
 
 
 def to_ms(clock: tuple[int, int]) -> int:
     return clock[0] * 1000 + clock[1] // 1000
+
+
+def is_full(error: Exception) -> bool:
+    return isinstance(error, redis.OutOfMemoryError) or "OOM command" in str(error)
 
 
 def explain(error: Exception) -> PomeloError:
@@ -74,7 +149,7 @@ def explain(error: Exception) -> PomeloError:
         return PomeloError("Redis refused the password in POM_REDIS_URL")
     if isinstance(error, OUTAGES):
         return Unavailable(f"Redis does not answer ({error}); see `pom status` and `pom logs redis`")
-    if isinstance(error, redis.OutOfMemoryError) or "OOM command" in str(error):
+    if is_full(error):
         return PomeloError("Redis is full, so nothing new is accepted; raise its maxmemory or run `pom gc`")
     if "MISCONF" in str(error):
         return PomeloError("Redis cannot write to its disk, so nothing new is accepted; free some space")

@@ -20,6 +20,7 @@ from pomelo.store import keys
 from pomelo.store.change import CLAIM_MS, Change
 from pomelo.store.connection import Store
 
+THREADS = 64  # of each worker
 PARAMS_HEADER = "pomelo_params"
 RECORDED_HEADER = "pomelo_recorded"
 STRANDED = "stranded_on"  # the parameter that names the lost node from whose queue a task was recalled
@@ -77,6 +78,14 @@ def renew(store: Store, task_ids: Iterable[str]) -> None:
     for task_id in task_ids:
         change = Change().expect("running", "HGET", keys.job(task_id), "state")
         store.commit(change.write("ZADD", keys.JOBS, due, task_id))
+
+
+def count_running(store: Store, owner: str) -> int:
+    """The tasks whose claims that worker still renews."""
+    now = store.now_ms()
+    claimed = store.redis.zrangebyscore(keys.JOBS, now, now + CLAIM_MS)
+    found = store.read_at_once([("HMGET", keys.job(task_id), "state", "owner") for task_id in claimed])
+    return found.count(["running", owner])
 
 
 def drop_if_waiting(store: Store, task_id: str) -> bool:

@@ -85,8 +85,15 @@ def _named(store: Store, name: str) -> Node:
 
 
 def _read(store: Store) -> tuple[list[Node], int, int]:
-    pipe = store.redis.pipeline().time().hvals(keys.NODES).hgetall(keys.NODES_SEEN)
-    clock, stored, seen, draining, since = pipe.smembers(keys.NODES_DRAINING).get(keys.NODES_SINCE).execute()
+    clock, stored, seen, draining, since = store.read_at_once(
+        [
+            ("TIME",),
+            ("HVALS", keys.NODES),
+            ("HGETALL", keys.NODES_SEEN),
+            ("SMEMBERS", keys.NODES_DRAINING),
+            ("GET", keys.NODES_SINCE),
+        ]
+    )
     found, now = sorted(map(Node.model_validate_json, stored), key=lambda node: node.name), to_ms(clock)
     for node in found:
         node.seen_ms, node.draining = int(seen.get(node.name, 0)), node.name in draining

@@ -31,7 +31,6 @@ from pomelo.tasks import base
 from pomelo.workers import serving
 from pomelo.workspaces import offers
 
-THREADS = 64
 log = logging.getLogger("pomelo.worker")
 
 
@@ -122,7 +121,7 @@ def main(home: Home, kind: str, roots: list[Path]) -> None:
     queues = [keys.node_queue(home.node), keys.SHARED_QUEUE] if kind == "worker" else [keys.slow_queue(home.node)]
     app.set_default()
     quiet = {"without_mingle": True, "without_gossip": True, "quiet": True, "redirect_stdouts": False}
-    celery_worker = app.Worker(hostname=worker.name, pool="threads", concurrency=THREADS, queues=queues, **quiet)
+    celery_worker = app.Worker(hostname=worker.name, pool="threads", concurrency=jobs.THREADS, queues=queues, **quiet)
     celery_worker.stop = leave  # after a fatal error it would take no task until its longest one had ended
     celery_worker.start()
 
