@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from pomelo.api.services import Services
 from pomelo.core import requests, wire
-from pomelo.core.errors import PomeloError
+from pomelo.core.errors import PomeloError, TimedOut
 from pomelo.core.records import Address, Caller
-from pomelo.sessions import reading
-from pomelo.sessions.verbs import TaskCall, Verbs
+from pomelo.sessions import reading, waiting
+from pomelo.sessions.verbs import TaskCall, Verbs, WaitParams
 from pomelo.store import parcels, sessions
 
 R = TypeVar("R", bound=requests.Scope)
@@ -33,18 +33,21 @@ class Agents:
         return wire.Leased(handle=session.handle, holder=session.holder, lease="person", notice=started.notice)
 
     async def send(self, asked: requests.Send) -> wire.Sent:
-        return wire.Sent(**await self._do(self.verbs.send, asked))
+        async with self.services.within(asked.timeout):
+            return wire.Sent(**await self._do(self.verbs.send, asked))
 
     async def wait(self, asked: requests.Wait) -> wire.Waited:
-        return wire.Waited(**await self._do(self.verbs.wait, asked))
+        async with self.services.within(asked.timeout):
+            return await self._wait(await self.services.call(self.verbs.wait, asked), asked)
 
     async def ask(self, asked: requests.Ask) -> wire.Asked:
         began = time.monotonic()
-        send = await self.services.call(self.verbs.ask, asked)
-        sent = wire.Sent(**await self._run(send, asked))
-        wait = self.verbs.wait_for_turn(send.to, sent.turn, asked.timeout, time.monotonic() - began)
-        waited = wire.Wait(**await self._run(wait, asked))
-        read = await self._read(send.to, requests.Read(handle=asked.handle, turn=sent.turn, full=asked.full))
+        async with self.services.within(asked.timeout):
+            send = await self.services.call(self.verbs.ask, asked)
+            sent = wire.Sent(**await self._run(send, asked))
+            wait = self.verbs.wait_for_turn(send.to, sent.turn, asked.timeout, time.monotonic() - began)
+            waited = wire.Wait(**(await self._wait(wait, asked)).model_dump())
+            read = await self._read(send.to, requests.Read(handle=asked.handle, turn=sent.turn, full=asked.full))
         turn = read.turns[0]
         return wire.Asked(handle=send.to.handle, turn=turn.turn, wait=waited, result=turn)
 
@@ -69,6 +72,16 @@ class Agents:
 
     async def _do(self, verb: Callable[[R], TaskCall], asked: R) -> Any:
         return await self._run(await self.services.call(verb, asked), asked)
+
+    async def _wait(self, call: TaskCall, asked: requests.Scope) -> wire.Waited:
+        """Where no worker answers in time, the store still tells how far the session is."""
+        try:
+            return wire.Waited(**await self._run(call, asked))
+        except TimedOut:
+            assert isinstance(call.params, WaitParams)
+            order = call.params.wait
+            seen = await self.services.call(waiting.look, self.services.store, order.to, order.until, order.turn)
+            return seen if isinstance(seen, wire.Waited) else seen.timed_out
 
     async def _run(self, call: TaskCall, asked: requests.Scope) -> Any:
         params = call.params.model_dump()

@@ -11,7 +11,7 @@ from pomelo.api import mcp_tools
 from pomelo.api.agents import Agents
 from pomelo.api.services import Services
 from pomelo.core import rpc
-from pomelo.core.settings import MAX_PROMPT_BYTES
+from pomelo.workers.http import MAX_MCP_BYTES, REQUEST_ID_HEADER
 
 
 def manager(services: Services) -> StreamableHTTPSessionManager:
@@ -35,7 +35,8 @@ def manager(services: Services) -> StreamableHTTPSessionManager:
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         agents = Agents(services, context.request.state.caller)
-        text, failed = await mcp_tools.call(agents, params.name, params.arguments or {})
+        request_id = context.request.headers.get(REQUEST_ID_HEADER)
+        text, failed = await mcp_tools.call(agents, params.name, params.arguments or {}, request_id)
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
     server: Server[Any] = Server("pom", version=__version__, on_list_tools=list_tools, on_call_tool=call_tool)
@@ -45,5 +46,5 @@ def manager(services: Services) -> StreamableHTTPSessionManager:
         json_response=True,
         stateless=True,
         json_cancel_on_disconnect=True,
-        max_request_body_size=8 * MAX_PROMPT_BYTES,
+        max_request_body_size=MAX_MCP_BYTES,
     )

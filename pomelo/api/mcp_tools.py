@@ -1,6 +1,8 @@
 """The agents' MCP tools: the session verbs, by role, for the session whose secret the call carries."""
 
+import asyncio
 import json
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +11,10 @@ from pydantic import ConfigDict, Field
 
 from pomelo.api.agents import Agents
 from pomelo.core import requests, wire
-from pomelo.core.errors import Invalid, PomeloError
-from pomelo.store.connection import RedisError, explain
+from pomelo.core.errors import Invalid, PomeloError, Unavailable
+from pomelo.store.connection import OUTAGES, RedisError, explain
+
+PATIENCE_S = 60  # for which a call is repeated while a part of the stack is down
 
 
 class NoArguments(wire.Model):
@@ -85,14 +89,16 @@ TOOLS = {
 }
 
 
-async def call(agents: Agents, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
-    """The result as indented JSON, and whether it is an error."""
+async def call(agents: Agents, name: str, arguments: dict[str, Any], request_id: str | None) -> tuple[str, bool]:
+    """The result as indented JSON, and whether it is an error. A call with a known `request_id` is not done twice."""
     try:
         if name not in TOOLS:
             raise Invalid(f"no tool {name}")
         tool = TOOLS[name]
         fields = requests.parse(tool.arguments, arguments).model_dump(exclude_none=True)
         role = fields.get("role")
+        if request_id:
+            fields["request_id"] = request_id
         if "timeout_s" in fields:
             fields["timeout"] = fields.pop("timeout_s")
         if tool.request is requests.Start:
@@ -100,8 +106,22 @@ async def call(agents: Agents, name: str, arguments: dict[str, Any]) -> tuple[st
             fields |= {"fresh": True, "workspace": workspace or None}
         elif role is not None:
             fields["handle"] = fields.pop("role")
-        reply = (await tool.verb(agents, requests.parse(tool.request, fields))).model_dump(mode="json")
+        reply = (await _outlasting_outages(tool, agents, requests.parse(tool.request, fields))).model_dump(mode="json")
     except (PomeloError, RedisError) as error:
         await agents.services.count_refusal(error)
         return json.dumps(explain(error).to_wire(), indent=2), True
     return json.dumps({**reply, "role": role} if role else reply, indent=2, ensure_ascii=False), False
+
+
+async def _outlasting_outages(tool: Tool, agents: Agents, asked: requests.Scope) -> wire.Reply:
+    """Repeats the call as the command line does. Its `request_id` keeps it from being done twice."""
+    give_up = None
+    async with agents.services.within(getattr(asked, "timeout", None)):
+        while True:
+            try:
+                return await tool.verb(agents, asked)
+            except (Unavailable, *OUTAGES):
+                give_up = give_up or time.monotonic() + PATIENCE_S
+                if time.monotonic() > give_up:
+                    raise
+            await asyncio.sleep(0.1)

@@ -1,7 +1,8 @@
-"""`pom doctor`: what is missing, and the command that mends it. Without --nodes it starts nothing."""
+"""`pom doctor`: what is missing or hangs, and the command that mends it. Without --nodes it starts nothing."""
 
 import argparse
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pomelo import __version__
@@ -9,13 +10,16 @@ from pomelo.cli import output
 from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, connect, project_folder, runs
 from pomelo.cli.stack import operator_home
-from pomelo.core import stack
-from pomelo.core.errors import SCHEMA, PomeloError
+from pomelo.client.transport import Transport
+from pomelo.core import deadlines, stack
+from pomelo.core.errors import SCHEMA, PomeloError, TimedOut
 from pomelo.core.settings import without_password
 from pomelo.sessions import health
 from pomelo.store.connection import Store
 from pomelo.workers import children
 from pomelo.workspaces import config, git
+
+NODES_S = 75  # the API gives each node a minute
 
 
 def register(parser: Parser) -> None:
@@ -25,10 +29,15 @@ def register(parser: Parser) -> None:
 def _doctor(args: argparse.Namespace) -> int:
     operator_home()
     if args.nodes:
-        results = connect(args).post("/v1/node/doctor", {})["checks"]
+        transport = connect(args)
+        with transport.within(NODES_S):
+            results = transport.post("/v1/node/doctor", {})["checks"]
     else:
         folder = Path(project_folder(args))
-        results = health.run({**health.TOOLS, "redis": _redis, "project": lambda: _project(folder), "stack": _stack})
+        checks = {**health.TOOLS, "redis": _redis, "project": lambda: _project(folder)}
+        with ThreadPoolExecutor() as pool:  # both may wait for a hung Redis
+            of_stack = pool.submit(health.run, {"stack": _stack})
+            results = health.run(checks) + of_stack.result()
     ok = all(result["ok"] for result in results)
     output.show(args, {"schema": SCHEMA, "ok": ok, "checks": results}, _view)
     return int(not ok)
@@ -42,11 +51,12 @@ def _view(reply: Json) -> None:
 
 def _redis() -> str:
     home = operator_home()
-    if os.environ.get("POM_REDIS_URL"):
-        children.check_redis(home)
-        risk = "; a crash of it loses turns until you set `appendonly yes` in its configuration"
-        return without_password(home.redis_url) + risk * Store(home.redis_url).forgets_in_a_crash()
-    return " ".join(health.output_of(children.redis_server(), "--version").split()[:3])
+    if not os.environ.get("POM_REDIS_URL"):
+        return " ".join(health.output_of(children.redis_server(), "--version").split()[:3])
+    children.check_redis(home)
+    if Store(home.redis_url).forgets_in_a_crash():
+        return f"{without_password(home.redis_url)}; a crash of it loses turns until you set `appendonly yes`"
+    return without_password(home.redis_url)
 
 
 def _project(folder: Path) -> str:
@@ -56,10 +66,28 @@ def _project(folder: Path) -> str:
 
 
 def _stack() -> str:
-    status = stack.status(home := operator_home())
+    home = operator_home()
+    if words := stack.name_stopped(home):
+        raise PomeloError(words)
+    status = stack.status(home, deadlines.PROBE_S)
     if status is None:
+        if left := stack.recorded_processes(home):
+            raise PomeloError(f"no supervisor answers for its processes ({', '.join(left)}); run `pom up`")
         return "down; any command starts it"
     if status["version"] != __version__:
         raise PomeloError(f"it runs Pomelo {status['version']} and this is {__version__}; run `pom restart`")
     stack.check(home)
+    _probe(Transport(home=home.path))
     return f"up at {status['api_url']}"
+
+
+def _probe(transport: Transport) -> None:
+    try:
+        with transport.within(deadlines.PROBE_S):
+            problems = transport.post("/v1/node/probe", {})["problems"]
+    except TimedOut:
+        raise PomeloError(deadlines.name_silent("api")) from None
+    finally:
+        transport.close()
+    if problems:
+        raise PomeloError(". ".join(problem["detail"] for problem in problems))

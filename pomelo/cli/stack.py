@@ -6,6 +6,7 @@ import sys
 import time
 from collections import deque
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from pomelo import __version__
 from pomelo.cli import output
@@ -14,6 +15,9 @@ from pomelo.cli.parsing import Parser, connect, runs
 from pomelo.core import rpc, stack
 from pomelo.core.errors import SCHEMA, Invalid, PomeloError, not_an_operator
 from pomelo.core.settings import Home
+
+if TYPE_CHECKING:
+    from pomelo.client.transport import Transport
 
 
 def up(parser: Parser) -> None:
@@ -73,6 +77,7 @@ def _down(args: argparse.Namespace) -> None:
 
 def _restart(args: argparse.Namespace) -> None:
     home = operator_home()
+    stack.revive_supervisor(home)
     if stack.status(home):
         with output.spinner(args, "Restarting"):
             rpc.call(home, "supervisor", "restart", python=sys.executable, version=__version__)
@@ -81,34 +86,47 @@ def _restart(args: argparse.Namespace) -> None:
 
 def _status(args: argparse.Namespace) -> None:
     transport = connect(args)
-    local = None if transport.url else stack.status(operator_home())
-    reply: Json = {
-        "schema": SCHEMA,
-        "running": bool(local or transport.url),
-        "nodes": [],
-        "processes": [],
-        **(local or {}),
-    }
-    if reply["running"]:
-        try:
-            transport.patience = 0  # it is most needed when something is down
-            reply |= transport.post("/v1/status", {})
-            if local:
-                stack.check(transport.home)
-        except PomeloError as error:
-            if transport.url:
-                raise
-            reply["notice"] = error.message
+    transport.patience = 0  # it is most needed when something is down
+    reply: Json = {"schema": SCHEMA, "running": True, "nodes": [], "processes": []}
+    if transport.url:
+        reply |= _ask_api(transport)
+    else:
+        reply |= _local_status(operator_home(), transport)
     output.show(args, reply, _show_status)
+
+
+def _ask_api(transport: "Transport") -> Json:
+    with transport.within(stack.ANSWER_S):
+        return transport.post("/v1/status", {})
+
+
+def _local_status(home: Home, transport: "Transport") -> Json:
+    """As much as the parts that answer can tell, with a notice of what does not."""
+    found = stack.recorded_status(home)
+    try:
+        if "supervisor" not in stack.stopped(home):
+            answer = stack.status(home)
+            if answer is None:
+                return {"running": False}
+            found = answer
+        if words := stack.name_stopped(home):
+            raise PomeloError(words)
+        found |= _ask_api(transport)
+        stack.check(home)
+    except PomeloError as error:
+        found["notice"] = error.message
+    return found
 
 
 def _show_status(reply: Json) -> None:
     if not reply["running"]:
         return output.say("The stack is down. Any command starts it, or `pom up`.")
-    output.say(("API     ", "dim"), reply["api_url"], ("  (token: `pom token`)", "dim"))
-    if reply["flower_url"]:
+    if reply.get("api_url"):
+        output.say(("API     ", "dim"), reply["api_url"], ("  (token: `pom token`)", "dim"))
+    if reply.get("flower_url"):
         output.say(("Flower  ", "dim"), reply["flower_url"], ("  (user pom, password: `pom token`)", "dim"))
-    output.say(("Redis   ", "dim"), reply["redis_url"], "\n")
+    if reply.get("redis_url"):
+        output.say(("Redis   ", "dim"), reply["redis_url"], "\n")
     output.print_table(("PROCESS", "PID"), [(process["name"], process["pid"]) for process in reply["processes"]])
     output.say()
     return show_nodes(reply)
@@ -125,7 +143,7 @@ def show_nodes(reply: Json) -> None:
 def _token(args: argparse.Namespace) -> None:
     home = operator_home()
     stack.ensure_up(home)
-    rpc.call(home, "supervisor", "fetch", reference="")  # it also knows the callers that have detached
+    rpc.call(home, "supervisor", "fetch", stack.ANSWER_S, reference="")  # it also knows the callers that have detached
     output.show(args, {"schema": SCHEMA, "token": home.token}, lambda reply: print(reply["token"]))
 
 

@@ -1,22 +1,56 @@
 """JSON over HTTP to a node's API. It loads nothing heavy, and repeats a call safely across a restart."""
 
+import errno
 import http.client
 import json
+import math
 import os
 import select
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
 from pomelo import __version__
-from pomelo.core.errors import Invalid, PomeloError, Unavailable, from_wire
+from pomelo.core import deadlines, durations, platform
+from pomelo.core.errors import Invalid, PomeloError, TimedOut, Unavailable, from_wire
 from pomelo.core.settings import Home
 
 Json = dict[str, Any]
+COLD_START_S = 30  # what a call that had to start the stack is allowed at least
 _BROKEN = (OSError, http.client.HTTPException)
+
+
+class _Deadline:
+    """When a caller's timeout ends, and when the client stops waiting for the stack to say so."""
+
+    def __init__(self, timeout: float | None) -> None:
+        began = time.monotonic()
+        self._timeout_at = began + (math.inf if timeout is None else timeout)
+        self._give_up_at = began + (deadlines.limit(timeout, deadlines.CLIENT_GRACE_S) or math.inf)
+
+    @property
+    def timeout_left(self) -> float:
+        return max(0, self._timeout_at - time.monotonic())
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self._give_up_at
+
+    def patience(self, at_least: float = 0.01) -> float | None:
+        """The timeout for a socket. It is capped, since a socket refuses a huge one."""
+        if self._give_up_at == math.inf:
+            return None
+        return min(max(self._give_up_at - time.monotonic(), at_least), 1e6)
+
+    def allow(self, seconds: float) -> None:
+        self._give_up_at = max(self._give_up_at, time.monotonic() + seconds)
+
+
+_shared_deadline: ContextVar[_Deadline | None] = ContextVar("deadline", default=None)
 
 
 class _UnixConnection(http.client.HTTPConnection):
@@ -26,6 +60,7 @@ class _UnixConnection(http.client.HTTPConnection):
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
         self.sock.connect(self._path)
 
 
@@ -70,6 +105,18 @@ class Transport:
         fields["policy"] = project.policy != "none"
         return {**fields, "project": project.id, "here": projects.current_branch(project, self.cwd)}
 
+    @contextmanager
+    def within(self, timeout: float | str | None) -> Iterator[None]:
+        """The calls inside share this timeout, in place of their own.
+
+        Where a part of the stack hangs, they raise TimedOut a few seconds after it. None means no limit.
+        """
+        token = _shared_deadline.set(_Deadline(_seconds(timeout)))
+        try:
+            yield
+        finally:
+            _shared_deadline.reset(token)
+
     def call(self, path: str, fields: Json, private: bool = False) -> Json:
         """Posts the fields that are not None, with the scope. Raises the API's error."""
         return self.post(path, self.body(fields, private))
@@ -86,35 +133,19 @@ class Transport:
 
     def post_unparsed(self, path: str, body: Json) -> bytes:
         """The answer's JSON as it came, for a caller that only prints it."""
-        connection, _, content = self._request(path, body, streaming=False)
+        connection, _, content = self._request(path, body, _deadline_of(path, body), streaming=False)
         self._idle.append(connection)
         return content
 
     def stream(self, path: str, body: Json) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
         """The headers and the lines of a streamed answer. A break in it raises Unavailable."""
-        connection, response, _ = self._request(path, body, streaming=True)
-
-        def lines() -> Iterator[bytes]:
-            try:
-                rest = b""
-                while chunk := response.read1(1 << 20):  # unlike readline, it tells a break from the end
-                    *whole, rest = (rest + chunk).split(b"\n")
-                    yield from filter(None, whole)
-                if response.length:  # read1 does not notice that a body of known length was cut short
-                    raise http.client.IncompleteRead(rest)
-                if rest:
-                    yield rest
-            except _BROKEN:
-                raise Unavailable("the stream broke") from None
-            finally:
-                connection.close()
-
-        return response.headers, lines()
+        return self._stream(path, body, _deadline_of(path, body))
 
     def events(self, fields: Json) -> Iterator[bytes]:
         """Event lines from now on, each once, across restarts of the API. It has begun when this returns."""
-        body, began = self.body(fields), time.monotonic()
-        headers, first = self.stream("/v1/agent/watch", body)
+        path, body = "/v1/agent/watch", self.body(fields)
+        deadline = _deadline_of(path, body)
+        headers, first = self._stream(path, body, deadline)
         resume = {**body, "after": int(headers["Pom-Seq"]), "turn": int(headers["Pom-Turn"] or 0) or None}
 
         def resuming(lines: Iterator[bytes]) -> Iterator[bytes]:
@@ -128,9 +159,8 @@ class Transport:
                 except Unavailable:
                     self._still_up()
                     resume["after"] = json.loads(last).get("seq", resume["after"])
-                    if "timeout" in body:
-                        resume["timeout"] = max(0, body["timeout"] - (time.monotonic() - began))
-                    lines = self.stream("/v1/agent/watch", resume)[1]
+                    deadline.allow(deadlines.CLIENT_GRACE_S)  # a slow reader may notice the break late
+                    lines = self._stream(path, _shortened(resume, deadline), deadline)[1]
 
         return resuming(first)
 
@@ -142,17 +172,46 @@ class Transport:
         while self._idle:
             self._idle.pop().close()
 
+    def _stream(self, path: str, body: Json, deadline: _Deadline) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
+        connection, response, _ = self._request(path, body, deadline, streaming=True)
+
+        def read() -> bytes:
+            if connection.sock:  # a replay may outlast the timeout, for as long as it flows
+                connection.sock.settimeout(deadline.patience(at_least=deadlines.CLIENT_GRACE_S))
+            return response.read1(1 << 20)  # unlike readline, it tells a break from the end
+
+        def lines() -> Iterator[bytes]:
+            try:
+                rest = b""
+                while chunk := read():
+                    *whole, rest = (rest + chunk).split(b"\n")
+                    yield from filter(None, whole)
+                if response.length:  # read1 does not notice that a body of known length was cut short
+                    raise http.client.IncompleteRead(rest)
+                if rest:
+                    yield rest
+            except _BROKEN as error:
+                if isinstance(error, TimeoutError) and deadline.has_passed:
+                    raise self._timed_out(error) from None
+                raise Unavailable("the stream broke") from None
+            finally:
+                connection.close()
+
+        return response.headers, lines()
+
     def _request(
-        self, path: str, body: Json, streaming: bool
+        self, path: str, body: Json, deadline: _Deadline, streaming: bool
     ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse, bytes]:
-        payload, reached, give_up = json.dumps(body).encode(), False, 0.0
+        target = urlsplit(self.url or "").path.rstrip("/") + path
+        reached, give_up = False, 0.0
         while True:
             connection, began = self._connection(), time.monotonic()
             try:
                 if connection.sock is None:
-                    self._connect(connection, reached)
+                    self._connect(connection, deadline, repeating=reached)
                 reached = True
-                connection.request("POST", urlsplit(self.url or "").path.rstrip("/") + path, payload, self.headers())
+                connection.sock.settimeout(deadline.patience())
+                connection.request("POST", target, json.dumps(body).encode(), self.headers())
                 response = connection.getresponse()
                 content = b"" if streaming and response.status == 200 else response.read()
                 if response.status == 200:
@@ -161,6 +220,8 @@ class Transport:
             except (*_BROKEN, Unavailable) as error:
                 connection.close()
                 self.close()
+                if deadline.has_passed:
+                    raise self._timed_out(error) from None
                 if not give_up or (time.monotonic() - began > 5 and not isinstance(error, Unavailable)):
                     give_up = time.monotonic() + self.patience
                 if time.monotonic() >= give_up:
@@ -169,8 +230,10 @@ class Transport:
                     ) from None
                 if isinstance(error, Unavailable) and not self.url:
                     self._still_up()
-                    self._start()  # in case it is the supervisor that is gone
+                    with suppress(Unavailable):
+                        self._start(deadline)  # in case it is the supervisor that is gone
                 time.sleep(0.05)
+                body = _shortened(body, deadline)
             except PomeloError:
                 connection.close()
                 raise
@@ -185,29 +248,67 @@ class Transport:
         parts = urlsplit(self.url)
         return (http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection)(parts.netloc)
 
-    def _connect(self, connection: http.client.HTTPConnection, repeating: bool) -> None:
+    def _connect(self, connection: http.client.HTTPConnection, deadline: _Deadline, repeating: bool) -> None:
+        connection.timeout = deadline.patience()
         try:
             connection.connect()
         except OSError as error:
-            if self.url and not repeating:
-                raise PomeloError(f"cannot reach {self.url}: {error.strerror or error}") from None
-            if self.url:
+            if error.errno == errno.EMFILE:  # many threads of this process wait at once
+                platform.raise_file_limit()
                 raise
+            if deadline.has_passed or (self.url and repeating):
+                raise
+            if self.url:
+                raise PomeloError(f"cannot reach {self.url}: {error.strerror or error}") from None
             if repeating:
                 self._still_up()
             connection.close()
-            self._start()
+            self._start(deadline)
             connection.connect()
+        if self.url:
+            platform.keep_alive(connection.sock)
 
-    def _start(self) -> None:
+    def _start(self, deadline: _Deadline) -> None:
         from pomelo.core import stack
 
-        stack.ensure_up(self.home, self.env)
+        if stack.ensure_up(self.home, self.env, deadline.patience()):
+            deadline.allow(COLD_START_S)
+
+    def _timed_out(self, error: Exception) -> TimedOut:
+        from pomelo.core import stack
+
+        cause = str(error) if isinstance(error, Unavailable) else "the API does not answer"
+        if not self.url:
+            cause = stack.name_stopped(self.home) or cause
+        return TimedOut(f"timed out: {cause}; {deadlines.MAY_TAKE_EFFECT}")
 
     def _still_up(self) -> None:
         """A call that `pom down` cut short must not start the stack again."""
         if not self.url and not os.path.exists(self.home.socket("api")):
             raise PomeloError("the stack was stopped; `pom up` starts it again")
+
+
+def _seconds(timeout: object) -> float | None:
+    """None also for a value that the API will refuse."""
+    if isinstance(timeout, str):
+        with suppress(Invalid):
+            return durations.parse(timeout)
+    if isinstance(timeout, int | float) and 0 <= timeout < 1e12:
+        return timeout
+    return None
+
+
+def _deadline_of(path: str, body: Json) -> _Deadline:
+    timeout = body.get("timeout") if path.startswith("/v1/agent/") else None
+    return _shared_deadline.get() or _Deadline(_seconds(timeout))
+
+
+def _shortened(body: Json, deadline: _Deadline) -> Json:
+    """The body for a repeat of the call, whose timeout does not begin anew."""
+    timeout = _seconds(body.get("timeout"))
+    if timeout is None:
+        return body
+    return {**body, "timeout": min(timeout, deadline.timeout_left)}
 
 
 def _is_closed(connection: http.client.HTTPConnection) -> bool:

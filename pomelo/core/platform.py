@@ -1,5 +1,6 @@
 """Every call that only Linux has, each with its portable path beside it."""
 
+import errno
 import os
 import socket
 import struct
@@ -11,6 +12,9 @@ from contextlib import contextmanager, suppress
 LINUX = sys.platform == "linux" and not os.environ.get("POM_PORTABLE")
 _PR_SET_CHILD_SUBREAPER = 36
 _SOL_LOCAL, _LOCAL_PEERPID = 0, 2
+OPEN_FILES = 10_240  # the most that macOS allows
+# Failures to read /proc that say nothing about the process.
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def lineage(pid: int) -> Iterator[int]:
@@ -26,7 +30,9 @@ def command_line(pid: int) -> list[str]:
         try:
             with open(f"/proc/{pid}/cmdline", "rb") as file:
                 return os.fsdecode(file.read()).split("\0")[:-1]
-        except OSError:
+        except OSError as error:
+            if error.errno in _SHORTAGES:
+                raise
             return []
     import psutil
 
@@ -50,6 +56,45 @@ def children(pid: int) -> list[int]:
         return [child.pid for child in psutil.Process(pid).children()]
     except psutil.Error:
         return []
+
+
+def is_stopped(pid: int) -> bool:
+    """Whether a signal or a debugger keeps the process from running."""
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    except psutil.Error:
+        return False
+
+
+def raise_file_limit() -> None:
+    """Each waiting caller takes a descriptor, and a shell's soft limit can be as low as 256."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def keep_alive(connection: socket.socket) -> None:
+    """Makes a TCP connection fail within a minute once its other end has vanished."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # macOS calls the idle time TCP_KEEPALIVE.
+    for name, value in {"TCP_KEEPIDLE": 20, "TCP_KEEPALIVE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}.items():
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+
+
+def memory_file(name: str) -> int | None:
+    """The descriptor of a file that is on no disk and that a child can inherit. None where there is no such thing."""
+    if not LINUX:
+        return None
+    descriptor = os.memfd_create(name)
+    os.fchmod(descriptor, 0)  # so that it cannot simply be opened through /proc
+    return descriptor
 
 
 def peer_pid(connection: socket.socket) -> int:
@@ -108,7 +153,9 @@ def _parent(pid: int) -> int:
         try:
             with open(f"/proc/{pid}/stat", "rb") as file:
                 return int(file.read().rpartition(b")")[2].split()[1])
-        except OSError:
+        except OSError as error:
+            if error.errno in _SHORTAGES:
+                raise
             # /proc can hide other users' processes, and none of those is ours.
             return _foreign(pid)
     import psutil

@@ -25,6 +25,29 @@ def has_ended(pid: int) -> bool:
         return True
 
 
+def find(pid: int, started: float) -> psutil.Process | None:
+    """The running process that has this pid and began at about that time. A pid alone may have been reused."""
+    try:
+        process = psutil.Process(pid)
+        if abs(process.create_time() - started) < 2 and is_running(process):
+            return process
+    except psutil.Error:
+        pass
+    return None
+
+
+def is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def send_signal(process: psutil.Process, number: int) -> None:
+    with suppress(psutil.Error):
+        process.send_signal(number)
+
+
 def marked(prefix: str) -> list[int]:
     return [pid for pid in psutil.pids() if (variable(pid, AGENT_MARK) or "").startswith(prefix)]
 

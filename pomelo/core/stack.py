@@ -1,38 +1,81 @@
-"""Starting the local stack, and the supervisor's vault."""
+"""Starting and stopping the local stack, and the supervisor's vault."""
 
 import fcntl
 import json
+import math
 import os
+import signal
+import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
-from pomelo.core import rpc
+from pomelo.core import platform, rpc
 from pomelo.core.errors import PomeloError, Unavailable
-from pomelo.core.settings import SUPERVISOR, Home
+from pomelo.core.settings import SUPERVISOR, Home, write_private
+
+if TYPE_CHECKING:
+    import psutil
 
 MIN_FREE_BYTES = 1024 * 1024
+ANSWER_S = 20  # a supervisor answers from memory, so this is ample even on a loaded machine
+START_S = 90
+LOCK_FILE = "supervisor.lock"
+STATE_FILE = "supervisor.json"
 
 
-def status(home: Home) -> dict[str, Any] | None:
-    """None when the stack is down."""
+def status(home: Home, patience_s: float = ANSWER_S) -> dict[str, Any] | None:
+    """None when the stack is down. Raises `rpc.NoAnswer` when its supervisor hangs."""
     try:
-        answer: dict[str, Any] = rpc.call(home, "supervisor", "status")
+        answer: dict[str, Any] = rpc.call(home, "supervisor", "status", patience_s)
+    except rpc.NoAnswer:
+        raise
     except Unavailable:
         return None
     return answer
 
 
-def ensure_up(home: Home, env: dict[str, str] | None = None) -> None:
-    """Returns once the API's socket takes connections. Of racing callers, one starts the stack."""
+def ensure_up(home: Home, env: dict[str, str] | None = None, patience_s: float | None = None) -> bool:
+    """Returns once the API's socket takes connections, and says whether this call started the stack.
+
+    Of racing callers, one starts it. A supervisor that has lost its socket is about to mend it or to end, so it is
+    waited for.
+    """
+    deadline = time.monotonic() + min(patience_s or math.inf, START_S)
+    while (left := deadline - time.monotonic()) > 0:
+        if status(home, min(left, ANSWER_S)):
+            return False
+        home.create()
+        with open(home.run / "start.lock", "w") as lock:
+            if try_lock(lock) and not is_supervised(home):
+                _launch(home, env, left)
+                return True
+        time.sleep(0.02)
+    raise Unavailable(name_stopped(home) or "the stack has not started; see `pom logs supervisor`")
+
+
+def try_lock(file: IO[str] | int, kind: int = fcntl.LOCK_EX) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def is_supervised(home: Home) -> bool:
+    """Whether a supervisor, or the standby that replaces it, holds the home."""
+    try:
+        with open(home.path / LOCK_FILE) as lock:
+            return not try_lock(lock, fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _launch(home: Home, env: dict[str, str] | None, patience_s: float) -> None:
     import subprocess
 
-    home.create()
-    with open(home.run / "start.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if status(home):
-            return
-        with open(home.logs / "supervisor.log", "ab") as log:
+    with open(home.logs / "supervisor.log", "ab") as log:
+        try:
             # The supervisor closes its stdout when it is up; before that it can only print why it is not.
             said = subprocess.run(
                 home.command(SUPERVISOR, "--detach"),
@@ -40,45 +83,149 @@ def ensure_up(home: Home, env: dict[str, str] | None = None) -> None:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=env,
+                timeout=patience_s,
             ).stdout
-        if not status(home):
-            raise PomeloError(os.fsdecode(said).strip() or f"the stack did not start; see {log.name}")
+        except subprocess.TimeoutExpired:
+            raise Unavailable(f"the stack has not started yet; see `pom doctor` and {log.name}") from None
+    if not status(home):
+        raise PomeloError(os.fsdecode(said).strip() or f"the stack did not start; see {log.name}")
 
 
 def wait_until_ready(home: Home) -> None:
     """Until the host answers, which it does once it has Redis. Raises if that cannot happen."""
-    while True:
+    deadline = time.monotonic() + START_S
+    while time.monotonic() < deadline:
         with suppress(Unavailable):
             rpc.call(home, "host", "ping", 1)
             return
         check(home)
+    raise PomeloError("the host does not answer, or cannot reach Redis; see `pom doctor` and `pom logs host`")
 
 
 def check(home: Home) -> None:
     """Raises what keeps the local stack from working, as far as that shows from outside."""
     if (space := os.statvfs(home.path)).f_bavail * space.f_frsize < MIN_FREE_BYTES:
         raise PomeloError(f"the disk of {home.path} is full; free some space")
+    if words := name_stopped(home):
+        raise PomeloError(words)
     if error := failing(home):
         raise error
 
 
 def failing(home: Home, among: Collection[str] | None = None) -> PomeloError | None:
     """Names the most basic of the processes that die as they start."""
-    names = [name for name in (status(home) or {}).get("failing", []) if among is None or name in among]
+    try:
+        found = status(home, 2) or {}
+    except rpc.NoAnswer:
+        return None
+    names = [name for name in found.get("failing", []) if among is None or name in among]
     return PomeloError(f"the {names[-1]} keeps dying; see `pom logs {names[-1]}`") if names else None
+
+
+def record_state(home: Home, ports: dict[str, int], running: "dict[str, psutil.Process]") -> None:
+    """For the supervisor, so that its processes can be found when it is killed or hangs."""
+    import psutil
+
+    state = {
+        "ports": ports,
+        "processes": {name: [process.pid, process.create_time()] for name, process in running.items()},
+        "supervisor": [os.getpid(), psutil.Process().create_time()],
+    }
+    write_private(home.path / STATE_FILE, json.dumps(state))
+
+
+def recorded_state(home: Home) -> dict[str, Any]:
+    """The ports and processes that the supervisor last wrote down."""
+    try:
+        return dict(json.loads((home.path / STATE_FILE).read_text()))
+    except (FileNotFoundError, ValueError):  # a power cut can leave it empty
+        return {}
+
+
+def recorded_processes(home: Home) -> "dict[str, psutil.Process]":
+    """Those that still live, by name, the supervisor included. It needs no answer from any of them."""
+    from pomelo.core import processes
+
+    state = recorded_state(home)
+    records = dict(state.get("processes", {}))
+    if "supervisor" in state:
+        records["supervisor"] = state["supervisor"]
+    found = {name: processes.find(*record) for name, record in records.items()}
+    return {name: process for name, process in found.items() if process}
+
+
+def recorded_status(home: Home) -> dict[str, Any]:
+    """The part of `status` that is known while the supervisor does not answer."""
+    pids = {name: process.pid for name, process in recorded_processes(home).items()}
+    supervisor = pids.pop("supervisor", None)
+    return {"supervisor_pid": supervisor, "processes": [{"name": name, "pid": pid} for name, pid in pids.items()]}
+
+
+def stopped(home: Home) -> dict[str, int]:
+    """The pids, by name, of the stack's processes that a signal has stopped."""
+    return {name: found.pid for name, found in recorded_processes(home).items() if platform.is_stopped(found.pid)}
+
+
+def name_stopped(home: Home) -> str | None:
+    """Says which of the stack's processes a signal has stopped, and how to continue them."""
+    found = stopped(home)
+    if not found:
+        return None
+    names, pids = " and the ".join(found), " ".join(map(str, found.values()))
+    verb = "is" if len(found) == 1 else "are"
+    return f"the {names} {verb} stopped by a signal; run `kill -CONT {pids}`"
+
+
+def revive_supervisor(home: Home) -> None:
+    """Continues a supervisor that is stopped, and replaces one that hangs. Its standby takes over from it."""
+    from pomelo.core import processes
+
+    supervisor = recorded_processes(home).get("supervisor")
+    if supervisor is None:
+        return
+    processes.send_signal(supervisor, signal.SIGCONT)
+    try:
+        status(home)
+    except rpc.NoAnswer:
+        processes.send_signal(supervisor, signal.SIGKILL)
 
 
 def shut_down(home: Home) -> None:
     """Returns when every process has ended, also those that a killed supervisor left."""
-    state = home.path / "supervisor.json"
-    if not state.exists():
-        return
-    if not status(home) and json.loads(state.read_text())["processes"]:
-        ensure_up(home)
-    if status(home):
-        rpc.call(home, "supervisor", "down")
-    with open(home.path / "supervisor.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    import subprocess
+
+    from pomelo.core import processes
+
+    revive_supervisor(home)
+    while is_supervised(home):  # one that has lost its socket is about to mend it or to end
+        with suppress(Unavailable):
+            supervisor = rpc.call(home, "supervisor", "status", ANSWER_S)["supervisor_pid"]
+            rpc.call(home, "supervisor", "down", ANSWER_S)
+            while not processes.has_ended(supervisor):
+                time.sleep(0.01)
+            return
+        time.sleep(0.02)
+    if recorded_processes(home):
+        done = subprocess.run(home.command(SUPERVISOR, "--down"), stdin=subprocess.DEVNULL, capture_output=True)
+        if done.returncode:
+            raise PomeloError(os.fsdecode(done.stdout or done.stderr).strip())
+
+
+def mark_as_scratch(home: Home) -> None:
+    """Makes the home that of a stack which may be nested in another, and which ends when this process does."""
+    import psutil
+
+    home.scratch_mark.write_text(json.dumps([os.getpid(), psutil.Process().create_time()]))
+
+
+def scratch_owner(home: Home) -> "psutil.Process | None":
+    """The process that `mark_as_scratch` recorded, if it still lives."""
+    from pomelo.core import processes
+
+    try:
+        return processes.find(*json.loads(home.scratch_mark.read_text()))
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def stash(home: Home, secrets: dict[str, Any]) -> str:

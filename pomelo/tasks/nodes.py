@@ -1,4 +1,4 @@
-"""`pom doctor --nodes`."""
+"""The tasks of `pom doctor`."""
 
 from functools import partial
 from typing import Any
@@ -7,6 +7,11 @@ from pomelo.core.errors import PomeloError
 from pomelo.sessions import health
 from pomelo.store import nodes, workspaces
 from pomelo.tasks.base import Run, task
+
+
+@task("pomelo.ping")
+def ping(run: Run) -> None:
+    """Its result shows that a worker takes tasks."""
 
 
 @task("pomelo.doctor")

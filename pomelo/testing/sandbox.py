@@ -61,7 +61,7 @@ class Sandbox:
             self.env.setdefault("CLAUDE_CODE_MAX_RETRIES", "0")
         self.home = Home(self.env["POM_HOME"])
         self.home.create()
-        self.home.scratch_mark.touch()
+        stack.mark_as_scratch(self.home)
         self._numbers = itertools.count()
         (self.user_home / ".claude").mkdir(parents=True)
         (self.user_home / ".gitconfig").write_text("[user]\nname = Sandbox\nemail = sandbox@example.com\n")

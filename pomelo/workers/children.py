@@ -6,10 +6,12 @@ import socket
 import time
 from dataclasses import dataclass, field
 
+from pomelo.core import deadlines
 from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
 
 REDIS_ADVICE = "install it with `sudo apt-get install redis-server` or `brew install redis`, or set POM_REDIS_URL"
+VOLATILE_SETTING = "POM_REDIS_VOLATILE"
 # In the order in which they stop.
 NAMES = ("api", "flower", "scenario-worker", "worker", "host", "redis")
 
@@ -26,21 +28,19 @@ def redis_server() -> str:
     raise PomeloError(f"Redis was not found; {REDIS_ADVICE}")
 
 
-def redis(home: Home) -> Child:
-    program = redis_server()
-    (home.path / "redis").mkdir(exist_ok=True)
-    options = ["--port", "0", "--unixsocket", home.socket("redis"), "--unixsocketperm", "700", "--save", ""]
-    return Child([program, *options, "--appendonly", "yes", "--dir", str(home.path / "redis")])
-
-
 def check_redis(home: Home, joining: bool = False) -> None:
     """For a Redis that is not our own."""
     from pomelo.store import nodes
     from pomelo.store.connection import RedisError, Store, explain
 
     try:
-        store = Store(home.redis_url)
+        store = Store(home.redis_url, timeout_s=deadlines.PROBE_S / 2)  # it tries twice
         store.check()
+        if store.forgets_in_a_crash() and os.environ.get(VOLATILE_SETTING) != "1":
+            raise PomeloError(
+                "this Redis has no append-only file and no replica, so a crash of it would lose turns and tickets; "
+                f"set `appendonly yes` in its configuration, or {VOLATILE_SETTING}=1 if that is meant"
+            )
         if joining and any(n.name == home.node and n.alive and n.home != home.id for n in nodes.every(store)):
             (home.path / "node").unlink()
             raise PomeloError(f"a node named {home.node} is already up; pick another with --name or POM_NODE")

@@ -6,6 +6,11 @@ from contextlib import contextmanager
 
 import uvicorn
 
+from pomelo.core.settings import MAX_PROMPT_BYTES
+
+MAX_MCP_BYTES = 8 * MAX_PROMPT_BYTES
+REQUEST_ID_HEADER = "pom-request-id"  # the same for each repeat of one MCP call
+
 
 class Server(uvicorn.Server):
     @contextmanager

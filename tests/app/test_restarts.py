@@ -19,7 +19,7 @@ PASSWORD = "the-redis-password"
 def project(tmp_path_factory):
     """On a Redis with a password in a socket's URL, which Flower would show."""
     folder = tmp_path_factory.mktemp("r")
-    options = ["--port", "0", "--unixsocket", "s", "--requirepass", PASSWORD, "--save", ""]
+    options = ["--port", "0", "--unixsocket", "s", "--requirepass", PASSWORD, "--save", "", "--appendonly", "yes"]
     with subprocess.Popen(["redis-server", *options], cwd=folder, stdout=subprocess.DEVNULL) as redis:
         try:
             eventually((folder / "s").exists)

@@ -35,7 +35,7 @@ def redis_url(tmp_path_factory):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost"
     subprocess.run([*request.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
     options = f"--port 0 --bind 127.0.0.1 --tls-port {port} --tls-auth-clients no --requirepass {PASSWORD}".split()
-    files = ["--tls-cert-file", cert, "--tls-key-file", key, "--dir", folder]
+    files = ["--tls-cert-file", cert, "--tls-key-file", key, "--dir", folder, "--appendonly", "yes"]
     with subprocess.Popen([redis_server(), *options, *files], stdout=subprocess.DEVNULL) as server:
         url = f"rediss://:{PASSWORD}@localhost:{port}/0?ssl_ca_certs={cert}"
         Store(url, patient=True).redis.ping()

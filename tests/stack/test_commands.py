@@ -13,9 +13,7 @@ import pytest
 
 from pomelo import Client
 from pomelo.core.errors import NotFound, Unauthorized
-from pomelo.store.connection import Store
 from pomelo.testing.sandbox import Sandbox, eventually
-from pomelo.workers.children import redis_server
 from tests.support import bash, calls, failure, is_gone, reply
 
 WORK = "work/claude"
@@ -198,19 +196,6 @@ except Exception as error:
     final = project.client.read("work/first").turns[0]
     assert final.text == "both done"
     assert all(project.client.read(f"work/{role}").turns[0].ended_at <= final.started_at for role in ("left", "right"))
-
-
-def test_a_users_redis_may_be_a_socket_with_a_database_and_doctor_says_if_it_can_forget(tmp_path):
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
-        sandbox.env["POM_REDIS_URL"] = url = f"unix://{sandbox.root}/redis.sock?db=1"
-        options = ["--port", "0", "--unixsocket", sandbox.root / "redis.sock", "--save", "", "--dir", tmp_path]
-        with subprocess.Popen([redis_server(), *options], stdout=subprocess.DEVNULL) as server:
-            try:
-                Store(url, patient=True).now_ms()
-                reply(sandbox.project().pom("ws", "create", "work", "--json", timeout=60))
-                assert "appendonly yes" in sandbox.pom("doctor").stdout
-            finally:
-                server.kill()
 
 
 def test_a_process_that_keeps_dying_is_named_instead_of_waited_for(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from pomelo.api import probes
 from pomelo.api.services import WithServices
 from pomelo.core import wire
 from pomelo.core.errors import PomeloError
@@ -45,6 +46,12 @@ def forget(asked: Named, services: WithServices) -> Nodes:
     """Removes a node that is gone for good."""
     nodes.forget(services.store, asked.name or services.home.node)
     return ls(services)
+
+
+@router.post("/probe")
+async def probe(services: WithServices) -> dict[str, Any]:
+    """The parts of the API's own node that do not answer, or that refuse work."""
+    return {"problems": await probes.problems(services)}
 
 
 @router.post("/doctor")

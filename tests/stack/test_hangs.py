@@ -1,0 +1,125 @@
+"""A part of the stack hangs: every timeout is kept, `doctor` names the part, and nothing is lost."""
+
+import json
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from pomelo.core import deadlines, stack
+from pomelo.core.errors import TimedOut
+from pomelo.testing.sandbox import Sandbox, eventually
+from tests.stack.outages import Proxy, external_redis, stopped, timed
+from tests.support import is_gone, prompts, reply
+
+WORK = "work/claude"
+LIMIT_S = deadlines.limit(1, deadlines.CLIENT_GRACE_S) + 3  # and a margin for a loaded machine
+
+
+@pytest.fixture(scope="module")
+def project():
+    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+        project = sandbox.project()
+        project.client.start("work")
+        yield project
+
+
+def failed_checks(project):
+    report = reply(project.pom("doctor", "--json", timeout=60), 1)
+    return {check["name"]: check["detail"] for check in report["checks"] if not check["ok"]}
+
+
+def wait_over_http(project, url):
+    body = json.dumps(project.client.body({"handle": WORK, "turn": 99, "timeout": 1})).encode()
+    headers = {"Authorization": f"Bearer {project.sandbox.home.token}", "Content-Type": "application/json"}
+    try:
+        return json.load(urllib.request.urlopen(urllib.request.Request(f"{url}/v1/agent/wait", body, headers)))
+    except urllib.error.HTTPError as error:
+        return json.load(error)
+
+
+@pytest.mark.parametrize("part", ["worker", "api", "host", "supervisor", "redis"])
+def test_timeouts_are_kept_and_doctor_names_a_stopped_process(project, part):
+    client, url = project.client, stack.status(project.sandbox.home)["api_url"]
+    client.wait(WORK, until="idle", timeout=30)
+    with stopped(project.sandbox, part) as pid, ThreadPoolExecutor(8) as pool:
+        calls = {
+            "ask": pool.submit(timed, client.ask, WORK, f"during {part}\n::sleep 2", timeout="1s"),
+            "wait": pool.submit(timed, client.wait, WORK, turn=99, timeout=1),
+            "watch": pool.submit(timed, lambda: list(client.watch("work", timeout=1))),
+        }
+        if part != "api":
+            calls["http"] = pool.submit(timed, wait_over_http, project, url)
+        command = pool.submit(project.pom, "agent", "wait", WORK, "--turn", "99", "--timeout", "1s", timeout=30)
+        status = pool.submit(project.pom, "status", "--json", timeout=30)
+        named = f"the {part} is stopped by a signal; run `kill -CONT {pid}`"
+        assert named in " ".join(failed_checks(project).values())
+        assert reply(status.result())["notice"] == named
+        assert command.result().returncode == 2
+        outcomes = {}
+        for name, call in calls.items():
+            seconds, outcomes[name] = call.result(30)
+            assert seconds < LIMIT_S, name
+    if part in ("api", "redis"):
+        for name in ("ask", "wait", "watch"):
+            assert isinstance(outcomes[name], TimedOut) and named in outcomes[name].message
+    else:
+        assert outcomes["wait"].reached == outcomes["http"]["reached"] == "timeout"
+        assert isinstance(outcomes["watch"], list)
+    if part == "redis":
+        assert outcomes["http"]["error"] == "timeout"
+    if part == "worker":
+        assert outcomes["ask"].message == f"timed out: {named}; the call was withdrawn"
+    assert client.ask(WORK, "::say after", queue=True, timeout=60).result.text == "after"
+    assert prompts(project).count(f"during {part}\n::sleep 2") <= (part != "worker")
+
+
+def test_down_ends_a_stack_whose_processes_are_stopped(project):
+    pids = [process.pid for process in stack.recorded_processes(project.sandbox.home).values()]
+    with stopped(project.sandbox, "supervisor"), stopped(project.sandbox, "host"), stopped(project.sandbox, "redis"):
+        reply(project.pom("down", "--json", timeout=60))
+    assert all(map(is_gone, pids))
+
+
+@pytest.fixture
+def proxied(tmp_path):
+    """A proxy, and a stack that reaches its Redis through it."""
+    with (
+        external_redis(tmp_path, "--appendonly", "yes") as port,
+        closing(Proxy(port)) as proxy,
+        Sandbox({"POM_FLOWER_PORT": "off", "POM_REDIS_URL": f"redis://127.0.0.1:{proxy.port}"}) as sandbox,
+    ):
+        yield proxy, sandbox
+
+
+def test_connections_that_a_proxy_swallows_are_replaced(proxied, tmp_path):
+    proxy, sandbox = proxied
+    began, go = tmp_path / "began", tmp_path / "go"
+    setup = f"test $POM_WORKSPACE = work || {{ echo once >> {began}; until [ -e {go} ]; do sleep 0.05; done; }}"
+    project = sandbox.project({"pom.yml": f"workspace:\n  setup: '{setup}'"})
+    project.client.start("work")
+    project.client.ask(WORK, "before")
+    processes = stack.status(sandbox.home)["processes"]
+    watched = project.client.watch("work", timeout=240)
+    with ThreadPoolExecutor() as pool:
+        creating = pool.submit(project.client.create_workspace, "slow")
+        try:
+            eventually(began.exists)
+            proxy.swallow_open_connections()
+            assert project.client.ask(WORK, "::say through", timeout=90).result.text == "through"
+            assert next(event for event in watched if event["event"] == "Stop")["turn"] == 2
+
+            proxy.swallows_new = True
+            proxy.swallow_open_connections()
+            asking = pool.submit(timed, project.client.wait, WORK, turn=9, timeout=1)
+            assert "Redis does not answer" in failed_checks(project)["redis"]
+            seconds, error = asking.result()
+            assert isinstance(error, TimedOut) and seconds < LIMIT_S
+        finally:
+            proxy.swallows_new = False
+            go.touch()
+        creating.result(90)
+    assert began.read_text() == "once\n", "a running task is not disturbed"
+    assert stack.status(sandbox.home)["processes"] == processes
