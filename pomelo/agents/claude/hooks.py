@@ -53,7 +53,7 @@ def configuration(url: str, secret: str, fifo: Path, tool_timeout: float) -> dic
         # SessionStart ignores http hooks, and `cat` starts ten times faster than any HTTP client.
         "SessionStart": [{"hooks": [{"type": "command", "command": f"cat > {shlex.quote(str(fifo))}", "timeout": 5}]}],
         # Without onFailure, a hook that cannot be reached lets the prompt or the call through.
-        "UserPromptSubmit": http(timeout=30, onFailure="block"),
+        "UserPromptSubmit": http(timeout=max(30, tool_timeout), onFailure="block"),
         "PreToolUse": http(timeout=tool_timeout, onFailure="block"),
         "PermissionRequest": http(timeout=PERMISSION_TIMEOUT_S),
         **{event: http(timeout=30) for event in _REPORTED.split()},

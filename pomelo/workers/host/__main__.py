@@ -63,11 +63,12 @@ async def _tick(registry: Registry, lease: NodeLease) -> None:
             try:
                 if unhooked and agent.hooks_work and not agent.cause:  # else it would run on with no policy
                     log.error("%s: %s", agent.session.handle, startup.NO_HOOKS)
-                    agent.kill("crashed")
+                    agent.kill("crashed", startup.NO_HOOKS)
                 if agent.cause or agent.terminal.exit_status() is not None:
                     deaths.end(registry, agent)
                 elif not agent.frozen:
                     turns.tick(agent)
+                    deaths.keep_screen(agent)
             except Exception:
                 log.exception("%s: cannot follow it", agent.session.handle)
 

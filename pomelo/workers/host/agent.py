@@ -24,6 +24,7 @@ from pomelo.workers.host.session_policy import SessionPolicy
 from pomelo.workers.host.terminal import Terminal
 from pomelo.workspaces import config
 
+POLICY_MARK = "POM_POLICY_RUN"  # holds the agent's mark, in its policy and in all that the policy starts
 log = logging.getLogger(__name__)
 _background: set[asyncio.Task[Any]] = set()
 
@@ -73,6 +74,8 @@ class Agent:
     start_failure: str | None = None
     unfit_for_policy: str | None = None  # why this launch must not run under one
     cause: wire.Cause | None = None  # known before it exits
+    why_ended: str | None = None  # if the host ended it
+    kept_screen: str = ""  # the text that is on disk, for a crash of the host
     ending: asyncio.Task[None] | None = None
     typing: Typing | None = None
     abandoned: str | None = None  # a prompt that was reported as not submitted, and must not run late
@@ -96,7 +99,7 @@ class Agent:
     def __post_init__(self) -> None:
         self.config = ConfigFolder(self.env)
         self.side_work = SideWork(self.meter)
-        self.policy = SessionPolicy(Path(self.workspace.root), self.run_folder, self.env)
+        self.policy = SessionPolicy(Path(self.workspace.root), self.run_folder, {**self.env, POLICY_MARK: self.mark})
         self.instructions = SessionInstructions(self.workspace)
 
     @property
@@ -115,9 +118,9 @@ class Agent:
         except (PomeloError, OSError):
             return if_unknown
 
-    def kill(self, cause: wire.Cause) -> None:
+    def kill(self, cause: wire.Cause, why: str | None = None) -> None:
         """At once, with all that it runs."""
-        self.cause = cause
+        self.cause, self.why_ended = cause, why
         processes.end_trees([self.terminal.pid])
 
     def save(self) -> None:

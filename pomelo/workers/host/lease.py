@@ -1,8 +1,8 @@
 """The node's heartbeat, and the lease on its tickets that each one renews.
 
 Another node may take a ticket some time after the lease has lapsed. So while it is lapsed the ticket's agent is frozen,
-with whatever it was running, and a tool call that still arrives is denied. If the ticket is still ours when Redis is
-back, the agent goes on where it was.
+with whatever it was running, and a tool call that still arrives is held. If the ticket is still ours when Redis is back,
+the agent goes on where it was.
 """
 
 import asyncio
@@ -46,20 +46,24 @@ class NodeLease:
         registry, sent_at = self._registry, time.time()
         self._node.sessions, self._node.capacity = len(registry.agents), self._capacity()
         await registry.store.heartbeat(self._node)
-        if time.time() > registry.lease_until:  # after the heartbeat, which stops any further move
+        lapsed = time.time() > registry.lease_until
+        if lapsed:  # after the heartbeat, which stops any further move
             for session in await registry.store.moved([agent.session for agent in registry.agents.values()]):
                 registry.fence(session.project, session.workspace, session.epoch)
         # The wall clock, since the monotonic one stands still while a laptop sleeps.
         registry.lease_until = sent_at + nodes.DEAD_AFTER_MS / 1000
         self.enforce()
+        if lapsed:
+            for agent in list(registry.agents.values()):
+                agent.notify()  # for its held calls
 
     def enforce(self) -> None:
-        lapsed = time.time() > self._registry.lease_until
         for agent in self._registry.agents.values():
-            if agent.session.ticket and lapsed and not agent.frozen and not agent.ending:
+            cut_off = self._registry.is_cut_off(agent)
+            if cut_off and not agent.frozen and not agent.ending:
                 log.warning("%s: the node's lease has lapsed; freezing it", agent.session.handle)
                 agent.frozen = processes.freeze([agent.terminal.pid])
-            elif agent.frozen and not lapsed:
+            elif agent.frozen and not cut_off:
                 processes.thaw(agent.frozen)
                 agent.frozen = []
 

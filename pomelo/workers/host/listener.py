@@ -16,7 +16,7 @@ from pomelo.store.change import Change
 from pomelo.store.connection import RedisError
 from pomelo.store.metrics import Tally
 from pomelo.workers.host import hook_answers
-from pomelo.workers.host.agent import spawn
+from pomelo.workers.host.agent import Agent, spawn
 from pomelo.workers.host.registry import Registry
 from pomelo.workers.http import Server
 
@@ -48,15 +48,19 @@ class HookListener:
             if parts[-1]["type"] == "http.disconnect":
                 return
             hook = Hook.model_validate(files.loads(b"".join(part["body"] for part in parts)))
-            cut_off = agent.session.ticket and time.time() > self._registry.lease_until
-            if agent.session.alive and not (cut_off and hook.hook_event_name == "PreToolUse"):
+            if agent.session.alive and (hook.hook_event_name != "PreToolUse" or await self._may_act(agent)):
                 began = time.perf_counter()
                 status, answer = 200, msgspec.json.encode(await hook_answers.answer(agent, hook, receive))
-                if hook.hook_event_name != "PermissionRequest":  # that one waits for a person
+                if hook.hook_event_name not in ("PermissionRequest", "Elicitation"):  # those wait for a person
                     self._count(time.perf_counter() - began)
         headers = [(b"content-type", b"application/json"), (b"content-length", str(len(answer)).encode())]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
+
+    async def _may_act(self, agent: Agent) -> bool:
+        """Waits while its ticket may be another node's. False if that turns out to be so."""
+        await agent.until(lambda: not self._registry.is_cut_off(agent), None)
+        return agent.session.alive and not agent.cause
 
     def _count(self, seconds: float) -> None:
         """In memory at first, so that no hook waits for Redis."""

@@ -1,6 +1,7 @@
 """The host's running agents, and the records of those that are not."""
 
 import asyncio
+import time
 import weakref
 
 from pomelo.core.records import Address, Session
@@ -21,6 +22,10 @@ class Registry:
         self.by_secret: dict[str, Agent] = {}
         self.lease_until = 0.0  # see lease.py
         self._locks: weakref.WeakValueDictionary[tuple[str, str], asyncio.Lock] = weakref.WeakValueDictionary()
+
+    def is_cut_off(self, agent: Agent) -> bool:
+        """Whether it works on a ticket that another node may take, since this node's lease has lapsed."""
+        return agent.session.ticket and time.time() > self.lease_until
 
     def lock(self, address: Address) -> asyncio.Lock:
         """Held while a workspace's roles are read and one of them is launched."""
@@ -55,4 +60,4 @@ class Registry:
         for agent in self.agents.values():
             if (agent.session.project, agent.session.workspace, agent.session.epoch) == (project, workspace, epoch):
                 agent.queue_changed = False  # Redis would refuse our failing its queue, and we would then skip it
-                agent.kill("killed")
+                agent.kill("killed", "its node lost the workspace")

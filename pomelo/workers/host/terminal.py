@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,8 @@ from pyghostty import ffi, lib
 from pomelo.core import platform
 
 COLUMNS, ROWS = 160, 48
+_LEAVE_FULL_SCREEN = b"\x1b[?1049l"
+_FULL_SCREEN_MODE = 1049
 
 
 class Terminal:
@@ -21,6 +24,8 @@ class Terminal:
         self.listeners: set[Callable[[bytes], None]] = set()
         self._closed = closed
         self._unwritten = bytearray()
+        self._text: str | None = None  # of the screen, until it changes
+        self._left_behind = ""  # the full screen that the child last left
         self._screen = pyghostty.Terminal(COLUMNS, ROWS, scrollback=0)
         spawn: Any = pexpect.spawn  # its stubs lack `ptyproc`
         self._child = spawn(
@@ -53,10 +58,21 @@ class Terminal:
     def resize(self, columns: int, rows: int) -> None:
         if self._fd >= 0 and (columns, rows) != self.size:
             self._screen.resize(columns, rows)
+            self._text = None
             self._child.setwinsize(rows, columns)
 
     def text(self) -> str:
-        return str(self._screen.text())
+        if self._text is None:
+            self._text = str(self._screen.text())
+        return self._text
+
+    def last_screen(self) -> str:
+        """Its text without runs of blank lines. A child that exits leaves its full screen first, so that counts too."""
+        text = self.text()
+        if not self._screen.mode(_FULL_SCREEN_MODE):
+            text = f"{self._left_behind}\n{text}"
+        lines = "\n".join(line.rstrip() for line in text.splitlines())
+        return re.sub(r"\n{3,}", "\n\n", lines).strip("\n")
 
     def redraw(self) -> bytes:
         """The bytes that put another terminal in this one's state."""
@@ -101,9 +117,18 @@ class Terminal:
         if not output:
             self._loop.remove_reader(self._fd)
             return self._closed()
-        self._screen.feed(output)
+        self._feed(output)
         for listener in list(self.listeners):
             listener(output)
+
+    def _feed(self, output: bytes) -> None:
+        before, leaving, after = output.partition(_LEAVE_FULL_SCREEN)
+        self._screen.feed(before)
+        if leaving:
+            if self._screen.mode(_FULL_SCREEN_MODE):
+                self._left_behind = str(self._screen.text())
+            self._screen.feed(leaving + after)
+        self._text = None
 
     def _flush(self) -> None:
         try:

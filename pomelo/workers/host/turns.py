@@ -111,7 +111,7 @@ async def _finish(agent: Agent, hook: Hook) -> None:
         log.warning("%s: the transcript lacks the reply of turn %s", agent.session.handle, reader.turn.turn)
         reader.add_text(reply)
     if failed and hook.error == "authentication_failed":
-        agent.cause = "auth_failed"
+        agent.cause, agent.why_ended = "auth_failed", "the model's API refused its login"
         agent.terminal.terminate()
     elif reader.interrupted:
         end(agent, "Interrupted", "cancelled")

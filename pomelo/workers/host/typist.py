@@ -123,7 +123,7 @@ async def _prompt(agent: Agent, typing: Typing) -> None:
 
 def _abort(agent: Agent, why: str) -> NotSubmitted:
     """For a prompt that runs, or may yet run, with no turn to show for it."""
-    agent.kill("crashed")
+    agent.kill("crashed", why)
     return NotSubmitted(f"{agent.session.handle} was stopped, and the prompt may have begun to run: {why}")
 
 

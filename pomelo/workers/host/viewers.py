@@ -1,7 +1,12 @@
-"""People who watch a terminal. Their keys count only while a person holds the lease."""
+"""People who watch a terminal. Their keys count only while a person holds the lease.
+
+A terminal has one size: that of the viewer who typed last, or else of the one who has watched longest. So a viewer who
+joins changes nothing for the others. One whose window is smaller gets the screen cropped.
+"""
 
 import asyncio
 import base64
+import re
 import time
 from contextlib import suppress
 from typing import Any
@@ -18,25 +23,49 @@ from pomelo.workers.host.registry import Registry
 
 BACKLOG = 2000
 MIN_COLUMNS, MIN_ROWS, MAX_SIZE = 40, 10, 500
+CROPPED_FRAME_S = 0.05
+# What a terminal sends with no key pressed: the mouse, the focus, and answers to queries.
+_REPORTS = re.compile(rb"(\x1b\[(<[\d;]+[Mm]|[IO]|[?>][\d;$]*[a-z])|\x1b[P\]][^\x07\x1b]*(\x07|\x1b\\))+")
+NO_WRAP, WRAP = b"\x1b[?7l", b"\x1b[?7h"
 
 
 class Viewer:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.frames: asyncio.Queue[bytes] = asyncio.Queue()
+        self.size: tuple[int, int] | None = None  # of its window, if it has said so
+        self.typed_at = 0.0
         self._status = b""
+        self._redraw_is_due = False
+
+    @property
+    def is_cropped(self) -> bool:
+        columns, rows = self.agent.terminal.size
+        return self.size is not None and (self.size[0] < columns or self.size[1] < rows)
 
     def output(self, data: bytes) -> None:
         if self.frames.qsize() > BACKLOG:
             while not self.frames.empty():
                 self.frames.get_nowait()
-            return self.refresh()
-        self.frames.put_nowait(OUTPUT + data)
+            self.refresh()
+        elif not self.is_cropped:
+            self.frames.put_nowait(OUTPUT + data)
+        elif not self._redraw_is_due:
+            self._redraw_is_due = True
+            asyncio.get_running_loop().call_later(CROPPED_FRAME_S, self._redraw)
 
     def refresh(self) -> None:
         self._status = b""
         self.status()
-        self.output(self.agent.terminal.redraw())
+        self._redraw()
+
+    def _redraw(self) -> None:
+        """In a smaller window, long lines end at its edge and the top of the screen scrolls out of it."""
+        self._redraw_is_due = False
+        screen = self.agent.terminal.redraw()
+        if self.is_cropped:
+            screen = NO_WRAP + screen.replace(WRAP, b"") + WRAP
+        self.frames.put_nowait(OUTPUT + screen)
 
     def status(self) -> None:
         session, (columns, rows) = self.agent.session, self.agent.terminal.size
@@ -70,11 +99,12 @@ class Viewers:
         if operation == "attach":
             viewer.refresh()
         elif operation == "keys":
-            _type(viewer.agent, base64.b64decode(message["data"]))
+            self._type(viewer, base64.b64decode(message["data"]))
         elif operation == "resize":
             columns, rows = max(message["columns"], MIN_COLUMNS), max(message["rows"], MIN_ROWS)
-            viewer.agent.terminal.resize(min(columns, MAX_SIZE), min(rows, MAX_SIZE))
-            viewer.agent.notify()
+            viewer.size = min(columns, MAX_SIZE), min(rows, MAX_SIZE)
+            if not self._fit(viewer.agent):
+                viewer.refresh()
         elif operation == "detach":
             viewer.frames.put_nowait(b"")
 
@@ -91,14 +121,29 @@ class Viewers:
             agent.terminal.listeners.discard(viewer.output)
             agent.watchers.discard(viewer.status)
             del self._viewers[name]
-            if not agent.terminal.listeners:
-                agent.terminal.resize(terminal.COLUMNS, terminal.ROWS)
+            self._fit(agent)
 
+    def _fit(self, agent: Agent) -> bool:
+        """Gives the terminal the size of the viewer who decides it. False if it has that already."""
+        viewers = [viewer for viewer in self._viewers.values() if viewer.agent is agent]
+        size = terminal.COLUMNS, terminal.ROWS
+        if viewers:
+            size = max(viewers, key=lambda viewer: viewer.typed_at).size or size  # of equals, the first
+        if size == agent.terminal.size:
+            return False
+        agent.terminal.resize(*size)
+        for viewer in viewers:
+            viewer.refresh()
+        return True
 
-def _type(agent: Agent, pressed: bytes) -> None:
-    if agent.session.lease.driver != "person" or agent.typing:
-        return
-    agent.dirty, agent.keys_at, agent.abandoned = True, time.monotonic(), None
-    agent.terminal.write(pressed)
-    if agent.reader and (pressed in (b"\x1b", b"\x03") or pressed.startswith((b"\x1b[27", b"\x1b[99;5"))):
-        spawn(turns.after_escape(agent))
+    def _type(self, viewer: Viewer, pressed: bytes) -> None:
+        agent = viewer.agent
+        if agent.session.lease.driver != "person" or agent.typing:
+            return
+        agent.dirty, agent.keys_at, agent.abandoned = True, time.monotonic(), None
+        if not _REPORTS.fullmatch(pressed):
+            viewer.typed_at = agent.keys_at
+            self._fit(agent)
+        agent.terminal.write(pressed)
+        if agent.reader and (pressed in (b"\x1b", b"\x03") or pressed.startswith((b"\x1b[27", b"\x1b[99;5"))):
+            spawn(turns.after_escape(agent))

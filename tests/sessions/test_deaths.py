@@ -1,0 +1,64 @@
+"""How a session ended, and what is left of it."""
+
+import os
+import signal
+
+import pytest
+
+from pomelo.core.errors import PomeloError
+from pomelo.testing.sandbox import Sandbox, eventually
+from tests.support import bash, is_gone, kill, reach, session
+
+
+def test_a_crash_gives_the_signal_and_the_last_screen(project, handle):
+    project.client.ask(handle, "::say my last words")
+    project.client.send(handle, "::sleep 30")
+    os.kill(session(project, handle).pid, signal.SIGABRT)
+    waited = project.client.wait(handle)
+    assert (waited.cause, waited.death.signal) == ("crashed", "SIGABRT")
+    assert "SIGABRT" in waited.death.description and "my last words" in waited.death.screen
+    assert session(project, handle).death == waited.death
+    assert project.client.start("work").session.death is None
+
+
+def test_an_exit_gives_the_status_and_the_last_screen(project, handle):
+    project.client.ask(handle, "::say my last words")
+    os.kill(session(project, handle).pid, signal.SIGTERM)
+    reach(project, handle, "died")
+    death = session(project, handle).death
+    assert (death.exit_status, death.signal) == (143, None)
+    assert "my last words" in death.screen
+
+
+def test_a_death_in_onboarding_gives_the_reason_and_the_screen(project, tmp_path):
+    project.client.env = {**project.sandbox.env, "HOME": str(tmp_path)}
+    with pytest.raises(PomeloError, match="has not been set up"):
+        project.client.start("work")
+    death = session(project, "work/claude").death
+    assert "has not been set up" in death.description and "Claude Code" in death.screen
+
+
+def test_a_death_with_the_host_says_so_and_keeps_the_screen():
+    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+        project = sandbox.project()
+        handle = project.client.start("work").session.handle
+        project.client.ask(handle, "::say my last words")
+        project.client.ask(handle, "::sleep 2.5")
+        kill(sandbox, "host")
+        reach(project, handle, "died")
+        death = session(project, handle).death
+        assert "host" in death.description and "my last words" in death.screen
+
+
+def test_no_process_outlives_its_session(pomelo_projects, tmp_path):
+    def daemon(name, environment=""):
+        return f"({environment} setsid sh -c 'echo $$ >> {tmp_path}/{name}; exec sleep 999' >/dev/null 2>&1 &)"
+
+    policy = f'#!/bin/sh\n{daemon("of-policy")}\nsleep 0.3\necho \'{{"decision": "allow"}}\'\n'
+    project = pomelo_projects({"pom.yml": "agents: {policy: ./policy.sh}", "policy.sh": policy})
+    handle = project.client.start("work").session.handle
+    daemons = [daemon("plain"), daemon("bare", "env -i"), daemon("disguised", "env -i POM_COMMAND=1")]
+    project.client.ask(handle, bash("; ".join(daemons)))
+    eventually(lambda: sum(bool(path.read_text()) for path in tmp_path.iterdir()) == 4)
+    project.client.stop(handle)
+    assert [path.name for path in tmp_path.iterdir() if not is_gone(int(path.read_text()))] == []
