@@ -178,7 +178,8 @@ class Send(Model):
     take: bool = False
     as_person: bool = False
     depth: int = 0
-    timeout: float | None = None  # the seconds that a send which is not queued may take to become a turn
+    deadline_ms: int | None = None  # on Redis's clock; after it the send is withdrawn instead of typed
+    claims: int = 0  # how often a host has set out to type it from the queue
     status: Literal["new", "queued", "typing", "typed", "failed"] = "new"
     turn: int | None = None
     error: dict[str, Any] | None = None

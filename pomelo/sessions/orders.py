@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from pomelo.core import names, requests, wire
+from pomelo.core import deadlines, names, requests, wire
 from pomelo.core.records import Address, Caller, Send, Session, Workspace
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model
@@ -97,6 +97,8 @@ def admit_send(store: Store, asked: requests.Send, to: Address, caller: Caller =
     """A queued send takes its place in line here, before any task can overtake another."""
     session = sessions.get(store, to)
     order = send(asked, to, session.history, caller)
+    if asked.timeout is not None and not asked.detach:
+        order.deadline_ms = store.now_ms() + int(max(asked.timeout, deadlines.SHORTEST_S) * 1000)
     if asked.queue and sessions.send_snapshot(store, order.id)[0] is None:
         sender = sessions.get(store, caller) if caller else None
         guards.check(
