@@ -7,7 +7,7 @@ from pomelo.core.durations import HOUR_MS
 from pomelo.core.records import Address, Node, Send, Session
 from pomelo.store import keys, nodes
 from pomelo.store.change import SCRIPT, Change
-from pomelo.store.connection import connect_async, to_ms
+from pomelo.store.connection import channel_prefix, connect_async, to_ms
 
 
 class HostStore:
@@ -17,7 +17,7 @@ class HostStore:
         self._commit = self.redis.register_script(SCRIPT)
 
     async def commit(self, change: Change) -> bool:
-        return bool(await self._commit(args=change.arguments()))
+        return bool(await self._commit(args=change.arguments(channel_prefix(self.redis))))
 
     async def applied(self) -> int:
         """The number of the last journal entry that Redis has."""

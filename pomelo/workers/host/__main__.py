@@ -1,9 +1,8 @@
-"""Usage: python -m pomelo.workers.host HOME SOCKET_FD MCP_URL [--offered]"""
+"""Usage: python -m pomelo.workers.host HOME SOCKET_FD [--offered]"""
 
 import asyncio
 import logging
 import os
-import resource
 import signal
 import socket
 import sys
@@ -21,6 +20,7 @@ from pomelo.workers.host import deaths, startup, turns
 from pomelo.workers.host.agent import spawn
 from pomelo.workers.host.lease import NodeLease
 from pomelo.workers.host.listener import HookListener
+from pomelo.workers.host.mcp_relay import McpRelay
 from pomelo.workers.host.operations import Operations
 from pomelo.workers.host.registry import Registry
 from pomelo.workers.host.viewers import Viewers
@@ -28,15 +28,16 @@ from pomelo.workers.host.viewers import Viewers
 log = logging.getLogger("pomelo.host")
 
 
-async def main(home: Home, listener: socket.socket, mcp_url: str, offered: bool) -> None:
+async def main(home: Home, listener: socket.socket, offered: bool) -> None:
     stop = asyncio.Event()
     registry = Registry(home)
     hooks = HookListener(registry)
-    operations = Operations(registry, hooks.url, mcp_url)
+    mcp = McpRelay(home, registry.by_secret)
+    operations = Operations(registry, hooks.url, mcp.url)
     lease = NodeLease(registry, offered)
     Store(home.redis_url, patient=True).check()
     await registry.journal.open()
-    parts = [spawn(work) for work in (registry.journal.run(), hooks.run(), Viewers(registry).run())]
+    parts = [spawn(work) for work in (registry.journal.run(), hooks.run(), mcp.run(), Viewers(registry).run())]
     await lease.renew()
     await deaths.recover(registry)
     parts += [spawn(_tick(registry, lease)), spawn(lease.run()), spawn(deaths.reap_forever(registry))]
@@ -76,9 +77,7 @@ async def _tick(registry: Registry, lease: NodeLease) -> None:
 if __name__ == "__main__":
     serving.start_logging()
     platform.adopt_orphans()
-    with suppress(ValueError):
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_240) if most > 0 else 10_240, most))
+    platform.raise_file_limit()
     own_socket = socket.socket(fileno=int(sys.argv[2]))
     own_socket.set_inheritable(False)
-    uvloop.run(main(Home(sys.argv[1]), own_socket, sys.argv[3], "--offered" in sys.argv))
+    uvloop.run(main(Home(sys.argv[1]), own_socket, "--offered" in sys.argv))

@@ -1,8 +1,8 @@
 """The node's heartbeat, and the lease on its tickets that each one renews.
 
 Another node may take a ticket some time after the lease has lapsed. So while it is lapsed the ticket's agent is frozen,
-with whatever it was running, and a tool call that still arrives is held. If the ticket is still ours when Redis is back,
-the agent goes on where it was.
+with whatever it was running, and a tool call that still arrives is held. If the ticket is still ours when Redis is
+back, the agent goes on where it was.
 """
 
 import asyncio
