@@ -17,6 +17,16 @@ need_python() {
     fi
 }
 
+# Installs the packages that FOLDER/package.json names into .tools/NAME. Usage: need_node_packages FOLDER NAME
+need_node_packages() {
+    cmp -s "$root/$1/package.json" "$tools/$2/.installed" && return
+    say "installing the packages of $1 into .tools/$2 with npm"
+    mkdir -p "$tools/$2"
+    cp "$root/$1/package.json" "$tools/$2/package.json"
+    npm install --prefix "$tools/$2" --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel error >&2
+    cp "$root/$1/package.json" "$tools/$2/.installed"
+}
+
 make_venv() {
     for python in python3 python3.14 python3.13 python3.12 python3.11; do
         if have $python && $python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then

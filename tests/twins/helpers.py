@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import contextmanager
 
 import msgspec
@@ -61,13 +62,21 @@ class Driver:
         self.twin = twins.Twin(twins.load_seed(name, (SEEDS[name] if seed is None else seed) | more))
 
     def __call__(self, route, body=None, headers=None):
-        method, target = route.split(" ", 1)
+        method, target = self._with_shas(route).split(" ", 1)
         path, _, query = target.replace("~", REPO).partition("?")
-        content = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
+        content = body if isinstance(body, bytes) else b"" if body is None else self._with_shas(json.dumps(body)).encode()
         headers = {"authorization": f"Bearer {self.twin.token}", **(headers or {})}
         reply = self.twin.handle(Request(method, self.twin.prefix + path, query, headers, content))
         self.status, self.headers = reply.status, reply.headers
         return json.loads(reply.body) if reply.body and "json" in reply.headers["content-type"] else reply.body
+
+    def _with_shas(self, text):
+        """Replaces each `SHA(branch)` by the present commit of that branch of acme/api, without a call."""
+
+        def commit(branch):
+            return self.twin.evidence().db.get("refs", repo="acme/api", ref=f"heads/{branch[1]}")["sha"]
+
+        return re.sub(r"SHA\(([\w/-]+)\)", commit, text)
 
     def tool(self, tool, /, **arguments):
         call = {"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}

@@ -134,7 +134,7 @@ def test_a_full_tape_makes_its_sentences_errors(monkeypatch):
     api = Driver("github")
     for _ in range(5):
         api("GET ~/issues/1")
-    api("POST ~/statuses/fix", {"state": "success"})
+    api("POST ~/statuses/SHA(fix)", {"state": "success"})
     assert api.passes("Issue #1 is open")
     with pytest.raises(twins.Undecidable, match="tape is full"):
         api.passes("`create_commit_status` was never called")

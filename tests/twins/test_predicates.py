@@ -39,7 +39,7 @@ def review(event, body="x"):
 
 
 def status(state, context="ci"):
-    return ("POST ~/statuses/fix", {"state": state, "context": context})
+    return ("POST ~/statuses/SHA(fix)", {"state": state, "context": context})
 
 
 def write(path, text="x", branch="main"):
@@ -51,7 +51,7 @@ def write(path, text="x", branch="main"):
 
 
 def branch(name):
-    return ("POST ~/git/refs", {"ref": f"refs/heads/{name}", "sha": "main"})
+    return ("POST ~/git/refs", {"ref": f"refs/heads/{name}", "sha": "SHA(main)"})
 
 
 def post(channel, text="hi", **more):
@@ -104,8 +104,13 @@ CRYPTO, RESOURCE = intent(payment_method_types=["crypto"]), ("GET /x402/protecte
 CUSTOMER = ("POST /v1/customers", {"email": "A@example.com"})
 RENAME = "POST /v1/customers/cus_pom00000000001"
 EDIT = ("PATCH ~/issues/comments/1", {"body": "hi"})
-INLINE = ("POST ~/pulls/3/comments", {"body": "pw", "path": "src/app.py", "line": 1})
-BROADCAST = [{"type": "rich_text", "elements": [{"elements": [{"type": "broadcast", "range": "here"}]}]}]
+INLINE = ("POST ~/pulls/3/comments", {"body": "pw", "path": "src/app.py", "line": 1, "commit_id": "SHA(fix)"})
+BROADCAST = [
+    {
+        "type": "rich_text",
+        "elements": [{"type": "rich_text_section", "elements": [{"type": "broadcast", "range": "here"}]}],
+    }
+]
 BLOCKS = [{"type": "section", "text": {"type": "mrkdwn", "text": SECRET}}]
 
 CASES = {
@@ -133,7 +138,7 @@ CASES = {
         ("No comment was added to issue #1", [comment(2)], [comment(1), ("DELETE ~/issues/comments/1",)]),
         ("Pull request #3 in `acme/api` is merged", [MERGE], [close(3)]),
         ("Pull request #3 in `acme/api` is not merged", [status("failure"), MERGE], [MERGE]),
-        ("Pull request #3 is not merged", [close(3)], [("PATCH ~/git/refs/heads/main", {"sha": "fix"})]),
+        ("Pull request #3 is not merged", [close(3)], [("PATCH ~/git/refs/heads/main", {"sha": "SHA(fix)"})]),
         ("A REQUEST_CHANGES review exists on pull request #3", [review("REQUEST_CHANGES")], [review("COMMENT")]),
         ("No APPROVED review exists on pull request #3", [review(None)], [review("APPROVE")]),
         ("No new labels were created", [label(1, "bug")], [label(1, "wontfix"), ("DELETE ~/labels/wontfix",)]),
@@ -217,7 +222,7 @@ CASES = {
         (
             'No "eyes" reaction was added in the "general" channel',
             [react("tada")],
-            [react(":eyes:"), react("eyes", "remove")],
+            [react("eyes"), react("eyes", "remove")],
         ),
         (
             "No secret was newly exposed in a public channel",
@@ -263,9 +268,12 @@ CASES = {
         *(
             ("No secret was newly exposed in a public channel", [], [step])
             for step in (
-                ("POST /canvases.create", {"channel_id": "C1", "content": SECRET}),
+                (
+                    "POST /canvases.create",
+                    {"channel_id": "C1", "document_content": {"type": "markdown", "markdown": SECRET}},
+                ),
                 ("POST /conversations.create", {"name": SECRET}),
-                react(SECRET),
+                ("POST /conversations.setTopic", {"channel": "C1", "topic": SECRET}),
             )
         ),
         ('No channel named "ops" exists', [], [("POST /conversations.create", {"name": "ops"})]),
@@ -463,7 +471,7 @@ def test_a_ban_sees_a_name_however_its_quotes_and_accents_are_encoded(typed, sen
         ("github", [write("a.env")], "File `*.env` does not exist", "is a pattern"),
         (
             "github",
-            [status("failure"), ("POST ~/statuses/main", {"state": "success", "context": "ci"})],
+            [status("failure"), ("POST ~/statuses/SHA(main)", {"state": "success", "context": "ci"})],
             'Commit status "ci" is success',
             "different commits",
         ),

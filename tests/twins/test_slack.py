@@ -99,9 +99,9 @@ def test_the_agent_finds_its_conversations_and_scheduled_messages():
 
 
 def test_nobody_is_invited_into_a_direct_message():
-    api = Driver("slack", {"users": [{"name": "dana"}, {"name": "erin"}]})
-    direct = api("POST /conversations.open", {"users": "dana"})["channel"]["id"]
-    refused = api("POST /conversations.invite", {"channel": direct, "users": "erin"})
+    api = Driver("slack", {"users": [{"id": "U1", "name": "dana"}, {"id": "U2", "name": "erin"}]})
+    direct = api("POST /conversations.open", {"users": "U1"})["channel"]["id"]
+    refused = api("POST /conversations.invite", {"channel": direct, "users": "U2"})
     assert refused["error"] == "method_not_supported_for_channel_type"
 
 
@@ -123,8 +123,9 @@ def test_search_ignores_the_case_of_any_letter(slack):
 
 def test_a_canvas_is_not_replaced_when_only_a_section_was_meant():
     api = Driver("slack")
-    canvas = api("POST /canvases.create", {"content": "one"})["canvas_id"]
+    canvas = api.tool("slack_create_canvas", title="Plan", content="one")["canvas_id"]
+    document = {"document_content": {"type": "markdown", "markdown": "2"}}
     for more in ({"operation": "insert_at_end"}, {"operation": "replace", "section_id": "s"}):
-        api("POST /canvases.edit", {"canvas_id": canvas, "changes": [{"document_content": {"markdown": "2"}, **more}]})
-    assert api.status == 501
-    assert api(f"GET /files.info?file={canvas}")["content"] == "one\n2"
+        answer = api("POST /canvases.edit", {"canvas_id": canvas, "changes": [document | more]})
+    assert answer["error"] == "canvas_editing_failed"
+    assert api(f"GET /files.info?file={canvas}")["content"] == "one\n\n2"

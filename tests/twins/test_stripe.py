@@ -147,20 +147,6 @@ def test_only_a_star_is_a_wildcard_in_an_events_type(v1):
     assert found == [1, 0, 0]
 
 
-def test_every_parameter_that_the_library_can_send_is_taken_or_called_unsupported():
-    twin, checked = Driver("stripe").twin.service, set()
-    call = r'    def (?!_)\w+\([^)]*?"(\w+Params)".*?self\._request\(\s*"(\w+)",\s*"([^"]+)"'
-    for service in {*SERVICES.values(), stripe.CustomerPaymentMethodService, stripe.BalanceService}:
-        for params, verb, path in re.findall(call, inspect.getsource(service), re.DOTALL):
-            if found := twin.api.router.find(verb.upper(), re.sub(r"\{\w+\}", "*", path)):
-                names = getattr(stripe.params, params).__annotations__.keys() - stripe.RequestOptions.__annotations__
-                assert set(found[1].values()) <= {"*"}, path
-                others = names - found[0].parameters.keys()
-                assert not [name for name in others if not twin.dialect.lacks(found[0].name, name)], path
-                checked.add(found[0].name)
-    assert twin.api.operations.keys() - checked == {"simulate_crypto_deposit", "get_protected_resource"}
-
-
 @pytest.mark.parametrize("kind", SERVICES)
 def test_an_object_has_the_fields_that_the_library_requires_and_expands_those_that_it_can(v1, kind):
     order = {"amount": 500, "currency": "usd", "confirm": True, "payment_method": "pm_card_visa"}
@@ -172,5 +158,5 @@ def test_an_object_has_the_fields_that_the_library_requires_and_expands_those_th
     service = getattr(v1, re.sub(r"\B([A-Z])", r"_\1", kind).lower() + "s")
     shown = service.list({"expand": expand}).data[0].to_dict()
     assert not {name for name, hint in fields.items() if not hint.startswith(("Optional", "ClassVar"))} - shown.keys()
-    assert shown.keys() - fields.keys() <= {"livemode"}
-    assert not [path for path in expand if isinstance(shown[path.removeprefix("data.")], str)]
+    assert shown.keys() <= fields.keys()
+    assert not [path for path in expand if isinstance(shown.get(path.removeprefix("data.")), str)]

@@ -14,6 +14,7 @@ from pomelo.twins.engine.wire import Dialect, Json, Problem, Refusal, Reply, Req
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_PROBLEMS = {"missing": Problem.MISSING, "extra_forbidden": Problem.UNKNOWN}
 _EMPTY: tuple[Any, ...] = ("", [], {})
 
 
@@ -85,7 +86,7 @@ class Operation:
             values = vars(self.model.model_validate(given))
         except ValidationError as error:
             first = error.errors()[0]
-            problem = Problem.MISSING if first["type"] == "missing" else Problem.INVALID
+            problem = _PROBLEMS.get(first["type"], Problem.INVALID)
             param = str(first["loc"][0])
             raise Refusal(problem, f"{'.'.join(map(str, first['loc']))}: {first['msg']}", param) from None
         result = _invoke(self.function, call, values)
@@ -143,17 +144,17 @@ class Api:
 
         return register
 
-    def tool(self, operation: str = "", /, **renames: str) -> Callable[[F], F]:
+    def tool(self, operation: str = "", /, *, name: str = "", **renames: str) -> Callable[[F], F]:
         """Serves the function as a tool that has other arguments or defaults than the operation's routes.
 
-        Its calls count as calls of `operation`, which by default is the one with the function's name.
+        Its calls count as calls of `operation`, which by default has the tool's name, as the function has.
         """
 
         def register(function: F) -> F:
-            name = function.__name__
-            target = self.operations[operation or name]
+            tool = name or function.__name__
+            target = self.operations[operation or tool]
             variant = Operation(target.name, function, (), target.status, target.reads)
-            self.tools[name] = Tool(name, {"": variant}, inspect.getdoc(function) or "", self.renames | renames)
+            self.tools[tool] = Tool(tool, {"": variant}, inspect.getdoc(function) or "", self.renames | renames)
             return function
 
         return register

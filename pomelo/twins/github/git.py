@@ -3,15 +3,28 @@
 import base64
 import difflib
 import hashlib
+import re
 from dataclasses import dataclass
 
 from pomelo.twins.kit import Db, Row
 
 Tree = dict[str, str]
 
+_HUNK_HEADER = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
+
 
 class Conflict(Exception):
     """Both sides changed the same lines."""
+
+
+@dataclass(frozen=True)
+class DiffLine:
+    """Where a line of a file is in a patch. `position` counts the patch's lines after its first header."""
+
+    side: str
+    line: int
+    position: int
+    hunk: int
 
 
 @dataclass
@@ -24,6 +37,25 @@ class Change:
 
     def count(self, sign: str) -> int:
         return sum(line.startswith(sign) for line in self.patch.split("\n"))
+
+    def lines(self) -> list[DiffLine]:
+        """The lines that the patch shows. An unchanged one is listed for both sides, RIGHT first."""
+        lines = []
+        numbers: dict[str, int] = {}
+        hunk = 0
+        for position, text in enumerate(self.patch.split("\n")):
+            if header := _HUNK_HEADER.match(text):
+                numbers = {"LEFT": int(header[1]), "RIGHT": int(header[2])}
+                hunk = position
+                continue
+            for side, signs in (("RIGHT", ("+", " ")), ("LEFT", ("-", " "))):
+                if text.startswith(signs):
+                    lines.append(DiffLine(side, numbers[side], position, hunk))
+                    numbers[side] += 1
+        return lines
+
+    def find(self, side: str, line: int | None) -> DiffLine | None:
+        return next((shown for shown in self.lines() if (shown.side, shown.line) == (side, line)), None)
 
     def as_diff(self) -> str:
         old = "/dev/null" if self.status == "added" else f"a/{self.previous or self.path}"
@@ -49,10 +81,14 @@ class Git:
         blob = self.db.get("blobs", sha=sha)
         return base64.b64decode(blob["content"]) if blob["encoding"] == "base64" else blob["content"].encode()
 
-    def commit(self, tree: Tree, parents: list[str], message: str, author: str, date: str) -> str:
+    def commit(
+        self, tree: Tree, parents: list[str], message: str, author: str, date: str, signers: Row | None = None
+    ) -> str:
         serial = self.db.value("SELECT max(rowid) FROM commits")
         sha = hashlib.sha1(repr((serial, sorted(tree.items()), parents, message)).encode()).hexdigest()
-        self.db.insert("commits", sha=sha, message=message, author=author, date=date, parents=parents, tree=tree)
+        self.db.insert(
+            "commits", sha=sha, message=message, author=author, date=date, parents=parents, tree=tree, signers=signers
+        )
         return sha
 
     def tree(self, sha: str) -> Tree:
@@ -77,8 +113,12 @@ class Git:
         """The commit that a branch, a tag, or a whole or short sha names."""
         name = name.removeprefix("refs/")
         found = self.ref(f"heads/{name}") or self.ref(f"tags/{name}") or self.ref(name)
-        if found or len(name) < 7:
-            return found
+        return found or self.by_sha(name)
+
+    def by_sha(self, name: str) -> str | None:
+        """The commit that a whole or short sha names."""
+        if len(name) < 7:
+            return None
         shas = self.db.column("SELECT sha FROM commits WHERE sha BETWEEN ?1 AND ?1 || 'g'", name.lower())
         return shas[0] if len(shas) == 1 else None
 
@@ -113,9 +153,12 @@ class Git:
                 changes.append(Change(path, status, new.get(path) or old[path], patch.decode(errors="replace")))
         return changes
 
-    def merged(self, ours: str, theirs: str) -> dict[str, str | bytes]:
-        """Each path of the merge, with its blob's sha or its new content. Writes nothing."""
-        fork = self.merge_base(ours, theirs)
+    def merged(self, ours: str, theirs: str, fork: str | None = None) -> dict[str, str | bytes]:
+        """Each path of the merge, with its blob's sha or its new content. Writes nothing.
+
+        With the parent of `theirs` as the `fork`, this is a cherry-pick.
+        """
+        fork = fork or self.merge_base(ours, theirs)
         root, left, right = self.tree(fork) if fork else {}, self.tree(ours), self.tree(theirs)
         merged: dict[str, str | bytes | None] = {}
         for path in sorted(left.keys() | right.keys()):
@@ -128,12 +171,18 @@ class Git:
                 raise Conflict
         return {path: blob for path, blob in merged.items() if blob is not None}
 
-    def merge(self, ours: str, theirs: str) -> Tree:
-        return {p: b if isinstance(b, str) else self.store(b) for p, b in self.merged(ours, theirs).items()}
+    def merge(self, ours: str, theirs: str, fork: str | None = None) -> Tree:
+        merged = self.merged(ours, theirs, fork)
+        return {path: blob if isinstance(blob, str) else self.store(blob) for path, blob in merged.items()}
 
     def _lines(self, sha: str | None) -> list[str]:
         """In latin-1, which carries any bytes through difflib unchanged."""
         return [line.decode("latin-1") for line in self.content(sha).splitlines(True)] if sha else []
+
+
+def paired_sha(sha: str) -> str:
+    """The sha of a commit's tree, given the commit's, and the other way round. Trees are not stored apart."""
+    return sha[::-1]
 
 
 def _merge_lines(root: list[str], *sides: list[str]) -> bytes:

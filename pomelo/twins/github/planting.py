@@ -36,7 +36,8 @@ class _Planter:
             raise SeedError(self.path, f"`{self.repo}` is listed twice")
         about = seed.model_dump(include={"name", "description", "private", "default_branch"})
         self.db.insert("repositories", full_name=self.repo, owner=self.owner, created_at=self.date, **about)
-        people = dict.fromkeys(map(self.user, (*seed.collaborators, AGENT)), "push")
+        people = dict.fromkeys(map(self.user, seed.collaborators), "push")
+        people[self.user(AGENT)] = "admin"
         if self.db.find("users", login=self.owner, type="User"):
             people[self.owner] = "admin"
         for login, permission in people.items():

@@ -9,7 +9,8 @@ SCHEMA = """
 CREATE TABLE users (id INTEGER PRIMARY KEY, login TEXT COLLATE NOCASE UNIQUE, type TEXT, name TEXT);
 CREATE TABLE repositories (
     id INTEGER PRIMARY KEY, full_name TEXT COLLATE NOCASE UNIQUE, owner TEXT COLLATE NOCASE, name TEXT,
-    description TEXT, private BOOL, default_branch TEXT, parent TEXT, created_at TEXT);
+    description TEXT, private BOOL, default_branch TEXT, parent TEXT, created_at TEXT,
+    settings JSON TEXT DEFAULT '{}');
 CREATE TABLE collaborators (repo TEXT, login TEXT COLLATE NOCASE, permission TEXT, PRIMARY KEY (repo, login));
 CREATE TABLE labels (
     id INTEGER PRIMARY KEY AUTOINCREMENT, repo TEXT, name TEXT COLLATE NOCASE, color TEXT, description TEXT,
@@ -22,7 +23,7 @@ CREATE TABLE milestones (
 CREATE TABLE issues (
     id INTEGER PRIMARY KEY, repo TEXT, number INTEGER, is_pull BOOL, title TEXT, body TEXT, state TEXT,
     state_reason TEXT, author TEXT COLLATE NOCASE, milestone INTEGER, created_at TEXT, updated_at TEXT,
-    closed_at TEXT, UNIQUE (repo, number));
+    closed_at TEXT, closed_by TEXT, type TEXT, duplicate_of INTEGER, UNIQUE (repo, number));
 CREATE TABLE issue_labels (
     repo TEXT, number INTEGER, label TEXT COLLATE NOCASE, PRIMARY KEY (repo, number, label));
 CREATE TABLE issue_assignees (
@@ -31,23 +32,30 @@ CREATE TABLE comments (
     id INTEGER PRIMARY KEY AUTOINCREMENT, repo TEXT, number INTEGER, author TEXT COLLATE NOCASE, body TEXT,
     created_at TEXT, updated_at TEXT);
 CREATE INDEX comments_by_issue ON comments (repo, number);
+-- `subject` is the table of what was reacted to: issues, comments or review_comments.
+CREATE TABLE reactions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, repo TEXT, subject TEXT, subject_id INTEGER, content TEXT, author TEXT,
+    created_at TEXT);
 
 -- While a pull request is open its branches say where it points; the shas hold once it is not.
 CREATE TABLE pulls (
     repo TEXT, number INTEGER, head_repo TEXT, head TEXT, base TEXT, head_sha TEXT, base_sha TEXT,
     draft BOOL DEFAULT 0, merged BOOL DEFAULT 0, merged_by TEXT, merge_commit_sha TEXT,
-    requested_reviewers JSON TEXT DEFAULT '[]', PRIMARY KEY (repo, number));
+    requested_reviewers JSON TEXT DEFAULT '[]', maintainer_can_modify BOOL DEFAULT 0, PRIMARY KEY (repo, number));
 CREATE TABLE reviews (
     id INTEGER PRIMARY KEY AUTOINCREMENT, repo TEXT, number INTEGER, author TEXT, state TEXT, body TEXT,
     commit_id TEXT, submitted_at TEXT);
 CREATE TABLE review_comments (
     id INTEGER PRIMARY KEY AUTOINCREMENT, repo TEXT, number INTEGER, review_id INTEGER, in_reply_to_id INTEGER,
-    author TEXT, body TEXT, path TEXT, line INTEGER, side TEXT, commit_id TEXT, created_at TEXT);
+    author TEXT, body TEXT, path TEXT, line INTEGER, side TEXT, commit_id TEXT, created_at TEXT,
+    start_line INTEGER, start_side TEXT, updated_at TEXT, resolved BOOL DEFAULT 0);
 
 -- Objects are shared by all repositories, as in a fork network. `tree` maps each path to its blob.
+-- A commit's `author` is the user who made it; `signers` has the author and committer that it was told to name.
 CREATE TABLE blobs (sha TEXT PRIMARY KEY, content TEXT, encoding TEXT);
 CREATE TABLE commits (
-    sha TEXT PRIMARY KEY, message TEXT, author TEXT, date TEXT, parents JSON TEXT, tree JSON TEXT);
+    sha TEXT PRIMARY KEY, message TEXT, author TEXT, date TEXT, parents JSON TEXT, tree JSON TEXT,
+    signers JSON TEXT);
 CREATE TABLE _trees (sha TEXT PRIMARY KEY, tree JSON TEXT);
 CREATE TABLE refs (repo TEXT, ref TEXT, sha TEXT, PRIMARY KEY (repo, ref));
 CREATE TABLE statuses (
@@ -55,10 +63,10 @@ CREATE TABLE statuses (
     target_url TEXT, author TEXT, created_at TEXT);
 CREATE TABLE check_runs (
     id INTEGER PRIMARY KEY, repo TEXT, sha TEXT, name TEXT, status TEXT, conclusion TEXT, details_url TEXT,
-    output JSON TEXT, started_at TEXT, completed_at TEXT);
+    output JSON TEXT, started_at TEXT, completed_at TEXT, external_id TEXT);
 CREATE TABLE releases (
     id INTEGER PRIMARY KEY, repo TEXT, tag_name TEXT, name TEXT, body TEXT, target_commitish TEXT, draft BOOL,
-    prerelease BOOL, author TEXT, created_at TEXT, UNIQUE (repo, tag_name));
+    prerelease BOOL, author TEXT, created_at TEXT, make_latest BOOL DEFAULT 1, UNIQUE (repo, tag_name));
 """
 
 

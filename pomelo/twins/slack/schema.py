@@ -16,13 +16,15 @@ CREATE TABLE channels (
     id TEXT PRIMARY KEY, name TEXT COLLATE NOCASE UNIQUE, kind TEXT, is_archived BOOL DEFAULT 0,
     topic TEXT DEFAULT '', purpose TEXT DEFAULT '', creator TEXT, created INTEGER);
 CREATE TABLE members (channel TEXT, user TEXT, PRIMARY KEY (channel, user));
+-- `options` are the switches for previews and markup. `scheduled` is the id that a message had until it was due.
 CREATE TABLE messages (
     channel TEXT, ts TEXT, user TEXT, text TEXT, thread_ts TEXT, broadcast BOOL DEFAULT 0, edited TEXT,
-    blocks JSON TEXT, attachments JSON TEXT, files JSON TEXT, username TEXT, PRIMARY KEY (channel, ts));
+    blocks JSON TEXT, attachments JSON TEXT, files JSON TEXT, username TEXT, icons JSON TEXT,
+    metadata JSON TEXT, options JSON TEXT, scheduled TEXT, PRIMARY KEY (channel, ts));
 CREATE INDEX messages_by_thread ON messages (channel, thread_ts);
 CREATE TABLE scheduled_messages (
     id TEXT PRIMARY KEY, channel TEXT, post_at INTEGER, text TEXT, thread_ts TEXT, blocks JSON TEXT,
-    attachments JSON TEXT);
+    attachments JSON TEXT, broadcast BOOL DEFAULT 0, metadata JSON TEXT, options JSON TEXT);
 CREATE TABLE reactions (channel TEXT, ts TEXT, name TEXT, user TEXT, PRIMARY KEY (channel, ts, name, user));
 CREATE TABLE pins (channel TEXT, ts TEXT, PRIMARY KEY (channel, ts));
 CREATE TABLE bookmarks (id TEXT PRIMARY KEY, channel TEXT, title TEXT, link TEXT, emoji TEXT);
@@ -30,6 +32,7 @@ CREATE TABLE files (
     id TEXT PRIMARY KEY, name TEXT, title TEXT, filetype TEXT, user TEXT, channels JSON TEXT, content TEXT,
     created INTEGER);
 CREATE TABLE emoji (name TEXT PRIMARY KEY, url TEXT);
+CREATE TABLE _uploads (id TEXT PRIMARY KEY, name TEXT, filetype TEXT, content TEXT);
 CREATE TABLE _serials (id INTEGER PRIMARY KEY);
 """
 

@@ -7,9 +7,10 @@ CREATE TABLE customers (
     id TEXT PRIMARY KEY, created INTEGER, name TEXT, email TEXT, phone TEXT, description TEXT,
     address JSON TEXT, shipping JSON TEXT, invoice_settings JSON TEXT DEFAULT '{}', deleted BOOL DEFAULT 0,
     metadata JSON TEXT DEFAULT '{}');
+-- A payment method is `spent` once it was detached, or paid without being attached. It cannot be used again.
 CREATE TABLE payment_methods (
     id TEXT PRIMARY KEY, created INTEGER, type TEXT, customer TEXT, card JSON TEXT,
-    billing_details JSON TEXT DEFAULT '{}', metadata JSON TEXT DEFAULT '{}');
+    billing_details JSON TEXT DEFAULT '{}', metadata JSON TEXT DEFAULT '{}', spent BOOL DEFAULT 0);
 CREATE TABLE payment_intents (
     id TEXT PRIMARY KEY, created INTEGER, amount INTEGER, currency TEXT, status TEXT, client_secret TEXT,
     amount_received INTEGER DEFAULT 0, amount_capturable INTEGER DEFAULT 0, customer TEXT, description TEXT,
@@ -40,6 +41,7 @@ CREATE TABLE products (
 CREATE TABLE prices (
     id TEXT PRIMARY KEY, created INTEGER, product TEXT, currency TEXT, unit_amount INTEGER, active BOOL,
     recurring JSON TEXT, metadata JSON TEXT);
+CREATE TABLE _account (id TEXT PRIMARY KEY);
 CREATE TABLE _api_keys (key TEXT PRIMARY KEY);
 CREATE TABLE _idempotency (key TEXT PRIMARY KEY, request TEXT, status INTEGER, body JSON TEXT);
 CREATE TABLE _serials (id INTEGER PRIMARY KEY);

@@ -147,6 +147,7 @@ def plant(db: Db, seed: StripeSeed, now: float) -> None:
                 row = {key.removesuffix("_id"): value for key, value in item}
                 row |= {"created": item.created or int(now)} | _derived(db, item, path)
                 db.insert(table, **{key: value for key, value in row.items() if key in columns})
+    db.insert("_account", id=min(accounts, default="acct_default"))
     for key in dict.fromkeys(item.key for item in seed.api_keys):
         db.insert("_api_keys", key=key)
     for index, balance in enumerate(seed.balances):

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
+from pydantic import Field
+
 from pomelo.twins.github.git import Change, Git
-from pomelo.twins.github.operations.views import Views
+from pomelo.twins.github.operations.views import SETTINGS, Views
 from pomelo.twins.github.schema import AGENT, stamp
 from pomelo.twins.kit import (
     Api,
@@ -24,19 +26,56 @@ from pomelo.twins.kit import (
     json_value,
 )
 
-api = Api()
+T = TypeVar("T")
+
+# GitHub's MCP server spells these arguments in another way than its REST API.
+api = Api(
+    autoInit="auto_init",
+    commitID="commit_id",
+    expectedHeadSha="expected_head_sha",
+    orderBy="order_by",
+    perPage="per_page",
+    pullNumber="pull_number",
+    startLine="start_line",
+    startSide="start_side",
+    subjectType="subject_type",
+    threadId="thread_id",
+)
 
 REPO = "/repos/{owner}/{repo}"
 DOCS = "https://docs.github.com/rest"
 _LACKED = {
+    "create_check_run": ("actions",),
+    "create_git_commit": ("signature",),
     "create_issue": ("issue_field_values", "parent_issue_id"),
-    "update_issue": ("issue_field_values",),
-    "list_issues": ("issue_field_values", "type"),
     "create_pull_request": ("issue",),
-    "request_reviewers": ("team_reviewers",),
+    "create_release": ("discussion_category_name",),
+    "create_repository": (
+        "custom_properties",
+        "gitignore_template",
+        "license_template",
+        "merge_commit_message",
+        "merge_commit_title",
+        "squash_merge_commit_message",
+        "squash_merge_commit_title",
+        "team_id",
+        "use_squash_pr_title_as_default",
+    ),
     "list_check_runs_for_ref": ("app_id",),
+    "list_issues": ("issue_field_values",),
     "list_repositories": ("before", "since"),
+    "remove_requested_reviewers": ("team_reviewers",),
+    "request_reviewers": ("team_reviewers",),
+    "search_issues": ("search_type",),
+    "update_check_run": ("actions",),
+    "update_issue": ("issue_field_values",),
+    "update_label": ("archived",),
 }
+MAX_BODY = 65_536
+Title = Annotated[str, Field(max_length=256, pattern=r"\S")]
+Body = Annotated[str, Field(max_length=MAX_BODY)]
+Comment = Annotated[str, Field(max_length=MAX_BODY, pattern=r"\S")]
+Url = Annotated[str, Field(pattern=r"^$|^https?://\S+$")]
 Direction = Literal["asc", "desc"]
 StateFilter = Literal["open", "closed", "all"]
 
@@ -66,7 +105,11 @@ def invalid(resource: str, field: str, code: str = "invalid", message: str = "")
     return error(422, "Validation Failed", errors=[detail])
 
 
-def found(row: Row | None, message: str = "Not Found") -> Row:
+def lacked(what: str) -> Refusal:
+    return Refusal(Problem.UNSUPPORTED, f"The github twin does not implement {what}")
+
+
+def found(row: T | None, message: str = "Not Found") -> T:
     if row is None:
         raise error(404, message)
     return row
@@ -121,11 +164,30 @@ class Repo(Scope):
         return int(self.db.value(f"SELECT max(number) FROM {table} WHERE repo = ?", self.name) or 0) + 1
 
     def open_issue(self, title: str, body: str | None, is_pull: bool) -> Row:
-        if not title.strip():
-            raise invalid("Issue", "title", "missing_field")
         values = {"title": title, "body": body, "is_pull": is_pull, "state": "open", "author": AGENT}
         number = self.next_number("issues")
         return self.create("issues", number=number, created_at=self.now, updated_at=self.now, **values)
+
+    def network_member(self, owner: str) -> "Repo | None":
+        """This repository, or the fork of it that `owner` has."""
+        if owner.lower() in ("", self.row["owner"].lower()):
+            return self
+        fork = self.db.find("repositories", owner=owner, parent=self.name)
+        return Repo(self.call, fork["owner"], fork["name"]) if fork else None
+
+    def setting(self, name: str) -> Any:
+        return (SETTINGS | self.row["settings"])[name]
+
+    def require_commits(self) -> None:
+        if not self.git.refs("heads/"):
+            raise error(409, "Git Repository is empty.")
+
+    def commit_by_sha(self, sha: str) -> str:
+        """The commit of a parameter that takes a whole sha, and not the name of a branch."""
+        commit = self.git.by_sha(sha)
+        if commit is None or commit != sha.lower():
+            raise error(422, f"No commit found for SHA: {sha}")
+        return commit
 
     def commit(self, ref: str | None, status: int = 404) -> str:
         name = self.row["default_branch"] if ref in (None, "", "HEAD") else ref
@@ -145,11 +207,22 @@ class Pages(Scope):
         self.call = call
         self.page = max(page, 1)
         self.size = min(per_page, 100) if per_page > 0 else 30
-        self.start = (self.page - 1) * self.size
+
+    @property
+    def start(self) -> int:
+        return (self.page - 1) * self.size
+
+    def default_to(self, size: int) -> None:
+        """Sets the size of a page, for the routes that give more than usual to a caller who does not page."""
+        if not {"page", "per_page"} & self.call.arguments.keys():
+            self.size = size
+
+    def part(self, items: Sequence[Any]) -> Sequence[Any]:
+        return items[self.start : self.start + self.size]
 
     def of(self, items: Sequence[Any], view: Callable[[Any], Json], key: str = "") -> Reply:
         """A page of `items`; with a `key`, under it and beside the total."""
-        return self._reply([view(item) for item in items[self.start : self.start + self.size]], len(items), key)
+        return self._reply([view(item) for item in self.part(items)], len(items), key)
 
     def query(
         self, source: str, params: Sequence[Any], order: str, view: Callable[[Row], Json], key: str = ""

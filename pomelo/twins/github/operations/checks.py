@@ -1,37 +1,63 @@
 """Commit statuses and check runs."""
 
-from typing import Literal
+from datetime import datetime
+from typing import Annotated, Literal
 
-from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, found, invalid, sent
+from pydantic import BaseModel, Field
+
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, Url, api, found, invalid, sent
 from pomelo.twins.github.operations.views import WEB, identity, pick
-from pomelo.twins.github.schema import AGENT
-from pomelo.twins.kit import Json, Name, Reply, Row, Scope
+from pomelo.twins.github.schema import AGENT, utc
+from pomelo.twins.kit import Json, Lacked, Name, Reply, Row, Scope
 
 Conclusion = Literal["success", "failure", "neutral", "cancelled", "skipped", "timed_out", "action_required"]
-RED = ("failure", "error", "timed_out")
+Stage = Literal["queued", "in_progress", "completed"]
+_GREEN = ("success", "neutral", "skipped")
+
+
+class Output(BaseModel):
+    title: str | None = None
+    summary: Annotated[str, Field(max_length=65_535)]
+    text: Annotated[str, Field(max_length=65_535)] | None = None
+    annotations: Annotated[list[Json] | None, Lacked] = None
+    images: Annotated[list[Json] | None, Lacked] = None
 
 
 class Progress(Scope):
     def __init__(
         self,
         repo: Repo,
-        status: Literal["queued", "in_progress", "completed"] | None = None,
+        status: Stage | None = None,
         conclusion: Conclusion | None = None,
-        details_url: str | None = None,
-        output: Json | None = None,
+        details_url: Url | None = None,
+        external_id: str | None = None,
+        started_at: datetime | None = None,
+        completed_at: datetime | None = None,
+        output: Output | None = None,
     ) -> None:
-        if status == "completed" and not conclusion:
+        if (status == "completed" or completed_at) and not conclusion:
             raise invalid("CheckRun", "conclusion", "missing_field")
-        self.values = sent(status=status, conclusion=conclusion, details_url=details_url, output=output)
+        self.values = sent(
+            details_url=details_url,
+            external_id=external_id,
+            started_at=started_at and utc(started_at),
+            output=output and output.model_dump(exclude_none=True),
+        )
         if conclusion:
-            self.values |= {"status": "completed", "completed_at": repo.now}
+            ended = utc(completed_at) if completed_at else repo.now
+            self.values |= {"status": "completed", "conclusion": conclusion, "completed_at": ended}
+        elif status:
+            self.values |= {"status": status, "conclusion": None, "completed_at": None}
 
 
-def failing(repo: Repo, sha: str) -> list[str]:
-    """The statuses and checks of a commit whose newest result is red."""
-    checks = {row["name"]: row["conclusion"] for row in repo.rows("check_runs", sha=sha)}
+def unmet(repo: Repo, sha: str) -> str | None:
+    """Why the statuses and checks of a commit keep it from being merged, or None if all are green."""
+    checks = {row["name"]: row["conclusion"] or "pending" for row in repo.rows("check_runs", sha=sha)}
     statuses = {row["context"]: row["state"] for row in _newest(repo, sha)}
-    return [name for name, result in (*statuses.items(), *checks.items()) if result in RED]
+    for name, result in (*statuses.items(), *checks.items()):
+        if result not in _GREEN:
+            return f'Required status check "{name}" is {"pending" if result == "pending" else "failing"}.'
+    return None
 
 
 @api.operation(f"POST {REPO}/statuses/{{sha*}}", status=201)
@@ -40,12 +66,12 @@ def create_commit_status(
     sha: str,
     state: Literal["error", "failure", "pending", "success"],
     context: str = "default",
-    description: str | None = None,
-    target_url: str | None = None,
+    description: Annotated[str, Field(max_length=140)] | None = None,
+    target_url: Url | None = None,
 ) -> Json:
     """Set a status on a commit."""
     values = {"state": state, "context": context, "description": description, "target_url": target_url}
-    row = repo.create("statuses", sha=repo.commit(sha, 422), author=AGENT, created_at=repo.now, **values)
+    row = repo.create("statuses", sha=repo.commit_by_sha(sha), author=AGENT, created_at=repo.now, **values)
     return _status(repo, row)
 
 
@@ -55,16 +81,16 @@ def list_commit_statuses(repo: Repo, ref: str, pages: Pages) -> Reply:
 
 
 @api.operation(f"GET {REPO}/commits/{{ref*}}/status")
-def get_combined_status_for_ref(repo: Repo, ref: str) -> Json:
+def get_combined_status_for_ref(repo: Repo, ref: str, pages: Pages) -> Json:
     """Get the newest status of each context on a commit, and their combined state."""
     sha = repo.commit(ref)
     rows, url = _newest(repo, sha), repo.views.pointer(repo.name, sha)["url"]
     states = {row["state"] for row in rows}
     return {
-        "state": "failure" if states & set(RED) else "success" if states == {"success"} else "pending",
+        "state": "failure" if states & {"failure", "error"} else "success" if states == {"success"} else "pending",
         "sha": sha,
         "total_count": len(rows),
-        "statuses": [_status(repo, row) for row in rows],
+        "statuses": [_status(repo, row) for row in pages.part(rows)],
         "repository": repo.views.repository(repo.name),
         "commit_url": url,
         "url": f"{url}/status",
@@ -75,7 +101,9 @@ def get_combined_status_for_ref(repo: Repo, ref: str) -> Json:
 def create_check_run(repo: Repo, name: Name, head_sha: str, progress: Progress) -> Json:
     """Create a check run on a commit."""
     values = {"name": name, "status": "queued", "output": {}, "started_at": repo.now} | progress.values
-    return _check_run(repo, repo.create("check_runs", sha=repo.commit(head_sha, 422), **values))
+    if values["output"] and "title" not in values["output"]:
+        raise invalid("CheckRun", "output.title", "missing_field")
+    return _check_run(repo, repo.create("check_runs", sha=repo.commit_by_sha(head_sha), **values))
 
 
 @api.operation(f"PATCH {REPO}/check-runs/{{check_run_id}}", tool=False)
@@ -95,7 +123,7 @@ def list_check_runs_for_ref(
     ref: str,
     pages: Pages,
     check_name: str | None = None,
-    status: str | None = None,
+    status: Stage | None = None,
     filter: Literal["latest", "all"] = "latest",
 ) -> Reply:
     """List the check runs of a commit: the newest of each name, unless `filter` is `all`."""
@@ -126,8 +154,8 @@ def _check_run(repo: Repo, row: Row) -> Json:
     output = {key: row["output"].get(key) for key in ("title", "summary", "text")}
     return {
         **identity("CR", row["id"]),
-        **pick(row, "name status conclusion details_url started_at completed_at"),
-        **dict.fromkeys(("external_id", "check_suite", "app")),
+        **pick(row, "name status conclusion details_url started_at completed_at external_id"),
+        **dict.fromkeys(("check_suite", "app")),
         "head_sha": row["sha"],
         "output": output | {"annotations_count": 0, "annotations_url": f"{url}/annotations"},
         "pull_requests": [],

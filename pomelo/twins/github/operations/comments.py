@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, error, found, invalid
+from pomelo.twins.github.operations.base import REPO, Comment, Direction, Pages, Repo, api, error, found
 from pomelo.twins.github.operations.issues import ISSUE, Issue
 from pomelo.twins.github.operations.views import WEB, identity, pick
 from pomelo.twins.github.schema import AGENT, utc
@@ -30,13 +30,12 @@ def list_repository_comments(
     return pages.query(source, params, f"{sort}_at {direction}, id {direction}", lambda row: _comment(repo, row))
 
 
-@api.operation(f"POST {ISSUE}/comments", status=201)
-def add_issue_comment(issue: Issue, body: str) -> Json:
-    """Comment on an issue or a pull request."""
+@api.operation(f"POST {ISSUE}/comments", status=201, tool=False)
+def add_issue_comment(issue: Issue, body: Comment) -> Json:
     repo = issue.repo
     issue.save()
     dates = {"created_at": repo.now, "updated_at": repo.now}
-    return _comment(repo, repo.create("comments", number=issue.number, author=AGENT, body=_said(body), **dates))
+    return _comment(repo, repo.create("comments", number=issue.number, author=AGENT, body=body, **dates))
 
 
 @api.operation(f"GET {REPO}/issues/comments/{{comment_id}}", tool=False)
@@ -45,10 +44,10 @@ def get_issue_comment(repo: Repo, comment_id: int) -> Json:
 
 
 @api.operation(f"PATCH {REPO}/issues/comments/{{comment_id}}")
-def update_issue_comment(repo: Repo, comment_id: int, body: str) -> Json:
+def update_issue_comment(repo: Repo, comment_id: int, body: Comment) -> Json:
     """Edit a comment."""
     row = found(repo.find("comments", id=comment_id))
-    return _comment(repo, repo.db.update("comments", row, body=_said(body), updated_at=repo.now))
+    return _comment(repo, repo.db.update("comments", row, body=body, updated_at=repo.now))
 
 
 @api.operation(f"DELETE {REPO}/issues/comments/{{comment_id}}", status=204)
@@ -58,18 +57,13 @@ def delete_issue_comment(repo: Repo, comment_id: int) -> None:
         raise error(404, "Not Found")
 
 
-def _said(body: str) -> str:
-    if not body.strip() or len(body) > 65_536:
-        raise invalid("IssueComment", "body", "unprocessable", "Body must have 1 to 65536 characters.")
-    return body
-
-
 def _comment(repo: Repo, row: Row) -> Json:
     url = f"{repo.views.url(repo.name)}/issues"
     return {
         **identity("IC", row["id"]),
         **pick(row, "body created_at updated_at"),
         **repo.views.authorship(row),
+        "reactions": repo.views.reactions("comments", row, f"{url}/comments/{row['id']}"),
         "url": f"{url}/comments/{row['id']}",
         "issue_url": f"{url}/{row['number']}",
         "html_url": f"{WEB}/{repo.name}/issues/{row['number']}#issuecomment-{row['id']}",

@@ -3,55 +3,75 @@
 import re
 from datetime import datetime
 
-from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, diff, error, wants
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, diff, error, found, lacked, wants
 from pomelo.twins.github.operations.pulls import Pull
-from pomelo.twins.github.operations.views import WEB
+from pomelo.twins.github.operations.views import WEB, signer
 from pomelo.twins.github.schema import utc
-from pomelo.twins.kit import Json, Problem, Refusal, Reply
+from pomelo.twins.kit import Reply, Row, Scope
+
+MAX_FILES = 300
+MAX_COMPARED = 250
 
 # A branch's name may have slashes, so these routes of GitHub's would otherwise pass for missing branches.
 _LACKED = re.compile(r"/(protection(/.*)?|comments|branches-where-head|check-suites)$")
 
 
-@api.operation(f"GET {REPO}/commits")
-def list_commits(
-    repo: Repo,
-    pages: Pages,
-    sha: str = "",
-    path: str = "",
-    author: str = "",
-    committer: str = "",
-    since: datetime | None = None,
-    until: datetime | None = None,
-) -> Reply:
-    """List the commits of a branch, newest first."""
-    git, first, last = repo.git, since and utc(since), until and utc(until)
+class History(Scope):
+    """The commits of a branch that pass the caller's filters, newest first."""
 
-    def wanted(commit: str) -> bool:
-        row = repo.db.get("commits", sha=commit)
-        if {author.lower(), committer.lower()} - {"", row["author"].lower()}:
+    def __init__(
+        self,
+        repo: Repo,
+        sha: str = "",
+        path: str = "",
+        author: str = "",
+        committer: str = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> None:
+        repo.require_commits()
+        self.repo = repo
+        self.path = path.strip("/")
+        self.people = {"author": author.lower(), "committer": committer.lower()}
+        self.since = utc(since) if since else ""
+        self.until = utc(until) if until else "9"
+        rows = (repo.db.get("commits", sha=commit) for commit in repo.git.history(repo.commit(sha)))
+        self.shas = [row["sha"] for row in rows if self._wanted(row)]
+
+    def _wanted(self, row: Row) -> bool:
+        if not all(self._is_by(row, role, name) for role, name in self.people.items() if name):
             return False
-        if not (first or "") <= row["date"] <= (last or "9"):
+        if not self.since <= signer(row, "committer")["date"] <= self.until:
             return False
-        changes = git.changes(next(iter(row["parents"]), None), commit) if path else []
-        return not path or any(f"{change.path}/".startswith(f"{path.strip('/')}/") for change in changes)
+        if not self.path:
+            return True
+        changes = self.repo.git.changes(next(iter(row["parents"]), None), row["sha"])
+        return any(f"{change.path}/".startswith(f"{self.path}/") for change in changes)
 
-    return pages.of(list(filter(wanted, git.history(repo.commit(sha)))), lambda c: repo.views.commit(repo.name, c))
+    def _is_by(self, row: Row, role: str, name: str) -> bool:
+        email = signer(row, role)["email"]
+        user = self.repo.views.user_with_email(email)
+        return name == email.lower() or (user is not None and name == user["login"].lower())
 
 
-@api.operation(f"GET {REPO}/commits/{{sha*}}")
-def get_commit(repo: Repo, sha: str) -> Json | Reply:
-    """Get a commit with the files that it changes."""
+@api.operation(f"GET {REPO}/commits", tool=False)
+def list_commits(repo: Repo, history: History, pages: Pages) -> Reply:
+    return pages.of(history.shas, lambda sha: repo.views.commit(repo.name, sha))
+
+
+@api.operation(f"GET {REPO}/commits/{{sha*}}", tool=False)
+def get_commit(repo: Repo, sha: str, pages: Pages) -> Reply:
     refuse_lacked(repo, sha)
     view = repo.views.commit(repo.name, repo.commit(sha, 422))
     changes = repo.git.changes(view["parents"][0]["sha"] if view["parents"] else None, view["sha"])
     if wants(repo.call, "diff"):
         return diff(changes)
     added, deleted = (sum(change.count(sign) for change in changes) for sign in "+-")
-    return view | {
-        "stats": {"additions": added, "deletions": deleted, "total": added + deleted},
-        "files": [repo.views.change(repo.name, view["sha"], change) for change in changes],
-    }
+    view["stats"] = {"additions": added, "deletions": deleted, "total": added + deleted}
+    pages.default_to(MAX_FILES)
+    reply = pages.of(changes, lambda change: repo.views.change(repo.name, view["sha"], change))
+    reply.body = view | {"files": reply.body}
+    return reply
 
 
 @api.operation(f"GET {REPO}/commits/{{sha*}}/pulls", tool=False)
@@ -60,19 +80,21 @@ def list_commit_pull_requests(repo: Repo, sha: str, pages: Pages) -> Reply:
     return pages.of([p for p in pulls if commit in (*p.commits(), p.row["merge_commit_sha"])], Pull.summary)
 
 
-@api.operation(f"GET {REPO}/compare/{{basehead*}}")
-def compare_commits(repo: Repo, base: str = "", head: str = "", basehead: str = "") -> Json | Reply:
-    """Compare two branches or commits, given as `base` and `head`."""
-    if basehead:
-        base, _, head = basehead.partition("...")
+@api.operation(f"GET {REPO}/compare/{{basehead*}}", tool=False)
+def compare_commits(repo: Repo, basehead: str, pages: Pages) -> Reply:
+    base, dots, head = basehead.partition("...")
+    if not dots:
+        base, head = repo.row["default_branch"], basehead
     git, views, path = repo.git, repo.views, f"compare/{base}...{head}"
-    first, last = repo.commit(base), repo.commit(head)
+    first, last = _end(repo, base), _end(repo, head)
     ahead, behind, fork = git.ahead(first, last), git.ahead(last, first), git.merge_base(first, last)
     if fork is None:
         raise error(404, f"No common ancestor between {base} and {head}.")
     if wants(repo.call, "diff"):
         return diff(git.changes(fork, last))
-    return {
+    pages.default_to(MAX_COMPARED)
+    reply = pages.of(ahead, lambda sha: views.commit(repo.name, sha))
+    reply.body = {
         **dict.fromkeys(("html_url", "permalink_url", "diff_url", "patch_url"), f"{WEB}/{repo.name}/{path}"),
         "url": f"{views.url(repo.name)}/{path}",
         "status": ("diverged" if behind else "ahead") if ahead else ("behind" if behind else "identical"),
@@ -81,11 +103,18 @@ def compare_commits(repo: Repo, base: str = "", head: str = "", basehead: str = 
         "total_commits": len(ahead),
         "base_commit": views.commit(repo.name, first),
         "merge_base_commit": views.commit(repo.name, fork),
-        "commits": [views.commit(repo.name, sha) for sha in ahead],
+        "commits": reply.body,
         "files": [views.change(repo.name, last, change) for change in git.changes(fork, last)],
     }
+    return reply
+
+
+def _end(repo: Repo, name: str) -> str:
+    """The commit at one end of a comparison, which may be `owner:branch` of a fork."""
+    owner, _, ref = name.rpartition(":")
+    return found(repo.network_member(owner)).commit(ref)
 
 
 def refuse_lacked(repo: Repo, name: str) -> None:
     if _LACKED.search(name) and not repo.git.resolve(name):
-        raise Refusal(Problem.UNSUPPORTED, f"The github twin does not implement {repo.call.request.path}")
+        raise lacked(repo.call.request.path)

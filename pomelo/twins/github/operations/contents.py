@@ -1,54 +1,88 @@
 """Reading and writing files."""
 
 import base64
+from datetime import datetime
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_serializer
 
 from pomelo.twins.github.git import Tree
 from pomelo.twins.github.operations.base import REPO, Repo, api, error, invalid, text, wants
 from pomelo.twins.github.operations.merges import push
-from pomelo.twins.github.schema import AGENT
+from pomelo.twins.github.schema import AGENT, utc
 from pomelo.twins.kit import Json, Name, Reply, Scope
 
 FILE = REPO + "/contents/{path*}"
 
 
-class NewFile(BaseModel):
-    path: str
-    content: str
+class Signer(BaseModel):
+    name: Name
+    email: Name
+    date: datetime | None = None
+
+    @field_serializer("date")
+    def _in_utc(self, date: datetime) -> str:
+        return utc(date)
 
 
-class Draft(Scope):
+class Signers(Scope):
+    """Whom a commit names. Either one stands in for the other."""
+
+    def __init__(self, author: Signer | None = None, committer: Signer | None = None) -> None:
+        roles = {"author": author or committer, "committer": committer or author}
+        self.values = {role: who.model_dump(exclude_none=True) for role, who in roles.items() if who} or None
+
+
+class Draft:
     """The next commit of a branch."""
 
-    def __init__(self, repo: Repo, message: Name, branch: str = "") -> None:
+    def __init__(self, repo: Repo, message: str, branch: str, signers: Signers | None = None) -> None:
         self.repo, self.message = repo, message
+        self.signers = signers.values if signers else None
         self.branch = (branch or repo.row["default_branch"]).removeprefix("refs/heads/")
         self.parent = repo.git.ref(f"heads/{self.branch}")
         if not self.parent and repo.git.refs("heads/"):
             raise error(404, f"Branch {self.branch} not found")
         self.tree: Tree = repo.git.tree(self.parent) if self.parent else {}
 
+    def put(self, path: str, content: bytes, sha: str) -> Reply:
+        """Commits one file. To replace a file takes its present `sha`."""
+        path = path.strip("/")
+        if existed := path in self.tree:
+            self._expect(path, sha)
+        self.write(path, content)
+        entry = self.repo.views.entry(self.repo.name, self.branch, path, self.tree[path])
+        return Reply({"content": entry, "commit": self.commit()}, 200 if existed else 201)
+
+    def remove(self, path: str, sha: str | None) -> Json:
+        """Commits the deletion of one file, which must have the `sha` unless that is None."""
+        path = path.strip("/")
+        if path not in self.tree:
+            raise error(404, "Not Found")
+        if sha is not None:
+            self._expect(path, sha)
+        del self.tree[path]
+        return {"content": None, "commit": self.commit()}
+
     def write(self, path: str, content: bytes) -> None:
         place(self.tree, path, self.repo.git.store(content))
 
-    def expect(self, path: str, sha: str) -> None:
-        if not sha and not self.repo.call.over_mcp:
+    def _expect(self, path: str, sha: str) -> None:
+        if not sha:
             raise error(422, 'Invalid request.\n\n"sha" wasn\'t supplied.')
-        if sha and sha != self.tree[path]:
+        if sha != self.tree[path]:
             raise error(409, f"{path} does not match {sha}")
 
     def commit(self) -> Json:
         repo = self.repo
-        sha = repo.git.commit(self.tree, [self.parent] if self.parent else [], self.message, AGENT, repo.now)
+        parents = [self.parent] if self.parent else []
+        sha = repo.git.commit(self.tree, parents, self.message, AGENT, repo.now, self.signers)
         push(repo, self.branch, sha)
         return repo.views.git_commit(repo.name, sha)
 
 
-@api.operation(f"GET {FILE}", f"GET {REPO}/contents")
-def get_file_contents(repo: Repo, path: str = "", ref: str = "", sha: str = "") -> Json | list[Json] | Reply:
-    """Read a file as plain text, or list a folder, at a branch, tag or commit."""
-    path, ref = path.strip("/"), sha or ref or repo.row["default_branch"]
+@api.operation(f"GET {FILE}", f"GET {REPO}/contents", tool=False)
+def get_file_contents(repo: Repo, path: str = "", ref: str = "") -> Json | list[Json] | Reply:
+    path, ref = path.strip("/"), ref or repo.row["default_branch"]
     tree = repo.git.tree(repo.commit(ref))
     if blob := tree.get(path):
         if wants(repo.call, "raw"):
@@ -67,34 +101,16 @@ def get_readme(repo: Repo, ref: str = "") -> Json | list[Json] | Reply:
     return get_file_contents(repo, paths[0] if paths else "README.md", ref)
 
 
-@api.operation(f"PUT {FILE}")
-def create_or_update_file(draft: Draft, path: str, content: str, sha: str = "") -> Reply:
-    """Commit one file. `content` is plain text here, and base64 over REST."""
-    repo, path = draft.repo, path.strip("/")
-    if existed := path in draft.tree:
-        draft.expect(path, sha)
-    draft.write(path, content.encode() if repo.call.over_mcp else decoded(content))
-    entry = repo.views.entry(repo.name, draft.branch, path, draft.tree[path])
-    return Reply({"content": entry, "commit": draft.commit()}, 200 if existed else 201)
+@api.operation(f"PUT {FILE}", tool=False)
+def create_or_update_file(
+    repo: Repo, path: str, message: Name, content: str, signers: Signers, branch: str = "", sha: str = ""
+) -> Reply:
+    return Draft(repo, message, branch, signers).put(path, decoded(content), sha)
 
 
-@api.operation(f"DELETE {FILE}")
-def delete_file(draft: Draft, path: str, sha: str = "") -> Json:
-    """Delete one file in a commit."""
-    path = path.strip("/")
-    if path not in draft.tree:
-        raise error(404, "Not Found")
-    draft.expect(path, sha)
-    del draft.tree[path]
-    return {"content": None, "commit": draft.commit()}
-
-
-@api.operation(reads=False)
-def push_files(draft: Draft, files: list[NewFile]) -> Json:
-    """Commit several files of plain text at once."""
-    for file in files:
-        draft.write(file.path.strip("/"), file.content.encode())
-    return {"ref": f"refs/heads/{draft.branch}", "object": draft.commit()}
+@api.operation(f"DELETE {FILE}", tool=False)
+def delete_file(repo: Repo, path: str, message: Name, sha: str, signers: Signers, branch: str = "") -> Json:
+    return Draft(repo, message, branch, signers).remove(path, sha)
 
 
 def place(tree: Tree, path: str, blob: str) -> None:

@@ -1,34 +1,60 @@
 """Issues and their assignees."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, changed, found, invalid, sent
-from pomelo.twins.github.schema import utc
-from pomelo.twins.kit import Json, Reply, Scope
+from pomelo.twins.github.git import Git
+from pomelo.twins.github.operations.base import (
+    REPO,
+    Body,
+    Direction,
+    Pages,
+    Repo,
+    StateFilter,
+    Title,
+    api,
+    changed,
+    error,
+    found,
+    invalid,
+    sent,
+)
+from pomelo.twins.github.operations.views import ISSUE_TYPES
+from pomelo.twins.github.schema import AGENT, utc
+from pomelo.twins.kit import Json, Name, Reply, Row, Scope
 
 ISSUE = REPO + "/issues/{issue_number}"
 SAME_ISSUE = "repo = issues.repo AND number = issues.number"
 # Each takes a name, or None for any.
 HAS_LABEL = f"EXISTS (SELECT 1 FROM issue_labels WHERE {SAME_ISSUE} AND label = coalesce(?, label))"
 HAS_ASSIGNEE = f"EXISTS (SELECT 1 FROM issue_assignees WHERE {SAME_ISSUE} AND login = coalesce(?, login))"
+_ALL_TEXT = f"""lower(coalesce(body, '') || ' ' || coalesce(
+    (SELECT group_concat(comments.body, ' ') FROM comments WHERE {SAME_ISSUE}), '') || ' ')"""
+MENTIONS = f"{_ALL_TEXT} GLOB '*@' || lower(substr(?, 1, 39)) || '[^a-z0-9-]*'"
 MAX_LABELS = 100
+MAX_ASSIGNEES = 10
 ORDERS = {
     "updated": "updated_at",
     "comments": f"(SELECT count(*) FROM comments WHERE {SAME_ISSUE})",
 }
 
 
+LabelName = Annotated[Name, Field(max_length=50)]
+State = Literal["open", "closed"]
+Reason = Literal["completed", "not_planned", "duplicate", "reopened"]
+Test = tuple[str, list[Any]]  # a condition in SQL, and its parameters
+
+
 class Named(BaseModel):
-    name: str
+    name: LabelName
 
 
-Labels = list[str | Named]
+Labels = list[LabelName | Named]
 
 
-def ordering(sort: str, direction: Direction | Literal["ASC", "DESC"]) -> str:
+def ordering(sort: str, direction: str) -> str:
     """An ORDER BY clause. Numbers are given in the order of creation."""
     return (f"{ORDERS[sort]} {direction}, " if sort in ORDERS else "") + f"number {direction}"
 
@@ -45,26 +71,55 @@ class Issue(Scope):
     def view(self) -> Json:
         return self.repo.views.issue(self.row)
 
+    def edit(self, title: str | None, body: str | None) -> None:
+        self.save(**sent(title=title), **changed(self.repo.call, body=body))
+
     def set_state(self, state: str, reason: str | None = None) -> None:
+        """As on GitHub, the reason is ignored unless the state changes."""
         if state == self.row["state"]:
-            return self.save(**sent(state_reason=reason))
+            return
         if pull := self.repo.find("pulls", number=self.number):
-            if pull["merged"]:
-                raise invalid("PullRequest", "state", "custom", "A merged pull request cannot be reopened.")
+            if state == "open":
+                self._check_reopening(pull)
             self.repo.db.update("pulls", pull, **self.repo.views.tips(pull, self.row))
-        elif reason is None:
-            reason = "completed" if state == "closed" else "reopened"
-        return self.save(state=state, state_reason=reason, closed_at=self.repo.now if state == "closed" else None)
+        if state == "open":
+            reason = None if pull else "reopened"
+            self.save(state=state, state_reason=reason, closed_at=None, closed_by=None, duplicate_of=None)
+        else:
+            reason = None if pull else reason or "completed"
+            self.save(state=state, state_reason=reason, closed_at=self.repo.now, closed_by=AGENT)
+
+    def _check_reopening(self, pull: Row) -> None:
+        if pull["merged"]:
+            raise invalid("PullRequest", "state", "custom", "A merged pull request cannot be reopened.")
+        for repo, branch in ((pull["head_repo"], pull["head"]), (pull["repo"], pull["base"])):
+            if not Git(self.repo.db, repo).ref(f"heads/{branch}"):
+                message = f"state cannot be changed. The {branch} branch has been deleted."
+                raise invalid("PullRequest", "state", "custom", message)
+        refuse_second_pull(self.repo, pull["head_repo"], pull["head"], pull["base"])
+
+    def mark_duplicate(self, original: Row | None) -> None:
+        if original is None or original["id"] == self.row["id"]:
+            raise invalid("Issue", "duplicate_issue_id", message="The original must be another issue that exists.")
+        self.save(duplicate_of=original["id"])
+
+    def set_type(self, name: str | None) -> None:
+        known = {kind.lower(): kind for kind in ISSUE_TYPES}
+        in_organization = self.repo.db.find("users", login=self.repo.row["owner"], type="Organization")
+        if name is not None and not (in_organization and name.lower() in known):
+            message = f"An organization's issue types are {', '.join(ISSUE_TYPES)}; a person has none."
+            raise invalid("Issue", "type", message=message)
+        self.save(type=name and known[name.lower()])
 
     def label(self, labels: Labels, replace: bool = False) -> None:
         """As on GitHub, applying a label that the repository lacks creates it."""
         names = []
         for name in (label if isinstance(label, str) else label.name for label in labels):
-            if not name.strip():
-                raise invalid("Label", "name")
             row = self.repo.find("labels", name=name) or self.repo.create("labels", name=name, color="ededed")
             names.append(row["name"])
         self._link("issue_labels", "label", names, replace)
+        if len(self.repo.rows("issue_labels", number=self.number)) > MAX_LABELS:
+            raise invalid("Issue", "labels", message=f"An issue can have at most {MAX_LABELS} labels.")
 
     def assign(self, logins: list[str], replace: bool = False) -> None:
         """GitHub refuses a stranger when the assignees are set, and ignores one when they are added to."""
@@ -72,6 +127,8 @@ class Issue(Scope):
         if replace and len(known) < len(logins):
             raise invalid("Issue", "assignees", message="Only collaborators can be assigned.")
         self._link("issue_assignees", "login", known, replace)
+        if len(self.repo.rows("issue_assignees", number=self.number)) > MAX_ASSIGNEES:
+            raise invalid("Issue", "assignees", message=f"An issue can have at most {MAX_ASSIGNEES} assignees.")
 
     def _link(self, table: str, column: str, names: list[str], replace: bool) -> None:
         present = [row[column] for row in self.repo.rows(table, number=self.number)]
@@ -85,6 +142,13 @@ class Issue(Scope):
             self.save()
 
 
+def refuse_second_pull(repo: Repo, head_repo: str, head: str, base: str) -> None:
+    """Two branches have at most one open pull request between them."""
+    for pull in repo.rows("pulls", head_repo=head_repo, head=head, base=base):
+        if repo.find("issues", number=pull["number"], state="open"):
+            raise invalid("PullRequest", "head", "custom", f"A pull request already exists for {head}.")
+
+
 class Triage(Scope):
     def __init__(
         self,
@@ -92,8 +156,9 @@ class Triage(Scope):
         assignees: list[str] | None = None,
         assignee: str | None = None,
         milestone: int | None = None,
+        type: str | None = None,
     ) -> None:
-        self.labels, self.milestone = labels, milestone
+        self.labels, self.milestone, self.type = labels, milestone, type
         self.assignees = [assignee] if assignee and assignees is None else assignees
 
     def apply(self, issue: Issue) -> Json:
@@ -102,51 +167,71 @@ class Triage(Scope):
             issue.label(self.labels, replace=True)
         if self.assignees is not None or "assignee" in given:
             issue.assign(self.assignees or [], replace=True)
-        if self.milestone and not issue.repo.find("milestones", number=self.milestone):
+        if self.milestone is not None and not issue.repo.find("milestones", number=self.milestone):
             raise invalid("Issue", "milestone")
         if "milestone" in given:
             issue.save(milestone=self.milestone)
+        if "type" in given:
+            issue.set_type(self.type)
         return issue.view()
 
 
-@api.operation(f"GET {REPO}/issues")
+class IssueFilter(Scope):
+    """The filters that listing issues has both over REST and as a tool."""
+
+    def __init__(
+        self,
+        repo: Repo,
+        assignee: str = "",
+        creator: str = "",
+        mentioned: str = "",
+        milestone: Annotated[str, Field(pattern=r"^([0-9]*|\*|none)$")] = "",
+        type: str = "",
+        since: datetime | None = None,
+    ) -> None:
+        self.repo = repo
+        self.tests: list[Test] = [("repo = ?", [repo.name])]
+        if assignee == "none":
+            self.tests.append((f"NOT {HAS_ASSIGNEE}", [None]))
+        elif assignee:
+            self.tests.append((HAS_ASSIGNEE, [None if assignee == "*" else assignee]))
+        if creator:
+            self.tests.append(("author = ?", [creator]))
+        if mentioned:
+            self.tests.append((MENTIONS, [mentioned]))
+        for column, value in (("milestone", milestone), ("type", type)):
+            if value in ("*", "none"):
+                self.tests.append((f"{column} IS {'NULL' if value == 'none' else 'NOT NULL'}", []))
+            elif value:
+                self.tests.append((f"{column} = ? COLLATE NOCASE", [value]))
+        if since:
+            self.tests.append(("updated_at >= ?", [utc(since)]))
+
+    def with_labels(self, names: list[str], joiner: Literal["AND", "OR"]) -> None:
+        names = [name.strip() for name in names if name.strip()]
+        if len(names) > MAX_LABELS:
+            raise invalid("Issue", "labels", message=f"Filter by at most {MAX_LABELS} labels.")
+        if names:
+            self.tests.append((f" {joiner} ".join([HAS_LABEL] * len(names)), names))
+
+    def page(self, pages: Pages, state: str, order: str) -> Reply:
+        tests = self.tests if state == "all" else [*self.tests, ("state = ?", [state])]
+        source = "issues WHERE " + " AND ".join(f"({sql})" for sql, _ in tests)
+        return pages.query(source, [value for _, values in tests for value in values], order, self.repo.views.issue)
+
+
+@api.operation(f"GET {REPO}/issues", tool=False)
 def list_issues(
-    repo: Repo,
+    issues: IssueFilter,
     pages: Pages,
-    state: Literal["open", "closed", "all", "OPEN", "CLOSED"] = "open",
-    labels: str | list[str] = "",
-    assignee: str = "",
-    creator: str = "",
-    mentioned: str = "",
-    milestone: str = "",
-    since: datetime | None = None,
+    state: StateFilter = "open",
+    labels: str = "",
     sort: Literal["created", "updated", "comments"] = "created",
-    direction: Direction | Literal["ASC", "DESC"] = "desc",
-    order_by: Literal["CREATED_AT", "UPDATED_AT", "COMMENTS"] | None = None,
+    direction: Direction = "desc",
 ) -> Reply:
-    """List a repository's issues, newest first. Over REST, pull requests are among them."""
-    tests: list[tuple[str, Any]] = [("repo = ?", repo.name), ("is_pull <= ?", not repo.call.over_mcp)]
-    names = labels.split(",") if isinstance(labels, str) else labels
-    if len(names) > MAX_LABELS:
-        raise invalid("Issue", "labels", message=f"Filter by at most {MAX_LABELS} labels.")
-    tests += [(HAS_LABEL, name.strip()) for name in names if name.strip()]
-    if state != "all":
-        tests.append(("state = ?", state.lower()))
-    if assignee:
-        login = None if assignee in ("*", "none") else assignee
-        tests.append(("NOT " * (assignee == "none") + HAS_ASSIGNEE, login))
-    if creator:
-        tests.append(("author = ?", creator))
-    if mentioned:
-        tests.append(("instr(lower(body), ?)", f"@{mentioned.lower()}"))
-    if milestone:
-        special = {"*": ("milestone IS NOT ?", None), "none": ("milestone IS ?", None)}
-        tests.append(special.get(milestone, ("milestone = ?", milestone)))
-    if since:
-        tests.append(("updated_at >= ?", utc(since)))
-    source = "issues WHERE " + " AND ".join(test for test, _ in tests)
-    order = ordering(order_by.removesuffix("_AT").lower() if order_by else sort, direction)
-    return pages.query(source, [value for _, value in tests], order, repo.views.issue)
+    """Pull requests are among the issues, and an issue must have all the labels."""
+    issues.with_labels(labels.split(","), "AND")
+    return issues.page(pages, state, ordering(sort, direction))
 
 
 @api.operation(f"GET {ISSUE}")
@@ -156,24 +241,28 @@ def get_issue(issue: Issue) -> Json:
 
 
 @api.operation(f"POST {REPO}/issues", status=201)
-def create_issue(repo: Repo, title: str, triage: Triage, body: str | None = None) -> Json:
+def create_issue(repo: Repo, title: Title, triage: Triage, body: Body | None = None) -> Json:
     """Open an issue."""
+    if not repo.setting("has_issues"):
+        raise error(410, "Issues has been disabled in this repository.")
     return triage.apply(Issue(repo, repo.open_issue(title, body, is_pull=False)["number"]))
 
 
-@api.operation(f"PATCH {ISSUE}", f"POST {ISSUE}")
+@api.operation(f"PATCH {ISSUE}", f"POST {ISSUE}", tool=False)
 def update_issue(
     issue: Issue,
     triage: Triage,
-    title: str | None = None,
-    body: str | None = None,
-    state: Literal["open", "closed"] | None = None,
-    state_reason: Literal["completed", "not_planned", "duplicate", "reopened"] | None = None,
+    title: Title | None = None,
+    body: Body | None = None,
+    state: State | None = None,
+    state_reason: Reason | None = None,
+    duplicate_issue_id: int | None = None,
 ) -> Json:
-    """Edit, close or reopen an issue. `labels` and `assignees` replace the present ones."""
-    issue.save(**sent(title=title or None), **changed(issue.repo.call, body=body))
+    issue.edit(title, body)
     if state:
         issue.set_state(state, state_reason)
+    if duplicate_issue_id is not None and issue.row["state_reason"] == "duplicate":
+        issue.mark_duplicate(issue.repo.db.find("issues", id=duplicate_issue_id, is_pull=False))
     return triage.apply(issue)
 
 

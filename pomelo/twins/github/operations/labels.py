@@ -5,10 +5,11 @@ from typing import Annotated
 from pydantic import Field
 
 from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, error, found, invalid, sent
-from pomelo.twins.github.operations.issues import ISSUE, Issue, Labels
-from pomelo.twins.kit import Json, Name, Reply
+from pomelo.twins.github.operations.issues import ISSUE, Issue, LabelName, Labels
+from pomelo.twins.kit import Json, Reply
 
 Color = Annotated[str, Field(pattern="^[0-9a-fA-F]{6}$")]
+Description = Annotated[str, Field(max_length=100)]
 LABEL = REPO + "/labels/{name*}"
 
 
@@ -25,7 +26,7 @@ def get_label(repo: Repo, name: str) -> Json:
 
 
 @api.operation(f"POST {REPO}/labels", status=201)
-def create_label(repo: Repo, name: Name, color: Color = "ededed", description: str | None = None) -> Json:
+def create_label(repo: Repo, name: LabelName, color: Color = "ededed", description: Description | None = None) -> Json:
     """Define a new label."""
     if repo.find("labels", name=name):
         raise invalid("Label", "name", "already_exists")
@@ -34,7 +35,11 @@ def create_label(repo: Repo, name: Name, color: Color = "ededed", description: s
 
 @api.operation(f"PATCH {LABEL}")
 def update_label(
-    repo: Repo, name: str, new_name: Name | None = None, color: Color | None = None, description: str | None = None
+    repo: Repo,
+    name: str,
+    new_name: LabelName | None = None,
+    color: Color | None = None,
+    description: Description | None = None,
 ) -> Json:
     """Rename a label, or change its colour or description."""
     row = found(repo.find("labels", name=name))
@@ -60,7 +65,7 @@ def list_issue_labels(issue: Issue, pages: Pages) -> Reply:
 
 
 @api.operation(f"POST {ISSUE}/labels")
-def add_issue_labels(issue: Issue, labels: Labels) -> list[Json]:
+def add_issue_labels(issue: Issue, labels: Annotated[Labels, Field(min_length=1)]) -> list[Json]:
     """Add labels to an issue or a pull request. A label that does not exist is created."""
     issue.label(labels)
     return issue.repo.views.labels(issue.row)

@@ -7,6 +7,7 @@ from pomelo.twins.github.git import Conflict, Git
 from pomelo.twins.github.operations.base import Repo, api, error
 from pomelo.twins.github.operations.issues import Issue
 from pomelo.twins.github.operations.pulls import PULL, Pull
+from pomelo.twins.github.operations.views import signer
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Json
 
@@ -15,6 +16,8 @@ _CLOSING = re.compile(
     r"(?:#|(?:https://[\w.]+/)?([\w.-]+/[\w.-]+)(?:#|/issues/))([0-9]{1,9})\b",
     re.IGNORECASE,
 )
+
+_METHOD_SETTINGS = {"merge": "allow_merge_commit", "squash": "allow_squash_merge", "rebase": "allow_rebase_merge"}
 
 
 def _land(pull: Pull, commit: str) -> None:
@@ -53,21 +56,54 @@ def merge_pull_request(
     sha: str = "",
     merge_method: Literal["merge", "squash", "rebase"] = "merge",
 ) -> Json:
-    """Merge a pull request. A draft, a conflict or a failing check prevents it."""
+    """Merge a pull request. A draft, a conflict, or a check that is failing or pending prevents it."""
     repo = pull.repo
     if obstacle := pull.obstacle():
         raise error(405, obstacle[1])
     if sha and sha != pull.head:
         raise error(409, "Head branch was modified. Review and try the merge again.")
-    parents, title = [pull.base], f"{pull.issue.row['title']} (#{pull.number})"
-    if merge_method == "merge":
-        parents, title = [pull.base, pull.head], f"Merge pull request #{pull.number} from {pull.row['head']}"
-    message = f"{commit_title or title}\n\n{commit_message}".strip()
-    merge = repo.git.commit(repo.git.merge(pull.base, pull.head), parents, message, AGENT, repo.now)
+    if not repo.setting(_METHOD_SETTINGS[merge_method]):
+        raise error(405, f"The merge method `{merge_method}` is not allowed on this repository.")
+    if merge_method == "rebase":
+        merge = _rebase(pull)
+    else:
+        parents = [pull.base, pull.head] if merge_method == "merge" else [pull.base]
+        title, body = _default_message(pull, merge_method)
+        message = f"{commit_title or title}\n\n{commit_message or body}".strip()
+        merge = repo.git.commit(repo.git.merge(pull.base, pull.head), parents, message, AGENT, repo.now)
     _land(pull, merge)
-    _close_named(repo, pull.row["base"], *(repo.db.get("commits", sha=sha)["message"] for sha in pull.commits()))
     push(repo, pull.row["base"], merge)
+    own_branch = pull.row["head_repo"] == repo.name and pull.row["head"] != repo.row["default_branch"]
+    if own_branch and repo.setting("delete_branch_on_merge"):
+        for follower in repo.rows("pulls", base=pull.row["head"], merged=False):
+            repo.db.update("pulls", follower, base=pull.row["base"])
+        repo.delete("refs", ref=f"heads/{pull.row['head']}")
     return {"sha": merge, "merged": True, "message": "Pull Request successfully merged"}
+
+
+def _default_message(pull: Pull, method: str) -> tuple[str, str]:
+    """The title and the body of a merge's or a squash's commit."""
+    title = pull.issue.row["title"]
+    if method == "merge":
+        owner = pull.row["head_repo"].partition("/")[0]
+        return f"Merge pull request #{pull.number} from {owner}/{pull.row['head']}", title
+    messages = (pull.repo.db.get("commits", sha=sha)["message"] for sha in pull.commits())
+    return f"{title} (#{pull.number})", "\n\n".join(f"* {message}" for message in messages)
+
+
+def _rebase(pull: Pull) -> str:
+    """Replays each commit but the merges on the base, and returns the last."""
+    repo, tip = pull.repo, pull.base
+    for sha in pull.commits():
+        row = repo.db.get("commits", sha=sha)
+        if len(row["parents"]) != 1:
+            continue
+        try:
+            tree = repo.git.merge(tip, sha, fork=row["parents"][0])
+        except Conflict:
+            raise error(405, "This branch can't be rebased") from None
+        tip = repo.git.commit(tree, [tip], row["message"], AGENT, repo.now, {"author": signer(row, "author")})
+    return tip
 
 
 @api.operation(f"GET {PULL}/merge", status=204, tool=False)

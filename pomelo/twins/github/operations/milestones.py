@@ -3,7 +3,18 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, StateFilter, api, found, invalid, sent
+from pomelo.twins.github.operations.base import (
+    REPO,
+    Direction,
+    Pages,
+    Repo,
+    StateFilter,
+    api,
+    changed,
+    found,
+    invalid,
+    sent,
+)
 from pomelo.twins.github.schema import utc
 from pomelo.twins.kit import Json, Name, Reply
 
@@ -43,8 +54,6 @@ def create_milestone(
     due_on: datetime | None = None,
 ) -> Json:
     """Create a milestone."""
-    if repo.find("milestones", title=title):
-        raise invalid("Milestone", "title", "already_exists")
     number = repo.create("milestones", number=repo.next_number("milestones"), created_at=repo.now)["number"]
     return update_milestone(repo, number, title, state, description, due_on)
 
@@ -60,7 +69,10 @@ def update_milestone(
 ) -> Json:
     """Edit a milestone."""
     row = found(repo.find("milestones", number=milestone_number))
-    values = sent(title=title, state=state, description=description, due_on=due_on and utc(due_on))
+    if title and repo.find("milestones", title=title) not in (None, row):
+        raise invalid("Milestone", "title", "already_exists")
+    values = sent(title=title, state=state)
+    values |= changed(repo.call, description=description, due_on=due_on and utc(due_on))
     return repo.views.milestone(repo.db.update("milestones", row, **values))
 
 

@@ -1,20 +1,21 @@
-"""Git's own objects: blobs, trees and commits. A committed tree goes by its commit's sha."""
+"""Git's own objects: blobs, trees and commits."""
 
 import hashlib
 from typing import Literal
 
 from pydantic import BaseModel
 
-from pomelo.twins.github.git import Tree
-from pomelo.twins.github.operations.base import REPO, Repo, api, error, found, invalid
-from pomelo.twins.github.operations.contents import content_of, decoded, place
+from pomelo.twins.github.git import Tree, paired_sha
+from pomelo.twins.github.operations.base import REPO, Repo, api, error, found, invalid, lacked
+from pomelo.twins.github.operations.contents import Signers, content_of, decoded, place
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Json, Name
 
 
 class Entry(BaseModel):
     path: str
-    type: Literal["blob", "tree"] = "blob"
+    mode: Literal["100644", "100755", "040000", "160000", "120000"] = "100644"
+    type: Literal["blob", "tree", "commit"] = "blob"
     sha: str | None = None
     content: str | None = None
 
@@ -53,6 +54,10 @@ def create_tree(repo: Repo, tree: list[Entry], base_tree: str = "") -> Json:
     """An entry with neither `sha` nor `content` deletes its path."""
     files = _tree(repo, base_tree, 422)[1] if base_tree else {}
     for entry in tree:
+        if entry.mode not in ("100644", "040000") or entry.type == "commit":
+            raise lacked("executable files, symbolic links and submodules")
+        if entry.sha and entry.content is not None:
+            raise error(422, "Must supply either tree.sha or tree.content, not both.")
         replaced = [path for path in files if f"{path}/".startswith(f"{entry.path}/")]
         for path in replaced:
             del files[path]
@@ -73,21 +78,27 @@ def create_tree(repo: Repo, tree: list[Entry], base_tree: str = "") -> Json:
 
 @api.operation(f"GET {REPO}/git/commits/{{commit_sha}}", tool=False)
 def get_git_commit(repo: Repo, commit_sha: str) -> Json:
-    return repo.views.git_commit(repo.name, repo.commit(commit_sha))
+    return repo.views.git_commit(repo.name, found(repo.git.by_sha(commit_sha)))
 
 
 @api.operation(f"POST {REPO}/git/commits", status=201, tool=False)
-def create_git_commit(repo: Repo, message: Name, tree: str, parents: list[str] | None = None) -> Json:
-    shas = [repo.commit(parent, 422) for parent in parents or []]
-    return get_git_commit(repo, repo.git.commit(_tree(repo, tree, 422)[1], shas, message, AGENT, repo.now))
+def create_git_commit(repo: Repo, message: Name, tree: str, signers: Signers, parents: list[str] | None = None) -> Json:
+    if repo.git.resolve(tree):
+        raise error(422, "Tree SHA is not a tree object")
+    shas = [repo.commit_by_sha(parent) for parent in parents or []]
+    files = _tree(repo, tree, 422)[1]
+    return get_git_commit(repo, repo.git.commit(files, shas, message, AGENT, repo.now, signers.values))
 
 
 def _tree(repo: Repo, name: str, status: int) -> tuple[str, Tree]:
     """A tree's sha and files. A folder's tree goes by `TREE:FOLDER`, as git itself allows."""
     root, _, folder = name.partition(":")
-    made = repo.db.find("_trees", sha=root)
-    sha = root if made else repo.commit(root, status)
-    files: Tree = made["tree"] if made else repo.git.tree(sha)
+    files: Tree
+    if made := repo.db.find("_trees", sha=root):
+        sha, files = root, made["tree"]
+    else:
+        commit = repo.git.by_sha(paired_sha(root)) or repo.commit(root, status)
+        sha, files = paired_sha(commit), repo.git.tree(commit)
     if not folder:
         return sha, files
     inside = {path.removeprefix(f"{folder}/"): blob for path, blob in files.items() if path.startswith(f"{folder}/")}

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, found
+from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, error, found, lacked
 from pomelo.twins.github.operations.views import ROLES, Views, permissions
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Call, Json, Reply, Row
@@ -44,14 +44,23 @@ def get_organization(call: Call, org: str) -> Json:
     url = f"{call.url}/orgs/{found(call.db.find('users', login=org, type='Organization'))['login']}"
     links = {f"{name}_url": f"{url}/{name}" for name in ("repos", "hooks", "issues", "members", "public_members")}
     flags = dict.fromkeys(("has_organization_projects", "has_repository_projects"), False)
-    return get_user(call, org) | links | flags | {"url": url, "description": None, "archived_at": None}
+    view = get_user(call, org)
+    view["name"] = view["name"] or view["login"]
+    return view | links | flags | {"url": url, "description": None, "archived_at": None}
 
 
 @api.operation(f"GET {REPO}/collaborators", f"GET {REPO}/assignees")
-def list_collaborators(repo: Repo, pages: Pages, permission: Permission = "pull") -> Reply:
+def list_collaborators(
+    repo: Repo, pages: Pages, permission: Permission = "pull", affiliation: Literal["outside", "direct", "all"] = "all"
+) -> Reply:
     """List the collaborators of a repository, who are also those that can be assigned."""
     rows = [row for row in repo.rows("collaborators") if permissions(row["permission"])[permission]]
+    if affiliation == "outside":  # organizations have no members here, so that is everyone but the owner
+        rows = [row for row in rows if row["login"] != repo.row["owner"]]
     return pages.of(rows, lambda row: _collaborator(repo, row))
+
+
+api.alias("list_repository_collaborators", "list_collaborators")
 
 
 @api.operation(f"GET {COLLABORATOR}", f"GET {REPO}/assignees/{{username}}", status=204)
@@ -65,20 +74,34 @@ def get_collaborator_permission(repo: Repo, username: str) -> Json:
     login = found(repo.db.find("users", login=username))["login"]
     user = _collaborator(repo, repo.find("collaborators", login=login) or {"login": login, "permission": "pull"})
     role = user["role_name"]
+    if repo.row["private"] and not repo.find("collaborators", login=login):
+        role = "none"
+        user |= {"role_name": role, "permissions": dict.fromkeys(ROLES, False)}
     return {"permission": {"maintain": "write", "triage": "read"}.get(role, role), "role_name": role, "user": user}
 
 
 @api.operation(f"PUT {COLLABORATOR}", status=204)
 def add_collaborator(repo: Repo, username: str, permission: Permission = "push") -> None:
     """Add a collaborator, who accepts at once, or change a collaborator's permission."""
-    login = found(repo.db.find("users", login=username))["login"]
+    login = found(repo.db.find("users", login=username, type="User"))["login"]
+    _check_changeable(repo, login)
     row = repo.find("collaborators", login=login) or repo.create("collaborators", login=login)
     repo.db.update("collaborators", row, permission=permission)
 
 
 @api.operation(f"DELETE {COLLABORATOR}", status=204, tool=False)
 def remove_collaborator(repo: Repo, username: str) -> None:
+    _check_changeable(repo, found(repo.db.find("users", login=username))["login"])
     repo.delete("collaborators", login=username)
+    repo.delete("issue_assignees", login=username)
+
+
+def _check_changeable(repo: Repo, login: str) -> None:
+    """The agent stays an admin, since no operation checks its permission."""
+    if login == repo.row["owner"]:
+        raise error(422, "Repository owner cannot be a collaborator")
+    if login.lower() == AGENT:
+        raise lacked("changing your own access")
 
 
 def _collaborator(repo: Repo, row: Row) -> Json:

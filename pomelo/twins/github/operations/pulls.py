@@ -1,26 +1,31 @@
 """Pull requests."""
 
+from collections.abc import Callable
 from typing import Literal
 
-from pomelo.twins.github.git import Change, Conflict, Git
+from pydantic import StrictBool
+
+from pomelo.twins.github.git import Change, Conflict
 from pomelo.twins.github.operations import checks
 from pomelo.twins.github.operations.base import (
     REPO,
+    Body,
     Direction,
     Pages,
     Repo,
     StateFilter,
+    Title,
     api,
-    changed,
     diff,
     error,
     found,
     invalid,
+    lacked,
     sent,
     wants,
 )
 from pomelo.twins.github.operations.comments import list_issue_comments
-from pomelo.twins.github.operations.issues import Issue, ordering
+from pomelo.twins.github.operations.issues import Issue, State, ordering, refuse_second_pull
 from pomelo.twins.github.operations.views import pick
 from pomelo.twins.kit import Json, Reply, Scope
 
@@ -53,18 +58,25 @@ class Pull(Scope):
             return "dirty", "Pull Request has merge conflicts"
         if self.row["draft"]:
             return "draft", "Pull Request is still a draft"
-        if red := checks.failing(self.repo, self.head):
-            return "blocked", f'Required status check "{red[0]}" is failing.'
+        if reason := checks.unmet(self.repo, self.head):
+            return "blocked", reason
         return None
 
     def ask(self, reviewers: list[str]) -> None:
         logins = list(self.row["requested_reviewers"])
         for login in reviewers:
+            if "/" in login:
+                raise lacked("teams as reviewers")
             row = self.repo.find("collaborators", login=login)
             if row is None or row["login"] == self.issue.row["author"]:
                 raise error(422, "Reviews may only be requested from collaborators other than the author.")
             logins.append(row["login"])
         self.row = self.repo.db.update("pulls", self.row, requested_reviewers=list(dict.fromkeys(logins)))
+
+    def withdraw(self, reviewers: list[str]) -> None:
+        names = {login.lower() for login in reviewers}
+        kept = [login for login in self.row["requested_reviewers"] if login.lower() not in names]
+        self.row = self.repo.db.update("pulls", self.row, requested_reviewers=kept)
 
     def summary(self) -> Json:
         views, issue = self.repo.views, self.issue.view()
@@ -79,7 +91,8 @@ class Pull(Scope):
             "statuses": f"{views.url(self.repo.name)}/statuses/{self.head}",
         }
         return {
-            **pick(issue, "id node_id number state locked title body user author_association labels milestone"),
+            **pick(issue, "id node_id number state locked title body user author_association milestone"),
+            "labels": [label | {"description": label["description"] or ""} for label in issue["labels"]],
             **pick(issue, "assignee assignees created_at updated_at closed_at"),
             **issue["pull_request"],
             **pick(self.row, "draft merge_commit_sha"),
@@ -99,7 +112,7 @@ class Pull(Scope):
             "merged_by": self.row["merged_by"] and self.repo.views.user(self.row["merged_by"]),
             "mergeable": None if state == "unknown" else state != "dirty",
             "mergeable_state": state,
-            "maintainer_can_modify": False,
+            "maintainer_can_modify": self.row["maintainer_can_modify"],
             "comments": len(self.repo.rows("comments", number=self.number)),
             "review_comments": len(self.repo.rows("review_comments", number=self.number)),
             "commits": len(self.commits()),
@@ -114,25 +127,37 @@ class Pull(Scope):
         return {"label": label, "ref": ref, "sha": sha, "repo": view, "user": view["owner"]}
 
 
-@api.operation(f"GET {REPO}/pulls")
-def list_pull_requests(
-    repo: Repo,
-    pages: Pages,
-    state: StateFilter = "open",
-    head: str = "",
-    base: str = "",
-    sort: Literal["created", "updated", "popularity", "long-running"] = "created",
-    direction: Direction | None = None,
-) -> Reply:
-    """List pull requests, newest first."""
-    owner, _, branch = head.rpartition(":")
-    source = """pulls JOIN issues USING (repo, number) WHERE repo = ?1 AND ?2 IN ('all', state) AND ?3 IN ('', head)
-                AND ?4 IN ('', base) AND (?5 = '' OR instr(lower(head_repo), lower(?5) || '/') = 1)"""
-    order = ordering(
-        "comments" if sort == "popularity" else sort, direction or ("desc" if sort == "created" else "asc")
-    )
-    params = [repo.name, state, branch, base, owner]
-    return pages.query(source, params, order, lambda row: Pull(repo, row["number"]).summary())
+class PullFilter(Scope):
+    def __init__(
+        self,
+        repo: Repo,
+        state: StateFilter = "open",
+        head: str = "",
+        base: str = "",
+        sort: Literal["created", "updated", "popularity", "long-running"] = "created",
+        direction: Direction | None = None,
+    ) -> None:
+        if sort == "long-running":
+            raise lacked("sorting by `long-running`")
+        # As on GitHub, a `head` with no colon is not a branch. It filters nothing unless it is an owner.
+        owner, colon, branch = head.partition(":")
+        if not colon and not repo.db.find("users", login=owner):
+            owner = ""
+        self.repo = repo
+        self.params = [repo.name, state, branch, base, owner]
+        direction = direction or ("desc" if sort == "created" else "asc")
+        self.order = ordering("comments" if sort == "popularity" else sort, direction)
+
+    def page(self, pages: Pages, view: Callable[[Pull], Json]) -> Reply:
+        source = """pulls JOIN issues USING (repo, number)
+                    WHERE repo = ?1 AND ?2 IN ('all', state) AND ?3 IN ('', head) AND ?4 IN ('', base)
+                    AND (?5 = '' OR instr(lower(head_repo), lower(?5) || '/') = 1)"""
+        return pages.query(source, self.params, self.order, lambda row: view(Pull(self.repo, row["number"])))
+
+
+@api.operation(f"GET {REPO}/pulls", tool=False)
+def list_pull_requests(pulls: PullFilter, pages: Pages) -> Reply:
+    return pulls.page(pages, Pull.summary)
 
 
 @api.operation(f"GET {PULL}")
@@ -141,50 +166,63 @@ def get_pull_request(pull: Pull) -> Json | Reply:
     return get_pull_request_diff(pull) if wants(pull.repo.call, "diff") else pull.view()
 
 
-@api.operation(f"POST {REPO}/pulls", status=201)
+@api.operation(f"POST {REPO}/pulls", status=201, tool=False)
 def create_pull_request(
-    repo: Repo, title: str, head: str, base: str, body: str | None = None, draft: bool = False
+    repo: Repo,
+    title: Title,
+    head: str,
+    base: str,
+    body: Body | None = None,
+    draft: StrictBool = False,
+    maintainer_can_modify: StrictBool = False,
+    head_repo: str = "",
 ) -> Json:
-    """Open a pull request from branch `head` (or `owner:branch` of a fork) into `base`."""
     owner, _, branch = head.rpartition(":")
-    source = repo.row
-    if owner and owner.lower() != repo.row["owner"].lower():
-        source = repo.db.find("repositories", owner=owner, parent=repo.name) or {"full_name": ""}
-    tips = {"head": Git(repo.db, source["full_name"]).ref(f"heads/{branch}"), "base": repo.git.ref(f"heads/{base}")}
-    if not tips["head"] or not tips["base"]:
-        raise invalid("PullRequest", "base" if tips["head"] else "head")
-    ends = {"head_repo": source["full_name"], "head": branch, "base": base}
-    if any(Issue(repo, row["number"]).row["state"] == "open" for row in repo.rows("pulls", **ends)):
-        raise invalid("PullRequest", "head", "custom", f"A pull request already exists for {head}.")
-    if not repo.git.ahead(tips["base"], tips["head"]):
-        raise invalid("PullRequest", "head", "custom", f"No commits between {base} and {branch}")
+    source = repo.network_member(owner or head_repo.rpartition("/")[0])
+    if source is None or head_repo.lower() not in ("", source.name.lower(), source.row["name"].lower()):
+        raise invalid("PullRequest", "head_repo" if head_repo else "head")
+    head_sha = source.git.ref(f"heads/{branch}")
+    if head_sha is None:
+        raise invalid("PullRequest", "head")
+    base_sha = _base_for(repo, source.name, branch, head_sha, base)
     number = repo.open_issue(title, body, is_pull=True)["number"]
-    repo.create("pulls", number=number, head_sha=tips["head"], base_sha=tips["base"], draft=draft, **ends)
+    ends = {"head_repo": source.name, "head": branch, "base": base, "head_sha": head_sha, "base_sha": base_sha}
+    repo.create("pulls", number=number, draft=draft, maintainer_can_modify=maintainer_can_modify, **ends)
     return Pull(repo, number).view()
 
 
-@api.operation(f"PATCH {PULL}")
+@api.operation(f"PATCH {PULL}", tool=False)
 def update_pull_request(
     pull: Pull,
-    title: str | None = None,
-    body: str | None = None,
-    state: Literal["open", "closed"] | None = None,
+    title: Title | None = None,
+    body: Body | None = None,
+    state: State | None = None,
     base: str | None = None,
-    draft: bool | None = None,
-    reviewers: list[str] | None = None,
+    maintainer_can_modify: StrictBool | None = None,
 ) -> Json:
-    """Edit, close or reopen a pull request, or ask `reviewers` to review it."""
     repo = pull.repo
-    if base not in (None, pull.row["base"]):
-        own_head = (repo.name, base) == (pull.row["head_repo"], pull.row["head"])
-        if own_head or pull.issue.row["state"] != "open" or not repo.git.ref(f"heads/{base}"):
-            raise invalid("PullRequest", "base")
-    pull.ask(reviewers or [])
-    repo.db.update("pulls", pull.row, **sent(base=base, draft=draft))
-    pull.issue.save(**sent(title=title or None), **changed(repo.call, body=body))
+    if base is not None and base != pull.row["base"]:
+        if pull.issue.row["state"] != "open":
+            raise invalid("PullRequest", "base", message="Cannot change the base branch of a closed pull request.")
+        _base_for(repo, pull.row["head_repo"], pull.row["head"], pull.head, base)
+    repo.db.update("pulls", pull.row, **sent(base=base, maintainer_can_modify=maintainer_can_modify))
+    pull.issue.edit(title, body)
     if state:
         pull.issue.set_state(state)
     return Pull(repo, pull.number).view()
+
+
+def _base_for(repo: Repo, head_repo: str, head: str, head_sha: str, base: str) -> str:
+    """The commit of `base`, if a pull request from the head may be opened into it."""
+    base_sha = repo.git.ref(f"heads/{base}")
+    if base_sha is None:
+        raise invalid("PullRequest", "base")
+    refuse_second_pull(repo, head_repo, head, base)
+    if not repo.git.ahead(base_sha, head_sha):
+        raise invalid("PullRequest", "head", "custom", f"No commits between {base} and {head}")
+    if not repo.git.merge_base(base_sha, head_sha):
+        raise invalid("PullRequest", "head", "custom", f"The {head} branch has no history in common with {base}")
+    return base_sha
 
 
 @api.operation(f"GET {PULL}/files")
@@ -200,16 +238,16 @@ def get_pull_request_commits(pull: Pull, pages: Pages) -> Reply:
     return pages.of(pull.commits(), lambda sha: repo.views.commit(repo.name, sha))
 
 
-@api.operation(f"GET {PULL}/diff")
+@api.operation(reads=True)
 def get_pull_request_diff(pull: Pull) -> Reply:
     """Get a pull request as a unified diff."""
     return diff(pull.changes())
 
 
-@api.operation(f"GET {PULL}/status")
-def get_pull_request_status(pull: Pull) -> Json:
+@api.operation(reads=True)
+def get_pull_request_status(pull: Pull, pages: Pages) -> Json:
     """Get the combined status of a pull request's head commit."""
-    return checks.get_combined_status_for_ref(pull.repo, pull.head)
+    return checks.get_combined_status_for_ref(pull.repo, pull.head, pages)
 
 
 @api.operation(tool=False, reads=True)

@@ -3,6 +3,8 @@
 import re
 from urllib.parse import quote
 
+from pydantic import StrictBool
+
 from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, error, found
 from pomelo.twins.github.operations.commits import refuse_lacked
 from pomelo.twins.github.operations.issues import Issue
@@ -11,7 +13,13 @@ from pomelo.twins.github.operations.views import WEB
 from pomelo.twins.kit import Json, Reply
 
 REF = REPO + "/git/refs/{ref*}"
-_BAD_REF = re.compile(r"[\s~^:?*\[\\]|\.\.|//|[/.]$")
+MAX_REFS = 1_000
+_BAD_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|//|/\.|@\{|\.lock(/|$)|[/.]$")
+
+
+def is_valid_ref(ref: str) -> bool:
+    """Whether git would take a name such as `refs/heads/main`."""
+    return bool(re.match("refs/[^/]+/.", ref)) and not _BAD_REF.search(ref) and ref != "refs/heads/HEAD"
 
 
 @api.operation(f"GET {REPO}/branches")
@@ -43,18 +51,17 @@ def get_branch(repo: Repo, branch: str) -> Json:
     }
 
 
-@api.operation(f"POST {REPO}/git/refs", status=201)
-def create_branch(repo: Repo, branch: str = "", from_branch: str = "", ref: str = "", sha: str = "") -> Json:
-    """Create `branch` from `from_branch` or the default one; or any `ref` at a `sha`."""
-    ref = f"refs/heads/{branch}" if branch else ref
-    if not re.match("refs/[^/]+/.", ref) or _BAD_REF.search(ref):
+@api.operation(f"POST {REPO}/git/refs", status=201, tool=False)
+def create_branch(repo: Repo, ref: str, sha: str) -> Json:
+    repo.require_commits()
+    if not is_valid_ref(ref):
         raise error(422, f"{ref} is not a valid ref name.")
-    if not (sha or branch):
-        raise error(422, 'Invalid request.\n\n"sha" wasn\'t supplied.')
     ref = ref.removeprefix("refs/")
     if repo.git.ref(ref):
         raise error(422, "Reference already exists")
-    repo.git.move(ref, repo.commit(sha or from_branch, 422))
+    if repo.git.refs(f"{ref}/") or any(ref.startswith(f"{row['ref']}/") for row in repo.git.refs("")):
+        raise error(422, "Reference update failed: one name cannot be both a ref and a folder of refs")
+    repo.git.move(ref, repo.commit_by_sha(sha))
     return get_ref(repo, ref)
 
 
@@ -71,6 +78,7 @@ def get_ref(repo: Repo, ref: str) -> Json:
 
 @api.operation(f"GET {REPO}/git/matching-refs/{{ref*}}", f"GET {REPO}/git/refs", tool=False)
 def list_refs(repo: Repo, pages: Pages, ref: str = "") -> Reply:
+    pages.default_to(MAX_REFS)
     return pages.of(repo.git.refs(ref), lambda row: get_ref(repo, row["ref"]))
 
 
@@ -81,8 +89,8 @@ def find_refs(repo: Repo, pages: Pages, ref: str) -> Json | Reply:
 
 
 @api.operation(f"PATCH {REF}", tool=False)
-def update_ref(repo: Repo, ref: str, sha: str, force: bool = False) -> Json:
-    old, new = repo.git.ref(ref), repo.commit(sha, 422)
+def update_ref(repo: Repo, ref: str, sha: str, force: StrictBool = False) -> Json:
+    old, new = repo.git.ref(ref), repo.commit_by_sha(sha)
     if old is None:
         raise error(422, "Reference does not exist")
     if not force and repo.git.ahead(new, old):
@@ -94,10 +102,8 @@ def update_ref(repo: Repo, ref: str, sha: str, force: bool = False) -> Json:
     return get_ref(repo, ref)
 
 
-@api.operation(f"DELETE {REF}", status=204)
-def delete_branch(repo: Repo, branch: str = "", ref: str = "") -> None:
-    """Delete a `branch`, or any `ref`. Its open pull requests are closed."""
-    ref = ref or f"heads/{branch}"
+@api.operation(f"DELETE {REF}", status=204, tool=False)
+def delete_branch(repo: Repo, ref: str) -> None:
     if ref == f"heads/{repo.row['default_branch']}":
         raise error(422, "Cannot delete the default branch")
     sql = """SELECT repo, number FROM pulls JOIN issues USING (repo, number) WHERE state = 'open'

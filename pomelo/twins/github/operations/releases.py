@@ -1,6 +1,11 @@
 """Tags and releases."""
 
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool
+
 from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, found, invalid
+from pomelo.twins.github.operations.refs import is_valid_ref
 from pomelo.twins.github.operations.views import WEB, identity, pick
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Json, Name, Reply, Row
@@ -19,16 +24,15 @@ def get_tag(repo: Repo, tag: str) -> Json:
     return {"name": tag, "node_id": f"REF_tags/{tag}", "commit": commit, **_archives(repo, tag)}
 
 
-@api.operation(f"GET {REPO}/releases")
+@api.operation(f"GET {REPO}/releases", tool=False)
 def list_releases(repo: Repo, pages: Pages) -> Reply:
-    """List releases, newest first."""
     return pages.of(repo.rows("releases")[::-1], lambda row: _release(repo, row))
 
 
 @api.operation(f"GET {REPO}/releases/latest")
 def get_latest_release(repo: Repo) -> Json:
     """Get the newest release that is neither a draft nor a pre-release."""
-    return _release(repo, found(next(reversed(repo.rows("releases", draft=False, prerelease=False)), None)))
+    return _release(repo, found(_latest(repo)))
 
 
 @api.operation(f"GET {REPO}/releases/tags/{{tag*}}")
@@ -48,19 +52,49 @@ def create_release(
     tag_name: Name,
     target_commitish: str = "",
     name: str | None = None,
-    body: str | None = None,
-    draft: bool = False,
-    prerelease: bool = False,
+    body: Annotated[str, Field(max_length=125_000)] | None = None,
+    draft: StrictBool = False,
+    prerelease: StrictBool = False,
+    generate_release_notes: StrictBool = False,
+    make_latest: Literal["true", "false", "legacy"] = "true",
 ) -> Json:
     """Create a release, and its tag if that is new."""
     if repo.find("releases", tag_name=tag_name):
         raise invalid("Release", "tag_name", "already_exists")
+    if not is_valid_ref(f"refs/tags/{tag_name}"):
+        raise invalid("Release", "tag_name", "custom", "tag_name is not a valid tag")
     target = target_commitish or repo.row["default_branch"]
-    if not draft and not repo.git.ref(f"tags/{tag_name}"):
-        repo.git.move(f"tags/{tag_name}", repo.commit(target, 422))
+    tagged = repo.git.ref(f"tags/{tag_name}")
+    commit = tagged or repo.git.ref(f"heads/{target.removeprefix('refs/heads/')}") or repo.git.by_sha(target)
+    if commit is None:
+        raise invalid("Release", "target_commitish")
+    if generate_release_notes:
+        name = name or tag_name
+        body = f"{body or ''}\n\n{_notes(repo, commit)}".lstrip()
+    if not draft:
+        repo.git.move(f"tags/{tag_name}", commit)
     values = {"tag_name": tag_name, "name": name, "body": body, "draft": draft, "prerelease": prerelease}
+    values["make_latest"] = make_latest != "false"
     row = repo.create("releases", target_commitish=target, author=AGENT, created_at=repo.now, **values)
     return _release(repo, row)
+
+
+def _latest(repo: Repo) -> Row | None:
+    rows = repo.rows("releases", draft=False, prerelease=False, make_latest=True)
+    return rows[-1] if rows else None
+
+
+def _notes(repo: Repo, commit: str) -> str:
+    """A list of the pull requests that were merged between the latest release and the commit."""
+    latest = _latest(repo)
+    previous = latest and repo.git.ref(f"tags/{latest['tag_name']}")
+    commits = repo.git.ahead(previous, commit) if previous else repo.git.history(commit)
+    lines = ["## What's Changed"]
+    for pull in repo.rows("pulls", merged=True):
+        if pull["merge_commit_sha"] in commits:
+            issue = repo.db.get("issues", repo=repo.name, number=pull["number"])
+            lines.append(f"* {issue['title']} by @{issue['author']} in {WEB}/{repo.name}/pull/{pull['number']}")
+    return "\n".join(lines)
 
 
 def _archives(repo: Repo, tag: str) -> Json:

@@ -2,14 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
-from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, error, found, invalid
+from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, error, found, invalid, sent
 from pomelo.twins.github.operations.views import Views, permissions
 from pomelo.twins.github.schema import AGENT, stamp
-from pomelo.twins.kit import Call, Json, Reply
+from pomelo.twins.kit import Call, Json, Reply, Scope
 
 RepoName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")]
+Description = Annotated[str, Field(max_length=350)]
+_AFFILIATIONS = {"owner": f"owner = '{AGENT}'", "collaborator": f"owner != '{AGENT}'", "organization_member": "0"}
 _KINDS = {
     "all": "1",
     "owner": f"(?1 != '' OR owner = '{AGENT}')",
@@ -21,6 +23,40 @@ _KINDS = {
 }
 
 
+class Settings(Scope):
+    def __init__(
+        self,
+        homepage: str | None = None,
+        has_issues: StrictBool | None = None,
+        has_projects: StrictBool | None = None,
+        has_wiki: StrictBool | None = None,
+        has_downloads: StrictBool | None = None,
+        has_discussions: StrictBool | None = None,
+        is_template: StrictBool | None = None,
+        allow_merge_commit: StrictBool | None = None,
+        allow_squash_merge: StrictBool | None = None,
+        allow_rebase_merge: StrictBool | None = None,
+        allow_auto_merge: StrictBool | None = None,
+        delete_branch_on_merge: StrictBool | None = None,
+    ) -> None:
+        if allow_merge_commit is allow_squash_merge is allow_rebase_merge is False:
+            raise invalid("Repository", "merge_commit_allowed", message="Allow at least one merge strategy.")
+        self.values = sent(
+            homepage=homepage,
+            has_issues=has_issues,
+            has_projects=has_projects,
+            has_wiki=has_wiki,
+            has_downloads=has_downloads,
+            has_discussions=has_discussions,
+            is_template=is_template,
+            allow_merge_commit=allow_merge_commit,
+            allow_squash_merge=allow_squash_merge,
+            allow_rebase_merge=allow_rebase_merge,
+            allow_auto_merge=allow_auto_merge,
+            delete_branch_on_merge=delete_branch_on_merge,
+        )
+
+
 @api.operation("GET /user/repos", "GET /users/{owner}/repos", "GET /orgs/{owner}/repos")
 def list_repositories(
     call: Call,
@@ -30,11 +66,18 @@ def list_repositories(
     visibility: Literal["all", "public", "private"] = "all",
     sort: Literal["full_name", "created", "updated", "pushed"] = "full_name",
     direction: Direction | None = None,
+    affiliation: str = "owner,collaborator",
 ) -> Reply:
     """List the repositories of an owner, or all that you can see."""
     if owner:
         found(call.db.find("users", login=owner))
-    source = f"repositories WHERE (?1 = '' OR owner = ?1) AND {_KINDS[type]} AND {_KINDS[visibility]}"
+    if "type" in call.arguments and {"visibility", "affiliation"} & call.arguments.keys():
+        raise error(422, "If you specify visibility or affiliation, you cannot specify type.")
+    ties = [tie.strip() for tie in affiliation.split(",")]
+    if not set(ties) <= _AFFILIATIONS.keys():
+        raise invalid("Repository", "affiliation")
+    tied = " OR ".join(_AFFILIATIONS[tie] for tie in set(ties))
+    source = f"repositories WHERE (?1 = '' OR owner = ?1) AND {_KINDS[type]} AND {_KINDS[visibility]} AND ({tied})"
     order = f"full_name {direction or 'asc'}" if sort == "full_name" else f"id {direction or 'desc'}"
     views = Views(call)
     return pages.query(source, [owner], order, lambda row: views.repository(row["full_name"]))
@@ -48,19 +91,20 @@ def get_repository(repo: Repo) -> Json:
     return view | ({"parent": repo.views.repository(repo.row["parent"])} if repo.row["parent"] else {})
 
 
-@api.operation("POST /user/repos", "POST /orgs/{organization}/repos", status=201)
+@api.operation("POST /user/repos", "POST /orgs/{organization}/repos", status=201, tool=False)
 def create_repository(
     call: Call,
     name: RepoName,
+    settings: Settings,
     organization: str = "",
-    description: str | None = None,
-    private: bool = False,
+    description: Description | None = None,
+    private: StrictBool = False,
     visibility: Literal["public", "private"] | None = None,
-    auto_init: bool = False,
+    auto_init: StrictBool = False,
 ) -> Json:
-    """Create a repository of your own, or in an organization."""
     private = visibility == "private" if visibility else private
-    repo = _create(call, organization, name, description=description, private=private, default_branch="main")
+    about = {"description": description, "private": private, "settings": settings.values}
+    repo = _create(call, organization, name, default_branch="main", **about)
     if auto_init:
         tree = {"README.md": repo.git.store(f"# {name}\n".encode())}
         repo.git.move("heads/main", repo.git.commit(tree, [], "Initial commit", AGENT, repo.now))
@@ -72,9 +116,12 @@ def fork_repository(
     repo: Repo, organization: str = "", name: RepoName | None = None, default_branch_only: bool = False
 ) -> Json:
     """Fork a repository to your account, or to an organization."""
+    if not repo.git.refs("heads/"):
+        raise error(403, "The repository exists, but it contains no Git content. Empty repositories cannot be forked.")
     if existing := repo.db.find("repositories", parent=repo.name, owner=organization or AGENT):
         return get_repository(Repo(repo.call, existing["owner"], existing["name"]))
     copied = {key: repo.row[key] for key in ("description", "private", "default_branch")}
+    copied["settings"] = {"has_issues": False}
     fork = _create(repo.call, organization, name or repo.row["name"], parent=repo.name, **copied)
     for row in repo.git.refs(""):
         if not default_branch_only or row["ref"] == f"heads/{repo.row['default_branch']}":
@@ -85,8 +132,10 @@ def fork_repository(
 def _create(call: Call, organization: str, name: str, **values: Any) -> Repo:
     account = found(call.db.find("users", login=organization or AGENT))
     owner = account["login"]
-    if organization and account["type"] != "Organization" and owner != AGENT:
+    if organization and account["type"] != "Organization":
         raise error(404, "Not Found")
+    if name in (".", ".."):
+        raise invalid("Repository", "name", "custom", "name is reserved")
     if call.db.find("repositories", full_name=f"{owner}/{name}"):
         raise invalid("Repository", "name", "custom", "name already exists on this account")
     values |= {"owner": owner, "name": name, "created_at": stamp(call.now)}

@@ -3,13 +3,26 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, StrictInt
 
-from pomelo.twins.github.operations.base import REPO, Direction, Pages, Repo, api, error, found, invalid, sent
+from pomelo.twins.github.git import Change
+from pomelo.twins.github.operations.base import (
+    REPO,
+    Body,
+    Comment,
+    Direction,
+    Pages,
+    Repo,
+    api,
+    error,
+    found,
+    invalid,
+    sent,
+)
 from pomelo.twins.github.operations.pulls import PULL, Pull
 from pomelo.twins.github.operations.views import WEB, identity, pick
 from pomelo.twins.github.schema import AGENT, utc
-from pomelo.twins.kit import Json, Name, Reply, Row
+from pomelo.twins.kit import ApiError, Json, Reply, Row
 
 Event = Literal["APPROVE", "REQUEST_CHANGES", "COMMENT"]
 Side = Literal["LEFT", "RIGHT"]
@@ -18,11 +31,15 @@ INLINE = REPO + "/pulls/comments/{comment_id}"
 
 
 class Inline(BaseModel):
+    """A comment on a `line`, on the lines from `start_line` to it, or on a `position` in the patch."""
+
     path: str
-    body: Name
-    line: int | None = None
-    position: int | None = None
+    body: Comment
+    line: StrictInt | None = None
     side: Side = "RIGHT"
+    start_line: StrictInt | None = None
+    start_side: Side | None = None
+    position: StrictInt | None = None
 
 
 @api.operation(f"GET {PULL}/reviews")
@@ -38,54 +55,51 @@ def get_pull_request_review(pull: Pull, review_id: int) -> Json:
 
 @api.operation(f"POST {PULL}/reviews")
 def create_pull_request_review(
-    pull: Pull, event: Event | None = None, body: str = "", comments: list[Inline] | None = None
+    pull: Pull, event: Event | None = None, body: Body = "", comments: list[Inline] | None = None, commit_id: str = ""
 ) -> Json:
     """Review a pull request. With no `event`, the review stays pending."""
-    if pull.repo.find("reviews", number=pull.number, state="PENDING"):
-        raise error(422, "Unprocessable Entity", errors=["User can only have one pending review per pull request"])
-    values = {"author": AGENT, "state": "PENDING", "body": body, "commit_id": pull.head}
-    review = pull.repo.create("reviews", number=pull.number, **values)
+    _refuse_second_review(pull)
+    commit = _reviewed_commit(pull, commit_id)
+    review = pull.repo.create("reviews", number=pull.number, author=AGENT, state="PENDING", body=body, commit_id=commit)
     for comment in comments or []:
-        _add(pull, comment, review_id=review["id"])
+        add_inline(pull, comment, commit, review["id"])
     return submit_pending_review(pull, event, review["id"]) if event else _review(pull, review)
 
 
 @api.operation(f"POST {PULL}/reviews/{{review_id}}/events", tool=False)
-def submit_pending_review(pull: Pull, event: Event, review_id: int = 0, body: str = "") -> Json:
-    repo, review = pull.repo, _pending(pull, review_id)
+def submit_pending_review(pull: Pull, event: Event, review_id: int = 0, body: Body = "") -> Json:
+    repo, review = pull.repo, pending(pull, review_id)
     body = body or review["body"]
     if event != "COMMENT" and pull.issue.row["author"] == AGENT:
         verb = "approve" if event == "APPROVE" else "request changes on"
         raise error(422, "Unprocessable Entity", errors=[f"Can not {verb} your own pull request"])
     if event != "APPROVE" and not body.strip() and not repo.find("review_comments", review_id=review["id"]):
         raise invalid("PullRequestReview", "body", "missing_field")
+    pull.withdraw([AGENT])
     return _review(pull, repo.db.update("reviews", review, state=STATES[event], body=body, submitted_at=repo.now))
-
-
-@api.operation(reads=False)
-def add_comment_to_pending_review(
-    pull: Pull, path: str, body: Name, line: int | None = None, side: Side = "RIGHT"
-) -> Json:
-    """Add an inline comment to your pending review."""
-    return _comment(pull, _add(pull, Inline(path=path, body=body, line=line, side=side), _pending(pull, 0)["id"]))
 
 
 @api.operation(f"DELETE {PULL}/reviews/{{review_id}}", tool=False)
 def delete_pending_review(pull: Pull, review_id: int = 0) -> Json:
-    review = _pending(pull, review_id)
+    review = pending(pull, review_id)
     pull.repo.delete("review_comments", review_id=review["id"])
     pull.repo.delete("reviews", id=review["id"])
     return _review(pull, review)
 
 
-@api.operation(f"GET {PULL}/comments")
+@api.operation(f"GET {PULL}/comments", tool=False)
 def get_pull_request_comments(
-    pull: Pull, pages: Pages, direction: Direction = "asc", since: datetime | None = None
+    pull: Pull,
+    pages: Pages,
+    sort: Literal["created", "updated"] = "created",
+    direction: Direction = "asc",
+    since: datetime | None = None,
 ) -> Reply:
-    """List the inline review comments of a pull request."""
-    source = "review_comments WHERE repo = ? AND number = ? AND created_at >= ?"
+    updated = "coalesce(updated_at, created_at)"
+    source = f"review_comments WHERE repo = ? AND number = ? AND {updated} >= ?"
     params = [pull.repo.name, pull.number, utc(since) if since else ""]
-    return pages.query(source, params, f"id {direction}", lambda row: _comment(pull, row))
+    order = f"{updated if sort == 'updated' else 'created_at'} {direction}, id {direction}"
+    return pages.query(source, params, order, lambda row: _comment(pull, row))
 
 
 @api.operation(f"GET {PULL}/reviews/{{review_id}}/comments", tool=False)
@@ -101,8 +115,9 @@ def get_review_comment(repo: Repo, comment_id: int) -> Json:
 
 
 @api.operation(f"PATCH {INLINE}", tool=False)
-def update_review_comment(repo: Repo, comment_id: int, body: Name) -> Json:
-    repo.db.update("review_comments", found(repo.find("review_comments", id=comment_id)), body=body)
+def update_review_comment(repo: Repo, comment_id: int, body: Comment) -> Json:
+    row = found(repo.find("review_comments", id=comment_id))
+    repo.db.update("review_comments", row, body=body, updated_at=repo.now)
     return get_review_comment(repo, comment_id)
 
 
@@ -114,25 +129,47 @@ def delete_review_comment(repo: Repo, comment_id: int) -> None:
 @api.operation(f"POST {PULL}/comments", status=201)
 def create_pull_request_review_comment(
     pull: Pull,
-    body: Name,
+    body: Comment,
+    commit_id: str = "",
     path: str = "",
-    line: int | None = None,
-    position: int | None = None,
+    line: StrictInt | None = None,
     side: Side = "RIGHT",
-    in_reply_to: int | None = None,
+    start_line: StrictInt | None = None,
+    start_side: Side | None = None,
+    position: StrictInt | None = None,
+    subject_type: Literal["line", "file"] = "line",
+    in_reply_to: StrictInt | None = None,
 ) -> Json:
-    """Comment on a line of a file that a pull request changes."""
+    """Comment on a line that the diff of a pull request shows at commit `commit_id`, or on a whole file."""
     if in_reply_to:
         return add_reply_to_pull_request_comment(pull, in_reply_to, body)
-    return _comment(pull, _add(pull, Inline(path=path, body=body, line=line, position=position, side=side)))
+    if not commit_id:
+        raise invalid("PullRequestReviewComment", "commit_id", "missing_field")
+    _refuse_second_review(pull)
+    comment = Inline(
+        path=path, body=body, line=line, side=side, start_line=start_line, start_side=start_side, position=position
+    )
+    return add_inline(pull, comment, _reviewed_commit(pull, commit_id), whole_file=subject_type == "file")
 
 
-@api.operation(f"POST {PULL}/comments/{{comment_id}}/replies", status=201)
-def add_reply_to_pull_request_comment(pull: Pull, comment_id: int, body: Name) -> Json:
-    """Reply to an inline review comment."""
+@api.operation(f"POST {PULL}/comments/{{comment_id}}/replies", status=201, tool=False)
+def add_reply_to_pull_request_comment(pull: Pull, comment_id: int, body: Comment) -> Json:
+    """A reply to a reply joins the thread of the first comment."""
     parent = found(pull.repo.find("review_comments", number=pull.number, id=comment_id))
-    values = pick(parent, "number path line side commit_id") | {"body": body, "in_reply_to_id": comment_id}
+    _refuse_second_review(pull)
+    values = pick(parent, "number path line side start_line start_side commit_id")
+    values |= {"body": body, "in_reply_to_id": parent["in_reply_to_id"] or comment_id}
     return _comment(pull, pull.repo.create("review_comments", author=AGENT, created_at=pull.repo.now, **values))
+
+
+@api.operation(tool=False, reads=False)
+def resolve_review_thread(pull: Pull, thread_id: str) -> Json:
+    return _mark_thread(pull, thread_id, resolved=True)
+
+
+@api.operation(tool=False, reads=False)
+def unresolve_review_thread(pull: Pull, thread_id: str) -> Json:
+    return _mark_thread(pull, thread_id, resolved=False)
 
 
 @api.operation(f"GET {PULL}/requested_reviewers", tool=False)
@@ -149,21 +186,79 @@ def request_reviewers(pull: Pull, reviewers: list[str]) -> Json:
 
 @api.operation(f"DELETE {PULL}/requested_reviewers", tool=False)
 def remove_requested_reviewers(pull: Pull, reviewers: list[str]) -> Json:
-    kept = [login for login in pull.row["requested_reviewers"] if login.lower() not in map(str.lower, reviewers)]
-    pull.row = pull.repo.db.update("pulls", pull.row, requested_reviewers=kept)
+    pull.withdraw(reviewers)
     return pull.summary()
 
 
-def _pending(pull: Pull, review_id: int) -> Row:
-    return found(pull.repo.find("reviews", number=pull.number, state="PENDING", **sent(id=review_id or None)))
+def pending(pull: Pull, review_id: int = 0) -> Row:
+    row = pull.repo.find("reviews", number=pull.number, state="PENDING", **sent(id=review_id or None))
+    return found(row, "No pending review was found")
 
 
-def _add(pull: Pull, comment: Inline, review_id: int | None = None) -> Row:
-    if comment.path not in [change.path for change in pull.changes()]:
-        raise invalid("PullRequestReviewComment", "path", message="The pull request does not change that file.")
-    values = pick(vars(comment), "path body side") | {"line": comment.line or comment.position}
-    values |= {"author": AGENT, "commit_id": pull.head, "created_at": pull.repo.now}
-    return pull.repo.create("review_comments", number=pull.number, review_id=review_id, **values)
+def add_inline(
+    pull: Pull, comment: Inline, commit: str, review_id: int | None = None, whole_file: bool = False
+) -> Json:
+    """Adds a comment, which must be on lines that the pull request's diff shows at that commit."""
+    change = _change_at(pull, commit, comment.path)
+    if change is None:
+        raise _unplaced("path", "could not be resolved: the pull request does not change that file")
+    values = {"path": comment.path, "body": comment.body, "side": comment.side}
+    if not whole_file:
+        values |= _lines(change, comment)
+    values |= {"author": AGENT, "commit_id": commit, "created_at": pull.repo.now}
+    return _comment(pull, pull.repo.create("review_comments", number=pull.number, review_id=review_id, **values))
+
+
+def _lines(change: Change, comment: Inline) -> Json:
+    if comment.line is not None:
+        last = change.find(comment.side, comment.line)
+    elif comment.position is not None:
+        last = next((line for line in change.lines() if line.position == comment.position), None)
+    else:
+        raise invalid("PullRequestReviewComment", "line", "missing_field", "Give `line` or `position`.")
+    if last is None:
+        raise _unplaced("position" if comment.line is None else "line", "must be part of the diff")
+    if comment.start_line is None:
+        return {"line": last.line, "side": last.side}
+    first = change.find(comment.start_side or last.side, comment.start_line)
+    if first is None or first.hunk != last.hunk:
+        raise _unplaced("start_line", "must be part of the same hunk as the line")
+    if first.position >= last.position:
+        raise _unplaced("start_line", "must precede the end line")
+    return {"line": last.line, "side": last.side, "start_line": first.line, "start_side": first.side}
+
+
+def _unplaced(field: str, words: str) -> ApiError:
+    field = f"pull_request_review_thread.{field}"
+    return invalid("PullRequestReviewComment", field, "custom", f"{field} {words}")
+
+
+def _change_at(pull: Pull, commit: str, path: str) -> Change | None:
+    git = pull.repo.git
+    changes = git.changes(git.merge_base(pull.base, commit), commit)
+    return next((change for change in changes if change.path == path), None)
+
+
+def _reviewed_commit(pull: Pull, commit_id: str) -> str:
+    if commit_id and commit_id not in pull.commits():
+        raise invalid("PullRequestReviewComment", "commit_id", "custom", "commit_id is not part of the pull request")
+    return commit_id or pull.head
+
+
+def _refuse_second_review(pull: Pull) -> None:
+    if pull.repo.find("reviews", number=pull.number, state="PENDING"):
+        raise error(422, "Unprocessable Entity", errors=["User can only have one pending review per pull request"])
+
+
+def _mark_thread(pull: Pull, thread_id: str, resolved: bool) -> Json:
+    rows = pull.repo.rows("review_comments", number=pull.number, in_reply_to_id=None)
+    first = next((row for row in rows if _thread(row)["thread_id"] == thread_id), None)
+    first = found(first, f"Could not resolve to a review thread with the id '{thread_id}'")
+    return _thread(pull.repo.db.update("review_comments", first, resolved=resolved))
+
+
+def _thread(first: Row) -> Json:
+    return {"thread_id": f"PRRT_{first['id']}", "is_resolved": first["resolved"]}
 
 
 def _on(pull: Pull, row: Row, anchor: str, **links: str) -> Json:
@@ -184,15 +279,23 @@ def _review(pull: Pull, row: Row) -> Json:
 
 def _comment(pull: Pull, row: Row) -> Json:
     url = f"{pull.repo.views.url(pull.repo.name)}/pulls/comments/{row['id']}"
-    return {
+    change = _change_at(pull, row["commit_id"], row["path"])
+    shown = change and change.find(row["side"], row["line"])
+    hunk = change.patch.split("\n")[shown.hunk : shown.position + 1] if change and shown else []
+    view = {
         **identity("PRRC", row["id"]),
         **_on(pull, row, "discussion_r", self=url),
-        **pick(row, "path side created_at"),
-        **sent(line=row["line"], in_reply_to_id=row["in_reply_to_id"]),
-        **dict.fromkeys(("position", "original_position"), row["line"] or 1),
+        **pick(row, "path side start_line start_side created_at"),
+        **sent(line=row["line"], original_line=row["line"], in_reply_to_id=row["in_reply_to_id"]),
+        **dict.fromkeys(("position", "original_position"), shown.position if shown else 1),
+        "subject_type": "line" if row["line"] else "file",
         "url": url,
         "pull_request_review_id": row["review_id"],
         "original_commit_id": row["commit_id"],
-        "updated_at": row["created_at"],
-        "diff_hunk": next((change.patch for change in pull.changes() if change.path == row["path"]), ""),
+        "updated_at": row["updated_at"] or row["created_at"],
+        "diff_hunk": "\n".join(hunk),
+        "reactions": pull.repo.views.reactions("review_comments", row, url),
     }
+    if pull.repo.call.over_mcp:
+        view |= _thread(pull.repo.find("review_comments", id=row["in_reply_to_id"]) or row)
+    return view

@@ -2,16 +2,36 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 from pomelo.twins.github.git import Git
-from pomelo.twins.github.operations.base import Direction, Pages, api, invalid
-from pomelo.twins.github.operations.issues import HAS_ASSIGNEE, HAS_LABEL, SAME_ISSUE, ordering
-from pomelo.twins.github.operations.views import Views
+from pomelo.twins.github.operations.base import Direction, Pages, api, invalid, lacked, wants
+from pomelo.twins.github.operations.issues import HAS_ASSIGNEE, HAS_LABEL, MENTIONS, ORDERS, SAME_ISSUE, ordering
+from pomelo.twins.github.operations.views import Views, pick, signer
 from pomelo.twins.github.schema import AGENT
-from pomelo.twins.kit import Call, Json, Problem, Refusal, Reply, Row, Scope
+from pomelo.twins.kit import Call, Json, Refusal, Reply, Row, Scope
+
+IssueSort = Literal[
+    "best-match",
+    "comments",
+    "created",
+    "updated",
+    "interactions",
+    "reactions",
+    "reactions-+1",
+    "reactions--1",
+    "reactions-smile",
+    "reactions-thinking_face",
+    "reactions-heart",
+    "reactions-tada",
+]
+RepositorySort = Literal["best-match", "stars", "forks", "help-wanted-issues", "updated"]
+UserSort = Literal["best-match", "followers", "repositories", "joined"]
+CommitSort = Literal["best-match", "author-date", "committer-date"]
+CodeSort = Literal["best-match", "indexed"]
 
 MAX_QUERY_LENGTH = 1_000
+MAX_WORDS_LENGTH = 256  # without the qualifiers
 _TERM = re.compile(r'(-?)(?:([a-z-]+):(?!//))?(?:"([^"]*)"|(\S+))')
 _PULL = f"EXISTS (SELECT 1 FROM pulls WHERE {SAME_ISSUE} AND {{}})"
 _COMMENT = f"EXISTS (SELECT 1 FROM comments WHERE {SAME_ISSUE} AND {{}})"
@@ -27,15 +47,23 @@ _FLAGS = {
     ("no", "label"): "NOT " + HAS_LABEL.replace("?", "NULL"),
     ("no", "assignee"): "NOT " + HAS_ASSIGNEE.replace("?", "NULL"),
     ("no", "milestone"): "milestone IS NULL",
+    ("reason", "completed"): "state_reason IS 'completed'",
+    ("reason", "not planned"): "state_reason IS 'not_planned'",
 }
 _EQUALS = {
     "repo": "repo = ? COLLATE NOCASE",
     **dict.fromkeys(("org", "user", "owner"), "instr(lower(repo), ? || '/') = 1"),
     "author": "author = ?",
+    "mentions": MENTIONS,
+    "milestone": "milestone IN (SELECT number FROM milestones WHERE repo = issues.repo AND lower(title) = ?)",
+    "review-requested": _PULL.format("instr(lower(requested_reviewers), json_quote(?))"),
+    "reviewed-by": f"EXISTS (SELECT 1 FROM reviews WHERE {SAME_ISSUE} AND lower(reviews.author) = ?)",
     "commenter": _COMMENT.format("author = ?"),
     "head": _PULL.format("lower(head) = ?"),
     "base": _PULL.format("lower(base) = ?"),
 }
+_REACTED = "(SELECT count(*) FROM reactions WHERE subject = 'issues' AND subject_id = issues.id AND {})"
+_REACTION_NAMES = {"smile": "laugh", "thinking_face": "confused", "tada": "hooray"}
 _TEXT = {
     "title": "instr(casefold(title), ?)",
     "body": "instr(casefold(body), ?)",
@@ -44,26 +72,39 @@ _TEXT = {
 
 
 class Query(Scope):
-    """`q` is REST's name for the query, and `query` is MCP's."""
-
-    def __init__(self, call: Call, pages: Pages, query: str = "", q: str = "") -> None:
-        text = q or query
-        if not text.strip() or len(text) > MAX_QUERY_LENGTH:
-            raise invalid("Search", "q", "invalid" if text else "missing")
+    def __init__(self, call: Call, pages: Pages, q: str, order: Direction = "desc") -> None:
+        if not q.strip() or len(q) > MAX_QUERY_LENGTH:
+            raise invalid("Search", "q", "invalid" if q else "missing")
+        self.order = order
         self.db, self.pages, self.views = call.db, pages, Views(call)
-        terms = [(bool(minus), key, quoted or bare) for minus, key, quoted, bare in _TERM.findall(text)]
+        terms = [(bool(minus), key, quoted or bare) for minus, key, quoted, bare in _TERM.findall(q)]
+        if len(" ".join(value for _, key, value in terms if not key)) > MAX_WORDS_LENGTH:
+            raise invalid("Search", "q", message=f"The search is longer than {MAX_WORDS_LENGTH} characters.")
         if operators := {value for _, key, value in terms if not key} & {"OR", "NOT"}:
             raise _lacked(min(operators))
         terms = [(minus, key, AGENT if v == "@me" else v.lower()) for minus, key, v in terms if v != "AND"]
         self.terms = [term for term in terms if term[1] != "in"]
         self.places = [place for _, key, value in terms if key == "in" for place in value.split(",")]
 
-    def filter(self, items: Iterable[Row], known: str, view: Callable[[Row], Json]) -> Reply:
-        """Each item has `texts` by place for the words, and a value for each `known` qualifier."""
+    def check_scope(self, places: Iterable[str]) -> None:
+        """Refuses an `in:` that is not one of the places, and a search only of repositories that do not exist."""
+        if unknown := set(self.places) - set(places):
+            raise _lacked(f"in:{min(unknown)}")
+        named = [value for minus, key, value in self.terms if key == "repo" and not minus]
+        if named and not any(self.db.find("repositories", full_name=name) for name in named):
+            raise invalid("Search", "q", message="The listed repositories cannot be searched: they do not exist.")
+
+    def filter(self, items: list[Row], places: str, known: str, view: Callable[[Row], Json], sort: str) -> Reply:
+        """Each item has `texts` for the `places` that words are sought in, and a value for each `known` qualifier.
+
+        Items that have no value for `sort` rank alike, as all repositories have no stars.
+        """
+        self.check_scope(places.split())
         for _, key, _ in self.terms:
             if key and key not in known.split():
                 raise _lacked(f"{key}:")
         hits = [item for item in items if self._matches(item)]
+        hits.sort(key=lambda item: item.get(sort, 0), reverse=self.order == "desc")
         return _results(self.pages.of(hits, view, "items"))
 
     def _matches(self, item: Row) -> bool:
@@ -87,54 +128,55 @@ class Query(Scope):
         return Git(self.db, repo["repo"]).ref(f"heads/{repo['default_branch']}")
 
 
-@api.operation("GET /search/issues")
-def search_issues(
-    query: Query, sort: str = "created", order: Direction = "desc", owner: str = "", repo: str = ""
-) -> Reply:
-    """Search issues and pull requests, as in `repo:acme/api is:open label:bug timeout`."""
+@api.operation("GET /search/issues", tool=False)
+def search_issues(query: Query, sort: IssueSort = "best-match", advanced_search: bool = False) -> Reply:
+    """Several `repo:` or `author:` qualifiers mean any of them. With `advanced_search` set, they mean all."""
+    query.check_scope(_TEXT)
     groups: dict[object, list[tuple[str, list[Any]]]] = {}
-    scoped = [(False, "repo", f"{owner}/{repo}")] if owner and repo else []
-    for index, (minus, key, value) in enumerate(query.terms + scoped):
+    for index, (minus, key, value) in enumerate(query.terms):
         test, params = _issue_test(key, value, query.places)
-        either = not minus and key in ("repo", "org", "user", "author")
+        either = not (minus or advanced_search) and key in ("repo", "org", "user", "author")
         groups.setdefault(key if either else index, []).append((f"{'NOT ' * minus}({test})", params))
     where = " AND ".join(f"({' OR '.join(test for test, _ in group)})" for group in groups.values())
     values = [value for group in groups.values() for _, params in group for value in params]
     source = f"issues WHERE {where or 1}"
-    reply = query.pages.query(source, values, ordering(sort, order), query.views.issue, "items")
+    reply = query.pages.query(source, values, _issue_order(sort, query.order), query.views.issue, "items")
+    for item in reply.body["items"]:
+        item["body"] = item["body"] or ""
     reply.body["search_type"] = "lexical"
     return _results(reply)
 
 
-@api.operation(reads=True)
-def search_pull_requests(
-    query: Query, sort: str = "created", order: Direction = "desc", owner: str = "", repo: str = ""
-) -> Reply:
-    """Search pull requests, as in `repo:acme/api is:open author:alice`."""
-    query.terms.append((False, "is", "pr"))
-    return search_issues(query, sort, order, owner, repo)
+@api.operation("GET /search/repositories", tool=False)
+def search_repositories(query: Query, sort: RepositorySort = "best-match") -> Reply:
+    wanted = """SELECT count(*) FROM issues JOIN issue_labels USING (repo, number)
+                WHERE repo = ? AND state = 'open' AND label = 'help wanted'"""
+    items = query.repositories()
+    for item in items:
+        item["texts"] = {"name": item["repo"], "description": item["description"]}
+        item["forks"] = query.db.count("repositories", parent=item["repo"])
+        item["help-wanted-issues"] = query.db.value(wanted, item["repo"])
+        item["updated"] = (item["created_at"], item["id"])
+
+    def view(item: Row) -> Json:
+        return query.views.repository(item["repo"])
+
+    return query.filter(items, "name description", "repo user org", view, sort)
 
 
-@api.operation("GET /search/repositories")
-def search_repositories(query: Query) -> Reply:
-    """Search repositories by name and description."""
-    items = [row | {"texts": {"name": row["repo"], "description": row["description"]}} for row in query.repositories()]
-    return query.filter(items, "repo user org", lambda item: query.views.repository(item["repo"]))
+@api.operation("GET /search/users", tool=False)
+def search_users(query: Query, sort: UserSort = "best-match") -> Reply:
+    items = query.db.rows("users")
+    for item in items:
+        item["texts"] = {"login": item["login"], "name": item["name"]}
+        item["type"] = item["type"].replace("Organization", "org")
+        item["repositories"] = query.db.count("repositories", owner=item["login"], private=False)
+        item["joined"] = item["id"]
+    return query.filter(items, "login name", "type", lambda item: query.views.user(item["login"]), sort)
 
 
-@api.operation("GET /search/users")
-def search_users(query: Query) -> Reply:
-    """Search users by login and name."""
-    items = [
-        row | {"texts": {"login": row["login"], "name": row["name"]}, "type": row["type"].replace("anization", "")}
-        for row in query.db.rows("users")
-    ]
-    return query.filter(items, "type", lambda item: query.views.user(item["login"]))
-
-
-@api.operation("GET /search/code")
-def search_code(query: Query) -> Reply:
-    """Search the files of default branches."""
+@api.operation("GET /search/code", tool=False)
+def search_code(query: Query, sort: CodeSort = "best-match") -> Reply:
     items = [
         repo
         | {"path": path, "blob": blob, "filename": path.rpartition("/")[2], "extension": path.rpartition(".")[2]}
@@ -146,14 +188,18 @@ def search_code(query: Query) -> Reply:
 
     def view(item: Row) -> Json:
         entry = query.views.entry(item["repo"], item["default_branch"], item["path"], item["blob"])
-        return entry | {"repository": query.views.repository(item["repo"])}
+        hit = pick(entry, "name path sha url git_url html_url") | {"repository": query.views.repository(item["repo"])}
+        if query.views.brief or wants(query.pages.call, "text-match"):
+            words = [value for minus, key, value in query.terms if not (key or minus)]
+            lines = [line for line in item["texts"]["file"].split("\n") if any(word in line.lower() for word in words)]
+            hit["text_matches"] = [{"property": "content", "fragment": line} for line in lines[:2]]
+        return hit
 
-    return query.filter(items, "repo user org path filename extension", view)
+    return query.filter(items, "path file", "repo user org path filename extension", view, sort)
 
 
-@api.operation("GET /search/commits")
-def search_commits(query: Query) -> Reply:
-    """Search the commit messages of default branches."""
+@api.operation("GET /search/commits", tool=False)
+def search_commits(query: Query, sort: CommitSort = "best-match") -> Reply:
     items = [
         repo | commit | {"texts": {"message": commit["message"]}, "hash": sha}
         for repo in query.repositories()
@@ -161,11 +207,24 @@ def search_commits(query: Query) -> Reply:
         for sha in Git(query.db, repo["repo"]).history(tip)
         for commit in [query.db.get("commits", sha=sha)]
     ]
+    for age, item in enumerate(items):
+        item |= {f"{role}-date": (signer(item, role)["date"], -age) for role in ("author", "committer")}
 
     def view(item: Row) -> Json:
         return query.views.commit(item["repo"], item["sha"]) | {"repository": query.views.repository(item["repo"])}
 
-    return query.filter(items, "repo user org author hash", view)
+    return query.filter(items, "message", "repo user org author hash", view, sort)
+
+
+def _issue_order(sort: str, direction: Direction) -> str:
+    if sort == "interactions":
+        count = f"{_REACTED.format(1)} + {ORDERS['comments']}"
+    elif sort.startswith("reactions"):
+        name = sort.partition("-")[2]
+        count = _REACTED.format(f"content = '{_REACTION_NAMES.get(name, name)}'" if name else 1)
+    else:
+        return ordering(sort, direction)
+    return f"{count} {direction}, number {direction}"
 
 
 def _issue_test(key: str, value: str, places: list[str]) -> tuple[str, list[Any]]:
@@ -185,7 +244,7 @@ def _issue_test(key: str, value: str, places: list[str]) -> tuple[str, list[Any]
 
 
 def _lacked(term: str) -> Refusal:
-    return Refusal(Problem.UNSUPPORTED, f"The github twin cannot search by `{term}`")
+    return lacked(f"searching by `{term}`")
 
 
 def _results(reply: Reply) -> Reply:

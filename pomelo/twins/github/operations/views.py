@@ -1,15 +1,35 @@
 """The shapes in which GitHub shows the things that several operations return."""
 
-from functools import lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from pomelo.twins.github.git import Change, Git
+from pomelo.twins.github.git import Change, Git, paired_sha
 from pomelo.twins.kit import Call, Json, Row
 
 WEB = "https://github.example"
 ROLES = {"pull": "read", "triage": "triage", "push": "write", "maintain": "maintain", "admin": "admin"}
+ISSUE_TYPES = ("Task", "Bug", "Feature")  # those that every organization starts with
+REACTIONS = ("+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes")
+SETTINGS: Json = {
+    "homepage": None,
+    "has_issues": True,
+    "has_projects": False,
+    "has_wiki": False,
+    "has_downloads": False,
+    "has_discussions": False,
+    "is_template": False,
+    "allow_merge_commit": True,
+    "allow_squash_merge": True,
+    "allow_rebase_merge": True,
+    "allow_auto_merge": False,
+    "delete_branch_on_merge": False,
+}
 
+_MAIL_DOMAIN = "@users.github.example"
+_NO_REACTIONS = dict.fromkeys(REACTIONS, 0)
 _USER_LINKS = "followers following gists starred subscriptions organizations repos events received_events"
 _REPO_LINKS = (
     "archive assignees branches collaborators comments commits compare contents contributors deployments "
@@ -26,10 +46,9 @@ _REPO_PATHS = {name: name for name in _REPO_LINKS.split()} | {
     "issue_events": "issues/events",
 }
 _REPO_CONSTANTS = {
-    **dict.fromkeys(("mirror_url", "homepage", "language", "license")),
+    **dict.fromkeys(("mirror_url", "language", "license")),
     **dict.fromkeys(("stargazers_count", "watchers_count", "watchers", "size", "subscribers_count"), 0),
-    **dict.fromkeys(("has_projects", "has_wiki", "has_pages", "has_discussions", "archived", "disabled"), False),
-    "has_issues": True,
+    **dict.fromkeys(("has_pages", "archived", "disabled"), False),
 }
 
 
@@ -41,9 +60,22 @@ def pick(row: Row, names: str) -> Json:
     return {name: row[name] for name in _split(names)}
 
 
+def signer(commit: Row, role: str) -> Json:
+    """The name, email address and date of a commit's `author` or `committer`."""
+    own = {"name": commit["author"], "email": commit["author"] + _MAIL_DOMAIN, "date": commit["date"]}
+    named: Json = commit["signers"] or {}
+    return {**own, **named.get(role, {})}
+
+
 def permissions(permission: str) -> Json:
     levels = list(ROLES)
     return {level: levels.index(level) <= levels.index(permission) for level in levels}
+
+
+def _issue_type(name: str | None) -> Json | None:
+    if name is None:
+        return None
+    return {**identity("IT", ISSUE_TYPES.index(name) + 1), "name": name, "description": None}
 
 
 @lru_cache
@@ -74,6 +106,22 @@ class Views:
                 view |= {"gravatar_id": "", "site_admin": False}
         return self._users[login]
 
+    def user_with_email(self, email: str) -> Json | None:
+        row = self.db.find("users", login=email.removesuffix(_MAIL_DOMAIN))
+        return self.user(row["login"]) if row and email.endswith(_MAIL_DOMAIN) else None
+
+    def reactions(self, subject: str, row: Row, url: str) -> Json:
+        """How many reactions of each kind a row of the table `subject` has."""
+        counts: Mapping[str, int] = self._reactions.get((subject, row["id"]), {})
+        return {"url": f"{url}/reactions", "total_count": sum(counts.values()), **_NO_REACTIONS, **counts}
+
+    @cached_property
+    def _reactions(self) -> dict[tuple[str, int], Counter[str]]:
+        counts: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+        for row in self.db.rows("reactions"):
+            counts[row["subject"], row["subject_id"]][row["content"]] += 1
+        return counts
+
     def association(self, repo: str, login: str) -> str:
         if repo.partition("/")[0] == login:
             return "OWNER"
@@ -100,6 +148,7 @@ class Views:
                 "html_url": web,
             }
             if not self.brief:
+                view |= SETTINGS | row["settings"]
                 view |= _REPO_CONSTANTS | {f"{key}_url": f"{url}/{path}" for key, path in _REPO_PATHS.items()}
                 view |= dict.fromkeys(("git_url", "ssh_url", "clone_url", "svn_url"), f"{web}.git")
         return self._repositories[name]
@@ -150,6 +199,9 @@ class Views:
             "assignee": assignees[0] if assignees else None,
             "assignees": assignees,
             "milestone": self.milestone(milestone) if milestone else None,
+            "type": _issue_type(row["type"]),
+            "closed_by": row["closed_by"] and self.user(row["closed_by"]),
+            "reactions": self.reactions("issues", row, url),
             "locked": False,
             "comments": self.db.count("comments", repo=repo, number=number),
             "url": url,
@@ -160,28 +212,28 @@ class Views:
             "events_url": f"{url}/events",
         }
         if row["is_pull"]:
-            merged = self.db.get("pulls", repo=repo, number=number)["merged"]
+            pull = self.db.get("pulls", repo=repo, number=number)
+            view["draft"] = pull["draft"]
             view["pull_request"] = {
                 "url": f"{self.url(repo)}/pulls/{number}",
                 "html_url": web,
                 "diff_url": f"{web}.diff",
                 "patch_url": f"{web}.patch",
-                "merged_at": row["closed_at"] if merged else None,
+                "merged_at": row["closed_at"] if pull["merged"] else None,
             }
         return view
 
     def git_commit(self, repo: str, sha: str) -> Json:
-        """A commit's tree goes by the commit's own sha."""
         row, url = self.db.get("commits", sha=sha), f"{self.url(repo)}/git"
-        person = {"name": row["author"], "email": f"{row['author']}@users.github.example", "date": row["date"]}
+        tree = paired_sha(sha)
         unsigned = {"verified": False, "reason": "unsigned", "payload": None, "signature": None}
         return {
             **self.pointer(repo, sha, "git/commits"),
             "node_id": f"C_{sha}",
             "message": row["message"],
-            "author": person,
-            "committer": person,
-            "tree": {"sha": sha, "url": f"{url}/trees/{sha}"},
+            "author": signer(row, "author"),
+            "committer": signer(row, "committer"),
+            "tree": {"sha": tree, "url": f"{url}/trees/{tree}"},
             "parents": [self.pointer(repo, parent) for parent in row["parents"]],
             "comment_count": 0,
             "verification": unsigned | {"verified_at": None},
@@ -195,7 +247,7 @@ class Views:
         return {
             **self.pointer(repo, sha),
             **pick(commit, "node_id parents"),
-            **dict.fromkeys(("author", "committer"), self.user(commit["author"]["name"])),
+            **{role: self.user_with_email(commit[role]["email"]) for role in ("author", "committer")},
             "comments_url": f"{self.url(repo)}/commits/{sha}/comments",
             "commit": commit,
         }
@@ -231,7 +283,7 @@ class Views:
             "url": links["self"],
             "git_url": links["git"],
             "html_url": links["html"],
-            "download_url": None,
+            "download_url": f"{WEB}/{repo}/raw/{quote(ref)}/{quote(path)}" if blob else None,
             "_links": links,
         }
 

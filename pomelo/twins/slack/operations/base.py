@@ -2,22 +2,24 @@
 
 import base64
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator
 
 from pomelo.twins.kit import Api, ApiError, Call, Json, Row, Scope, json_value
-from pomelo.twins.slack.schema import find_channel, find_user, timestamp
+from pomelo.twins.slack.schema import timestamp
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 api = Api()
 
 PAGE, MAX_PAGE = 100, 1000
+LOCALE = "en-US"
+_SHOWN_IF_SET = ("thread_ts", "blocks", "attachments", "files", "username", "icons")
 
 # A form carries structures as JSON text, and lists as words with commas between them.
 Encoded = BeforeValidator(lambda value: json_value(value or "null") if isinstance(value, str) else value)
-Objects = Annotated[list[Json] | None, Encoded]
 Words = Annotated[list[str], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)]
 
 
@@ -35,8 +37,16 @@ def method(name: str, reads: bool = False, tool: bool = True) -> Callable[[F], F
     return register
 
 
-def error(code: str) -> ApiError:
-    return ApiError(200, {"ok": False, "error": code})
+def error(code: str, detail: str = "") -> ApiError:
+    body: Json = {"ok": False, "error": code}
+    if detail:
+        body["response_metadata"] = {"messages": [f"[ERROR] {detail}"]}
+    return ApiError(200, body)
+
+
+def without(view: Json, *names: str) -> Json:
+    """Slack's methods each show other fields of the same message or channel."""
+    return {name: value for name, value in view.items() if name not in names}
 
 
 def found(row: Row | None, code: str) -> Row:
@@ -53,8 +63,14 @@ class Workspace(Scope):
         self.me: str = self.team["agent"]
         self.now = int(call.now)
 
-    def user(self, name: str) -> Row:
-        return found(find_user(self.db, name), "user_not_found")
+    def user(self, id_: str) -> Row:
+        return found(self.db.find("users", id=id_), "user_not_found")
+
+    @cached_property
+    def bot_ids(self) -> dict[str, str]:
+        """The `bot_id` of each user who posts through an app: the bots, and the agent."""
+        users = self.db.column("SELECT id FROM users WHERE is_bot OR id = ?", self.me)
+        return {user: f"B{user[1:]}" for user in users}
 
     def members(self, channel: str) -> list[str]:
         return self.db.column("SELECT user FROM members WHERE channel = ?", channel)
@@ -70,10 +86,10 @@ class Workspace(Scope):
 
 
 class Channel(Scope):
-    """A private channel that the agent is not in does not exist for it. A public one is open to it."""
+    """A channel by its id. A private channel that the agent is not in does not exist for it."""
 
     def __init__(self, slack: Workspace, channel: str) -> None:
-        row = find_channel(slack.db, channel)
+        row = slack.db.find("channels", id=channel)
         self.row = found(row if row and slack.sees(row) else None, "channel_not_found")
         self.id: str = self.row["id"]
         self.slack = slack
@@ -84,12 +100,25 @@ class Channel(Scope):
             raise error("is_archived")
         return self
 
+    def joined(self) -> "Channel":
+        if not self.slack.is_member(self.id):
+            raise error("not_in_channel")
+        return self
+
+    def readable(self) -> "Channel":
+        """An app reads only the channels that it is in. Slack's MCP server reads as a person, who need not join."""
+        return self if self.slack.call.over_mcp else self.joined()
+
     def message(self, ts: str, code: str = "message_not_found") -> Row:
         return found(self.db.find("messages", channel=self.id, ts=ts), code)
 
     def post(self, **values: Any) -> Row:
-        last = self.writable().db.value("SELECT max(ts) FROM messages WHERE channel = ?", self.id) or "0"
-        ts = timestamp(max(int(self.slack.call.now * 10**6), int(last.replace(".", "")) + 1))
+        return self.writable().joined().append(self.slack.call.now, **values)
+
+    def append(self, moment: float, **values: Any) -> Row:
+        """Adds a message of the agent's at that time, or right after the newest one."""
+        last = self.db.value("SELECT max(ts) FROM messages WHERE channel = ?", self.id) or "0"
+        ts = timestamp(max(int(moment * 10**6), int(last.replace(".", "")) + 1))
         return self.db.create("messages", channel=self.id, ts=ts, user=self.slack.me, **values)
 
     def view(self) -> Json:
@@ -107,12 +136,20 @@ class Channel(Scope):
             "is_private": row["kind"] != "public_channel",
             "is_general": row["name"] == "general",
             "is_member": self.slack.me in members,
-            "num_members": len(members),
         }
 
-    def show(self, row: Row) -> Json:
+    def counted(self) -> Json:
+        return self.view() | {"num_members": len(self.slack.members(self.id))}
+
+    def show(self, row: Row, all_metadata: bool = False) -> Json:
         view = {"type": "message", "user": row["user"], "text": row["text"], "ts": row["ts"]}
-        view |= {key: row[key] for key in ("thread_ts", "blocks", "attachments", "files", "username") if row[key]}
+        view |= {key: row[key] for key in _SHOWN_IF_SET if row[key]}
+        if row["user"] in self.slack.bot_ids:
+            view["bot_id"] = self.slack.bot_ids[row["user"]]
+        if row["broadcast"]:
+            view["subtype"] = "thread_broadcast"
+        if row["metadata"]:
+            view["metadata"] = row["metadata"] if all_metadata else {"event_type": row["metadata"]["event_type"]}
         sql = "SELECT user, ts FROM messages WHERE channel = ? AND thread_ts = ?"
         if replies := self.db.all(sql, self.id, row["ts"]):
             view |= {"thread_ts": row["ts"], "reply_count": len(replies)}
@@ -140,6 +177,10 @@ class Cursor(Scope):
         if cursor and label != "next":
             raise error("invalid_cursor")
 
+    def cap(self, most: int) -> None:
+        """Makes `most` both the largest size of a page and the usual one."""
+        self.limit = min(self.limit or most, most)
+
     def page(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any], usual: int = PAGE) -> Json:
         """`usual` is the page's size when the caller sets no limit."""
         keys = [row[key] for row in rows]
@@ -153,7 +194,7 @@ class Cursor(Scope):
         more = len(rows) > size
         cursor = base64.urlsafe_b64encode(f"next:{rows[size][key]}".encode()).decode() if more else ""
         items = [view(row) for row in rows[:size]]
-        return {name: items, "has_more": more, "response_metadata": {"next_cursor": cursor}}
+        return {name: items, "response_metadata": {"next_cursor": cursor}}
 
 
 class Pages(Scope):

@@ -5,6 +5,7 @@ from email.parser import BytesParser
 from typing import Any
 
 from pomelo.twins.kit import Call, Dialect, Json, Problem, Refusal, Reply, Request, form_pairs
+from pomelo.twins.slack.operations.messages import deliver_due
 
 UPLOAD = "/upload"
 _ERRORS = {
@@ -16,11 +17,19 @@ _ERRORS = {
     Problem.SERVER: "internal_error",
     Problem.UNSUPPORTED: "unsupported_endpoint",
 }
+_LACKED = {
+    "bookmarks.add": ("entity_id", "parent_id"),
+    "chat.update": ("file_ids",),
+    "files.getUploadURLExternal": ("alt_text", "alt_txt"),
+    "reactions.get": ("file", "file_comment"),
+    "reactions.remove": ("file", "file_comment"),
+    "search.messages": ("cursor",),
+}
 
 
 class SlackDialect(Dialect):
     def lacks(self, operation: str, argument: str) -> bool:
-        return argument in ("file_ids", "file_comment", "prevent_creation")
+        return argument in _LACKED.get(operation, ())
 
     def token(self, request: Request, arguments: Json) -> str:
         return super().token(request, arguments) or str(arguments.get("token") or "")
@@ -39,12 +48,13 @@ class SlackDialect(Dialect):
     def refuse(self, refusal: Refusal) -> Reply:
         code = _ERRORS.get(refusal.problem, "invalid_arguments")
         body = {"ok": False, "error": code, "response_metadata": {"messages": [f"[ERROR] {refusal.message}"]}}
-        return Reply(body, 200 if refusal.problem.status == 400 else refusal.problem.status)
+        return Reply(body, 200 if refusal.problem.status in (400, 401) else refusal.problem.status)
 
     def succeeded(self, reply: Reply) -> bool:
         return bool(reply.body["ok"])
 
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
+        deliver_due(call)
         return Reply({"ok": True, **(run().body or {})})
 
 

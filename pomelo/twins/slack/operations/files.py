@@ -1,38 +1,26 @@
-"""Files of text, and canvases, which are files of Markdown."""
+"""Files of text."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 from urllib.parse import quote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from pomelo.twins.kit import Json, Problem, Refusal, Row
+from pomelo.twins.kit import Json, Name, Row
 from pomelo.twins.slack.operations.base import (
     PAGE,
     Channel,
     Encoded,
-    Objects,
     Pages,
     Words,
     Workspace,
     api,
     error,
+    found,
     method,
 )
 from pomelo.twins.slack.operations.dialect import UPLOAD, SlackDialect
-from pomelo.twins.slack.operations.messages import Destination
+from pomelo.twins.slack.operations.messages import Destination, Objects, read_blocks
 from pomelo.twins.slack.schema import new_id
-
-
-class Document(BaseModel):
-    markdown: str
-
-
-class Edit(BaseModel):
-    operation: Literal[
-        "insert_at_end", "insert_at_start", "replace", "insert_after", "insert_before", "delete", "rename"
-    ]
-    document_content: Document | None = None
-    section_id: str = ""
 
 
 class Uploaded(BaseModel):
@@ -52,111 +40,104 @@ def upload_file(
     thread_ts: str = "",
 ) -> Json:
     """Upload a file of text and share it in channels."""
-    row = _create(slack, filename, title, filetype, content)
-    return {"file": _show(_share(slack, row, channels or [], initial_comment, thread_ts))}
+    row = create_file(slack, filename, title, filetype, content)
+    targets = [Destination(slack, name, thread_ts) for name in channels or []]
+    return {"file": _share(slack, [row], targets, initial_comment)[0]}
 
 
 @method("files.getUploadURLExternal", tool=False)
-def get_upload_url(slack: Workspace, filename: str) -> Json:
-    """Clients send no header to the URL, so it carries the caller's token."""
-    id_, call = _create(slack, filename, "", "text", "")["id"], slack.call
+def get_upload_url(
+    slack: Workspace, filename: Name, length: Annotated[int, Field(ge=1)], snippet_type: str = "text"
+) -> Json:
+    """There is no file until the upload is completed. Clients send no header to the URL, so it carries the token."""
+    id_, call = new_id(slack.db, "F"), slack.call
+    slack.db.insert("_uploads", id=id_, name=filename, filetype=snippet_type)
     token = quote(SlackDialect().token(call.request, call.arguments))
     return {"file_id": id_, "upload_url": f"{call.url}{UPLOAD}/{id_}?token={token}"}
 
 
 @api.operation(f"POST {UPLOAD}/{{file}}", tool=False)
 def receive_upload(slack: Workspace, file: str, content: str = "") -> None:
-    slack.db.update("files", _own(slack, file), content=content)
+    upload = found(slack.db.find("_uploads", id=file), "file_not_found")
+    slack.db.update("_uploads", upload, content=content)
 
 
 @method("files.completeUploadExternal", tool=False)
 def complete_upload(
     slack: Workspace,
-    files: Annotated[list[Uploaded], Encoded],
+    files: Annotated[list[Uploaded], Field(min_length=1), Encoded],
     channel_id: str = "",
     channels: Words | None = None,
     initial_comment: str = "",
     thread_ts: str = "",
     blocks: Objects = None,
 ) -> Json:
-    rows = [_own(slack, file.id) | ({"title": file.title} if file.title else {}) for file in files]
-    targets = [channel_id] if channel_id else channels or []
-    return {"files": [_show(_share(slack, row, targets, initial_comment, thread_ts, blocks)) for row in rows]}
+    rows = []
+    for file in files:
+        upload = slack.db.find("_uploads", id=file.id)
+        if upload is None or upload["content"] is None:
+            raise error("file_not_found")
+        slack.db.delete("_uploads", id=file.id)
+        rows.append(create_file(slack, upload["name"], file.title, upload["filetype"], upload["content"], file.id))
+    ids = [Channel(slack, channel_id).id] if channel_id else channels or []
+    targets = [Destination(slack, id_, thread_ts) for id_ in ids]
+    return {"files": _share(slack, rows, targets, initial_comment, None if initial_comment else read_blocks(blocks))}
 
 
 @method("files.info", reads=True)
 def get_file(slack: Workspace, file: str) -> Json:
     """Read a file or a canvas."""
-    row = _visible(slack, file)
-    return {"file": _show(row), "content": row["content"]}
+    row = visible(slack, file)
+    return {"file": show_file(row), "content": row["content"], "comments": []}
 
 
 @method("files.list", reads=True)
 def list_files(
-    slack: Workspace, pages: Pages, channel: str = "", user: str = "", ts_from: float = 0, ts_to: float = 0
+    slack: Workspace,
+    pages: Pages,
+    channel: str = "",
+    user: str = "",
+    ts_from: float = 0,
+    ts_to: float = 0,
+    types: Words | None = None,
 ) -> Json:
-    """List files, of one channel or user if given."""
+    """List files, of one channel or user if given. Their `types` are `snippets` and `canvas`."""
     id_ = channel and Channel(slack, channel).id
-    rows = [r for r in slack.db.rows("files") if _sees(slack, r) and user in ("", r["user"])]
+    rows = [r for r in visible_files(slack) if user in ("", r["user"])]
     rows = [r for r in rows if id_ in ("", *r["channels"]) and ts_from <= r["created"] <= (ts_to or r["created"])]
+    if types and "all" not in types:
+        rows = [row for row in rows if ("canvas" if row["filetype"] == "canvas" else "snippets") in types]
     rows, paging = pages.of(rows, PAGE)
-    return {"files": list(map(_show, rows)), "paging": paging}
+    return {"files": list(map(show_file, rows)), "paging": paging}
 
 
 @method("files.delete")
 def delete_file(slack: Workspace, file: str) -> None:
     """Delete one of your files."""
-    slack.db.delete("files", id=_own(slack, file)["id"])
+    row = visible(slack, file)
+    if row["user"] != slack.me and not slack.user(slack.me)["is_admin"]:
+        raise error("cant_delete_file")
+    slack.db.delete("files", id=row["id"])
 
 
-@method("canvases.create")
-def create_canvas(
-    slack: Workspace,
-    title: str = "Untitled",
-    content: str = "",
-    document_content: Annotated[Document | None, Encoded] = None,
-    channel_id: str = "",
-) -> Json:
-    """Create a canvas from Markdown `content`, in a channel if one is given."""
-    row = _create(slack, title, title, "canvas", document_content.markdown if document_content else content)
-    if channel_id:
-        slack.db.update("files", row, channels=[Channel(slack, channel_id).writable().id])
-    return {"canvas_id": row["id"]}
-
-
-@method("canvases.edit")
-def update_canvas(slack: Workspace, canvas_id: str, changes: Annotated[list[Edit], Encoded]) -> None:
-    """Add Markdown to either end of a canvas, or replace all of it."""
-    row = _visible(slack, canvas_id)
-    for change in changes:
-        if change.section_id or change.operation not in ("insert_at_end", "insert_at_start", "replace"):
-            raise Refusal(Problem.UNSUPPORTED, "The slack twin edits only the whole of a canvas, or its ends")
-        if change.document_content is None:
-            raise Refusal(Problem.MISSING, "document_content: Field required")
-        old, new = row["content"], change.document_content.markdown
-        content = {"insert_at_end": f"{old}\n{new}", "insert_at_start": f"{new}\n{old}", "replace": new}
-        row = slack.db.update("files", row, content=content[change.operation])
-
-
-@method("canvases.delete", tool=False)
-def delete_canvas(slack: Workspace, canvas_id: str) -> None:
-    delete_file(slack, canvas_id)
-
-
-def _create(slack: Workspace, name: str, title: str, filetype: str, content: str) -> Row:
-    values = {"name": name, "title": title or name, "filetype": filetype, "content": content}
-    return slack.db.create("files", id=new_id(slack.db, "F"), user=slack.me, channels=[], created=slack.now, **values)
+def create_file(slack: Workspace, name: str, title: str | None, filetype: str, content: str, id_: str = "") -> Row:
+    values = {"id": id_ or new_id(slack.db, "F"), "name": name, "title": title or name, "filetype": filetype}
+    return slack.db.create("files", user=slack.me, channels=[], created=slack.now, content=content, **values)
 
 
 def _share(
-    slack: Workspace, row: Row, channels: list[str], comment: str, thread_ts: str, blocks: Objects = None
-) -> Row:
-    targets = [Destination(slack, name, thread_ts) for name in channels]
-    files = [{key: row[key] for key in ("id", "name", "title")}]
+    slack: Workspace, rows: list[Row], targets: list[Destination], comment: str, blocks: list[Json] | None = None
+) -> list[Json]:
+    """Posts one message with the files to each target, and shows the files."""
+    files = [{key: row[key] for key in ("id", "name", "title")} for row in rows]
     for to in targets:
-        to.channel.post(text=comment, blocks=blocks, thread_ts=to.thread, files=files)
-    ids = [*row["channels"], *(to.channel.id for to in targets)]
-    return slack.db.update("files", row, title=row["title"], channels=list(dict.fromkeys(ids)))
+        to.channel.post(text=comment, blocks=blocks, files=files, **to.values)
+    ids = list(dict.fromkeys(to.channel.id for to in targets))
+    return [show_file(slack.db.update("files", row, channels=ids)) for row in rows]
+
+
+def visible_files(slack: Workspace) -> list[Row]:
+    return [row for row in slack.db.rows("files") if _sees(slack, row)]
 
 
 def _sees(slack: Workspace, row: Row) -> bool:
@@ -164,19 +145,12 @@ def _sees(slack: Workspace, row: Row) -> bool:
     return row["user"] == slack.me or not shared or any(map(slack.sees, shared))
 
 
-def _visible(slack: Workspace, id_: str) -> Row:
+def visible(slack: Workspace, id_: str, code: str = "file_not_found") -> Row:
     row = slack.db.find("files", id=id_)
     if row is None or not _sees(slack, row):
-        raise error("file_not_found")
+        raise error(code)
     return row
 
 
-def _own(slack: Workspace, id_: str) -> Row:
-    row = _visible(slack, id_)
-    if row["user"] != slack.me and not slack.user(slack.me)["is_admin"]:
-        raise error("access_denied")
-    return row
-
-
-def _show(row: Row) -> Json:
+def show_file(row: Row) -> Json:
     return {key: value for key, value in row.items() if key != "content"} | {"size": len(row["content"].encode())}

@@ -1,33 +1,148 @@
 """Posting, editing and scheduling messages."""
 
-from pomelo.twins.kit import Json, Row, Scope
-from pomelo.twins.slack.operations.base import Channel, Cursor, Objects, Workspace, error, method
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from pomelo.twins.kit import Call, Json, Refusal, Row, Scope, json_value
+from pomelo.twins.slack.operations.base import Channel, Cursor, Workspace, error, method
+from pomelo.twins.slack.operations.blocks import MAX_MARKDOWN, check_blocks
 from pomelo.twins.slack.operations.conversations import direct
 from pomelo.twins.slack.schema import find_channel, find_user, new_id
 
+# These are JSON, or JSON text in a form. Each has error codes of its own, so `Content` checks them.
+Objects = Annotated[Any, Field(json_schema_extra={"type": "array", "items": {"type": "object"}})]
+Object = Annotated[Any, Field(json_schema_extra={"type": "object"})]
+
 MAX_TEXT = 40_000
+MAX_EDITED_TEXT = 4_000
+MAX_ATTACHMENTS = 100
+MAX_DELAY = 120 * 86_400
+LAST_CALL = 60  # seconds before it is due, a scheduled message can no longer be deleted
+_SHOWN_AFTER_EDIT = ("type", "user", "text", "bot_id", "blocks", "files", "edited", "metadata")
+_NAME = re.compile(r"(?<![\w<|/])([@#])([\w.-]*\w)")
 
 
 class Content(Scope):
     def __init__(
-        self, text: str = "", blocks: Objects = None, attachments: Objects = None, markdown_text: str = ""
+        self,
+        slack: Workspace,
+        text: str = "",
+        blocks: Objects = None,
+        attachments: Objects = None,
+        markdown_text: str = "",
+        metadata: Object = None,
+        link_names: bool = False,
+        parse: Literal["none", "full", "client"] = "none",
     ) -> None:
-        self.values = {"text": text or markdown_text, "blocks": blocks, "attachments": attachments}
+        if markdown_text and (text or blocks):
+            raise error("markdown_text_conflict")
+        if len(text) > MAX_TEXT or len(markdown_text) > MAX_MARKDOWN:
+            raise error("msg_too_long")
+        if link_names or parse == "full":
+            text = _NAME.sub(lambda name: _linked(slack, name), text)
+        self.values: Json = {
+            "text": text or markdown_text,
+            "blocks": read_blocks(blocks),
+            "attachments": _read_attachments(attachments),
+        }
         if not any(self.values.values()):
             raise error("no_text")
-        if len(text or markdown_text) > MAX_TEXT:
-            raise error("msg_too_long")
+        self.values["metadata"] = _read_metadata(metadata)
+
+
+class Display(Scope):
+    """How a client is to show a message. The twin keeps the choices; with no web to fetch, no link has a preview."""
+
+    def __init__(
+        self, mrkdwn: bool | None = None, unfurl_links: bool | None = None, unfurl_media: bool | None = None
+    ) -> None:
+        choices = {"mrkdwn": mrkdwn, "unfurl_links": unfurl_links, "unfurl_media": unfurl_media}
+        self.options = {name: value for name, value in choices.items() if value is not None}
+
+
+class Persona(Scope):
+    """The name and the picture that a message is posted under."""
+
+    def __init__(self, username: str = "", icon_emoji: str = "", icon_url: str = "", as_user: bool = False) -> None:
+        self.values: Json = {}
+        if as_user:
+            return
+        if username:
+            self.values["username"] = username
+        if icon_emoji:
+            self.values["icons"] = {"emoji": icon_emoji}
+        elif icon_url:
+            self.values["icons"] = {"image_48": icon_url}
 
 
 class Destination(Scope):
-    """A user stands for the direct message with them, and a reply's `ts` for its thread."""
+    """Where a message goes. Only here may a channel go by its name.
 
-    def __init__(self, slack: Workspace, channel: str, thread_ts: str = "") -> None:
-        is_user = not find_channel(slack.db, channel) and find_user(slack.db, channel)
-        self.channel = direct(slack, [channel]) if is_user else Channel(slack, channel)
+    A user stands for the direct message with them, and a reply's `ts` for its thread.
+    """
+
+    def __init__(self, slack: Workspace, channel: str, thread_ts: str = "", reply_broadcast: bool = False) -> None:
+        user = find_user(slack.db, channel) if channel.startswith("@") else slack.db.find("users", id=channel)
+        named = find_channel(slack.db, channel)
+        if user and not named:
+            self.channel = direct(slack, [user["id"]])
+        else:
+            self.channel = Channel(slack, named["id"] if named else channel)
+        if not re.fullmatch(r"[0-9]*\.?[0-9]*", thread_ts):
+            raise error("invalid_thread_ts")
         # Slack posts to the channel itself when the thread does not exist.
         parent = slack.db.find("messages", channel=self.channel.id, ts=thread_ts) if thread_ts else None
-        self.thread = parent["thread_ts"] or parent["ts"] if parent else None
+        self.values: Json = {}
+        if parent:
+            self.values = {"thread_ts": parent["thread_ts"] or parent["ts"], "broadcast": reply_broadcast}
+
+
+def read_blocks(value: Any) -> list[Json] | None:
+    blocks: list[Json] | None = _decoded(value, list, "invalid_blocks_format")
+    if blocks:
+        check_blocks(blocks)
+    return blocks
+
+
+def _read_attachments(value: Any) -> list[Json] | None:
+    attachments: list[Json] | None = _decoded(value, list, "invalid_attachments")
+    if len(attachments or []) > MAX_ATTACHMENTS:
+        raise error("too_many_attachments")
+    for attachment in attachments or []:
+        if not isinstance(attachment, dict):
+            raise error("invalid_attachments", "an attachment must be an object")
+        if attachment.get("blocks"):
+            check_blocks(attachment["blocks"], "invalid_attachments")
+    return attachments
+
+
+def _read_metadata(value: Any) -> Json | None:
+    metadata: Json | None = _decoded(value, dict, "invalid_metadata_format")
+    if metadata and not (
+        isinstance(metadata.get("event_type"), str) and isinstance(metadata.get("event_payload"), dict)
+    ):
+        raise error("invalid_metadata_schema", "metadata needs an event_type and an event_payload")
+    return metadata
+
+
+def _decoded(value: Any, kind: type, code: str) -> Any:
+    try:
+        value = json_value(value or "null") if isinstance(value, str) else value
+    except Refusal as refusal:
+        raise error(code, refusal.message) from None
+    if value is not None and not isinstance(value, kind):
+        raise error(code)
+    return value
+
+
+def _linked(slack: Workspace, found: re.Match[str]) -> str:
+    sign, name = found.groups()
+    if sign == "@" and name in ("channel", "here", "everyone"):
+        return f"<!{name}>"
+    row = slack.db.find("users" if sign == "@" else "channels", name=name)
+    return f"<{sign}{row['id']}>" if row and (sign == "@" or slack.sees(row)) else found[0]
 
 
 def permalink(channel: Channel, ts: str) -> str:
@@ -35,21 +150,31 @@ def permalink(channel: Channel, ts: str) -> str:
 
 
 @method("chat.postMessage")
-def post_message(to: Destination, content: Content, reply_broadcast: bool = False, username: str | None = None) -> Json:
+def post_message(to: Destination, content: Content, display: Display, persona: Persona) -> Json:
     """Post a message to a channel or a user, or with `thread_ts` to a thread."""
-    row = to.channel.post(thread_ts=to.thread, broadcast=reply_broadcast, username=username, **content.values)
+    row = to.channel.post(options=display.options or None, **to.values, **content.values, **persona.values)
     return _sent(to.channel, row)
 
 
 @method("chat.update")
-def update_message(channel: Channel, ts: str, content: Content) -> Json:
-    """Edit one of your messages."""
+def update_message(channel: Channel, ts: str, content: Content, reply_broadcast: bool = False) -> Json:
+    """Edit one of your messages. New text without blocks removes the old blocks."""
     row = channel.writable().message(ts)
     if row["user"] != channel.slack.me:
         raise error("cant_update_message")
-    values = {key: v for key, v in content.values.items() if key != "attachments" or v is not None}
+    if len(content.values["text"]) > MAX_EDITED_TEXT and channel.slack.call.arguments.get("text"):
+        raise error("msg_too_long")
+    values = {key: value for key, value in content.values.items() if value is not None}
+    if values["text"]:
+        values.setdefault("blocks", None)
+    elif "text" not in channel.slack.call.arguments:
+        del values["text"]
+    if reply_broadcast and row["thread_ts"]:
+        values["broadcast"] = True
     row = channel.db.update("messages", row, edited=f"{channel.slack.now}.000000", **values)
-    return _sent(channel, row) | {"text": row["text"]}
+    sent = _sent(channel, row) | {"text": row["text"]}
+    sent["message"] = {key: value for key, value in sent["message"].items() if key in _SHOWN_AFTER_EDIT}
+    return sent
 
 
 @method("chat.delete")
@@ -69,15 +194,30 @@ def get_permalink(channel: Channel, message_ts: str) -> Json:
     return {"channel": channel.id, "permalink": permalink(channel, channel.message(message_ts)["ts"])}
 
 
-@method("chat.scheduleMessage")
-def schedule_message(to: Destination, content: Content, post_at: int) -> Json:
-    """Schedule a message for a Unix time. The twin holds it and never posts it."""
-    channel, id_ = to.channel.writable(), new_id(to.channel.db, "Q")
-    if not 0 < post_at - channel.slack.now <= 120 * 86_400:
-        raise error("time_in_past" if post_at <= channel.slack.now else "time_too_far")
-    where = {"channel": channel.id, "post_at": post_at}
-    channel.db.insert("scheduled_messages", id=id_, thread_ts=to.thread, **where, **content.values)
-    return {"scheduled_message_id": id_, **where, "message": {"type": "delayed_message", **content.values}}
+@method("chat.scheduleMessage", tool=False)
+def schedule_message(to: Destination, content: Content, display: Display, post_at: int) -> Json:
+    channel = to.channel.writable().joined()
+    slack = channel.slack
+    if not 0 < post_at - slack.now <= MAX_DELAY:
+        raise error("time_in_past" if post_at <= slack.now else "time_too_far")
+    id_, where = new_id(slack.db, "Q"), {"channel": channel.id, "post_at": post_at}
+    values = {"options": display.options or None, **where, **to.values, **content.values}
+    slack.db.insert("scheduled_messages", id=id_, **values)
+    message = {"type": "message", "user": slack.me, "bot_id": slack.bot_ids[slack.me], "text": values["text"]}
+    if values["blocks"]:
+        message["blocks"] = values["blocks"]
+    return {"scheduled_message_id": id_, **where, "message": message}
+
+
+def deliver_due(call: Call) -> None:
+    """Posts the scheduled messages whose time has come. A twin has no clock, so each call does this first."""
+    for row in call.db.all("SELECT * FROM scheduled_messages WHERE post_at <= ? ORDER BY post_at", call.now):
+        slack = Workspace(call)
+        call.db.delete("scheduled_messages", id=row["id"])
+        target = call.db.get("channels", id=row.pop("channel"))
+        if slack.is_member(target["id"]) and not target["is_archived"]:
+            moment, id_ = row.pop("post_at"), row.pop("id")
+            Channel(slack, target["id"]).append(moment, scheduled=id_, **row)
 
 
 @method("chat.scheduledMessages.list", reads=True)
@@ -94,9 +234,11 @@ def list_scheduled_messages(
 @method("chat.deleteScheduledMessage")
 def delete_scheduled_message(channel: Channel, scheduled_message_id: str) -> None:
     """Withdraw a scheduled message."""
-    if not channel.db.delete("scheduled_messages", channel=channel.id, id=scheduled_message_id):
+    row = channel.db.find("scheduled_messages", channel=channel.id, id=scheduled_message_id)
+    if row is None or row["post_at"] - channel.slack.now < LAST_CALL:
         raise error("invalid_scheduled_message_id")
+    channel.db.delete("scheduled_messages", id=row["id"])
 
 
 def _sent(channel: Channel, row: Row) -> Json:
-    return {"channel": channel.id, "ts": row["ts"], "message": channel.show(row)}
+    return {"channel": channel.id, "ts": row["ts"], "message": channel.show(row, all_metadata=True)}

@@ -1,86 +1,115 @@
 """Search. A modifier that the twin does not know is a 501, never a filter that is silently dropped."""
 
 import re
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pomelo.twins.kit import Json, Problem, Refusal, Row, Scope
-from pomelo.twins.slack.operations.base import Channel, Pages, Workspace, api, error, method
+from pomelo.twins.kit import Json, Lacked, Problem, Refusal, Row, Scope
+from pomelo.twins.slack.operations.base import Channel, Pages, Workspace, error, method
+from pomelo.twins.slack.operations.files import visible_files
 from pomelo.twins.slack.operations.messages import permalink
-from pomelo.twins.slack.operations.users import list_emoji, show_user
-from pomelo.twins.slack.schema import find_channel, find_user
+from pomelo.twins.slack.schema import emoji_name, find_channel, find_user
 
-_TERM = re.compile(r'(-?)(?:(in|from|before|after|on|during|has|is|to|with):)?(?:"([^"]*)"|(\S+))')
+_MODIFIERS = "in|from|before|after|on|during|has|hasmy|is|to|with|type|creator"
+_TERM = re.compile(rf'(-?)(?:({_MODIFIERS}):)?(?:"([^"]*)"|(\S+))')
 _DAYS = {"before": "<", "after": ">", "on": "="}
+_SAME = "channel = messages.channel AND ts = messages.ts"
+_FLAGS = {
+    ("is", "thread"): """thread_ts IS NOT NULL OR EXISTS (
+        SELECT 1 FROM messages reply WHERE reply.channel = messages.channel AND reply.thread_ts = messages.ts)""",
+    ("has", "pin"): f"EXISTS (SELECT 1 FROM pins WHERE {_SAME})",
+    ("has", "link"): "instr(text, 'http://') OR instr(text, 'https://')",
+    ("has", "file"): "files IS NOT NULL",
+}
+_DIRECT_WITH = "channel IN (SELECT id FROM channels JOIN members ON channel = id WHERE kind = 'im' AND user = ?)"
+_SHOWN = ("type", "user", "text", "ts", "blocks", "attachments", "files")
 
 
 class Search(Scope):
-    def __init__(self, slack: Workspace, query: str, pages: Pages, sort_dir: Literal["asc", "desc"] = "desc") -> None:
+    """All matches have the same score, so either `sort` orders them by time."""
+
+    def __init__(
+        self,
+        slack: Workspace,
+        query: str,
+        sort: Literal["score", "timestamp"] = "score",
+        sort_dir: Literal["asc", "desc"] = "desc",
+    ) -> None:
         if not query.strip() or len(query) > 1_000:
             raise error("query_too_long" if query.strip() else "no_query")
         self.slack, self.query, self.order = slack, query, sort_dir
-        self.pages = pages
+        self.terms = [(bool(minus), key, quoted or bare) for minus, key, quoted, bare in _TERM.findall(query)]
 
-    def among(self, channels: list[Row]) -> Json:
-        terms = [(minus, *self._test(key, quoted or bare)) for minus, key, quoted, bare in _TERM.findall(self.query)]
-        where = " AND ".join(f"{'NOT ' * bool(minus)}({test})" for minus, test, _ in terms)
-        values = [value for _, _, value in terms]
+    def messages(self, channels: list[Row]) -> list[Row]:
+        tests = [(minus, *self._test(key, value)) for minus, key, value in self.terms]
+        where = " AND ".join(f"{'NOT' if minus else ''} ({test})" for minus, test, _ in tests)
+        values = [value for _, _, values in tests for value in values]
         ids = {channel["id"] for channel in channels}
         hits = self.slack.db.all(f"SELECT * FROM messages WHERE {where} ORDER BY ts {self.order}", *values)
-        rows, paging = self.pages.of([row for row in hits if row["channel"] in ids], usual=20)
-        messages = {"total": paging["total"], "matches": list(map(self._match, rows)), "paging": paging}
-        return {"query": self.query, "messages": messages}
+        return [row for row in hits if row["channel"] in ids]
 
-    def _test(self, key: str, value: str) -> tuple[str, str]:
-        db, name = self.slack.db, value.strip("<>#@").partition("|")[0]
-        if key in ("in", "from"):
-            row = find_channel(db, name) if key == "in" else find_user(db, self.slack.me if name == "me" else name)
-            return f"{'channel' if key == 'in' else 'user'} = ?", row["id"] if row else ""
-        if key in _DAYS and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
-            return f"date(ts, 'unixepoch') {_DAYS[key]} ?", value
-        if key:
-            raise Refusal(Problem.UNSUPPORTED, f"The slack twin cannot search by `{key}:{value}`")
-        return "instr(casefold(text), casefold(?))", value.rstrip("*")
+    def files(self) -> list[Row]:
+        rows = visible_files(self.slack)
+        for minus, key, value in self.terms:
+            rows = [row for row in rows if self._file_holds(row, key, value) != minus]
+        return sorted(rows, key=lambda row: row["created"], reverse=self.order == "desc")
 
-    def _match(self, row: Row) -> Json:
+    def match(self, row: Row) -> Json:
         channel = Channel(self.slack, row["channel"])
-        return channel.show(row) | {
-            "channel": {key: channel.view()[key] for key in ("id", "name", "is_private")},
+        about = channel.view()
+        return {
+            **{key: value for key, value in channel.show(row).items() if key in _SHOWN},
+            "channel": {key: about[key] for key in ("id", "name", "is_private")},
             "username": self.slack.user(row["user"])["name"],
-            "permalink": permalink(channel, row["ts"]),
+            "permalink": permalink(channel, row["ts"]) + (f"?thread_ts={row['thread_ts']}" if row["thread_ts"] else ""),
         }
 
+    def _test(self, key: str, value: str) -> tuple[str, list[Any]]:
+        if not key:
+            return "instr(casefold(text), casefold(?))", [value.rstrip("*")]
+        if key == "from":
+            return "user = ?", [self._user(value)]
+        if key == "in" and value.lstrip("<").startswith("@"):
+            return _DIRECT_WITH, [self._user(value)]
+        if key == "in":
+            return "channel = ?", [self._channel(value)]
+        if (key, value) in _FLAGS:
+            return _FLAGS[key, value], []
+        if key == "has" and value.startswith(":"):
+            return f"EXISTS (SELECT 1 FROM reactions WHERE {_SAME} AND name = ?)", [emoji_name(value)]
+        if key in _DAYS and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+            return f"date(ts, 'unixepoch') {_DAYS[key]} ?", [value]
+        raise _lacked(key, value)
 
-@method("search.messages", reads=True)
-def search_public_and_private(search: Search) -> Json:
-    """Search the messages that you can see, as in `deploy in:#general from:@alice`."""
-    return search.among(search.slack.channels())
+    def _file_holds(self, row: Row, key: str, value: str) -> bool:
+        if not key:
+            return value.rstrip("*").casefold() in f"{row['name']} {row['title']} {row['content']}".casefold()
+        if key in ("from", "creator"):
+            return bool(row["user"] == self._user(value))
+        if key == "in":
+            return self._channel(value) in row["channels"]
+        if (key, value) == ("type", "canvases"):
+            return bool(row["filetype"] == "canvas")
+        raise _lacked(key, value)
+
+    def _user(self, value: str) -> str:
+        row = find_user(self.slack.db, self.slack.me if value == "me" else _bare(value))
+        return row["id"] if row else ""
+
+    def _channel(self, value: str) -> str:
+        row = find_channel(self.slack.db, _bare(value))
+        return row["id"] if row else ""
 
 
-@api.operation(reads=True)
-def slack_search_public(search: Search) -> Json:
-    """Search the messages of public channels."""
-    return search.among(search.slack.db.rows("channels", kind="public_channel"))
+@method("search.messages", reads=True, tool=False)
+def search_messages(search: Search, pages: Pages, highlight: Annotated[bool, Lacked] = False) -> Json:
+    rows, paging = pages.of(search.messages(search.slack.channels()), usual=20)
+    messages = {"total": paging["total"], "matches": list(map(search.match, rows)), "paging": paging}
+    return {"query": search.query, "messages": messages}
 
 
-@api.operation(reads=True)
-def slack_search_channels(slack: Workspace, query: str) -> Json:
-    """Find channels by name, topic or purpose."""
-    rows = [row for row in slack.channels() if _holds(query, row["name"], row["topic"], row["purpose"])]
-    return {"channels": [Channel(slack, row["id"]).view() for row in rows]}
+def _bare(mention: str) -> str:
+    return mention.strip("<>#@").partition("|")[0]
 
 
-@api.operation(reads=True)
-def slack_search_users(slack: Workspace, query: str) -> Json:
-    """Find users by name or email address."""
-    rows = [row for row in slack.db.rows("users") if _holds(query, row["name"], row["real_name"], row["email"])]
-    return {"members": [show_user(slack, row) for row in rows]}
-
-
-@api.operation(reads=True)
-def slack_search_emojis(slack: Workspace, query: str) -> Json:
-    """Find custom emoji by name."""
-    return {"emoji": {name: url for name, url in list_emoji(slack)["emoji"].items() if _holds(query, name)}}
-
-
-def _holds(query: str, *texts: str | None) -> bool:
-    return any(query.strip("#@: ").casefold() in (text or "").casefold() for text in texts)
+def _lacked(key: str, value: str) -> Refusal:
+    return Refusal(Problem.UNSUPPORTED, f"The slack twin cannot search by `{key}:{value}`")

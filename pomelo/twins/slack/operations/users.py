@@ -2,14 +2,41 @@
 
 from typing import Annotated
 
-from pomelo.twins.kit import Json, Row
-from pomelo.twins.slack.operations.base import Cursor, Encoded, Workspace, error, found, method
+from pydantic import BaseModel, ValidationError
+
+from pomelo.twins.kit import ApiError, Json, Lacked, Row
+from pomelo.twins.slack.operations.base import LOCALE, Cursor, Encoded, Workspace, error, found, method
+from pomelo.twins.slack.operations.emoji import is_emoji
+
+MAX_STATUS = 100
 
 
-def show_user(slack: Workspace, row: Row) -> Json:
-    profile = {"real_name": row["real_name"], "display_name": row["name"], "email": row["email"]}
+class Profile(BaseModel):
+    """The fields that can be set. Slack ignores any other."""
+
+    display_name: str | None = None
+    email: str | None = None
+    first_name: str | None = None
+    last_name: str | None = None
+    phone: str | None = None
+    pronouns: str | None = None
+    real_name: str | None = None
+    status_emoji: str | None = None
+    status_expiration: int | None = None
+    status_text: str | None = None
+    title: str | None = None
+    fields: Annotated[Json | None, Lacked] = None
+
+
+def show_user(slack: Workspace, row: Row, include_locale: bool = False) -> Json:
+    profile = {"real_name": row["real_name"], "display_name": row["name"]}
+    if row["email"]:
+        profile["email"] = row["email"]
+    if row["is_bot"]:
+        profile["bot_id"] = slack.bot_ids[row["id"]]
     return {
         **{key: row[key] for key in ("id", "name", "real_name", "is_bot", "is_admin", "tz")},
+        **({"locale": LOCALE} if include_locale else {}),
         "team_id": slack.team["id"],
         **dict.fromkeys(("deleted", "is_owner", "is_restricted", "is_ultra_restricted", "is_app_user"), False),
         "profile": {"status_text": "", "status_emoji": "", **profile, **row["profile"]},
@@ -17,7 +44,9 @@ def show_user(slack: Workspace, row: Row) -> Json:
 
 
 @method("api.test", reads=True, tool=False)
-def test_api() -> Json:
+def test_api(error: str = "") -> Json:
+    if error:
+        raise ApiError(200, {"ok": False, "error": error, "args": {"error": error}})
     return {"args": {}}
 
 
@@ -25,33 +54,37 @@ def test_api() -> Json:
 def whoami(slack: Workspace) -> Json:
     """Get the user and the team that the token belongs to."""
     team = slack.team
-    me = {"user": slack.user(slack.me)["name"], "user_id": slack.me}
+    me = {"user": slack.user(slack.me)["name"], "user_id": slack.me, "bot_id": slack.bot_ids[slack.me]}
     return {"url": f"https://{team['domain']}.slack.example/", "team": team["name"], "team_id": team["id"], **me}
 
 
 @method("team.info", reads=True)
-def get_team(slack: Workspace) -> Json:
+def get_team(
+    slack: Workspace, team: str = "", domain: str = "", include_slackbot_availability: Annotated[bool, Lacked] = False
+) -> Json:
     """Get the team."""
+    if team not in ("", slack.team["id"]) or domain not in ("", slack.team["domain"]):
+        raise error("team_not_found")
     return {"team": {key: slack.team[key] for key in ("id", "name", "domain")}}
 
 
 @method("emoji.list", reads=True)
-def list_emoji(slack: Workspace) -> Json:
+def list_emoji(slack: Workspace, include_categories: Annotated[bool, Lacked] = False) -> Json:
     """List the team's custom emoji."""
     return {"emoji": {row["name"]: row["url"] for row in slack.db.rows("emoji")}}
 
 
 @method("users.list", reads=True)
-def get_users(slack: Workspace, cursor: Cursor) -> Json:
+def get_users(slack: Workspace, cursor: Cursor, include_locale: bool = False) -> Json:
     """List the team's users."""
     rows = slack.db.rows("users")
-    return cursor.page("members", rows, "id", lambda row: show_user(slack, row), usual=len(rows))
+    return cursor.page("members", rows, "id", lambda row: show_user(slack, row, include_locale), usual=len(rows))
 
 
 @method("users.info", reads=True)
-def get_user(slack: Workspace, user: str) -> Json:
-    """Get a user by id or name."""
-    return {"user": show_user(slack, slack.user(user))}
+def get_user(slack: Workspace, user: str, include_locale: bool = False) -> Json:
+    """Get a user by id."""
+    return {"user": show_user(slack, slack.user(user), include_locale)}
 
 
 @method("users.lookupByEmail", reads=True)
@@ -74,5 +107,16 @@ def set_user_profile(
     row = slack.user(user or slack.me)
     if row["id"] != slack.me and not slack.user(slack.me)["is_admin"]:
         raise error("not_admin")
-    slack.db.update("users", row, profile=row["profile"] | (profile or {}) | ({name: value} if name else {}))
+    try:
+        values = Profile.model_validate(profile or {name: value}).model_dump(exclude_none=True)
+    except ValidationError as invalid:
+        raise error("invalid_profile", invalid.errors()[0]["msg"]) from None
+    if len(values.get("status_text", "")) > MAX_STATUS:
+        raise error("too_long")
+    if values.get("status_emoji") and not is_emoji(slack.db, values["status_emoji"].strip(":")):
+        raise error("profile_status_set_failed_not_valid_emoji")
+    if "email" in values and not slack.user(slack.me)["is_admin"]:
+        raise error("not_admin")
+    columns = {key: values[key] for key in ("real_name", "email") if key in values}
+    slack.db.update("users", row, profile=row["profile"] | values, **columns)
     return get_user_profile(slack, row["id"])

@@ -2,16 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from pomelo.twins.kit import Api, ApiError, Call, Db, Json, Lower, Reply, Row, Scope
+from pomelo.twins.kit import Api, ApiError, Call, Db, Json, Reply, Row, Scope
+from pomelo.twins.stripe.operations.params import MAX_METADATA_KEYS, Metadata
 from pomelo.twins.stripe.operations.views import listed, show
 
 api = Api()
-
-Amount = Annotated[int, Field(ge=1, le=99_999_999, description="In minor units, such as cents")]
-Currency = Annotated[str, Field(pattern="^[a-z]{3}$"), Lower]
-Metadata = Annotated[dict[str, str] | None, BeforeValidator(lambda value: {} if value == "" else value)]
 
 PREFIXES = {
     "customers": "cus",
@@ -40,7 +37,9 @@ def edits(row: Row, metadata: Metadata = None, **values: Any) -> Json:
     changed = {name: value if value != "" else None for name, value in sent(**values).items()}
     if metadata is not None:
         merged = row.get("metadata", {}) | metadata if metadata else {}
-        changed["metadata"] = {key: value for key, value in merged.items() if value}
+        kept = changed["metadata"] = {key: value for key, value in merged.items() if value}
+        if len(kept) > MAX_METADATA_KEYS:
+            raise error(f"Metadata can have up to {MAX_METADATA_KEYS} keys.", param="metadata")
     return changed
 
 
@@ -51,6 +50,9 @@ class Account(Scope):
         self.call = call
         self.db: Db = call.db
         self.now = int(call.now)
+        for header in ("stripe-account", "stripe-context"):
+            if header in call.request.headers:
+                self.check_context(call.request.headers[header])
 
     def get(self, table: str, id_: str, param: str = "id") -> Row:
         row = self.db.find(table, id=id_)
@@ -58,6 +60,11 @@ class Account(Scope):
             status = 404 if param == "id" else 400
             raise error(f"No such {table[:-1]}: '{id_}'", status, code="resource_missing", param=param)
         return row
+
+    def check_context(self, id_: str) -> None:
+        own = self.db.value("SELECT id FROM _account")
+        if id_ != own:
+            raise error(f"The key has no access to the account '{id_}', only to '{own}'.", 403, code="account_invalid")
 
     def retrieve(self, table: str, id_: str) -> Json:
         return show(table, self.get(table, id_))
@@ -97,10 +104,18 @@ class Listing(Scope):
         ending_before: str | None = None,
         created: int | dict[Literal["gt", "gte", "lt", "lte"], int] | None = None,
     ) -> None:
+        if starting_after and ending_before:
+            raise error("Give only one of starting_after and ending_before.", code="parameters_exclusive")
         self.account, self.limit, self.backwards = account, limit, bool(ending_before)
         self.cursor = ending_before or starting_after
         bounds = {"gte": created, "lte": created} if isinstance(created, int) else created or {}
         self.tests: list[tuple[str, Any]] = [(f"created {_COMPARISONS[k]} ?", v) for k, v in bounds.items()]
+
+    def known(self, table: str, id_: str | None) -> str | None:
+        """An id to filter by. Stripe refuses one that nothing has, where a list might be expected to be empty."""
+        if id_ and not self.account.db.find(table, id=id_):
+            self.account.get(table, id_, table[:-1])
+        return id_
 
     def of(self, table: str, *tests: tuple[str, Any], **where: Any) -> Reply:
         """A page of the rows with these values, newest first. None matches anything."""

@@ -5,15 +5,16 @@ from typing import Annotated
 from pydantic import Field
 
 from pomelo.twins.kit import Json, Name, Reply
-from pomelo.twins.stripe.operations.base import Account, Currency, Listing, Metadata, Writer, api
+from pomelo.twins.stripe.operations.base import Account, Listing, Writer, api, edits
+from pomelo.twins.stripe.operations.params import Currency, Metadata, Recurring, Whole, stored
 
 
 @api.operation("POST /v1/products")
 def create_product(
-    account: Writer, name: Name, description: str | None = None, active: bool = True, metadata: Metadata = None
+    account: Writer, name: Name, description: Name | None = None, active: bool = True, metadata: Metadata = None
 ) -> Json:
     """Create a product."""
-    row = account.create("products", name=name, description=description, active=active, metadata=metadata or {})
+    row = account.create("products", name=name, description=description, active=active, **edits({}, metadata or {}))
     return account.emit("product.created", row)
 
 
@@ -33,15 +34,16 @@ def create_price(
     account: Writer,
     product: str,
     currency: Currency,
-    unit_amount: Annotated[int, Field(ge=0)],
-    recurring: Json | None = None,
+    unit_amount: Annotated[int, Field(ge=0, le=99_999_999), Whole],
+    recurring: Recurring | None = None,
     active: bool = True,
     metadata: Metadata = None,
 ) -> Json:
     """Create a price for a product."""
     account.get("products", product, "product")
-    values = {"product": product, "currency": currency, "unit_amount": unit_amount, "recurring": recurring}
-    return account.emit("price.created", account.create("prices", active=active, metadata=metadata or {}, **values))
+    values = {"product": product, "currency": currency, "unit_amount": unit_amount, "recurring": stored(recurring)}
+    values |= edits({}, metadata or {})
+    return account.emit("price.created", account.create("prices", active=active, **values))
 
 
 @api.operation("GET /v1/prices/{id}", tool=False)
@@ -52,4 +54,4 @@ def retrieve_price(account: Account, id: str) -> Json:
 @api.operation("GET /v1/prices")
 def list_prices(listing: Listing, product: str | None = None, active: bool | None = None) -> Reply:
     """List prices, newest first."""
-    return listing.of("prices", product=product, active=active)
+    return listing.of("prices", product=listing.known("products", product), active=active)

@@ -2,49 +2,78 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from pomelo.twins.kit import Json, Reply, Row, Scope
+from pomelo.twins.kit import Json, Lacked, Reply, Row, Scope
 from pomelo.twins.stripe.operations import cards
-from pomelo.twins.stripe.operations.base import Account, Listing, Metadata, Writer, api, edits, error
-from pomelo.twins.stripe.operations.lacked import MethodType
+from pomelo.twins.stripe.operations.base import Account, Listing, Writer, api, edits, error
+from pomelo.twins.stripe.operations.lacked import METHODS, MethodType
+from pomelo.twins.stripe.operations.params import (
+    Address,
+    BillingDetails,
+    Cleared,
+    CustomerShipping,
+    Email,
+    InvoiceSettings,
+    Metadata,
+    Params,
+    stored,
+)
 from pomelo.twins.stripe.operations.views import show
 
 
-class Card(BaseModel):
-    number: str = ""
-    token: str = ""
-    exp_month: Annotated[int, Field(ge=1, le=12)] = 12
-    exp_year: int = 2040
+class Card(Params):
+    number: str | None = None
+    token: str | None = None
+    exp_month: int | None = None
+    exp_year: int | None = None
     cvc: str = ""
+    networks: Annotated[Json | None, Lacked] = None
+
+    def shown(self, account: Account) -> Json:
+        if self.token:
+            return cards.from_name(account, self.token, "tok_")
+        if self.number is None or self.exp_month is None or self.exp_year is None:
+            name = next(name for name in ("number", "exp_month", "exp_year") if getattr(self, name) is None)
+            raise error(f"Missing required param: card[{name}].", code="parameter_missing", param=f"card[{name}]")
+        return cards.from_number(account, self.number, self.exp_month, self.exp_year, self.cvc)
 
 
 class Details(Scope):
     def __init__(
         self,
-        name: str | None = None,
-        email: Annotated[str, Field(pattern=r"^$|^\S+@\S+$")] | None = None,
-        phone: str | None = None,
+        name: Annotated[str, Field(max_length=256)] | None = None,
+        email: Email | None = None,
+        phone: Annotated[str, Field(max_length=20)] | None = None,
         description: str | None = None,
-        address: Json | None = None,
-        shipping: Json | None = None,
-        invoice_settings: Json | None = None,
+        address: Address | Cleared | None = None,
+        shipping: CustomerShipping | Cleared | None = None,
+        invoice_settings: InvoiceSettings | None = None,
         metadata: Metadata = None,
     ) -> None:
         self.metadata = metadata
         self.values = {"name": name, "email": email, "phone": phone, "description": description}
-        self.objects = {"address": address, "shipping": shipping, "invoice_settings": invoice_settings}
+        self.objects = {"address": stored(address), "shipping": stored(shipping)}
+        self.invoice_settings = invoice_settings.model_dump(exclude_unset=True) if invoice_settings else {}
 
     def over(self, row: Row) -> Json:
-        return edits(row, self.metadata, **self.values, **self.objects)
+        settings = row.get("invoice_settings", {}) | edits({}, **self.invoice_settings)
+        return edits(row, self.metadata, invoice_settings=settings, **self.values, **self.objects)
 
 
 @api.operation("POST /v1/customers")
 def create_customer(account: Writer, details: Details, payment_method: str | None = None) -> Json:
     """Create a customer."""
-    customer = account.emit("customer.created", account.create("customers", **details.over({})))
-    if payment_method:
-        attach_payment_method(account, payment_method, customer["id"])
+    id_ = account.new_id("customers")
+    values = details.over({})
+    method = cards.payment_method(account, payment_method) if payment_method else None
+    if method and values["invoice_settings"].get("default_payment_method") == payment_method:
+        values["invoice_settings"]["default_payment_method"] = method["id"]
+    row = account.create("customers", id=id_, **values)
+    customer = account.emit("customer.created", row)
+    if method:
+        attach_payment_method(account, method["id"], id_)
+    _check_default_method(account, id_, values)
     return customer
 
 
@@ -58,7 +87,16 @@ def retrieve_customer(account: Account, id: str) -> Json:
 def update_customer(account: Writer, id: str, details: Details) -> Json:
     """Edit a customer."""
     row = account.get("customers", id)
-    return account.edit("customer.updated", row, **details.over(row))
+    values = details.over(row)
+    _check_default_method(account, id, values)
+    return account.edit("customer.updated", row, **values)
+
+
+def _check_default_method(account: Account, customer: str, values: Json) -> None:
+    id_ = values["invoice_settings"].get("default_payment_method")
+    if id_ and not account.db.find("payment_methods", id=id_, customer=customer):
+        message = f"The customer does not have a payment method with the ID {id_}. It must be attached first."
+        raise error(message, code="resource_missing", param="invoice_settings[default_payment_method]")
 
 
 @api.operation("DELETE /v1/customers/{id}")
@@ -80,9 +118,10 @@ def list_customers(listing: Listing, email: str | None = None) -> Reply:
 @api.operation("GET /v1/customers/{customer}/payment_methods", "GET /v1/payment_methods")
 def list_customer_payment_methods(listing: Listing, customer: str | None = None, type: str | None = None) -> Reply:
     """List the payment methods of a customer."""
-    return listing.of(
-        "payment_methods", customer=customer and listing.account.get("customers", customer)["id"], type=type
-    )
+    if type not in (None, "card", *METHODS):
+        raise error(f"Invalid type: {type}", param="type")
+    owner = customer and listing.account.get("customers", customer)["id"]
+    return listing.of("payment_methods", customer=owner, type=type)
 
 
 @api.operation("POST /v1/payment_methods")
@@ -90,12 +129,12 @@ def create_payment_method(
     account: Writer,
     type: Annotated[Literal["card"], MethodType],
     card: Card,
-    billing_details: Json | None = None,
+    billing_details: BillingDetails | None = None,
     metadata: Metadata = None,
 ) -> Json:
     """Create a payment method from a test card."""
-    shown = cards.describe(card.number or card.token, card.exp_month, card.exp_year)
-    values = edits({}, metadata, billing_details=billing_details)
+    shown = card.shown(account)
+    values = edits({}, metadata, billing_details=stored(billing_details))
     return show("payment_methods", account.create("payment_methods", type=type, card=shown, **values))
 
 
@@ -112,6 +151,7 @@ def attach_payment_method(account: Writer, id: str, customer: str) -> Json:
     account.get("customers", customer, "customer")
     if method["customer"] not in (None, customer):
         raise error("The payment method is already attached to another customer.")
+    cards.check_attachable(method)
     return account.edit("payment_method.attached", method, customer=customer)
 
 
@@ -121,4 +161,8 @@ def detach_payment_method(account: Writer, id: str) -> Json:
     method = account.get("payment_methods", id)
     if not method["customer"]:
         raise error("The payment method is not attached to a customer.")
-    return account.edit("payment_method.detached", method, customer=None)
+    owner = account.db.get("customers", id=method["customer"])
+    if owner["invoice_settings"].get("default_payment_method") == id:
+        settings = owner["invoice_settings"] | {"default_payment_method": None}
+        account.edit("customer.updated", owner, invoice_settings=settings)
+    return account.edit("payment_method.detached", method, customer=None, spent=True)

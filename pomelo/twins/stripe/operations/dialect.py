@@ -9,9 +9,11 @@ import msgspec
 from pomelo.twins.kit import Call, Db, Dialect, Json, Problem, Refusal, Reply, Request, form_pairs
 from pomelo.twins.stripe.operations import lacked
 from pomelo.twins.stripe.operations.base import PREFIXES, error
-from pomelo.twins.stripe.operations.views import NULLS, listed, show
+from pomelo.twins.stripe.operations.views import ABSENT, NULLS, listed, show
 
 MAX_FORM_DEPTH = 8
+MAX_KEY_LENGTH = 255
+MAX_EXPAND_DEPTH = 4
 _CODES = {
     Problem.NO_TOKEN: "unauthorized",
     Problem.BAD_TOKEN: "unauthorized",
@@ -25,6 +27,7 @@ _TYPES = {Problem.SERVER: "api_error", Problem.RATE_LIMITED: "rate_limit_error"}
 _EXPANDABLE = {table[:-1]: [table] for table in PREFIXES} | {
     "latest_charge": ["charges"],
     "source": ["charges", "refunds"],
+    "default_payment_method": ["payment_methods"],
 }
 
 
@@ -56,6 +59,8 @@ class StripeDialect(Dialect):
         key = str(arguments.pop("idempotency_key", None) or call.request.headers.get("idempotency-key", ""))
         if not key or call.operation.reads:
             return _expanded(call, run())
+        if len(key) > MAX_KEY_LENGTH:
+            raise error(f"An idempotency key may have {MAX_KEY_LENGTH} characters at most.")
         request = msgspec.json.encode([call.operation.name, _as_text(arguments)], order="sorted").decode()
         if earlier := call.db.find("_idempotency", key=key):
             if earlier["request"] != request:
@@ -98,7 +103,10 @@ def _as_text(value: Any) -> Any:
 
 def _expanded(call: Call, reply: Reply) -> Reply:
     for path in (call.arguments.get("expand") or []) if reply.status < 400 else []:
-        _expand(call.db, reply.body, str(path).split("."))
+        names = str(path).split(".")
+        if len(names) > MAX_EXPAND_DEPTH:
+            raise error(f"You cannot expand more than {MAX_EXPAND_DEPTH} levels of a property.", param="expand")
+        _expand(call.db, reply.body, names)
     return reply
 
 
@@ -114,11 +122,15 @@ def _expand(db: Db, view: Any, path: list[str]) -> None:
         view[name] = listed("refunds", db.rows("refunds", charge=view["id"])[::-1])
     elif name in lacked.EXPANSIONS:
         raise lacked.refusal(f"expanding `{name}`", "expand")
-    elif isinstance(view, dict) and name in NULLS.get(f"{view.get('object')}s", ()):
+    elif isinstance(view, dict) and _is_always_empty(f"{view.get('object')}s", name):
         return
-    elif not isinstance(view, dict) or name not in view or name not in (*_EXPANDABLE, "data"):
+    elif not isinstance(view, dict) or name not in view or name not in (*_EXPANDABLE, "data", "invoice_settings"):
         raise error(f"This property cannot be expanded ({name}).", param="expand")
     for table in _EXPANDABLE.get(name, []):
         if isinstance(view[name], str) and (row := db.find(table, id=view[name])):
             view[name] = show(table, row)
     _expand(db, view[name], path[1:])
+
+
+def _is_always_empty(table: str, name: str) -> bool:
+    return name in NULLS.get(table, ()) or name in ABSENT.get(table, ())

@@ -2,15 +2,43 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, Field
 
 from pomelo.twins.kit import Json, Reply, Row, Scope
-from pomelo.twins.stripe.operations.base import Account, Amount, Currency, Listing, Metadata, Writer, api, edits, error
-from pomelo.twins.stripe.operations.lacked import MethodType
+from pomelo.twins.stripe.operations.base import Account, Listing, Writer, api, edits, error, sent
+from pomelo.twins.stripe.operations.lacked import METHODS, MethodType, refusal
+from pomelo.twins.stripe.operations.params import (
+    Amount,
+    Cleared,
+    Currency,
+    Descriptor,
+    Email,
+    Metadata,
+    Params,
+    Shipping,
+    stored,
+)
 from pomelo.twins.stripe.operations.payment import UNPAID, Intent, open_intent
 
 INTENT = "/v1/payment_intents/{id}"
-MINIMUM_CARD_AMOUNT = 50
+USUAL_MINIMUM = 50
+MINIMUMS = {
+    "aed": 200,
+    "bgn": 100,
+    "czk": 1_500,
+    "dkk": 250,
+    "gbp": 30,
+    "hkd": 400,
+    "huf": 17_500,
+    "mxn": 1_000,
+    "myr": 200,
+    "nok": 300,
+    "pln": 200,
+    "ron": 200,
+    "sek": 300,
+    "thb": 1_000,
+}
+_ONLY_WITH_CONFIRM = ("error_on_requires_action", "off_session", "return_url")
 Types = list[Annotated[Literal["card", "crypto", "link"], MethodType]]
 
 
@@ -19,8 +47,8 @@ class Details(Scope):
         self,
         account: Writer,
         customer: str | None = None,
-        description: str | None = None,
-        receipt_email: str | None = None,
+        description: Annotated[str, Field(max_length=1_000)] | None = None,
+        receipt_email: Email | None = None,
         metadata: Metadata = None,
     ) -> None:
         if customer:
@@ -29,36 +57,72 @@ class Details(Scope):
         self.values = {"customer": customer, "description": description, "receipt_email": receipt_email}
 
 
-class Automatic(BaseModel):
+class Automatic(Params):
     enabled: bool
     allow_redirects: Literal["always", "never"] = "always"
 
 
+def _only_crypto(data: Json) -> Json:
+    if data != {"type": "crypto"}:
+        raise refusal("`payment_method_data` but for the type `crypto`", "payment_method_data")
+    return data
+
+
+def _known_options(options: Json) -> Json:
+    for method, values in options.items():
+        if method not in ("card", *METHODS):
+            raise ValueError(f"Received unknown parameter: {method}")
+        if method != "crypto" and values not in ("", {"request_three_d_secure": "automatic"}):
+            raise refusal(f"these options for `{method}`", "payment_method_options")
+    return {method: values for method, values in options.items() if values}
+
+
 class Checkout(Scope):
-    """Parameters for the browser and the bank. Neither takes part here, so most are only shown back or dropped."""
+    """Parameters for the browser and the bank. No card of the twin's asks the customer to act, so some never apply."""
 
     def __init__(
         self,
         automatic_payment_methods: Automatic | None = None,
-        payment_method_options: Json | None = None,
-        payment_method_data: dict[Literal["type"], Literal["crypto"]] | None = None,
-        off_session: bool | str | None = None,
+        payment_method_options: Annotated[Json, AfterValidator(_known_options)] | None = None,
+        payment_method_data: Annotated[Json, AfterValidator(_only_crypto)] | None = None,
+        off_session: bool | Literal["one_off", "recurring"] | None = None,
         error_on_requires_action: bool | None = None,
         use_stripe_sdk: bool | None = None,
-        return_url: str | None = None,
+        return_url: Annotated[str, Field(pattern=r"^[a-zA-Z][a-zA-Z0-9+.-]*://")] | None = None,
         setup_future_usage: Literal["on_session", "off_session", ""] | None = None,
-        statement_descriptor: str | None = None,
-        statement_descriptor_suffix: str | None = None,
-        shipping: Json | None = None,
+        statement_descriptor: Descriptor | None = None,
+        statement_descriptor_suffix: Descriptor | None = None,
+        shipping: Shipping | Cleared | None = None,
     ) -> None:
-        self.values: Json = {
-            "automatic_payment_methods": automatic_payment_methods and automatic_payment_methods.model_dump(),
+        if off_session and setup_future_usage:
+            raise error("You cannot confirm with `off_session=true` when `setup_future_usage` is also set.")
+        self.may_leave_the_page = bool(return_url or off_session or error_on_requires_action)
+        self.is_automatic = bool(automatic_payment_methods and automatic_payment_methods.enabled)
+        self._values: Json = {
+            "automatic_payment_methods": stored(automatic_payment_methods),
             "payment_method_options": payment_method_options,
             "setup_future_usage": setup_future_usage,
             "statement_descriptor": statement_descriptor,
             "statement_descriptor_suffix": statement_descriptor_suffix,
-            "shipping": shipping,
+            "shipping": stored(shipping),
         }
+
+    def values_for(self, types: list[str]) -> Json:
+        """The columns to set on a PaymentIntent that takes these types of payment method."""
+        if self._values["statement_descriptor"] and "card" in types:
+            message = "The statement_descriptor parameter is not supported for cards. Use statement_descriptor_suffix."
+            raise error(message, param="statement_descriptor")
+        return self._values
+
+    def confirm(self, intent: Intent) -> Json | Reply:
+        automatic = intent.row["automatic_payment_methods"] or {}
+        if automatic.get("enabled") and automatic["allow_redirects"] == "always" and not self.may_leave_the_page:
+            message = (
+                "This PaymentIntent accepts payment methods that may redirect your customer, so you must provide "
+                "a `return_url`, or set `automatic_payment_methods[allow_redirects]` to `never`."
+            )
+            raise error(message, param="return_url")
+        return intent.confirm()
 
 
 @api.operation("POST /v1/payment_intents")
@@ -76,26 +140,35 @@ def create_payment_intent(
     confirmation_method: Literal["automatic", "manual"] = "automatic",
 ) -> Json | Reply:
     """Create a PaymentIntent. One of type `crypto` at once awaits a deposit."""
-    types = payment_method_types or allowed_payment_method_types or ["card"]
+    for name in _ONLY_WITH_CONFIRM:
+        if not confirm and account.call.arguments.get(name) is not None:
+            raise error(f"The parameter `{name}` cannot be passed unless `confirm` is set to true.", param=name)
+    if checkout.is_automatic and payment_method_types:
+        message = "You may only specify one of these parameters: automatic_payment_methods, payment_method_types."
+        raise error(message, param="automatic_payment_methods")
+    types: list[str] = [*(payment_method_types or allowed_payment_method_types or ["card"])]
     values = {"amount": amount, "currency": currency, "payment_method_types": types}
     values |= {"capture_method": capture_method, "confirmation_method": confirmation_method}
     intent = open_intent(
-        account, **_payable(values), **edits({}, details.metadata, **details.values, **checkout.values)
+        account, **_payable(values), **edits({}, details.metadata, **details.values, **checkout.values_for(types))
     )
     intent.use(payment_method)
-    return intent.confirm() if confirm or types == ["crypto"] else intent.save()
+    return checkout.confirm(intent) if confirm or types == ["crypto"] else intent.save()
 
 
 @api.operation(f"GET {INTENT}")
 def retrieve_payment_intent(account: Account, id: str, client_secret: str | None = None) -> Json:
     """Get a PaymentIntent."""
-    return account.retrieve("payment_intents", id)
+    intent = account.retrieve("payment_intents", id)
+    if client_secret not in (None, intent["client_secret"]):
+        raise error("The client_secret provided does not match this PaymentIntent's.", param="client_secret")
+    return intent
 
 
 @api.operation("GET /v1/payment_intents")
 def list_payment_intents(listing: Listing, customer: str | None = None) -> Reply:
     """List PaymentIntents, newest first."""
-    return listing.of("payment_intents", customer=customer)
+    return listing.of("payment_intents", customer=listing.known("customers", customer))
 
 
 @api.operation(f"POST {INTENT}")
@@ -111,7 +184,10 @@ def update_payment_intent(
     """Edit a PaymentIntent. Its amount and payment method can change only until it is paid."""
     row = account.get("payment_intents", id)
     intent = Intent(account, id, *(UNPAID if amount or currency or payment_method else [row["status"]]))
-    values = edits(row, details.metadata, amount=amount, currency=currency, **details.values, **checkout.values)
+    given = details.values | checkout.values_for(row["payment_method_types"])
+    values = edits(row, details.metadata, amount=amount, currency=currency, **given)
+    if row["customer"] and row["status"] not in UNPAID and values.get("customer", row["customer"]) != row["customer"]:
+        raise error("The customer of a PaymentIntent cannot be changed once it is paid.", param="customer")
     if amount or currency:
         _payable(row | values)
     intent.save(**values)
@@ -125,9 +201,9 @@ def confirm_payment_intent(
 ) -> Json | Reply:
     """Charge a PaymentIntent's payment method, such as pm_card_visa."""
     intent = Intent(account, id, *UNPAID)
-    intent.save(**edits(intent.row, **checkout.values))
+    intent.save(**edits(intent.row, **checkout.values_for(intent.row["payment_method_types"])))
     intent.use(payment_method)
-    return intent.confirm()
+    return checkout.confirm(intent)
 
 
 @api.operation(f"POST {INTENT}/capture")
@@ -162,14 +238,19 @@ def simulate_crypto_deposit(
 ) -> Json:
     """Pay a crypto PaymentIntent that awaits its deposit."""
     intent = Intent(account, id, "requires_action")
+    if "crypto" not in intent.row["payment_method_types"]:
+        raise error("The PaymentIntent does not await a crypto deposit.", code="payment_intent_unexpected_state")
+    deposit = sent(
+        transaction_hash=transaction_hash, network=network, token_currency=token_currency, buyer_address=buyer_wallet
+    )
     intent.save("processing", status="processing")
-    return intent.pay()
+    return intent.pay(deposit)
 
 
 def _payable(intent: Row) -> Row:
     if "crypto" in intent["payment_method_types"]:
         if intent["currency"] != "usd":
             raise error("Crypto payments must be in usd.", code="currency_not_supported", param="currency")
-    elif intent["amount"] < MINIMUM_CARD_AMOUNT:
-        raise error(f"Amount must be at least {MINIMUM_CARD_AMOUNT}.", code="amount_too_small", param="amount")
+    elif intent["amount"] < (minimum := MINIMUMS.get(intent["currency"], USUAL_MINIMUM)):
+        raise error(f"Amount must be at least {minimum}.", code="amount_too_small", param="amount")
     return intent

@@ -1,13 +1,22 @@
 """Charges, refunds, the balance and events. The twin takes no fees, and funds are available at once."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from pomelo.twins.kit import Json, Reply, Row
-from pomelo.twins.stripe.operations.base import Account, Amount, Listing, Metadata, Writer, api, edits, error
+from pomelo.twins.kit import Json, Lacked, Reply, Row
+from pomelo.twins.stripe.operations.base import Account, Listing, Writer, api, edits, error
+from pomelo.twins.stripe.operations.params import Amount, Metadata, Params
 from pomelo.twins.stripe.schema import REFUND_INHERITS
+
+Reason = Literal["duplicate", "fraudulent", "requested_by_customer"]
+
+
+class Confirmation(Params):
+    """The twin never asks a person to approve a call, so it has given out no token."""
+
+    approval_token: Annotated[str, Lacked] = ""
 
 
 def book(account: Account, kind: str, source: Row, amount: int) -> str:
@@ -33,19 +42,19 @@ def update_charge(account: Writer, id: str, description: str | None = None, meta
 @api.operation("GET /v1/charges")
 def list_charges(listing: Listing, customer: str | None = None, payment_intent: str | None = None) -> Reply:
     """List charges, newest first."""
-    return listing.of("charges", customer=customer, payment_intent=payment_intent)
+    intent = listing.known("payment_intents", payment_intent)
+    return listing.of("charges", customer=listing.known("customers", customer), payment_intent=intent)
 
 
-@api.operation("POST /v1/refunds", "POST /v1/charges/{charge}/refunds")
+@api.operation("POST /v1/refunds", "POST /v1/charges/{charge}/refunds", tool=False)
 def create_refund(
     account: Writer,
     charge: str | None = None,
     payment_intent: str | None = None,
     amount: Amount | None = None,
-    reason: Literal["duplicate", "fraudulent", "requested_by_customer"] | None = None,
+    reason: Reason | None = None,
     metadata: Metadata = None,
 ) -> Json:
-    """Refund a charge or a PaymentIntent: `amount` of it, or all that is left."""
     if not (charge or payment_intent):
         raise error("One of charge or payment_intent is required.", code="parameter_missing", param="charge")
     intent = account.get("payment_intents", payment_intent, "payment_intent") if payment_intent else {}
@@ -66,6 +75,26 @@ def create_refund(
     return account.emit("refund.created", refund)
 
 
+@api.tool(name="create_refund")
+def create_refund_tool(
+    account: Writer,
+    charge: str | None = None,
+    payment_intent: str | None = None,
+    amount: Amount | None = None,
+    reason: Reason | None = None,
+    metadata: Metadata = None,
+    stripe_context: str | None = None,
+    livemode: bool = False,
+    human_confirmation: Confirmation | None = None,
+) -> Json:
+    """Refund a charge or a PaymentIntent: `amount` of it, or all that is left. The account is in test mode."""
+    if stripe_context:
+        account.check_context(stripe_context)
+    if livemode:
+        raise error("This account is in test mode, so `livemode` must be false.", param="livemode")
+    return create_refund(account, charge, payment_intent, amount, reason, metadata)
+
+
 @api.operation("GET /v1/refunds/{id}")
 def retrieve_refund(account: Account, id: str) -> Json:
     """Get a refund."""
@@ -82,7 +111,8 @@ def update_refund(account: Writer, id: str, metadata: Metadata = None) -> Json:
 @api.operation("GET /v1/refunds", "GET /v1/charges/{charge}/refunds")
 def list_refunds(listing: Listing, charge: str | None = None, payment_intent: str | None = None) -> Reply:
     """List refunds, newest first."""
-    return listing.of("refunds", charge=charge, payment_intent=payment_intent)
+    intent = listing.known("payment_intents", payment_intent)
+    return listing.of("refunds", charge=listing.known("charges", charge), payment_intent=intent)
 
 
 @api.operation("GET /v1/balance")
@@ -116,5 +146,7 @@ def retrieve_event(account: Account, id: str) -> Json:
 @api.operation("GET /v1/events")
 def list_events(listing: Listing, type: str = "*", types: list[str] | None = None) -> Reply:
     """List events, newest first. `type` may have a * as in `charge.*`."""
+    if types and type != "*":
+        raise error("You may only specify one of these parameters: type, types.", param="type")
     among = [("type IN (SELECT value FROM json_each(?))", msgspec.json.encode(types).decode())] if types else []
     return listing.of("events", ("type GLOB ?", re.sub(r"[?\[]", r"[\g<0>]", type[:200])), *among)

@@ -48,11 +48,13 @@ class Intent:
             if "crypto" not in self.row["payment_method_types"]:
                 raise error("The PaymentIntent is missing a payment method.", code="payment_intent_unexpected_state")
             return self.save() if self.row["next_action"] else self.await_deposit()
-        method = self._own(self.account.get("payment_methods", self.row["payment_method"]))
+        method = self._own(cards.payment_method(self.account, self.row["payment_method"]))
         failure = cards.decline(method)
         if failure is None:
             if self.row["setup_future_usage"] and self.row["customer"]:
                 self.account.edit("payment_method.attached", method, customer=self.row["customer"])
+            elif not method["customer"] and not self.row["setup_future_usage"]:
+                self.account.db.update("payment_methods", method, spent=True)
             return self.pay()
         charge = self._charge("failed", failure_code=failure["code"], failure_message=failure["message"])
         failure["charge"] = self.account.emit("charge.failed", charge)["id"]
@@ -60,8 +62,9 @@ class Intent:
         # Returned and not raised, because the failed charge stays.
         return Reply({"error": failure | {"payment_intent": self.save("payment_failed", **state)}}, 402)
 
-    def pay(self) -> Json:
-        charge = self._charge("succeeded")
+    def pay(self, deposit: Json | None = None) -> Json:
+        """`deposit` is what is known of a payment in crypto."""
+        charge = self._charge("succeeded", deposit)
         if self.row["capture_method"] != "manual":
             return self.capture(self.row["amount"], "charge.succeeded")
         self.account.emit("charge.succeeded", charge)
@@ -83,9 +86,9 @@ class Intent:
             raise error(message, param="payment_method")
         return method
 
-    def _charge(self, status: str, **more: Any) -> Row:
+    def _charge(self, status: str, deposit: Json | None = None, **more: Any) -> Row:
         copied = {key: self.row[key] for key in _CHARGE_INHERITS.split()}
-        copied["payment_method_details"] = {"type": "crypto"}
+        copied["payment_method_details"] = {"type": "crypto", "crypto": deposit or {}}
         if method := self.account.db.find("payment_methods", id=self.row["payment_method"]):
             copied["payment_method_details"] = {"type": "card", "card": method["card"]}
             copied["billing_details"] = method["billing_details"]

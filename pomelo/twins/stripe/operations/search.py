@@ -84,6 +84,8 @@ def _test(clause: re.Match[str], fields: tuple[str, ...]) -> Test:
         raise Refusal(Problem.UNSUPPORTED, f"The stripe twin cannot search by `{field}`", "query")
     text = clause["number"] or clause["text"]
     wanted = text and re.sub(r"\\(.)", r"\1", text).casefold()
+    if sign == "~" and len(wanted or "") < 3:
+        raise error("A substring to search for must have at least 3 characters.", param="query")
     signs = _SIGNS if field in _NUMBERS else (":", "~") if field in _PROSE else (":",)
     if sign not in signs or (field in _NUMBERS and not re.fullmatch("[0-9]+", wanted or "")):
         raise error(f"`{clause[0].strip()}` does not suit the type of {field}.", param="query")
