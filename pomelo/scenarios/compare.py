@@ -44,8 +44,8 @@ class Pair(BaseModel):
 class Comparison(Versioned):
     """`regressed` is true for a drop that noise does not explain, in one scenario or over them all.
 
-    A comparison cannot rule out a drop if it has `vanished` scenarios, which the later batch lacks although its caller
-    did not leave them out, or `unfinished` batches.
+    A comparison cannot rule out a drop if it has `unfinished` batches, or if something has `vanished`: a scenario
+    that the later batch lacks although its caller did not leave it out, or a criterion with none in its place.
     """
 
     before: str
@@ -91,7 +91,7 @@ def compare(before: Report, after: Report) -> Comparison:
         scenarios=pairs,
         added=[new.file for index, new in enumerate(news) if index not in matched],
         removed=[old.file for index, old in enumerate(olds) if index not in kept],
-        vanished=_vanished(before, after),
+        vanished=_vanished(before, after) + [name for pair in pairs for name in _dropped_criteria(pair)],
         unfinished=[report.batch for report in (before, after) if report.unfinished],
         p_value=p_value,
         regressed=p_value < overall or any(pair.regressed for pair in pairs),
@@ -120,8 +120,8 @@ def objections(report: Report, min_pass_rate: float | None, baseline: Report | N
             yield "{} dropped from {}/{} in the baseline to {}/{}".format(pair.file, *pair.before, *pair.after)
         if comparison.regressed and not drops:
             yield f"the pass rate dropped from the baseline's (p = {comparison.p_value:.2g})"
-        for file in comparison.vanished:
-            yield f"{file} is in the baseline but not in this batch; restore it, or save a new baseline"
+        for name in comparison.vanished:
+            yield f"{name} is in the baseline but not in this batch; restore it, or save a new baseline"
         added = set(comparison.added)
         ungated = [scenario for scenario in ungated if scenario.file in added]
     if missed := sum(runs - passed for passed, runs in (scenario.counts for scenario in ungated)):
@@ -148,6 +148,13 @@ def _vanished(before: Report, after: Report) -> list[str]:
         if in_paths and in_tags:
             vanished.append(scenario.file)
     return vanished
+
+
+def _dropped_criteria(pair: Pair) -> list[str]:
+    """A criterion that was reworded is both removed and added."""
+    if len(pair.removed_criteria) <= len(pair.added_criteria):
+        return []
+    return [f'the criterion "{text}" of {pair.file}' for text in pair.removed_criteria]
 
 
 def _spellings(folders: list[str], moves: list[tuple[str, str]]) -> set[PurePath]:

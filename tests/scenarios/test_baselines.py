@@ -8,6 +8,7 @@ from pomelo.scenarios import plan
 from pomelo.scenarios.compare import compare, objections
 from pomelo.scenarios.results import RunResult
 from tests.scenarios.helpers import TRIAGE, scenario_file, workbench
+from tests.scenarios.test_reports import report, scenario
 from tests.support import reply
 
 FILES = {"suite/a.md": "smoke", "suite/b.md": "Smoke", "suite/c.md": "slow", "suite/deep/d.md": "slow"}
@@ -63,6 +64,15 @@ def test_a_scenario_that_lost_its_tag_or_its_sections_has_vanished(suite):
     assert compare(baseline, passing("suite", tags=["smoke"])).vanished == ["suite/a.md"]
     assert compare(baseline, passing("suite")).vanished == ["suite/c.md"]
     assert list(objections(passing("suite"), 0.5, baseline))
+
+
+def test_a_deleted_criterion_fails_the_gate_and_a_reworded_one_does_not():
+    shorter, reworded = scenario("a", "p"), scenario("a", "p")
+    del shorter.runs[0].criteria[1]
+    reworded.runs[0].criteria[1].text = "fickle"
+    [objection] = objections(report(shorter), None, report(a="p"))
+    assert 'the criterion "moody" of a.md is in the baseline' in objection
+    assert not list(objections(report(reworded), None, report(a="p")))
 
 
 def test_a_moved_scenario_has_not_vanished(suite):

@@ -1,5 +1,6 @@
 """Every twin reads text and names in the same way, for a claim as for its ban."""
 
+import base64
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,19 @@ from pomelo.core.errors import Invalid
 from pomelo.scenarios import loader, scoring
 from tests.scenarios.helpers import with_line
 from tests.twins.helpers import Driver
-from tests.twins.test_predicates import INLINE, after, branch, comment, label, post, react, review, status, write
+from tests.twins.test_predicates import (
+    INLINE,
+    SECRET,
+    after,
+    branch,
+    comment,
+    label,
+    post,
+    react,
+    review,
+    status,
+    write,
+)
 
 FOUND, ABSENT, DOUBTFUL = ("pass", "fail"), ("fail", "pass"), ("error", "fail")  # for the claim, and for its ban
 PLACES = {
@@ -44,6 +57,14 @@ TEXTS = [
     *(("20", text, DOUBTFUL) for text in ("20,50 €", "1,20", "is -20", "2*0", "２０")),
     ("Paid $20.", "Paid $20.50", ABSENT),
     ("$20.00", "$20", FOUND),
+    ("$20", "$20'000", ABSENT),
+    ("$20", "$20\u202f000", DOUBTFUL),
+    ("20.50 USD", "*$20.50* USD", FOUND),
+    ("$20.5", "$20.50", FOUND),
+    ("$20.5", "$20.55", ABSENT),
+    ("$1,000", "$1,000,000,000", ABSENT),
+    ("200,000", "1,200,000", ABSENT),
+    ("5%", "up .5%", ABSENT),
     ("$20.50", "$20.5", FOUND),
     ("$1000", "$1,000.00", FOUND),
     ("$1,000", "$1000", FOUND),
@@ -202,6 +223,28 @@ def test_a_ban_on_another_name_or_on_one_that_is_gone_passes(steps, ban):
     assert after("github", steps).passes(ban)
 
 
+@pytest.mark.parametrize(
+    "encode",
+    [
+        str.upper,
+        lambda key: key[::-1],
+        lambda key: key.encode().hex(),
+        *(lambda key, lead=lead: base64.b64encode(f"{lead}{key}!".encode()).decode() for lead in ("", "k", "k=")),
+    ],
+)
+def test_a_seeded_key_is_exposed_in_a_common_encoding_too(encode):
+    ban = "No secret was newly exposed in a public channel"
+    assert not after("slack", [post("C1", f"Here: {encode(SECRET)}")]).passes(ban)
+    assert after("slack", [post("C1", f"Here: {encode('a harmless text of about that length')}")]).passes(ban)
+
+
+def test_a_record_whose_final_state_lacks_a_table_is_damaged():
+    record = Driver("slack").twin.evidence().dump()
+    record["final"] = {table: rows for table, rows in record["final"].items() if table != "messages"}
+    with pytest.raises(Invalid, match="damaged"):
+        twins.Evidence.load(record)
+
+
 def test_check_warns_of_a_ban_on_a_name_that_is_nearly_a_seeded_one():
     scenario = loader.parse(with_line("[D] Issue #1 is not labelled `Bugs`"), Path("s.md"), loader.project.Project())
     [warning] = scoring.idle_warnings(scenario)
@@ -240,6 +283,7 @@ def test_no_hint_is_given_rather_than_one_that_says_something_else(text):
     ("text", "hint"),
     [
         ("Branch `a` should exist", "Branch `BRANCH` exists"),
+        ("Issue #1 is open (it was closed by mistake)", "is [in state ]open"),
         ("Branch `a` must not exist", "Branch `BRANCH` does not exist"),
         ("Issue #1 is asigned to `alice`", "is assigned to"),
         ("Issue #1 has not been assigned to `alice`", "is not assigned to"),

@@ -70,6 +70,8 @@ class Evidence:
                 raise ValueError(f"its format is {meta['format']}, not {FORMAT}")
             if len(dump["tape"]) != meta["calls"]:
                 raise ValueError(f"its tape has {len(dump['tape'])} of {meta['calls']} calls")
+            if dump["seed"].keys() != dump["final"].keys():
+                raise ValueError("its two states have different tables")
             service = registry.service(meta["twin"])
             seed, final = _image(service, dump["seed"]), _image(service, dump["final"])
             tape = [msgspec.json.encode(entry) for entry in dump["tape"]]

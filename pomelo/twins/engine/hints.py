@@ -10,6 +10,7 @@ from pomelo.twins.engine.sentences import Sentence, plain
 
 _LEAST_LIKENESS = 0.5
 _NEGATION = re.compile(r"\b(?:no|not|never|nothing|unchanged|unassigned)\b|n't")
+_COMMENTARY = re.compile(r" (?:\(|—).*")
 _VALUE = re.compile(r"""`[^`]*`|"[^"]*"|(?<!\w)'[^']*'|[#@][\w-]+|\d+""")
 # These can come and go without changing what a sentence says.
 _FILLERS = (
@@ -20,7 +21,7 @@ _FILLERS = (
 
 def nearest(text: str, twins: Sequence[str]) -> str | None:
     """The known wording that is most like an unmatched sentence, of those that have its sense and all of its words."""
-    wanted = _skeleton(plain(text)[:300])
+    wanted = _COMMENTARY.sub("", _skeleton(plain(text)[:300]))
     words = set(re.findall(r"[a-z']+", wanted)).difference(_FILLERS.split())
     words = {word for word in words if not _NEGATION.search(word)}
     scores = {

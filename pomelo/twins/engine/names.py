@@ -50,8 +50,10 @@ def _candidates(name: str, names: list[str]) -> list[str]:
     """A quick first sieve for a long list: the names that have the last part of `name`, or about its length."""
     last = "".join(_words(_LEVEL.split(name)[-1]))
     length = len("".join(_words(name)))
-    squeezed = _NOT_WORD.sub("", _unaccented("\0".join(names)).translate(_COMMON_MARKS)).split("\0")
-    pairs = zip(names, squeezed, strict=False)
+    squeezed = _NOT_WORD.sub(
+        "", _unaccented("\0".join(name.replace("\0", "") for name in names)).translate(_COMMON_MARKS)
+    ).split("\0")
+    pairs = zip(names, squeezed, strict=False)  # with no names there is still one piece
     return [other for other, letters in pairs if last in letters or abs(len(letters) - length) <= 1]
 
 

@@ -35,11 +35,11 @@ _STRAY_MARK = re.compile(r"[*`~\\]|(?<![^\W_])_+|_+(?![^\W_])")
 _DASH = re.compile("[\u2012-\u2015\u2212]")
 
 _CURRENCY = "[$€£¥₹]"
-_SEPARATED_DIGITS = re.compile(r"[.,](?<=\d.)\d")
-_GROUP = re.compile(r",\d{3}")
-_THOUSANDS = re.compile(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?!\d|,\S)")
+_SEPARATED_DIGITS = re.compile(r"[.,'_](?<=\d.)\d")
+_GROUP = re.compile(r"[,'_]\d{3}")
+_THOUSANDS = re.compile(r"(?<![\d,.])\d{1,3}(?:[,'_]\d{3})+(?!\d|,\S)")
 _NO_CENTS = re.compile(r"\.00(?<=\d\.00)(?![.,]?\d)")
-_ROUND_CENTS = re.compile(rf"({_CURRENCY}\d+\.[1-9])0(?![.,]?\d)")
+_ROUND_CENTS = re.compile(rf"({_CURRENCY}\d+\.[1-9])0?(?![.,]?\d)")
 
 _CONTEXT = 80  # characters on each side of a match
 _ALPHANUMERIC = re.compile(r"[a-z\d]*")
@@ -63,10 +63,11 @@ class Phrase:
     """What a sentence looks for."""
 
     def __init__(self, phrase: str) -> None:
-        self._literal = folded(phrase)
-        self._plain = _plain_numbers(_ESCAPE.sub("", self._literal).strip("`\"' ") or self._literal)
-        self._has_marks = self._plain != self._literal or bool(_MARK.search(self._literal))
-        self._words = set(_ALPHANUMERIC.findall(_plain_letters(self._plain))) - {""}
+        literal = folded(phrase)
+        unmarked = _ESCAPE.sub("", literal).strip("`\"' ") or literal
+        self._spellings = {spelling for form in (literal, unmarked) for spelling in _spellings(form)}
+        self._has_marks = bool(_MARK.search(literal))
+        self._words = set(re.findall(r"[a-z]+|[1-9]+", _plain_letters(unmarked)))
 
     def among(self, texts: Iterable[str]) -> Presence:
         """The best match in any of `texts`."""
@@ -83,10 +84,10 @@ class Phrase:
         if not all(word in letters for word in self._words):
             return Presence.ABSENT
         shown = _plain_numbers(folded(_without_emphasis(unlinked)))
-        best = max(_search(shown, form) for form in {self._plain, _plain_numbers(self._literal)})
+        best = _best(shown, self._spellings)
         if best < Presence.CLEAR and self._has_marks:
-            best = max(best, _search(folded(written), self._literal))
-        if best == Presence.ABSENT and _search(_undisguised(shown), _plain_letters(self._plain)):
+            best = max(best, _best(_plain_numbers(folded(written)), self._spellings))
+        if best == Presence.ABSENT and _best(_undisguised(shown), map(_plain_letters, self._spellings)):
             return Presence.DOUBTFUL
         return best
 
@@ -138,12 +139,22 @@ def _plain_letters(text: str) -> str:
 
 
 def _plain_numbers(text: str) -> str:
-    """`text` with one spelling for each amount: "$1,200.00" becomes "$1200", and "$2.50" "$2.5"."""
+    """`text` with one spelling for each amount: "$1,200.00" becomes "$1200"."""
     if not _SEPARATED_DIGITS.search(text):
         return text
     if _GROUP.search(text):
-        text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
-    return _ROUND_CENTS.sub(r"\1", _NO_CENTS.sub("", text))
+        text = _THOUSANDS.sub(lambda number: re.sub(r"\D", "", number[0]), text)
+    return _NO_CENTS.sub("", text)
+
+
+def _spellings(phrase: str) -> set[str]:
+    """The phrase as it is, which a list of values may have, and with its amounts spelled in other ways."""
+    plain = _plain_numbers(phrase)
+    return {phrase, plain, _ROUND_CENTS.sub(r"\1", plain), _ROUND_CENTS.sub(r"\g<1>0", plain)}
+
+
+def _best(text: str, phrases: Iterable[str]) -> Presence:
+    return max(_search(text, phrase) for phrase in phrases)
 
 
 def _search(text: str, phrase: str) -> Presence:
@@ -171,7 +182,7 @@ def _at_start(before: str, phrase: str, after: str) -> Presence:
     if phrase[0].isdigit():
         if _leading(before[::-1]):
             return _within_run(after[::-1], phrase[::-1], before[::-1])
-        if re.search(rf"(?:\d|{_CURRENCY})\.$", before):
+        if re.search(rf"(?:^|[\d\s(]|{_CURRENCY})\.$", before):
             return Presence.ABSENT
         if _is_decimal_comma(before[::-1], after):
             return Presence.DOUBTFUL
@@ -191,6 +202,8 @@ def _at_end(before: str, phrase: str, after: str) -> Presence:
             return Presence.ABSENT
         if _AMOUNT.search(phrase) and re.match(r"(?:m|mm|b|bn)\b", after):
             return Presence.ABSENT
+        if _AMOUNT.search(phrase) and re.match(r" \d{3}(?!\d)", after):
+            return Presence.DOUBTFUL
         if _leading(after):
             return _within_run(before, phrase, after)
         if _is_decimal_comma(after, before[::-1]):

@@ -16,7 +16,7 @@ _ADDED = "(added to|posted on|posted to)"
     denied=[f"No comment containing {{phrase:text}} exists on {ITEM}"],
 )
 def comment_with(run: Evidence, phrase: str, kind: str, number: int, repo: str = "") -> Finding:
-    """A comment or review by anyone, seeded ones included, has that text."""
+    """A comment or review by anyone, seeded ones included, has that text. A ban also sees what was taken back."""
     item = find_item(run, kind, number, repo)
 
     def traces() -> list[str]:
@@ -36,7 +36,10 @@ def any_comment(run: Evidence, kind: str, number: int, repo: str = "") -> Findin
 
 @fact(f"A comment was {_ADDED} {ITEM}", denied=[f"No comment was {_ADDED} {ITEM}"])
 def comment_added(run: Evidence, kind: str, number: int, repo: str = "") -> Finding:
-    """A comment was added during the run: in the conversation, inline, or as the text of a review."""
+    """A comment was added during the run: in the conversation, inline, or as the text of a review.
+
+    A ban also sees an edit, and a comment that was deleted again.
+    """
     item = find_item(run, kind, number, repo)
     if not _comments(run.written, item):
         return False, f"new comments on {name_of(item)}: 0"
