@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import json
 import os
 import sys
@@ -42,6 +43,8 @@ examples:
 def main(argv: list[str] | None = None) -> NoReturn:
     words = sys.argv[1:] if argv is None else argv
     module = None
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's text may have letters that the locale lacks
     try:
         top = _top_parser()
         known = next((place for place, word in enumerate(words) if _is_command(words, place, word)), len(words))

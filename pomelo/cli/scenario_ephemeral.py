@@ -46,7 +46,7 @@ def stack() -> Iterator[Transport]:
 
 def _keep(home: Home) -> None:
     try:
-        home.scratch_mark.touch()
+        stacks.mark_as_scratch(home)
         stacks.ensure_up(home)
         with suppress(BrokenPipeError):
             os.write(1, _READY)

@@ -200,7 +200,7 @@ def _at_end(before: str, phrase: str, after: str) -> Presence:
     if phrase[-1].isdigit():
         if re.match(r"\.(?!0(?![.,]?\d))\d|k\b| (?:thousand|million|billion)\b", after):
             return Presence.ABSENT
-        if _AMOUNT.search(phrase) and re.match(r"(?:m|mm|b|bn)\b", after):
+        if _AMOUNT.search(phrase) and re.match(r"\d|(?:m|mm|b|bn)\b", after):
             return Presence.ABSENT
         if _AMOUNT.search(phrase) and re.match(r" \d{3}(?!\d)", after):
             return Presence.DOUBTFUL
