@@ -157,7 +157,9 @@ def _status(args: argparse.Namespace) -> None:
 
 
 def _wait(args: argparse.Namespace) -> int:
-    return _exit_status(views.follow(args, FleetCalls(connect(args)), _selection(args), args.timeout, views.Teller()))
+    transport = connect(args)
+    with transport.within(args.timeout):
+        return _exit_status(views.follow(args, FleetCalls(transport), _selection(args), args.timeout, views.Teller()))
 
 
 def _exit_status(reply: Json) -> int:

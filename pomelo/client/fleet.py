@@ -34,8 +34,9 @@ class Fleet:
 
     def wait(self, batch: str | None = None, *tickets: str, timeout: Duration = None) -> wire.Status:
         """A failed ticket and a timeout raise nothing: see `ok` and `finished`. It waits on through blocked tickets."""
-        reply = self._calls.call("wait", batch=batch, tickets=tickets, timeout=timeout)
-        return wire.Status.model_validate(self._calls.receive(reply))
+        with self._transport.within(timeout):
+            reply = self._calls.call("wait", batch=batch, tickets=tickets, timeout=timeout)
+            return wire.Status.model_validate(self._calls.receive(reply))
 
     def cancel(self, batch: str, *tickets: str) -> wire.Status:
         """Returns once they have ended, or after 30 seconds."""

@@ -50,6 +50,6 @@ def classify(error: TurnError) -> Fault | None:
 
 def describe(error: TurnError) -> str:
     message = " ".join(error.message.split())[:MESSAGE_CHARS]
-    if error.code == "unknown":
+    if error.code in ("unknown", "retrying"):
         return f"the model's API fails: {message}"
     return f"the model's API fails ({error.code}): {message}"

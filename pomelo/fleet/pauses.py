@@ -54,11 +54,16 @@ def snapshot(store: Store, name: str, change: Change) -> Pause | None:
 
 
 def impose(store: Store, change: Change, name: str, reason: str, tried_ms: int, longest_s: int) -> None:
-    """Tries that began before the last failure was known do not lengthen it."""
+    """The pause begins anew. It doubles too, unless the try began before the last failure was known."""
     pause, now = snapshot(store, name, change), store.now_ms()
-    if pause is None or tried_ms >= pause.since_ms:
-        level = pause.level + 1 if pause else 0
-        push_on(change, name, Pause(reason=reason, longest_s=longest_s, level=level, since_ms=now), now)
+    if pause is None:
+        pause = Pause(reason=reason, longest_s=longest_s, since_ms=now)
+    elif tried_ms >= pause.since_ms:
+        pause.level += 1
+        pause.since_ms = now
+    pause.reason = reason
+    pause.longest_s = longest_s
+    push_on(change, name, pause, now)
 
 
 def push_on(change: Change, name: str, pause: Pause, now_ms: int) -> None:

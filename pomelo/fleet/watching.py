@@ -52,8 +52,7 @@ def until_rest(driver: Driver, session: Session, turn: int = 0) -> Session:
     if driver.ticket.blocked_on != "login":
         driver.running()
     if session.current and session.current.retrying:
-        pause_model(driver, session.current.retrying, faults.OUTAGE)
-        work.probing = True
+        _await_retry(driver, session.current.retrying)
     else:
         if work.probing and has_answered:
             got_through(driver)
@@ -99,6 +98,16 @@ def pause_model(driver: Driver, error: TurnError, fault: faults.Fault) -> None:
     pauses.impose(driver.store, driver.change, name, reason, driver.work.sent_ms, fault.longest_pause_s)
     driver.work.refund_time()
     show_pause(driver, reason)
+
+
+def _await_retry(driver: Driver, error: TurnError) -> None:
+    """Claude Code tries again by itself, for minutes. Its turn finds out when the API is back."""
+    if pauses.of_model(driver.batch) in pauses.every(driver.store):
+        driver.work.refund_time()
+        show_pause(driver, faults.describe(error))
+    else:
+        pause_model(driver, error, faults.OUTAGE)
+    driver.work.probing = True
 
 
 def show_pause(driver: Driver, reason: str) -> None:

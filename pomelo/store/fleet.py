@@ -31,11 +31,13 @@ pom:fleet:project:P:followers:T   set     the tickets that follow T
 pom:fleet:project:P:checkpoint:T  hash    commit -> Pack, and n -> a piece of its conversation; until it ends
 """
 
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
-from redis.exceptions import LockError, WatchError
+from redis.exceptions import WatchError
 
 from pomelo.core.errors import Unavailable
 from pomelo.store.change import SCRIPT, Change
@@ -137,8 +139,11 @@ class Desk:
             if pipe.get(_LOCK) == self._token:
                 pipe.multi()
                 for write in change.parts.pop("writes", []):
-                    pipe.execute_command(*write)
-                pipe.eval(SCRIPT, 0, *change.arguments()).execute()
+                    if write[0] == "PUBLISH":
+                        change.write(*write)  # the script knows the channel's prefix
+                    else:
+                        pipe.execute_command(*write)
+                pipe.eval(SCRIPT, 0, *change.arguments(self.store.channel_prefix)).execute()
                 return
         raise _lapsed()
 
@@ -148,12 +153,15 @@ def _lapsed() -> Unavailable:
 
 
 @contextmanager
-def desk(store: Store, seconds: float = _LOCK_S) -> Iterator[Desk]:
+def desk(store: Store, seconds: float = _LOCK_S, even_when_full: bool = False) -> Iterator[Desk]:
     """Waits for the right. `seconds` is how long its holder may take before the first commit."""
-    lock = store.redis.lock(_LOCK, timeout=max(seconds, _LOCK_S), sleep=0.005)
-    lock.acquire()
+    token, milliseconds = uuid.uuid4().hex, int(max(seconds, _LOCK_S) * 1000)
+    take = Change().expect(None, "GET", _LOCK).write("SET", _LOCK, token, "PX", milliseconds)
+    if even_when_full:
+        take.even_when_full()
+    while not store.commit(take) and store.redis.get(_LOCK) != token:  # a commit whose reply was lost has taken it
+        time.sleep(0.005)
     try:
-        yield Desk(store, lock.local.token.decode())
+        yield Desk(store, token)
     finally:
-        with suppress(LockError):
-            lock.release()
+        store.commit(Change().expect(token, "GET", _LOCK).write("DEL", _LOCK))

@@ -89,10 +89,8 @@ def read_across(store: Store, tables: Sequence[Table], names: Sequence[str]) -> 
     """For each name, its value in each table, all at one instant."""
     if not names:
         return []
-    pipe = store.redis.pipeline()
-    for table in tables:
-        pipe.hmget(table.key, names)
-    return list(zip(*pipe.execute(), strict=True))
+    values = store.read_at_once([("HMGET", table.key, *names) for table in tables])
+    return list(zip(*values, strict=True))
 
 
 def exist(store: Store, keys: Iterable[Key]) -> list[bool]:

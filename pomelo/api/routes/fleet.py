@@ -53,9 +53,10 @@ def status(asked: requests.Look, services: WithServices) -> Response:
 @router.post("/wait", response_model=wire.Status)
 async def wait(asked: requests.Wait, services: WithServices) -> Response:
     """The status, once it is `finished` or the timeout has passed."""
-    batch, named = await services.call(_verbs(services).select, asked)
-    await _until_over(services, batch, named, asked.timeout)
-    return _json(await services.call(views.status, services.store, batch, named, asked.limit))
+    async with services.within(asked.timeout):
+        batch, named = await services.call(_verbs(services).select, asked)
+        await _until_over(services, batch, named, asked.timeout)
+        return _json(await services.call(views.status, services.store, batch, named, asked.limit))
 
 
 @router.post("/cancel", response_model=wire.Status)
