@@ -17,7 +17,7 @@ def register(parser: Parser) -> None:
     command(verbs, "ls", _ls, "list the project's workspaces", "pom ws ls --json", ["list"])
     delete = command(verbs, "delete", _delete, "stop its sessions and remove its worktree", "pom ws delete feat/login")
     delete.add_argument("name", help="its branch and its turns are kept")
-    delete.add_argument("--force", action="store_true", help="even if that loses uncommitted work")
+    delete.add_argument("--force", action="store_true", help="even if that loses uncommitted work or cancels a ticket")
 
 
 def _create(args: argparse.Namespace) -> None:

@@ -1,60 +1,86 @@
-"""Running a ticket's check and set-up so that they end when the ticket is cancelled or moves."""
+"""Running a ticket's check on its commit, and ending what runs for a ticket when it is cancelled or moves."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import os
+import secrets
+import signal
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-import psutil
-
+from pomelo.core import platform, processes
+from pomelo.core.errors import PomeloError
+from pomelo.core.records import Session, Workspace
+from pomelo.fleet import publishing, stays, watching
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Record
-from pomelo.workspaces import shell
+from pomelo.store.connection import RedisError
+from pomelo.workspaces import lifecycle, shell, worktrees
 
-WATCH_S = 1
 
+def run(driver: Driver, place: stays.Place, command: str) -> shell.Finished:
+    """Runs the check in fresh clones of the candidate, which are set up like any workspace and then removed.
 
-def run(driver: Driver, command: str, group_file: Path) -> shell.Finished:
-    """Unlike a set-up, a check leaves no process behind."""
-    env = {**driver.env, "POM_TICKET": driver.ticket.id, "POM_WORKSPACE": driver.ticket.workspace}
-    env["POM_PROJECT_ROOT"] = driver.workspace.root
-    with watched(driver, group_file) as started:
-        finished = shell.run(command, driver.workspace.path, env, max(driver.time_left_ms, 1) / 1000, started=started)
-        end_leftovers(group_file)
+    So nothing counts that the commit lacks, such as an ignored file, and nothing that the check writes is committed.
+    If a set-up command fails there, the error's details hold its `output` and `exit_status`.
+    """
+    own = driver.workspace
+    if driver.work.borrowed:
+        return run_in_place(driver, command, Path(own.path))
+    place.clear_check(driver.env)
+    publishing.send(driver, driver.work.candidate)
+    # A set-up that names a database or a container after its workspace must not meet the agent's.
+    name = f"{own.name}-check-{secrets.token_hex(3)}"
+    fresh = Workspace(project=own.project, name=name, node=own.node, root=own.root, ran_setup=True)
+    lifecycle.plan_clones(driver.home, fresh, driver.config, driver.work.candidate)
+    place.begin_check(fresh)
+    try:
+        for checkout in fresh.checkouts:
+            worktrees.add_clone(checkout, own.name)
+        lifecycle.set_up(fresh, driver.config, driver.env, partial(is_unwanted, driver))
+        finished = _run(driver, command, Path(fresh.path), fresh, lifecycle.owner(fresh.checkouts))
+    finally:
+        place.clear_check(driver.env)
+    for theirs, ours in zip(fresh.checkouts, own.checkouts, strict=True):
+        finished.output = finished.output.replace(theirs.path, ours.path)  # the agent cannot open the other paths
     return finished
 
 
-@contextmanager
-def watched(driver: Driver, group_file: Path) -> Iterator[Callable[[int], None]]:
-    """Gives the `started` of `shell.run`."""
-    over = threading.Event()
+def run_in_place(driver: Driver, command: str, folder: Path) -> shell.Finished:
+    """Runs a command in the ticket's own workspace, on the ticket's time. It leaves no process behind."""
+    return _run(driver, command, folder, driver.workspace, None)
 
-    def watch() -> None:
-        while not over.wait(WATCH_S):
-            now = Record.find(driver.store, driver.record.project, driver.ticket.id)
-            if not over.is_set() and (now is None or now.work.stop or now.work.task != driver.work.task):
-                end_leftovers(group_file)
 
-    def started(group: int) -> None:
-        group_file.write_text(f"{group} {psutil.Process(group).create_time()}")
-
-    end_leftovers(group_file)
-    threading.Thread(target=watch, daemon=True).start()
+def is_unwanted(driver: Driver) -> bool:
+    """Whether the ticket has been cancelled, or given to another task, since this step began."""
     try:
-        yield started
-    finally:
-        over.set()
-        group_file.unlink(missing_ok=True)
+        now = Record.find(driver.store, driver.record.project, driver.ticket.id)
+    except RedisError:
+        return False
+    return now is None or now.work.stop is not None or now.work.task != driver.work.task
 
 
-def end_leftovers(group_file: Path) -> None:
-    """A command outlives a worker that is killed. A group's number is not reused while any of it lives."""
-    with suppress(FileNotFoundError, ValueError):
-        number, began = group_file.read_text().split()
-        try:
-            ours = abs(psutil.Process(int(number)).create_time() - float(began)) < 2
-        except psutil.NoSuchProcess:
-            ours = float(began) > psutil.boot_time()
-        if ours:
-            shell.kill_group(int(number))
-        group_file.unlink()
+def end_background_commands(session: Session) -> None:
+    """Ends what the shell commands of an idle agent have left running, which could go on writing to its files.
+
+    Claude Code gives each command a session of its own, and keeps its MCP servers in its own session.
+    """
+    pid = session.pid
+    if not session.alive or pid is None or processes.variable(pid, "POM_AGENT_HOLDER") != session.holder:
+        return
+    for child in platform.children(pid):
+        with suppress(ProcessLookupError):
+            if os.getsid(child) != os.getsid(pid):
+                processes.end_trees([child])
+
+
+def _run(driver: Driver, command: str, folder: Path, workspace: Workspace, owner: str | None) -> shell.Finished:
+    env = driver.env | lifecycle.variables(workspace) | {"POM_TICKET": driver.ticket.id}
+    timeout = max(driver.time_left_ms, 1) / 1000
+    finished = shell.run(command, folder, env, timeout, owner=owner, is_unwanted=partial(is_unwanted, driver))
+    if finished.timed_out:
+        driver.note("output", finished.output)
+        watching.timed_out(driver)
+    if finished.status == -signal.SIGKILL:  # from outside: it says nothing about the work
+        raise PomeloError("its check was killed", details={"output": finished.output})
+    driver.work.spent_ms += int(finished.seconds * 1000)
+    return finished

@@ -24,14 +24,16 @@ def take(driver: Driver, session: Session) -> None:
     work.portable = False
     if not driver.shared or work.kept or work.borrowed:
         return
-    taken = capturing.capture(driver, "Checkpoint", last.snapshots if last else None)
-    if taken.withheld:  # another node would go on without those files
+    captures = capturing.capture(driver)
+    is_merging = any(len(taken.parents) > 1 for taken in captures.values())
+    if is_merging or capturing.withheld(captures) or capturing.problems(captures):  # a snapshot would not hold it all
         return
-    commits, parts = taken.commits, {}
-    for name, repo in driver.repos.items():
+    commits, parts = {}, {}
+    for name, taken in captures.items():
+        commits[name] = taken.commit("Checkpoint", also_after=last.snapshots[name] if last else None)
         known = [last.snapshots[name]] if last else [given[name] for given in work.inputs]
         if commits[name] not in known:
-            if (pack := packs.make(repo, commits[name], known)) is None:
+            if (pack := packs.make(taken.checkout, commits[name], known)) is None:
                 return
             parts[commits[name]] = pack.model_dump_json()
     pieces, size = (last.pieces, last.size) if last and last.session_id == session.session_id else (0, 0)
@@ -39,8 +41,9 @@ def take(driver: Driver, session: Session) -> None:
         parts[str(pieces)] = base64.b64encode(zlib.compress(lines)).decode()
     driver.record.keys.checkpoint(driver.ticket.id).put(driver.change, parts)
     pieces, size = pieces + bool(lines), size + len(lines)
+    heads = {name: taken.parents[0] for name, taken in captures.items()}
     work.checkpoint = Checkpoint(
-        heads=taken.heads, snapshots=commits, session_id=session.session_id, pieces=pieces, size=size
+        heads=heads, snapshots=commits, session_id=session.session_id, pieces=pieces, size=size
     )
     work.portable = True
 
@@ -52,11 +55,11 @@ def fetch(driver: Driver) -> None:
 
     assert driver.work.checkpoint
     for name, repo in driver.repos.items():
-        packs.obtain(repo, driver.work.checkpoint.snapshots[name], load_own, driver.env)
+        packs.obtain(repo, driver.work.checkpoint.snapshots[name], load_own)
 
 
 def restore(driver: Driver) -> None:
-    """Into a new worktree. What this node may have from an earlier stay is replaced."""
+    """Into a new checkout. What this node may have from an earlier stay is replaced."""
     work, folder = driver.work, ConfigFolder(driver.env)
     if driver.main.role in work.histories:
         while stale := folder.transcript(sessions.get(driver.store, driver.main).session_id):

@@ -1,57 +1,101 @@
 """Saving a ticket's work, and leaving its node. Only the work of a ticket that is done goes on its branch."""
 
-import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from pomelo.core.errors import PomeloError
-from pomelo.fleet import capturing, checkpoints, denials, endings, intake, packs, snapshots, stays, watching
+from pomelo.fleet import (
+    candidates,
+    capturing,
+    checkpoints,
+    commit_hooks,
+    copies,
+    denials,
+    endings,
+    intake,
+    packs,
+    publishing,
+    receipts,
+    snapshots,
+    stays,
+    watching,
+)
+from pomelo.fleet.capturing import Captures
 from pomelo.fleet.driver import Again, Driver
 from pomelo.fleet.records import Outcome
 from pomelo.store import fleet
-from pomelo.workspaces import git, lifecycle
+from pomelo.workspaces import clones, git, lifecycle, submodules
 
 KEPT_DIFF_CHARS = 1024 * 1024  # a longer one is read from its node
-_GITLINK = "160000"
-_CHANGED_SUBMODULE = re.compile(r"^\S+ \S+ S\S+(?: \S+){5} (.*)", re.MULTILINE)
 
 
-def commit(driver: Driver, outcome: Outcome) -> None:
-    work, withheld = driver.work, {}
+def refuse_empty(driver: Driver, captures: Captures) -> None:
+    """Fails a ticket that changed nothing. A check that passes on untouched files says nothing of the agent's work."""
+    if any(taken.changes_anything for taken in captures.values()):
+        return
+    why = denials.hindrance(driver)
+    if why is None and driver.record.spec.allow_empty:
+        return
+    fix = f"pom agent read {shlex.quote(driver.main.handle)} --since 1"
+    driver.fail(f"it changed nothing, and {why or denials.last_words(driver)}", fix)
+
+
+def accept(driver: Driver, captures: Captures) -> bool:
+    """Ends the ticket as done, with its candidate. False if its branch has gained a commit that the candidate lacks."""
+    work = driver.work
+    refuse_empty(driver, captures)
+    outcome = Outcome(state="done")
+    if not work.borrowed:
+        publishing.send(driver, work.candidate)
+        if not publishing.move_branches(driver, work.candidate):
+            return False
+        for name, taken in captures.items():
+            if not taken.is_committed:
+                with suppress(PomeloError):
+                    commit_hooks.after_commit(driver, taken, work.candidate[name])
+    work.commits = work.candidate
+    _conclude(driver, _save_the_rest(driver, captures, outcome))
+    return True
+
+
+def save_unfinished(driver: Driver, outcome: Outcome) -> None:
+    """Ends a ticket that is not done, with its work in a commit that is on no branch."""
+    work = driver.work
     if work.prepared:
         driver.stop_sessions()
-        watching.count_usage(driver)
-        outcome = outcome if work.borrowed else _unless_astray(driver, outcome)
-        taken = capturing.capture(driver, _message(driver, outcome))
-        work.commits, withheld = taken.commits, taken.withheld
-        if taken.leak and outcome.state == "done":  # the commit is not what was checked
-            outcome = outcome.spoilt(taken.leak)
-    elif work.checkpoint:  # it has moved, and ends before it has a worktree again
+        captures = capturing.capture(driver)
+        work.commits = capturing.commit_all(captures, candidates.message(driver, f"Unfinished: {driver.ticket.id}: "))
+        publishing.send(driver, work.commits)
+        outcome = _save_the_rest(driver, captures, outcome)
+    elif work.checkpoint:  # it has moved, and ends before it has a checkout again
         checkpoints.fetch(driver)
         work.commits = work.checkpoint.snapshots
-    if work.commits:
-        _describe(driver, list(withheld))
-        if outcome.state == "done" and not driver.ticket.files_changed:
-            outcome = _unless_hindered(driver, outcome)
-        _keep(driver, outcome)
-    work.stop = outcome
-    driver.go_to("close")
+    _conclude(driver, outcome)
+
+
+def resume_after_loss(driver: Driver) -> None:
+    """For a ticket that has been restored from its receipt."""
+    assert driver.work.stop
+    driver.stop_sessions()
+    _conclude(driver, driver.work.stop)
 
 
 def close(driver: Driver, place: stays.Place) -> None:
     work, outcome = driver.work, driver.work.stop
     assert outcome
+    place.clear_check(driver.env)
     if work.prepared and not work.borrowed:
-        _move_branches(driver, outcome)
+        _settle_checkouts(driver, outcome)
     if work.unsaved:
         outcome = outcome.noting(f"the worktree stays, since no commit can hold {work.unsaved}")
+        _leave_in_place(driver)
     elif work.borrowed and outcome.state == "done":
         outcome = outcome.noting(f"its work is uncommitted in {driver.workspace.path}, which is your own checkout")
     if work.prepared and not (work.kept or work.unsaved or work.borrowed):
         try:
-            lifecycle.delete(driver.store, driver.home, driver.workspace, driver.env, force=True)
+            lifecycle.delete(driver.store, driver.home, driver.workspace, driver.env, True, driver.config)
         except OSError as error:  # such as files that a container made; its work is safe
             outcome = outcome.noting(f"its worktree cannot be removed: {error}")
     elif not work.prepared:
@@ -62,13 +106,26 @@ def close(driver: Driver, place: stays.Place) -> None:
 
 
 def give_up(driver: Driver, reason: str) -> NoReturn:
-    """The work could not be saved, so its worktree is left alone."""
+    """The work could not be saved, so its checkout is left alone."""
+    work = driver.work
     stays.Place(driver.home, driver.record.project, driver.ticket.workspace).end()
     with suppress(PomeloError):
         driver.stop_sessions()
-    reason = f"its work could not be committed, and stays in its worktree: {reason}"
-    _end(driver, Outcome(state="failed", reason=reason))
+    with suppress(PomeloError):
+        _leave_in_place(driver)
+    assert work.stop
+    if work.step == "close":
+        _end(driver, work.stop.noting(f"its worktree cannot be cleared away: {reason}"))
+    else:
+        _end(driver, work.stop.spoilt(f"its work could not be committed, and stays in its worktree: {reason}"))
     raise Again
+
+
+def _leave_in_place(driver: Driver) -> None:
+    if Path(driver.workspace.path).is_absolute() and Path(driver.workspace.path).is_dir():
+        driver.ticket.worktree = driver.workspace.path
+    if not driver.work.kept:
+        lifecycle.end_processes(driver.workspace)
 
 
 def _end(driver: Driver, outcome: Outcome) -> None:
@@ -80,82 +137,78 @@ def _end(driver: Driver, outcome: Outcome) -> None:
         raise Again
 
 
-def _unless_astray(driver: Driver, outcome: Outcome) -> Outcome:
-    """A worktree that lacks its branch's commits, as in the middle of a rebase or a bisection, is not the work."""
-    branch, work = driver.ticket.workspace, driver.work
-    for checkout in driver.checkouts.values():
-        tip = git.commit_of(checkout, f"refs/heads/{branch}") if git.branch(checkout) != branch else None
-        if tip and not packs.is_ancestor(checkout, tip, "HEAD"):
-            packs.keep(checkout, tip)
-            work.earlier = [*work.earlier, tip]
-            outcome = outcome.spoilt(f"its agent left the branch at {tip[:12]}, and ended on a commit without that")
+def _conclude(driver: Driver, outcome: Outcome) -> None:
+    work = driver.work
+    work.stop = outcome
+    if work.prepared:
+        watching.count_usage(driver)
+    if work.commits:
+        _describe(driver)
+        _keep(driver, outcome)
+        receipts.write(driver)
+    driver.go_to("close")
+
+
+def _save_the_rest(driver: Driver, captures: Captures, outcome: Outcome) -> Outcome:
+    """Keeps the agent's commits that the result lacks, and has the checkout stay for work that no commit can hold."""
+    work = driver.work
+    if work.borrowed:
+        return outcome
+    unsaved = [*capturing.withheld(captures), *(flaw.unsaved for flaw in capturing.problems(captures))]
+    for name, taken in captures.items():
+        nested = [path for path in submodules.present(taken.checkout) if submodules.has_own_commits(path)]
+        unsaved += [f"the commits in {path.relative_to(taken.checkout)}" for path in nested if not work.kept]
+        search = copies.Search(copies.Copies(driver.workspace), taken.checkout, work.start[name])
+        for commit in clones.own_commits(taken.checkout, [work.start[name], work.commits[name], taken.head]):
+            if not search.is_clean(commit, taken.left_out):
+                unsaved.append(f"the commit {commit[:12]}, which has a copied file or its secret")
+                continue
+            clones.send(taken.checkout, taken.repo, commit)
+            packs.keep(taken.repo, commit)
+            work.earlier = [*work.earlier, commit]
+            outcome = outcome.noting(f"its agent also made the commit {commit[:12]}, which is on no branch")
+    work.unsaved = next(filter(None, unsaved), None)
     return outcome
 
 
-def _unless_hindered(driver: Driver, outcome: Outcome) -> Outcome:
-    """For a ticket that changed nothing. A check that passes on untouched files says nothing of the agent's work."""
-    if (why := denials.hindrance(driver)) is None:
-        return outcome
-    fix = f"pom agent read {shlex.quote(driver.main.handle)} --since 1"
-    return Outcome(state="failed", reason=f"it changed nothing, and {why}", fix=fix)
-
-
-def _message(driver: Driver, outcome: Outcome) -> str:
-    spec = driver.record.spec
-    subject = spec.title or spec.prompt.partition("\n")[0]
-    subject = "".join(char for char in subject if char.isprintable())
-    return f"{'Unfinished: ' * (outcome.state != 'done')}{spec.id}: {subject[:72]}\n\nTicket: {spec.id}\n"
-
-
-def _describe(driver: Driver, withheld: list[str]) -> None:
+def _describe(driver: Driver) -> None:
     work, ticket = driver.work, driver.ticket
-    changed = [snapshots.changes(repo, work.start[name], work.commits[name]) for name, repo in driver.repos.items()]
+    changed = [snapshots.differences(repo, work.start[name], work.commits[name]) for name, repo in driver.repos.items()]
     ticket.files_changed = sum(map(len, changed))
     ticket.commit = None if work.borrowed else next(iter(work.commits.values()))
-    if work.prepared and not work.borrowed:
-        nested = [path for paths in changed for path, mode in paths.items() if mode == _GITLINK]
-        work.unsaved = next(iter([*withheld, *nested, *_outside_commits(driver)]), None)
     text = capturing.diff(driver) if ticket.files_changed else ""
     if len(text) <= KEPT_DIFF_CHARS:
         driver.note("diff", text)
-
-
-def _outside_commits(driver: Driver) -> list[str]:
-    """Work in a submodule, and files beside the repositories."""
-    folder, checkouts, found = Path(driver.workspace.path), driver.checkouts.values(), []
-    for checkout in checkouts:
-        if (checkout / ".gitmodules").exists():
-            found += _CHANGED_SUBMODULE.findall(git.run(checkout, "status", "--porcelain=v2"))
-    if driver.config.repos:
-        known = [*checkouts, *(folder / name for name in driver.workspace.copied)]
-        found += [path.name for path in folder.iterdir() if not any(other.is_relative_to(path) for other in known)]
-    return found
 
 
 def _keep(driver: Driver, outcome: Outcome) -> None:
     """Work that is done is packed if another clone needs it. Other work is on no branch, and would be collected."""
     work = driver.work
     travels = not work.borrowed and (driver.shared or driver.batch.home is None)
-    is_new = driver.ticket.files_changed or work.start != work.start | work.before
     for name, repo in driver.repos.items():
         commit, known = work.commits[name], [given[name] for given in work.inputs if travels]
         if outcome.state != "done":
-            if is_new:
+            if commit != work.before.get(name):
                 packs.keep(repo, commit)
         elif travels and commit not in known and (pack := packs.make(repo, commit, known)):
             intake.save_packs(driver.change, driver.record.keys, {commit: pack})
 
 
-def _move_branches(driver: Driver, outcome: Outcome) -> None:
-    """A worktree that stays is brought in line with its branch."""
+def _settle_checkouts(driver: Driver, outcome: Outcome) -> None:
+    """A checkout that stays is brought in line with its branch."""
     work, branch = driver.work, f"refs/heads/{driver.ticket.workspace}"
-    before = work.start if work.unsaved else work.start | work.before
     for name, checkout in driver.checkouts.items():
-        if work.kept or work.unsaved:
-            git.run(checkout, "symbolic-ref", "HEAD", branch)
-            git.run(checkout, "reset", "--quiet", work.commits[name])
-            if outcome.state != "done":
-                git.run(checkout, "reset", "--quiet", "--mixed" if work.unsaved else "--hard", before[name])
-        else:
-            end = work.commits if outcome.state == "done" else before
-            git.run(driver.repos[name], "update-ref", branch, end[name])
+        before = work.before.get(name, work.start[name])
+        if checkout.exists() and not receipts.exists(driver):  # the ticket began in a worktree, under format 1
+            clones.make_private(checkout, driver.repos[name])
+            git.run(driver.repos[name], "update-ref", branch, work.commits[name] if outcome.state == "done" else before)
+        if not (work.kept or work.unsaved) or not clones.is_private(checkout):
+            continue
+        git.run(checkout, "symbolic-ref", "HEAD", branch)
+        git.run(checkout, "reset", "--quiet", work.commits[name], "--")
+        if outcome.state != "done" and work.unsaved:
+            git.run(checkout, "reset", "--quiet", work.start[name], "--")
+        elif outcome.state != "done":
+            git.run(checkout, "reset", "--quiet", "--hard", before, "--")
+        if not clones.stash(checkout) and (not work.unsaved or before == work.start[name]):
+            clones.make_shared(checkout)

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +9,13 @@ from pathlib import Path
 
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Workspace
-from pomelo.fleet import credentials
+from pomelo.fleet import credentials, snapshots
 from pomelo.workspaces import git
 
 LEAST_BYTES = 8  # anything shorter, such as `{}`, is the same by chance
 MOST_SETTINGS_BYTES = 256 * 1024
 DEPENDENCIES = frozenset(["node_modules", "site-packages", "vendor"])  # public code, with sample keys and stock files
-_CHANGE = re.compile(rb":(\d+) (?:100|120)\d+ (\w+) (\w+) \w\0([^\0]*)\0")  # one that leaves a file or a link
+_FILE_OR_LINK = ("100", "120")  # how their modes begin
 
 
 class Copies:
@@ -46,21 +45,28 @@ class Search:
     checkout: Path
     start: str
 
-    def in_tree(self, tree: str) -> dict[str, tuple[str, bytes]]:
-        """For each path that must not be committed: what it holds, and the mode and id that it has in `start`."""
+    def in_changes(self, differences: dict[str, snapshots.Difference]) -> dict[str, str]:
+        """What each path holds that must not be committed."""
         if not self.copies.files:
             return {}
-        listed = git.pipe(self.checkout, "diff-tree", "-r", "-z", "--no-abbrev", "--no-renames", self.start, tree)
-        changes = _CHANGE.findall(listed)
-        leaks = dict(self._leaks(new for _, _, new, _ in changes))
-        return {os.fsdecode(path): (leaks[new], mode + b" " + old) for mode, old, new, path in changes if new in leaks}
+        entries = {path: difference.new.split() for path, difference in differences.items()}
+        blobs = {path: blob.encode() for path, (mode, blob) in entries.items() if mode.startswith(_FILE_OR_LINK)}
+        leaks = dict(self._leaks(blobs.values()))
+        return {path: leaks[blob] for path, blob in blobs.items() if blob in leaks}
 
-    def in_history(self, head: str) -> bool:
-        """In any file or message of those commits."""
-        if not self.copies.files or head == self.start:
-            return False
-        names = git.pipe(self.checkout, "rev-list", "--objects", "--no-object-names", f"{self.start}..{head}")
-        return any(self._leaks(names.split()))
+    def is_clean(self, commit: str, copied_paths: list[str]) -> bool:
+        """Whether the commits from `start` to this one are free of copied files and secrets, in messages too."""
+        if commit == self.start:
+            return True
+        gained = f"{self.start}..{commit}"
+        if copied_paths:
+            touched = git.run(self.checkout, "log", "-m", "-z", "--format=", "--no-renames", "--name-only", gained)
+            if not set(touched.split("\0")).isdisjoint(copied_paths):
+                return False
+        if not self.copies.files:
+            return True
+        names = git.pipe(self.checkout, "rev-list", "--objects", "--no-object-names", gained)
+        return not any(self._leaks(names.split()))
 
     def _leaks(self, objects: Iterable[bytes]) -> Iterator[tuple[bytes, str]]:
         for name, content in _read(self.checkout, objects):

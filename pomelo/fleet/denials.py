@@ -1,8 +1,19 @@
-"""Telling a ticket that had nothing to change from one that was not allowed to."""
+"""Saying why a ticket changed nothing."""
 
 from pomelo.fleet.driver import Driver
 from pomelo.sessions import approvals, reading
 from pomelo.store import sessions
+
+QUOTED_CHARS = 500
+
+
+def last_words(driver: Driver) -> str:
+    session = sessions.get(driver.store, driver.main)
+    replies = [turn.text for turn in sessions.turns(driver.store, session, driver.work.turns[-1:])]
+    words = " ".join("".join(replies).split())
+    if not words:
+        return "its agent said nothing"
+    return f"its agent said: {words[:QUOTED_CHARS]}"
 
 
 def hindrance(driver: Driver) -> str | None:

@@ -1,7 +1,6 @@
 """Running an errand. Each of its steps is recorded when it succeeds, so only what failed is run again."""
 
 import hashlib
-import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,17 +10,17 @@ from typing import Any
 
 import msgspec
 
-from pomelo.core import stack
-from pomelo.core.errors import PomeloError
+from pomelo.core.errors import NotFound, PomeloError
 from pomelo.core.settings import Home, write_private
-from pomelo.fleet import endings, packs, repairs, stays, views, wire
+from pomelo.fleet import endings, environments, packs, publishing, repairs, stays, views, wire
 from pomelo.fleet.records import Batch, Record
-from pomelo.store import fleet, workspaces
+from pomelo.store import fleet
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.workspaces import config, git, projects, shell
 
 TRIES = 4
+AWAY_RETRY_MS = 3000  # while the project's folder is gone, no try counts
 
 
 def run(store: Store, home: Home, host: Callable[..., Any], batch_id: str, errand_id: str) -> int | None:
@@ -44,9 +43,12 @@ class _Runner:
     def run(self) -> int | None:
         errand, change = self.errand, Change()
         try:
-            failures = self._steps()
+            with git.environment(partial(environments.load, self.home, self.batch)):
+                failures = self._steps()
         except (PomeloError, OSError) as error:
             failures = [str(error)]
+        if failures and self._project_is_away():
+            return AWAY_RETRY_MS
         if not failures:
             self.batch.keys.errands.drop(change, [errand.id])
         else:
@@ -56,19 +58,23 @@ class _Runner:
         self.store.commit(self.batch.keys.announce(fleet.poke(change)))
         return 500 << errand.tries if failures and errand.state == "pending" else None
 
+    def _project_is_away(self) -> bool:
+        try:
+            return not Path(self.batch.root_on(self.store, self.home.node)).is_dir()
+        except NotFound:
+            return False
+
     def _steps(self) -> list[str]:
         """The commands wait for the branch, and not for each other."""
-        if (folder := workspaces.project_folders(self.store, self.batch.project).get(self.home.node)) is None:
-            raise PomeloError(f"the node {self.home.node} does not have the project")
-        root, errand = Path(folder), self.errand
+        root, errand = Path(self.batch.root_on(self.store, self.home.node)), self.errand
         settings = config.load(root)
-        env = shell.child_environment(stack.environment(self.home, self.batch.vault_on(self.home.node)))
+        env = environments.load(self.home, self.batch)
         record = Record.find(self.store, self.batch.project, errand.ticket.id) if errand.ticket else None
         if record and errand.event == "done" and not record.work.borrowed:
             repos = projects.repositories(root, settings)
             if errand.tries:
                 repairs.after_failure(root, record.ticket.workspace)
-            self._once("receive", partial(self._receive, record, repos, env))
+            self._once("receive", partial(self._receive, record, repos))
             commits, inputs = record.work.commits, record.work.inputs
             # One that changed nothing can still be the only branch that joins the work it follows.
             new = {name: repo for name, repo in repos.items() if any(given[name] != commits[name] for given in inputs)}
@@ -96,25 +102,18 @@ class _Runner:
         change.expect(1, "HEXISTS", errands.key, self.errand.id)
         return errands.put(change, {self.errand.id: self.errand.model_dump_json()})
 
-    def _receive(self, record: Record, repos: dict[str, Path], env: dict[str, str]) -> None:
+    def _receive(self, record: Record, repos: dict[str, Path]) -> None:
         place = stays.Place(self.home, record.project, record.ticket.workspace)
         load = partial(views.pack, self.store, record.project)
         with place.exclusive():
             place.clear_if_lost(self.store, self.host)
             for name, repo in repos.items():
-                packs.receive(repo, record.ticket.workspace, record.work.commits[name], load, env)
+                packs.receive(repo, record.ticket.workspace, record.work.commits[name], load)
 
     def _push(self, record: Record, repos: dict[str, Path], env: dict[str, str], timeout: float) -> None:
-        """Never with force. A later ticket of the same branch may have been pushed first."""
-        branch = record.ticket.workspace
         for name, repo in repos.items():
-            commit = record.work.commits[name]
             with git.locked(git.common_dir(repo) / "pomelo-push.lock"):
-                if not packs.is_ancestor(repo, commit, f"origin/{branch}"):
-                    push = shlex.join(["git", "push", "--quiet", "origin", f"{commit}:refs/heads/{branch}"])
-                    if (finished := shell.run(push, repo, {**env, "GIT_TERMINAL_PROMPT": "0"}, timeout)).status:
-                        said = " ".join(line for line in finished.output.split("\n") if not line.startswith("hint:"))
-                        raise PomeloError(f"git push {finished}: {re.sub(r'//[^/ ]*@', '//', said).strip()[:300]}")
+                _push(repo, record.ticket.workspace, record.work.commits[name], env, timeout)
         record.ticket.pushed = True
         self.store.commit(record.put(Change()))
 
@@ -128,9 +127,26 @@ class _Runner:
         else:
             told = msgspec.json.decode(views.status(self.store, batch, [], None)) | {"finished": True}
             told["errands"] = [other for other in told["errands"] if other["id"] != errand.id]
-        finished = shell.run(command, root, env, timeout, msgspec.json.encode({**told, "event": errand.event}) + b"\n")
+        event = msgspec.json.encode({**told, "event": errand.event, "id": errand.id}) + b"\n"
+        finished = shell.run(command, root, env, timeout, stdin=event, owner=f"commands of {batch.id}")
         if finished.status:
             log_file = self.home.path / "tickets" / f"{batch.id}.{errand.id}.output"
             log_file.parent.mkdir(exist_ok=True)
             write_private(log_file, finished.output)
             raise PomeloError(f"{finished}; its output is in {log_file}")
+
+
+def _push(repo: Path, branch: str, commit: str, env: dict[str, str], timeout: float) -> None:
+    """Never with force. A later ticket of the same branch may have been pushed first, or a person's commit."""
+    local, remote = git.tips(repo, branch)
+    if remote and git.is_ancestor(repo, commit, remote):
+        return
+    if remote and not git.is_ancestor(repo, remote, commit):
+        if not (local and git.is_ancestor(repo, remote, local) and git.is_ancestor(repo, commit, local)):
+            raise PomeloError(f"origin's {branch} has commits that came after the ticket; merge them into {branch}")
+        commit = local  # a person has merged the two
+    command = shlex.join(["git", "push", "--quiet", "origin", f"{commit}:refs/heads/{branch}"])
+    finished = shell.run(command, repo, {**env, "GIT_TERMINAL_PROMPT": "0"}, timeout, owner=f"pushes of {repo}")
+    if finished.status:
+        publishing.fetch(repo, branch)  # so that the next try knows what is in the way
+        raise PomeloError(f"git push {finished}: {git.complaint(finished.output)}")

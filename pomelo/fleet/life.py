@@ -1,37 +1,47 @@
 """A ticket's life on a node: set-up, then turn, check and review until they agree, then the commit."""
 
 import logging
+import os
 import signal
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from pomelo.core.errors import PomeloError, Unavailable
+from pomelo.core.records import Session
 from pomelo.core.settings import Home
 from pomelo.fleet import (
+    additions,
+    candidates,
     capturing,
     checking,
     checkpoints,
     closing,
+    conditions,
     conversing,
     endings,
+    environments,
     preparing,
     prompts,
+    receipts,
     repairs,
     stays,
     watching,
 )
+from pomelo.fleet.capturing import Captures
 from pomelo.fleet.driver import Again, Driver, Wait
-from pomelo.fleet.records import Outcome, Record, Talk
-from pomelo.fleet.requests import DEFAULT_ATTEMPTS, REVIEWER
+from pomelo.fleet.records import Record, Talk
+from pomelo.fleet.requests import API_TESTER, DEFAULT_ATTEMPTS, REVIEWER
 from pomelo.sessions import orders
 from pomelo.store import sessions
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store
+from pomelo.workspaces import git, lifecycle, shell
 
+MOST_RECHECKS = 3  # of files that go on changing after the agent has ended
 RETRY_MS = 2000
 log = logging.getLogger(__name__)
 
@@ -44,7 +54,7 @@ def advance(
     while (record := Record.find(store, *name)) and record.work.task == task:
         driver, place = Driver(record, home, host), stays.Place(home, record.project, record.ticket.workspace)
         try:
-            with place.exclusive():
+            with place.exclusive(), git.environment(partial(_git_environment, driver)):
                 if failures:
                     _recover(driver, failures.pop())
                 while record.work.task == task and not leaving.is_set():
@@ -65,7 +75,19 @@ def advance(
     return record.ticket.state if record else "gone"
 
 
+def _git_environment(driver: Driver) -> dict[str, str]:
+    """A ticket that has lost its submitter's environment is blocked, but it can still be cancelled."""
+    try:
+        return driver.env
+    except environments.EnvironmentLost:
+        if not driver.work.cancelled:
+            raise
+        driver.env = shell.child_environment(dict(os.environ))
+        return driver.env
+
+
 def _recover(driver: Driver, error: Exception) -> None:
+    conditions.require(driver)
     reason = str(error) if isinstance(error, PomeloError | OSError) else f"Pomelo failed with {error!r}; see `pom logs`"
     if isinstance(error, PomeloError) and error.details.get("output"):
         driver.note("output", error.details["output"])
@@ -82,25 +104,35 @@ def _recover(driver: Driver, error: Exception) -> None:
 
 def _step(driver: Driver, place: stays.Place) -> None:
     work = driver.work
+    conditions.require(driver)
     if work.not_before_ms:
         if work.not_before_ms > driver.store.now_ms() and not (work.stop and work.stop.state == "cancelled"):
             driver.wait([], work.not_before_ms)
         work.not_before_ms = 0
     if work.step == "close":
         closing.close(driver, place)
-    elif work.stop:
-        checking.end_leftovers(place.group_file)
-        closing.commit(driver, work.stop)
-    elif not work.prepared:
+    elif receipts.restore(driver):
+        closing.resume_after_loss(driver)
+    elif not work.prepared and not work.stop:
         preparing.prepare(driver, place)
+    else:
+        _work_on(driver, place)
+
+
+def _work_on(driver: Driver, place: stays.Place) -> None:
+    work = driver.work
+    if work.prepared and not work.borrowed and (work.stop or work.step != "turn"):
+        preparing.adopt_worktrees(driver)
+    if work.stop:
+        closing.save_unfinished(driver, work.stop)
     elif work.step == "turn":
         _turn(driver)
     elif work.step == "check":
         _check(driver, place)
     elif work.step == "review":
         _review(driver)
-    elif _is_settled(driver, stop=True):
-        closing.commit(driver, Outcome(state="done"))
+    else:
+        _commit(driver)
 
 
 def _turn(driver: Driver) -> None:
@@ -122,40 +154,87 @@ def _turn(driver: Driver) -> None:
         work.told += [grant.request for grant in news]
         work.talk = Talk(text=prompts.answered(news, work.talk.text or spec.prompt), free=True)
         driver.go_to("turn")
-    elif spec.check or driver.workspace.copied:
+    elif spec.check or spec.review:
         driver.go_to("check")
     else:
-        driver.go_to("review" if spec.review else "commit")
+        driver.go_to("commit")
 
 
 def _check(driver: Driver, place: stays.Place) -> None:
-    """The ticket's own check comes first, since what that writes would be committed too."""
+    """Makes the commit that is to be judged, and runs the ticket's check on it."""
     spec = driver.record.spec
     if not _is_settled(driver):
         return
+    captures = _propose(driver)
     if spec.check:
-        began = time.monotonic()
-        finished = checking.run(driver, spec.check, place.group_file)
-        driver.note("output", finished.output)
-        if finished.timed_out:
-            watching.timed_out(driver)
-        if finished.status == -signal.SIGKILL:  # from outside: it says nothing about the work
-            raise PomeloError("its check was killed", details={"output": finished.output})
-        driver.work.spent_ms += int((time.monotonic() - began) * 1000)
-        if finished.status:
-            return _try_again(driver, Talk(text=prompts.check_failed(spec.check, finished)), f"its check {finished}")
-    if driver.workspace.copied and (taken := capturing.capture(driver)).leak:
-        return _try_again(driver, Talk(text=prompts.leaked(taken.withheld)), taken.leak)
+        _run_check(driver, place, spec.check)
+    closing.refuse_empty(driver, captures)
     driver.go_to("review" if spec.review else "commit")
+
+
+def _run_check(driver: Driver, place: stays.Place, command: str) -> None:
+    try:
+        finished = checking.run(driver, place, command)
+    except PomeloError as error:
+        if error.details.get("exit_status") in (None, -signal.SIGKILL):  # it says nothing about the work
+            raise
+        driver.note("output", error.details["output"])
+        reason = "the set-up fails in a fresh clone of its work"
+        _try_again(driver, Talk(text=prompts.set_up_failed(error.message, error.details["output"])), reason)
+    driver.note("output", finished.output)
+    if finished.status:
+        text = prompts.check_failed(command, finished, in_clone=not driver.work.borrowed)
+        _try_again(driver, Talk(text=text), f"its check {finished}")
+
+
+def _propose(driver: Driver) -> Captures:
+    """Sets the ticket's candidate, or sends work that cannot be committed back to the agent."""
+    if driver.work.borrowed:
+        captures = capturing.capture(driver)
+        driver.work.candidate = capturing.commit_all(captures, "After the ticket")
+        return captures
+    try:
+        return candidates.propose(driver)
+    except candidates.NotReady as problem:
+        _try_again(driver, Talk(text=problem.prompt), problem.reason)
+
+
+def _commit(driver: Driver) -> None:
+    """With every session stopped, the candidate becomes the result if it is still all of the work."""
+    work, spec = driver.work, driver.record.spec
+    if not _is_settled(driver, stop=True):
+        return
+    if work.borrowed or not (spec.check or spec.review):
+        captures = _propose(driver)
+    else:
+        captures = capturing.capture(driver)
+        if not candidates.is_current(driver, captures):
+            return _check_again(driver)
+    if not closing.accept(driver, captures):
+        driver.go_to("check")
+
+
+def _check_again(driver: Driver) -> None:
+    driver.work.rechecks += 1
+    if driver.work.rechecks > MOST_RECHECKS:
+        driver.fail("something goes on changing its files after they were checked")
+    if not driver.work.kept:
+        lifecycle.end_processes(driver.workspace)
+    driver.go_to("check")
 
 
 def _review(driver: Driver) -> None:
     """Each round has a new reviewer, who owes nothing to the last one's objections."""
     work, spec = driver.work, driver.record.spec
+    if not work.candidate:  # it began its review under format 1
+        return driver.go_to("check")
     to = driver.main.peer(REVIEWER)
-    session, turn = conversing.answer(
-        driver, to, work.review, lambda: prompts.review(spec, capturing.diff(driver, False))
-    )
+
+    def compose() -> str:
+        diff = capturing.diff_of(driver, driver.checkouts, work.candidate, binary=False)
+        return prompts.review(spec, diff, additions.of_ticket(driver))
+
+    session, turn = conversing.answer(driver, to, work.review, compose)
     reply = sessions.turns(driver.store, session, [turn.turn])[0].text
     verdict = None if turn.error else prompts.verdict(reply)
     driver.note("review", reply)
@@ -164,19 +243,23 @@ def _review(driver: Driver) -> None:
         why = f"ended in an error: {turn.error.message[:300]}" if turn.error else "gave no verdict"
         driver.mishap(f"its reviewer {why}", most=3)
     driver.host("stop", orders.Order(to=to, request_id=work.round))
-    work.review, work.starts = Talk(), work.starts + 1
-    del work.histories[to.role]
+    work.review = Talk()
+    work.forget_conversation(to.role)
     if verdict == "changes":
-        return _try_again(driver, Talk(text=prompts.objections(reply)), "its reviewer asks for changes")
+        _try_again(driver, Talk(text=prompts.objections(reply)), "its reviewer asks for changes")
     driver.go_to("commit")
 
 
 def _is_settled(driver: Driver, stop: bool = False) -> bool:
     """False if someone has sent the agent another turn since, whose work must be checked in its turn."""
     session = conversing.at_rest(driver, driver.main)
+    everyone = _await_peers(driver)
     if stop:
         driver.stop_sessions()
         session = sessions.get(driver.store, driver.main)
+    else:
+        for idle in everyone:
+            checking.end_background_commands(idle)
     if session.turn == driver.work.talk.turn:
         if driver.work.waiting:
             driver.go_to(driver.work.step)
@@ -185,8 +268,21 @@ def _is_settled(driver: Driver, stop: bool = False) -> bool:
     return False
 
 
-def _try_again(driver: Driver, talk: Talk, reason: str) -> None:
+def _await_peers(driver: Driver) -> list[Session]:
+    """Returns the ticket's sessions once none of them works. The agent may have left a part of its work to a peer."""
+    found = sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace])
+    for peer in found:
+        if peer.running and peer.role not in (REVIEWER, API_TESTER):
+            session, driver.seen = sessions.snapshot(driver.store, peer.address)
+            watching.until_rest(driver, session)
+    driver.work.clock_ms = 0
+    return found
+
+
+def _try_again(driver: Driver, talk: Talk, reason: str) -> NoReturn:
+    conditions.require(driver)  # what failed may have failed for the lack of one of them
     if driver.ticket.attempts >= (driver.record.spec.attempts or DEFAULT_ATTEMPTS):
         driver.fail(reason, f"pom fleet show {endings.naming(driver.record)}")
-    driver.work.talk = talk
+    driver.work.talk, driver.work.candidate = talk, {}
     driver.go_to("turn")
+    raise Again

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pomelo.core.errors import NotFound, PomeloError
 from pomelo.fleet.wire import Pack
-from pomelo.workspaces import git, worktrees
+from pomelo.workspaces import git, lfs, worktrees
 
 MAX_BYTES = 64 * 1024 * 1024
 KEPT = "refs/pomelo"
@@ -18,7 +18,11 @@ def make(repo: Path, commit: str, needs: Iterable[str]) -> Pack | None:
     needs = sorted(set(needs))
     revisions = "".join([f"{commit}\n", *(f"^{known}\n" for known in needs)]).encode()
     data = git.pipe(repo, "pack-objects", "--revs", "--thin", "--quiet", "--stdout", stdin=revisions)
-    return Pack(needs=needs, data=base64.b64encode(data).decode()) if len(data) <= MAX_BYTES else None
+    large_files = lfs.files_of(repo, commit, needs)
+    if len(data) + sum(path.stat().st_size for path in large_files.values()) > MAX_BYTES:
+        return None
+    contents = {name: base64.b64encode(path.read_bytes()).decode() for name, path in large_files.items()}
+    return Pack(needs=needs, data=base64.b64encode(data).decode(), lfs=contents)
 
 
 def make_unpushed(repo: Path, commit: str) -> Pack | None:
@@ -27,7 +31,7 @@ def make_unpushed(repo: Path, commit: str) -> Pack | None:
     return make(repo, commit, (line[1:] for line in listed if line.startswith("-"))) if listed else None
 
 
-def obtain(repo: Path, commit: str, load: Load, env: dict[str, str] | None = None) -> None:
+def obtain(repo: Path, commit: str, load: Load) -> None:
     """Brings the commit into the repository, from packs and else from its remotes. Raises NotFound."""
     wanted, fetched = [commit], False
     while wanted:
@@ -38,29 +42,27 @@ def obtain(repo: Path, commit: str, load: Load, env: dict[str, str] | None = Non
                 raise NotFound(f"the commit {wanted[-1][:12]} is not in {repo}, nor on its remotes; push it")
             with git.locked(git.common_dir(repo) / "pomelo-fetch.lock"):
                 if not git.commit_of(repo, wanted[-1]):
-                    git.attempt(repo, "fetch", "--quiet", "--all", env=env)
+                    git.attempt(repo, "fetch", "--quiet", "--all")
             fetched = True
         elif missing := [need for need in pack.needs if not git.commit_of(repo, need)]:
             wanted += missing
         else:
+            for name, content in pack.lfs.items():
+                lfs.store(repo, name, base64.b64decode(content))
             git.pipe(repo, "index-pack", "--stdin", "--fix-thin", stdin=base64.b64decode(pack.data))
             git.run(repo, "cat-file", "-e", wanted.pop())
 
 
-def is_ancestor(repo: Path, earlier: str, later: str) -> bool:
-    return earlier == later or git.attempt(repo, "merge-base", "--is-ancestor", earlier, later).returncode == 0
-
-
-def receive(repo: Path, branch: str, commit: str, load: Load, env: dict[str, str] | None = None) -> None:
+def receive(repo: Path, branch: str, commit: str, load: Load) -> None:
     """Moves the branch forward to the commit. It never drops a commit, nor moves a branch that is checked out."""
     tip = git.commit_of(repo, f"refs/heads/{branch}")
     if tip == commit:
         return
-    obtain(repo, commit, load, env)
-    if tip and is_ancestor(repo, commit, tip):
+    obtain(repo, commit, load)
+    if tip and git.is_ancestor(repo, commit, tip):
         return
     keep(repo, commit)
-    if tip and not is_ancestor(repo, tip, commit):
+    if tip and not git.is_ancestor(repo, tip, commit):
         raise PomeloError(f"the branch {branch} has other commits in {repo}; there, `git merge {commit[:12]}`")
     worktrees.set_branch(repo, branch, commit)
 

@@ -1,4 +1,4 @@
-"""Giving a ticket its worktree: from its base and the work that it follows, or from its checkpoint."""
+"""Giving a ticket its checkout: from its base and the work that it follows, or from its checkpoint."""
 
 import os
 import shlex
@@ -8,14 +8,14 @@ from typing import NoReturn
 
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.records import Checkout
-from pomelo.fleet import capturing, checking, checkpoints, endings, packs, snapshots, stays, views
+from pomelo.fleet import capturing, checking, checkpoints, endings, packs, publishing, snapshots, staging, stays, views
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Record
 from pomelo.fleet.wire import Commits
 from pomelo.store import sessions
-from pomelo.workspaces import folders, git, lifecycle, unsaved, worktrees
+from pomelo.workspaces import clones, folders, git, lifecycle, unsaved, worktrees
 
-LOOK_AGAIN_MS = 3000
+Tips = dict[str, tuple[str | None, str | None]]  # by repository: those of the ticket's branch, and of origin's
 
 
 def prepare(driver: Driver, place: stays.Place) -> None:
@@ -26,24 +26,20 @@ def prepare(driver: Driver, place: stays.Place) -> None:
         session.history for session in earlier if session.history not in (*work.usage, *work.histories.values())
     ]
     if work.kept and (live := next((session for session in earlier if session.alive), None)):
-        _in_use(driver, f"{live.handle} is running in its workspace", f"pom agent stop {shlex.quote(live.handle)}")
+        fix = f"pom agent stop {shlex.quote(live.handle)}"
+        publishing.wait_for_workspace(driver, f"{live.handle} is running in its workspace", fix)
+    _require_own_clone(driver)
     plan = dict(zip(driver.repos, folders.layout(driver.home, workspace, driver.config).values(), strict=True))
     work.borrowed = any(_is_borrowed(driver, repo, plan[name]) for name, repo in driver.repos.items())
     try:
-        heads = _stay_put(driver) if work.borrowed else _starting_point(driver)
+        if work.borrowed:
+            _use_users_checkout(driver)
+        elif work.kept:
+            _use_earlier_checkout(driver)
+        else:
+            _make_clones(driver, place, plan)
     except NotFound as error:
         driver.hand_back("agent", error.message, "git push")
-    if not work.borrowed and not work.kept:
-        _make_room(driver, place, plan, heads)
-    base = work.start.get("") if not work.borrowed else None
-    with checking.watched(driver, place.group_file) as started:
-        driver.workspace = lifecycle.create(driver.store, driver.home, workspace, driver.env, base, started)
-    place.set_up(driver.workspace)
-    if work.borrowed:
-        work.start = capturing.capture(driver, "Before the ticket").commits
-    elif work.kept:
-        for name, checkout in driver.checkouts.items():
-            git.run(checkout, "merge", "--quiet", "--ff-only", heads[name])
     checkpoints.restore(driver)
     work.prepared, work.portable = True, not (work.kept or work.borrowed)
     if work.probing:  # it stays blocked until it is past what stopped it
@@ -51,52 +47,123 @@ def prepare(driver: Driver, place: stays.Place) -> None:
     driver.go_to(work.step)
 
 
+def adopt_worktrees(driver: Driver) -> None:
+    """Makes the checkouts of a ticket private that has been running since before tickets had clones."""
+    branch = f"refs/heads/{driver.ticket.workspace}"
+    for name, checkout in driver.checkouts.items():
+        if (checkout / ".git").is_file() and not clones.is_private(checkout):
+            clones.make_private(checkout, driver.repos[name])
+            git.run(driver.repos[name], "update-ref", branch, (driver.work.start | driver.work.before)[name])
+
+
+def _create(driver: Driver, base: str | None, clone_at: Commits | None = None) -> None:
+    driver.workspace = lifecycle.create(
+        driver.store,
+        driver.home,
+        driver.workspace,
+        driver.env,
+        base,
+        clone_at=clone_at,
+        settings=driver.config,
+        is_unwanted=partial(checking.is_unwanted, driver),
+    )
+
+
+def _use_users_checkout(driver: Driver) -> None:
+    _stay_put(driver)
+    _create(driver, None)
+    driver.work.start = capturing.commit_all(capturing.capture(driver), "Before the ticket")
+
+
+def _use_earlier_checkout(driver: Driver) -> None:
+    """The workspace keeps its files, and has a private git folder for as long as the ticket runs."""
+    try:
+        unsaved.refuse_uncommitted(driver.workspace)
+    except Invalid:
+        fix = unsaved.stash_command(driver.workspace)
+        publishing.wait_for_workspace(driver, "its workspace has uncommitted work", fix)
+    for earlier in driver.workspace.checkouts:
+        worktrees.carry_branch(earlier, driver.ticket.workspace)
+    heads = _starting_point(driver, _tips(driver))
+    _create(driver, driver.work.start.get(""))
+    for name, checkout in driver.checkouts.items():
+        clones.make_private(checkout, driver.repos[name])
+        clones.note_stash(checkout)
+        clones.bring(checkout, driver.repos[name], heads[name])
+        git.run(checkout, "merge", "--quiet", "--ff-only", "--no-verify-signatures", heads[name])
+
+
+def _make_clones(driver: Driver, place: stays.Place, plan: dict[str, Path]) -> None:
+    tips = _tips(driver)
+    heads = _starting_point(driver, tips)
+    _make_room(driver, place, plan, tips)
+    _create(driver, driver.work.start.get(""), heads)
+    place.set_up(driver.workspace)
+    if driver.workspace.ran_setup:
+        beside = os.listdir(driver.workspace.path) if driver.config.repos else []
+        for checkout in driver.checkouts.values():
+            staging.note_set_up(checkout, capturing.copied_into(driver, checkout), beside)
+
+
+def _require_own_clone(driver: Driver) -> None:
+    """A workspace of the same name may have been made from another clone of the project on this node."""
+    root, name = driver.workspace.root, shlex.quote(driver.ticket.workspace)
+    if driver.work.kept and driver.batch.home == driver.home.node and driver.batch.root not in (None, root):
+        reason = f"its workspace belongs to another copy of the project, in {root}"
+        driver.fail(reason, f"pom ws delete {name} && pom fleet retry {endings.naming(driver.record)}")
+
+
 def _is_borrowed(driver: Driver, repo: Path, path: Path) -> bool:
     """Whether the branch is checked out in a folder of the user's own."""
     name = driver.ticket.workspace
-    if driver.work.own_branch and not git.commit_of(repo, f"refs/heads/{name}"):
-        return False
     if (found := worktrees.checked_out_at(repo, name)) in (None, path):
         return False
     if driver.work.own_branch:
-        _in_use(driver, f"its branch is checked out in {found}", f"git -C {shlex.quote(str(found))} switch --detach")
+        publishing.wait_for_checkout(driver, found)
     if driver.batch.home != driver.home.node:
         driver.fail(f"the branch {name} is checked out on the node {driver.home.node}; give the ticket another")
     return True
 
 
-def _stay_put(driver: Driver) -> Commits:
+def _stay_put(driver: Driver) -> None:
     """A fleet never commits to a checkout of the user's, so it cannot bring other work into one."""
     for earlier in Record.many(driver.store, driver.record.project, driver.record.spec.after or []):
         if earlier.ticket.workspace != driver.ticket.workspace and earlier.ticket.files_changed:
             driver.fail(f"it follows {earlier.id}, whose work cannot be merged into your own checkout")
-    return {}
 
 
-def _starting_point(driver: Driver) -> Commits:
-    """Settles `work.start`, and returns what each branch is to point at."""
+def _tips(driver: Driver) -> Tips:
+    return {name: git.tips(repo, driver.ticket.workspace) for name, repo in driver.repos.items()}
+
+
+def _branch_counts(driver: Driver) -> bool:
+    """On a node that is not the submitter's, a branch that Pomelo named is left from some other batch."""
+    return driver.work.kept or not driver.work.own_branch or driver.batch.home == driver.home.node
+
+
+def _starting_point(driver: Driver, tips: Tips) -> Commits:
+    """Settles `work.start`, and returns the commit that each checkout is to be on."""
     work, load = driver.work, partial(views.pack, driver.store, driver.record.project)
     if work.checkpoint:
         checkpoints.fetch(driver)
         return work.checkpoint.heads
-    if work.kept:
-        try:
-            unsaved.refuse_uncommitted(driver.workspace)
-        except Invalid:
-            _in_use(driver, "its workspace has uncommitted work", unsaved.stash_command(driver.workspace))
     earlier = _followed(driver)
     work.inputs, start = [work.base, *(other.work.commits for other in earlier)], {}
     for name, repo in driver.repos.items():
         commits = [commits[name] for commits in work.inputs]
         for commit in commits:
-            packs.obtain(repo, commit, load, driver.env)
-        # On a node that is not the submitter's, a branch that Pomelo named is left from some other batch.
-        counts = work.kept or not work.own_branch or driver.batch.home == driver.home.node
-        tip = git.commit_of(repo, f"refs/heads/{driver.ticket.workspace}") if counts else None
-        work.before = {**work.before, name: tip or work.base[name]}
+            packs.obtain(repo, commit, load)
+        local, remote = tips[name]
+        tip = work.base[name]
+        if local and _branch_counts(driver):
+            tip = local
+        work.before = {**work.before, name: tip}
+        if remote and git.is_ancestor(repo, tip, remote):
+            tip = remote
+        elif remote:  # as after a rebase that is not pushed yet
+            work.passed_over = {**work.passed_over, name: remote}
         try:
-            message = f"Merge the work that {driver.ticket.id} follows"
-            start[name] = snapshots.merge(repo, [*filter(None, [tip]), *commits], message, driver.env)
+            start[name] = snapshots.merge(repo, [tip, *commits], f"Merge the work that {driver.ticket.id} follows")
         except snapshots.Conflict as conflict:
             _conflict(driver, name, conflict, earlier)
     work.start = start
@@ -114,24 +181,22 @@ def _followed(driver: Driver) -> list[Record]:
     return [other for other in found if not other.work.borrowed and (other.id in after or other.ended_ms >= since)]
 
 
-def _make_room(driver: Driver, place: stays.Place, plan: dict[str, Path], heads: Commits) -> None:
-    branch = driver.ticket.workspace
+def _make_room(driver: Driver, place: stays.Place, plan: dict[str, Path], tips: Tips) -> None:
+    """Notes the ticket's stay, and gives the project its branch, which shows that the name is taken."""
+    work = driver.work
     if taken := [path for path in plan.values() if path.exists() and any(path.iterdir())]:
-        _in_use(
-            driver, f"{taken[0]} is in the way of its worktree", shlex.join(["mv", str(taken[0]), f"{taken[0]}.old"])
-        )
-    checkouts = [
-        Checkout(repo=str(repo), path=str(plan[name]), base_commit=git.commit_of(repo, f"refs/heads/{branch}") or "")
+        fix = shlex.join(["mv", str(taken[0]), f"{taken[0]}.old"])
+        publishing.wait_for_workspace(driver, f"{taken[0]} is in the way of its worktree", fix)
+    checkouts = [Checkout(repo=str(repo), path=str(plan[name])) for name, repo in driver.repos.items()]
+    new_branches = {
+        str(repo): (work.start | work.before)[name]
         for name, repo in driver.repos.items()
-    ]
-    place.begin(stays.Stay(ticket=driver.ticket.id, token=driver.work.stay or "", checkouts=checkouts))
-    for name, repo in driver.repos.items():
-        worktrees.set_branch(repo, branch, heads[name])
-
-
-def _in_use(driver: Driver, reason: str, fix: str) -> NoReturn:
-    driver.block("workspace", reason, fix)
-    driver.wait([], driver.store.now_ms() + LOOK_AGAIN_MS)
+        if tips[name][0] is None or not _branch_counts(driver)
+    }
+    stay = stays.Stay(ticket=driver.ticket.id, token=work.stay or "", checkouts=checkouts, new_branches=new_branches)
+    place.begin(stay)
+    for repo, commit in new_branches.items():
+        worktrees.set_branch(Path(repo), driver.ticket.workspace, commit)
 
 
 def _conflict(driver: Driver, repo: str, conflict: snapshots.Conflict, earlier: list[Record]) -> NoReturn:

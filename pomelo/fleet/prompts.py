@@ -8,11 +8,15 @@ from typing import Literal
 from pomelo.core.records import Grant
 from pomelo.fleet.records import Talk
 from pomelo.fleet.requests import Spec
-from pomelo.workspaces.shell import Finished
+from pomelo.workspaces.shell import Finished, shorten
 
 OUTPUT_CHARS = 12_000
 DIFF_CHARS = 200_000
 SHORT = 4000  # a prompt that costs little to repeat
+FRESH_CLONE = (
+    "It ran in a fresh clone of your work, after the project's set-up. "
+    "Files that git ignores, empty folders and your edits to copied files are not there."
+)
 VERDICTS = "End your reply with one line that is exactly `VERDICT: APPROVE` or `VERDICT: CHANGES`."
 ASK_FOR_VERDICT = f"Your reply did not end with a verdict. Give your review again. {VERDICTS}"
 GO_ON = "Your last turn was cut short. Go on with what you were asked to do."
@@ -22,7 +26,7 @@ _VERDICT = re.compile(r"\W*verdict\W+(?:(approved?)|changes(?: requested)?|reque
 
 
 def briefing(spec: Spec) -> str:
-    check = f" It then runs `{spec.check}`, and tells you if that fails." if spec.check else ""
+    check = f" It then runs `{spec.check}` in a fresh clone, and tells you if that fails." if spec.check else ""
     ours = (
         "You are working on a ticket, unattended. Decide open questions yourself, and finish the work in this turn. "
         f"Pomelo commits whatever you leave in the worktree, so you need not commit, and must not push.{check}"
@@ -54,9 +58,31 @@ def _lost_turn(calls: list[str]) -> str:
     return f"{told}\n\nThese calls were made there:\n{listed}"
 
 
-def check_failed(command: str, finished: Finished) -> str:
-    output = finished.output[-OUTPUT_CHARS:].strip() or "(it printed nothing)"
-    return f"The check failed: `{command}` {finished}. Fix the cause, and leave the check as it is.\n\n{output}"
+def check_failed(command: str, finished: Finished, in_clone: bool) -> str:
+    where = f" {FRESH_CLONE}" if in_clone else ""
+    advice = "Fix the cause, and leave the check as it is."
+    return f"The check failed: `{command}` {finished}.{where} {advice}\n\n{_quoted(finished.output)}"
+
+
+def set_up_failed(reason: str, output: str) -> str:
+    return f"The check failed before it began: {reason}. {FRESH_CLONE} Fix the cause.\n\n{_quoted(output)}"
+
+
+def hook_refused(hook: str, finished: Finished) -> str:
+    return (
+        f"Your work cannot be committed: git's {hook} hook {finished}. Fix the cause, and leave the hook as it is. "
+        f"If it refuses the message, commit the work yourself.\n\n{_quoted(finished.output)}"
+    )
+
+
+def flawed(flaws: list[tuple[str, str]]) -> str:
+    """Each flaw is what is wrong, and the advice for it."""
+    listed = "\n".join(f"- {what}. {advice}" for what, advice in flaws)
+    return f"Your work cannot be committed as it is.\n\n{listed[:OUTPUT_CHARS]}"
+
+
+def _quoted(output: str) -> str:
+    return shorten(output, OUTPUT_CHARS).strip() or "(it printed nothing)"
 
 
 def leaked(withheld: dict[str, str]) -> str:

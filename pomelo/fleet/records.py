@@ -189,6 +189,7 @@ class Work(Model):
     stop: Outcome | None = None  # how it is to end
     cancelled: bool = False  # a person wants it ended, whatever `stop` was by then
     candidate: Commits = {}  # the commit that is being checked and reviewed
+    rechecks: int = 0  # how often its files have changed after they were checked
     passed_over: Commits = {}  # a tip of origin's branch that had parted from the local one before the ticket
     commits: Commits = {}
     earlier: list[str] = []  # the commits of earlier rounds

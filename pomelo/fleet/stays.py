@@ -1,5 +1,6 @@
-"""A node's own note of each worktree that it made for a ticket, so that it can clear up after losing that ticket."""
+"""A node's own note of each checkout that it made for a ticket, so that it can clear up after losing that ticket."""
 
+import logging
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -9,16 +10,18 @@ from typing import Any
 from pomelo.core.records import Checkout, Workspace
 from pomelo.core.settings import Home, write_private
 from pomelo.core.wire import Model
-from pomelo.fleet import checking
 from pomelo.fleet.records import Record
 from pomelo.store.connection import Store
-from pomelo.workspaces import git, lifecycle, worktrees
+from pomelo.workspaces import git, lifecycle, shell, worktrees
+
+log = logging.getLogger(__name__)
 
 
 class Stay(Model):
     ticket: str
     token: str
-    checkouts: list[Checkout]  # each `base_commit` is what the branch had before; empty if it was new
+    checkouts: list[Checkout]  # for a worktree, each `base_commit` is what the branch had before; empty if it was new
+    new_branches: dict[str, str] | None = None  # for private clones: where a new branch began, by repository's path
     workspace: Workspace | None = None  # once it is set up
 
 
@@ -28,7 +31,7 @@ class Place:
     def __init__(self, home: Home, project: str, workspace: str) -> None:
         self.project, self.workspace = project, workspace
         self._path = home.path / "tickets" / project / f"{workspace.replace('/', ':')}.json"
-        self.group_file = self._path.with_suffix(".group")
+        self._check_path = self._path.with_suffix(".check")
 
     def exclusive(self) -> AbstractContextManager[None]:
         """A task that was cut off from Redis can still be in a step when the next one begins."""
@@ -44,6 +47,20 @@ class Place:
         if stay := self.stay():
             self.begin(stay.model_copy(update={"workspace": workspace}))
 
+    def begin_check(self, workspace: Workspace) -> None:
+        write_private(self._check_path, workspace.model_dump_json())
+
+    def clear_check(self, env: dict[str, str]) -> None:
+        """Removes the workspace of a check, with all that runs in it."""
+        if not self._check_path.exists():
+            return
+        workspace = Workspace.model_validate_json(self._check_path.read_bytes())
+        try:
+            lifecycle.tear_down(workspace, env, force=True)
+        except OSError as error:  # such as files that a container made
+            log.warning("%s cannot be removed: %s", workspace.path, error)
+        self._check_path.unlink()
+
     def end(self) -> None:
         self._path.unlink(missing_ok=True)
 
@@ -54,17 +71,26 @@ class Place:
                 self.clear(host)
 
     def clear(self, host: Callable[..., Any]) -> None:
-        """Stops the agents, removes the worktree, and leaves the branch as it was found."""
+        """Stops the agents, removes the checkouts, and leaves the branch as it was found."""
+        self.clear_check(dict(os.environ))
         if (stay := self.stay()) is None:
             return
-        checking.end_leftovers(self.group_file)
         host("stop_workspace", project=self.project, workspace=self.workspace)
         if stay.workspace:
             lifecycle.tear_down(stay.workspace, dict(os.environ), force=True)
+        shell.end(lifecycle.owner(stay.checkouts))
         for checkout in stay.checkouts:
             worktrees.remove(checkout)
-            if checkout.base_commit:
-                worktrees.set_branch(Path(checkout.repo), self.workspace, checkout.base_commit)
-            else:
-                git.attempt(checkout.repo, "branch", "-D", self.workspace)
+            self._restore_branch(stay, checkout)
         self.end()
+
+    def _restore_branch(self, stay: Stay, checkout: Checkout) -> None:
+        repo = Path(checkout.repo)
+        if stay.new_branches is not None:
+            began_at = stay.new_branches.get(checkout.repo)
+            if began_at and repo.exists() and not worktrees.checked_out_at(repo, self.workspace):
+                git.attempt(repo, "update-ref", "-d", f"refs/heads/{self.workspace}", began_at)  # unless it has moved
+        elif checkout.base_commit:
+            worktrees.set_branch(repo, self.workspace, checkout.base_commit)
+        else:
+            git.attempt(repo, "branch", "-D", self.workspace)

@@ -3,7 +3,7 @@
 from pomelo.core import stack, wire
 from pomelo.core.records import Workspace
 from pomelo.tasks.base import Run, task
-from pomelo.workspaces import lifecycle, unsaved
+from pomelo.workspaces import git, lifecycle, unsaved, worktrees
 
 
 @task("pomelo.create_workspace")
@@ -16,8 +16,12 @@ def create(run: Run) -> wire.Created:
 @task("pomelo.delete_workspace")
 def delete(run: Run) -> wire.Deleted:
     workspace, force = Workspace(**run.params["workspace"]), run.params["force"]
-    if not force:  # before any agent is stopped for it
-        unsaved.refuse_loss(workspace)
-    run.host("stop_workspace", project=workspace.project, workspace=workspace.name)
-    lifecycle.delete(run.store, run.home, workspace, stack.environment(run.home, run.params["vault"]), force)
+    env = stack.environment(run.home, run.params["vault"])
+    with git.environment(lambda: env):
+        for checkout in workspace.checkouts:
+            worktrees.carry_branch(checkout, workspace.name)
+        if not force:  # before any agent is stopped for it
+            unsaved.refuse_loss(workspace)
+        run.host("stop_workspace", project=workspace.project, workspace=workspace.name)
+        lifecycle.delete(run.store, run.home, workspace, env, force)
     return wire.Deleted(deleted=workspace.name)

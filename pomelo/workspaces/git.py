@@ -1,46 +1,122 @@
-"""Running git, and the two facts that are read from its files because every command needs them."""
+"""Running git, and the few facts that are read from its files because every command needs them."""
 
 import fcntl
 import os
+import re
+import selectors
 import subprocess
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from pomelo.core.errors import PomeloError
+from pomelo.core.stopwatch import POLL_S, Stopwatch
 
 # A stack that was started from a git hook inherits these, and they would point every call at one repository.
-LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+LOCATION_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+    "GIT_OBJECT_DIRECTORY",
+)
+SOURCE_FILE = "pomelo-source"  # in the git folder of a private clone; it names the repository that was cloned
+TIMEOUT_S = 1800  # a checkout can download gigabytes
+MOST_ERROR_CHARS = 4000
+USAGE_STATUS = 129  # git exits with this when it does not know an option
+PLAIN_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head")
+_environment: ContextVar[Callable[[], Mapping[str, str]]] = ContextVar("environment", default=lambda: os.environ)
 
 
-def attempt(folder: str | Path, *arguments: str, env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
-    """`env` is added to this process's environment."""
-    return _start(folder, arguments, env, stdin=subprocess.DEVNULL, encoding="utf-8", errors="replace")
+@contextmanager
+def environment(load: Callable[[], Mapping[str, str]]) -> Iterator[None]:
+    """Runs git in a caller's environment, where its filters, signing keys and credentials are found."""
+    token = _environment.set(load)
+    try:
+        yield
+    finally:
+        _environment.reset(token)
+
+
+def attempt(
+    folder: str | Path, *arguments: str, env: dict[str, str] | None = None, timeout: float = TIMEOUT_S
+) -> subprocess.CompletedProcess[str]:
+    """Runs git, and returns however it ends. `env` adds to the environment."""
+    done = _execute(folder, arguments, b"", env, timeout)
+    stdout = done.stdout.decode(errors="replace")
+    return subprocess.CompletedProcess(done.args, done.returncode, stdout, done.stderr.decode(errors="replace"))
 
 
 def run(folder: str | Path, *arguments: str, env: dict[str, str] | None = None) -> str:
     return pipe(folder, *arguments, env=env).decode(errors="replace").rstrip("\n")
 
 
-def pipe(folder: str | Path, *arguments: str, stdin: bytes = b"", env: dict[str, str] | None = None) -> bytes:
-    done: subprocess.CompletedProcess[bytes] = _start(folder, arguments, env, input=stdin)
+def pipe(
+    folder: str | Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    env: dict[str, str] | None = None,
+    timeout: float = TIMEOUT_S,
+) -> bytes:
+    """Returns git's output, or raises all that it said: the cause is often on a line before its own `fatal:`."""
+    done = _execute(folder, arguments, stdin, env, timeout)
     if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines() or ["no message"]
-        reason = next((line for line in said if line.startswith(("fatal:", "error:"))), said[-1])
-        raise PomeloError(f"git {arguments[0]} failed in {folder}: {reason}")
+        said = complaint((done.stderr or done.stdout).decode(errors="replace"))
+        verb = arguments[2] if arguments[0] == "-c" else arguments[0]
+        raise PomeloError(f"git {verb} failed in {folder}: {said or 'no message'}")
     return done.stdout
 
 
-def _start(
-    folder: str | Path, arguments: tuple[str, ...], env: dict[str, str] | None, **options: Any
-) -> subprocess.CompletedProcess[Any]:
-    inherited = {name: value for name, value in os.environ.items() if name not in LOCATION_VARIABLES}
+def complaint(output: str) -> str:
+    """What git said, on one line, without its hints or the credentials in a URL."""
+    lines = [line.strip() for line in output.splitlines() if line.strip() and not line.startswith("hint:")]
+    return re.sub(r"//[^/ ]*@", "//", "; ".join(lines))[:MOST_ERROR_CHARS]
+
+
+def _execute(
+    folder: str | Path, arguments: tuple[str, ...], stdin: bytes, env: dict[str, str] | None, timeout: float
+) -> subprocess.CompletedProcess[bytes]:
+    inherited = {name: value for name, value in _environment.get()().items() if name not in LOCATION_VARIABLES}
     env = {**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(env or {})}
-    try:
-        return subprocess.run(["git", "-C", str(folder), *arguments], capture_output=True, env=env, **options)
-    except FileNotFoundError:
-        raise PomeloError("git is not installed, or not on PATH") from None
+    command = ["git", "-C", str(folder), *arguments]
+    # A daemon that a hook or a signing program starts would keep a pipe for stderr open.
+    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as errors:
+        source.write(stdin)
+        source.seek(0)
+        try:
+            process = subprocess.Popen(command, env=env, stdin=source, stdout=subprocess.PIPE, stderr=errors)
+        except FileNotFoundError:
+            raise PomeloError("git is not installed, or not on PATH") from None
+        with process:
+            output = _read_within(process, timeout)
+        errors.seek(0)
+        if output is None:
+            return subprocess.CompletedProcess(command, process.returncode or 1, b"", errors.read() + b"\ntimed out")
+        return subprocess.CompletedProcess(command, process.returncode, output, errors.read())
+
+
+def _read_within(process: subprocess.Popen[bytes], timeout: float) -> bytes | None:
+    """The process's output once it has closed that. At the timeout its whole tree is ended, and this is None."""
+    assert process.stdout
+    stopwatch = Stopwatch()
+    chunks = []
+    with selectors.PollSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ)
+        while stopwatch.elapsed() < timeout:
+            if selector.select(POLL_S):
+                chunks.append(os.read(process.stdout.fileno(), 1024 * 1024))
+                if not chunks[-1]:
+                    return b"".join(chunks)
+            elif process.poll() is not None and not selector.select(0):
+                return b"".join(chunks)
+    from pomelo.core import processes  # a client loads this module too, and seldom needs psutil
+
+    processes.end_trees([process.pid])
+    return None
 
 
 def commit_of(folder: str | Path, revision: str) -> str | None:
@@ -48,8 +124,72 @@ def commit_of(folder: str | Path, revision: str) -> str | None:
     return done.stdout.strip() or None
 
 
+def is_ancestor(repo: Path, earlier: str, later: str) -> bool:
+    return earlier == later or attempt(repo, "merge-base", "--is-ancestor", earlier, later).returncode == 0
+
+
+def uncommitted(checkout: Path) -> list[Path]:
+    """The files that differ from HEAD, ignored ones aside."""
+    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
+    listed = os.fsdecode(pipe(checkout, "status", *options, env={"GIT_OPTIONAL_LOCKS": "0"}))
+    return [checkout / entry[3:] for entry in listed.split("\0") if entry]
+
+
+def tips(repo: Path, branch: str) -> tuple[str | None, str | None]:
+    """The commits of a branch and of its namesake on `origin`, as the repository knows them."""
+    local, remote = f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
+    listed = run(repo, "for-each-ref", "--format=%(refname) %(objectname)", local, remote)
+    found = dict(line.split(" ") for line in listed.split("\n") if line)
+    return found.get(local), found.get(remote)
+
+
+def settings(repo: Path) -> dict[str, str]:
+    """The configuration that holds in the repository, by keys as git lists them."""
+    entries = [entry.partition("\n") for entry in run(repo, "config", "--list", "-z").split("\0") if entry]
+    return {key: value if has_value else "true" for key, has_value, value in entries}
+
+
+def is_on(value: str | None) -> bool:
+    """Reads a setting as git reads a boolean."""
+    return value is not None and value.lower() not in ("", "false", "no", "off", "0")
+
+
 def toplevel(folder: Path) -> Path | None:
-    return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+    return next((parent for parent in (folder, *folder.parents) if is_checkout(parent)), None)
+
+
+def is_checkout(folder: Path) -> bool:
+    """Whether the folder has a `.git` that git takes for a repository."""
+    try:
+        head = git_dir(folder) / "HEAD"
+        return (folder / ".git").exists() and _is_git_dir(folder / ".git", head.stat().st_mtime_ns)
+    except (OSError, ValueError):
+        return False
+
+
+@lru_cache(maxsize=1024)
+def _is_git_dir(path: Path, _head_changed: int) -> bool:
+    with environment(lambda: os.environ):
+        return attempt("/", "rev-parse", "--resolve-git-dir", str(path.absolute())).returncode == 0
+
+
+def source(checkout: Path) -> Path | None:
+    """The repository that a private clone was made from. None for any other checkout."""
+    try:
+        return Path(os.fsdecode((git_dir(checkout) / SOURCE_FILE).read_bytes()))
+    except OSError:
+        return None
+
+
+def main_checkout(checkout: Path) -> Path:
+    """The user's own checkout that a worktree or a private clone belongs to."""
+    checkout = source(checkout) or checkout
+    common = common_dir(checkout)
+    if common == git_dir(checkout):
+        return checkout
+    if common.name == ".git":
+        return common.parent
+    return common
 
 
 def git_dir(checkout: Path) -> Path:

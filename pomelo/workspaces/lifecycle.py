@@ -3,16 +3,18 @@
 import shutil
 import time
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from pomelo.core.errors import PomeloError
-from pomelo.core.records import Workspace
+from pomelo.core.records import Checkout, Workspace
 from pomelo.core.settings import Home
 from pomelo.store import workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.workspaces import config, copying, folders, git, shell, unsaved, worktrees
+from pomelo.workspaces import config, copying, folders, git, projects, shell, submodules, unsaved, worktrees
+
+SHOWN_OUTPUT_CHARS = 4000
 
 
 def usable(workspace: Workspace) -> bool:
@@ -29,10 +31,16 @@ def create(
     placed: Workspace,
     env: dict[str, str],
     base: str | None = None,
-    started: Callable[[int], None] = lambda group: None,
+    *,
+    clone_at: dict[str, str] | None = None,
+    settings: config.Config | None = None,
+    is_unwanted: Callable[[], bool] = shell.never,
 ) -> Workspace:
-    """Checks out and sets up a placed workspace, unless that is done. If it fails, what it made is removed."""
-    with _exclusive(home, placed):
+    """Checks out and sets up a placed workspace, unless that is done. If it fails, what it made is removed.
+
+    With `clone_at`, a commit for each repository, it gets private clones instead of worktrees.
+    """
+    with _exclusive(home, placed), git.environment(lambda: env):
         workspace = workspaces.snapshot(store, placed.project, placed.name)[0] or placed
         if workspace.node != placed.node:
             raise PomeloError(f"the workspace {workspace.name} has moved to another node")
@@ -43,15 +51,20 @@ def create(
         there_before: set[Path] = set()
         workspace.checkouts = []
         try:
-            settings = config.load(Path(workspace.root))
+            settings = settings or config.load(Path(workspace.root))
             planned = (folders.shared(workspace), *folders.layout(home, workspace, settings).values())
             there_before = {path for path in planned if path.exists()}
-            _check_out(home, workspace, settings, base, new_branches)
-            if not all(checkout.borrowed for checkout in workspace.checkouts):
-                workspace.copied = copying.bring(workspace, settings.workspace.copy_files)
-                _run(workspace, "setup", settings.workspace, env, started)
+            if clone_at:
+                plan_clones(home, workspace, settings, clone_at)
+                workspace.base = base or workspace.checkouts[0].base_commit
+                for checkout in workspace.checkouts:
+                    worktrees.add_clone(checkout, workspace.name)
+            else:
+                _add_worktrees(home, workspace, settings, base, new_branches)
+            set_up(workspace, settings, env, is_unwanted)
         except (PomeloError, OSError):
             if not was_ready:  # else a part of it may hold work
+                end_processes(workspace)
                 _remove(workspace, there_before)
                 for repo in new_branches:
                     git.attempt(repo, "branch", "-D", workspace.name)
@@ -62,22 +75,75 @@ def create(
         return workspace
 
 
-def delete(store: Store, home: Home, workspace: Workspace, env: dict[str, str], force: bool) -> None:
+def plan_clones(home: Home, workspace: Workspace, settings: config.Config, commits: dict[str, str]) -> None:
+    """Fills in where the workspace's clones go and which commit each gets. Nothing is made yet."""
+    plan = folders.layout(home, workspace, settings)
+    names = projects.repositories(Path(workspace.root), settings)
+    workspace.checkouts = [
+        Checkout(repo=str(repo), path=str(plan[repo]), base_commit=commits[name]) for name, repo in names.items()
+    ]
+    workspace.path = _working_folder(workspace, settings)
+
+
+def set_up(workspace: Workspace, settings: config.Config, env: dict[str, str], is_unwanted: Callable[[], bool]) -> None:
+    """Brings submodules and copied files into new checkouts, and runs the project's set-up commands."""
+    Path(workspace.path).mkdir(parents=True, exist_ok=True)
+    own = [checkout for checkout in workspace.checkouts if not checkout.borrowed]
+    for checkout in own:
+        submodules.check_out(Path(checkout.repo), Path(checkout.path))
+    if own:
+        workspace.copied = copying.bring(workspace, settings.workspace.copy_files)
+        workspace.ran_setup = bool(settings.workspace.setup)
+        _run(workspace, "setup", settings.workspace, env, is_unwanted)
+
+
+def delete(
+    store: Store,
+    home: Home,
+    workspace: Workspace,
+    env: dict[str, str],
+    force: bool,
+    settings: config.Config | None = None,
+) -> None:
     """Keeps the branch and the turns. Its sessions must have been stopped."""
     with _exclusive(home, workspace):
         if not force:
             unsaved.refuse_loss(workspace)
-        tear_down(workspace, env, force)
+        tear_down(workspace, env, force, settings)
         workspace.status = "deleted"
         _save(store, workspace)
 
 
-def tear_down(workspace: Workspace, env: dict[str, str], force: bool) -> None:
+def tear_down(workspace: Workspace, env: dict[str, str], force: bool, settings: config.Config | None = None) -> None:
     """The part of `delete` that is on disk."""
+    has_commands = workspace.ran_setup
     if not all(checkout.borrowed for checkout in workspace.checkouts) and Path(workspace.path).is_dir():
-        with suppress(*([PomeloError] if force else [])):
-            _run(workspace, "teardown", config.load(Path(workspace.root)).workspace, env, lambda group: None)
+        try:
+            commands = (settings or config.load(Path(workspace.root))).workspace
+            has_commands = has_commands or bool(commands.teardown)
+            _run(workspace, "teardown", commands, env, shell.never)
+        except PomeloError:
+            if not force:
+                raise
+    if has_commands:
+        end_processes(workspace)
     _remove(workspace)
+
+
+def owner(checkouts: list[Checkout]) -> str:
+    """The name that the processes of the commands in a workspace's checkouts belong to."""
+    return "\n".join(checkout.path for checkout in checkouts)
+
+
+def end_processes(workspace: Workspace) -> None:
+    """Ends the servers that the workspace's commands have left running."""
+    if workspace.checkouts:
+        shell.end(owner(workspace.checkouts))
+
+
+def variables(workspace: Workspace) -> dict[str, str]:
+    """What a command in the workspace is told about it."""
+    return {"POM_WORKSPACE": workspace.name, "POM_PROJECT_ROOT": workspace.root}
 
 
 def _exclusive(home: Home, workspace: Workspace) -> AbstractContextManager[None]:
@@ -92,36 +158,44 @@ def _save(store: Store, workspace: Workspace) -> None:
         raise PomeloError(f"the workspace {workspace.name} has moved to another node")
 
 
-def _check_out(home: Home, workspace: Workspace, settings: config.Config, base: str | None, new: list[str]) -> None:
-    root, plan = Path(workspace.root), folders.layout(home, workspace, settings)
+def _add_worktrees(home: Home, workspace: Workspace, settings: config.Config, base: str | None, new: list[str]) -> None:
+    plan = folders.layout(home, workspace, settings)
     for repo, path in plan.items():
         checkout, is_new = worktrees.add(repo, path, workspace.name, base)
         checkout.borrowed |= Path(checkout.path) == repo
         workspace.checkouts.append(checkout)
-        new += [str(repo)] * is_new
+        if is_new:
+            new.append(str(repo))
     first = workspace.checkouts[0]
     workspace.base = base or git.branch(Path(first.repo)) or first.base_commit
-    if not settings.repos:
-        workspace.path = str(Path(first.path) / root.relative_to(first.repo))
-    elif all(checkout.borrowed for checkout in workspace.checkouts):
-        workspace.path = first.path.removesuffix(f"/{settings.repos[0]}")
-    else:
-        workspace.path = str(folders.shared(workspace))
+    workspace.path = _working_folder(workspace, settings)
+    if not all(checkout.borrowed for checkout in workspace.checkouts):
         for checkout, path in zip(workspace.checkouts, plan.values(), strict=True):
             if checkout.borrowed and not path.exists():
                 path.symlink_to(checkout.path)
-    Path(workspace.path).mkdir(parents=True, exist_ok=True)
+
+
+def _working_folder(workspace: Workspace, settings: config.Config) -> str:
+    first = workspace.checkouts[0]
+    if not settings.repos:
+        return str(Path(first.path) / Path(workspace.root).relative_to(first.repo))
+    if all(checkout.borrowed for checkout in workspace.checkouts):
+        return first.path.removesuffix(f"/{settings.repos[0]}")
+    return str(folders.shared(workspace))
 
 
 def _run(
-    workspace: Workspace, step: str, setup: config.WorkspaceSetup, env: dict[str, str], started: Callable[[int], None]
+    workspace: Workspace, step: str, setup: config.WorkspaceSetup, env: dict[str, str], is_unwanted: Callable[[], bool]
 ) -> None:
-    env = {**env, "POM_WORKSPACE": workspace.name, "POM_PROJECT_ROOT": workspace.root}
+    env = env | variables(workspace)
     for number, command in enumerate(getattr(setup, step), 1):
-        finished = shell.run(command, workspace.path, env, setup.timeout, started=started)
+        finished = shell.run(
+            command, workspace.path, env, setup.timeout, owner=owner(workspace.checkouts), is_unwanted=is_unwanted
+        )
         if finished.status:
             message = f"command {number} of workspace.{step} in pom.yml {finished} for {workspace.name}"
-            raise PomeloError(message, details={"output": finished.output[-2000:]})
+            details = {"output": shell.shorten(finished.output, SHOWN_OUTPUT_CHARS), "exit_status": finished.status}
+            raise PomeloError(message, details=details)
 
 
 def _remove(workspace: Workspace, keep: Collection[Path] = ()) -> None:

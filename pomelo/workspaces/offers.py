@@ -21,10 +21,10 @@ def prepare(home: Home, source: str) -> Path:
             raise Invalid(f"--project {source} is neither a folder nor a git URL")
         return projects.find(source).root
     folder = home.path / "projects" / projects.slug(re.sub(r"//[^/]*@", "//", source))
-    if not (folder / ".git").exists():
+    if not git.is_checkout(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         if (done := git.attempt(folder.parent, "clone", "--quiet", "--", source, str(folder))).returncode:
-            raise Invalid(f"cannot clone {without_password(source)}: {done.stderr.strip().splitlines()[0]}")
+            raise Invalid(f"cannot clone {without_password(source)}: {git.complaint(done.stderr)}")
     git.run(folder, "remote", "set-url", "origin", source)
     return projects.find(folder).root
 

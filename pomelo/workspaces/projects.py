@@ -38,8 +38,8 @@ def find_root(folder: Path) -> Path:
     """The nearest folder with `pom.yml`, else the repository. A worktree's own copy of the file never counts."""
     folder = folder.resolve()
     repository = git.toplevel(folder)
-    if repository and (common := git.common_dir(repository)) != git.git_dir(repository):
-        main = common.parent if common.name == ".git" else common
+    if repository:
+        main = git.main_checkout(repository)
         folder, repository = main / folder.relative_to(repository), main
     root = next((parent for parent in (folder, *folder.parents) if config.find(parent)), repository)
     if root is None:
@@ -63,8 +63,8 @@ def register(store: "Store", node: str, project: Project) -> None:
 def repositories(root: Path, settings: config.Config) -> dict[str, Path]:
     """By their names in `repos`. A project without that has one, named ""."""
     main = root / f"workspace--{settings.default_branch or 'main'}"
-    sources = {repo: main / repo if (main / repo / ".git").exists() else root / repo for repo in settings.repos}
-    if absent := [repo for repo, source in sources.items() if not (source / ".git").exists()]:
+    sources = {repo: main / repo if git.is_checkout(main / repo) else root / repo for repo in settings.repos}
+    if absent := [repo for repo, source in sources.items() if not git.is_checkout(source)]:
         raise Invalid(f"pom.yml lists the repo {absent[0]}, but {root / absent[0]} is no git repository")
     return sources or {"": git.toplevel(root) or root}
 

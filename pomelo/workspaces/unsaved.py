@@ -22,6 +22,12 @@ def refuse_uncommitted(workspace: Workspace) -> None:
 def refuse_loss(workspace: Workspace) -> None:
     """Also for a copied file that was edited after the set-up, such as a `.env` that git ignores."""
     refuse_uncommitted(workspace)
+    for checkout in workspace.checkouts:
+        if worktrees.holds_commits(checkout):
+            raise Invalid(
+                f"{checkout.path} has a stash or commits that the project lacks; "
+                f"commit that work on {workspace.name}, or pass --force to lose it"
+            )
     for path in (Path(workspace.path, name) for name in workspace.copied):
         if path.is_file() and path.lstat().st_mtime > workspace.set_up_at and not copying.is_untouched(workspace, path):
             raise Invalid(f"{path} was edited after it was copied; move it away, or pass --force to lose it")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Checkout
-from pomelo.workspaces import git
+from pomelo.workspaces import clones, git, submodules
 
 
 def add(repo: Path, path: Path, branch: str, base: str | None) -> tuple[Checkout, bool]:
@@ -15,37 +15,51 @@ def add(repo: Path, path: Path, branch: str, base: str | None) -> tuple[Checkout
         raise Invalid(f"no commit {base!r} in {repo}" if base else f"{repo} has no commit yet; make one first")
     checkout = Checkout(repo=str(repo), path=str(path), base_commit=start)
     with git.locked(_lock(repo)):
-        local, remote = f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"
-        known = git.run(repo, "for-each-ref", "--format=%(refname)", local, remote).split("\n")
-        if local in known and (existing := _find(repo, branch)):  # listing the worktrees costs time for each
+        local, remote = git.tips(repo, branch)
+        if local and (existing := _find(repo, branch)):  # listing the worktrees costs time for each
             return checkout.model_copy(update={"path": str(existing), "borrowed": existing != path}), False
-        if path.exists() and any(path.iterdir()):
-            raise Invalid(f"{path} is in the way of the workspace {branch}; move it or pick another name")
-        if local in known:
+        _require_room(path, branch)
+        if local:
             git.run(repo, "worktree", "add", "--quiet", str(path), branch)
-        elif remote in known and not base:
-            git.run(repo, "worktree", "add", "--quiet", "--track", "-b", branch, str(path), remote)
+        elif remote and not base:
+            git.run(
+                repo, "worktree", "add", "--quiet", "--track", "-b", branch, str(path), f"refs/remotes/origin/{branch}"
+            )
         else:
             git.run(repo, "worktree", "add", "--quiet", "--no-track", "-b", branch, str(path), start)
-    return checkout, local not in known
+    return checkout, not local
+
+
+def add_clone(checkout: Checkout, branch: str) -> None:
+    """Makes the checkout as a private clone, with that branch at its base commit. Its repository does not change."""
+    path = Path(checkout.path)
+    _require_room(path, branch)
+    clones.prepare(Path(checkout.repo), path)
+    clones.check_out(path, checkout.base_commit, branch)
 
 
 def remove(checkout: Checkout) -> None:
     """Keeps the branch."""
-    repo = Path(checkout.repo)
+    repo, path = Path(checkout.repo), Path(checkout.path)
+    for submodule in submodules.present(path):
+        clones.release_objects(submodule)
+    if clones.is_private(path) and (path / ".git").is_dir():
+        return clones.remove(path)
     if not repo.exists():
         return shutil.rmtree(checkout.path, ignore_errors=True)
     with git.locked(_lock(repo)):
         removal = ("worktree", "remove", "--force", "--force", checkout.path)
         # Git refuses one whose adding or removal was cut short, until its folder is gone.
         if git.attempt(repo, *removal).returncode and Path(checkout.path).exists():
-            if Path(checkout.path, ".git").is_dir():
+            if (path / ".git").is_dir() and git.is_checkout(path):
                 raise Invalid(f"{checkout.path} is no longer a worktree but a repository of its own; move it away")
             shutil.rmtree(checkout.path)
             git.attempt(repo, *removal)
 
 
 def checked_out_at(repo: Path, branch: str) -> Path | None:
+    if git.branch(repo) != branch and not (git.common_dir(repo) / "worktrees").exists():
+        return None
     with git.locked(_lock(repo)):
         return _find(repo, branch)
 
@@ -63,20 +77,34 @@ def unsaved(checkout: Checkout) -> list[Path]:
         return []
     if git.branch(path) is None and not git.run(path, "for-each-ref", "--count=1", "--contains", "HEAD"):
         return [path]
-    listed = git.run(
-        path, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"
-    )
-    return [path / entry[3:] for entry in listed.split("\0") if entry] or _unpushed_submodules(path)
+    return git.uncommitted(path) or [found for found in submodules.present(path) if submodules.has_own_commits(found)]
 
 
-def _unpushed_submodules(path: Path) -> list[Path]:
-    """Git keeps a worktree's submodules with that worktree alone, so their commits go with it."""
-    if not (path / ".gitmodules").exists():
-        return []
-    own_commit = "git rev-list --max-count=1 HEAD --branches --not --remotes --tags"
-    command = f'[ -z "$({own_commit})" ] || printf "%s\\0" "$displaypath"'
-    listed = git.run(path, "submodule", "foreach", "--quiet", "--recursive", command)
-    return [path / name for name in listed.split("\0") if name]
+def carry_branch(checkout: Checkout, branch: str) -> None:
+    """Moves a branch of the repository up to where it is in a private clone, unless that would drop a commit."""
+    repo, path = Path(checkout.repo), Path(checkout.path)
+    if not clones.is_private(path) or not repo.exists():
+        return
+    theirs, ours = git.tips(repo, branch)[0], git.tips(path, branch)[0]
+    if ours is None or ours == theirs or checked_out_at(repo, branch) not in (None, path):
+        return
+    if theirs is None or git.is_ancestor(path, theirs, ours):
+        clones.send(path, repo, ours)
+        git.run(repo, "update-ref", f"refs/heads/{branch}", ours, theirs or "")
+
+
+def holds_commits(checkout: Checkout) -> bool:
+    """Whether it is a private clone with a stash, or with a commit that no ref of its repository holds."""
+    repo, path = Path(checkout.repo), Path(checkout.path)
+    if not clones.is_private(path):
+        return False
+    saved = git.attempt(repo, "for-each-ref", "--format=%(objectname)").stdout.split()
+    return bool(clones.stash(path) or clones.own_commits(path, saved))
+
+
+def _require_room(path: Path, branch: str) -> None:
+    if path.exists() and any(path.iterdir()):
+        raise Invalid(f"{path} is in the way of the workspace {branch}; move it or pick another name")
 
 
 def _lock(repo: Path) -> Path:

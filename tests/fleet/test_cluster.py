@@ -122,7 +122,7 @@ def test_a_turn_that_ends_as_its_node_dies_runs_again_and_the_status_says_so(clu
 def test_a_node_on_which_the_set_up_fails_does_not_fail_the_queue(cluster):
     mine, broken = cluster.remote("small"), cluster.nodes["big"].clone.path / "pom.yml"
     broken.write_text("workspace:\n  setup: exit 1\n")
-    status = run(mine, *(light(f"s{number}", "true") for number in range(3)))
+    status = run(mine, *(light(f"s{number}", "touch s") for number in range(3)))
     broken.unlink()
     assert status.ok and {found.node for found in status.tickets} == {"small"}
     assert status["s0"].spans[0].node == "big" and status["s0"].attempts == 1

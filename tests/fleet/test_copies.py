@@ -39,7 +39,8 @@ def test_no_commit_holds_a_copied_file_or_its_secret_and_a_ticket_that_needs_one
         ticket("message", bash("touch y && git add y && git commit -qm 'The key is tiger42'")),
     ]
     status = run(project, *listed, allowed_tools="Bash", attempts=1)
-    assert list(states(status).values()) == ["failed"] * 4 + ["done"] * 2
+    assert list(states(status).values()) == ["failed"] * 3 + ["done"] * 3
+    assert files(project, "pom/checked") == {"example", "checked.txt"}
     everything = project.git("log", "--all", "--patch") + "".join(map(project.client.fleet.diff, states(status)))
     assert "tiger42" not in everything + status.model_dump_json() and "no secret" not in everything
     assert status["edited"].reason.startswith(".env.production holds a secret of .env in line 2; the worktree stays")

@@ -19,7 +19,7 @@ def test_branches_that_only_the_remote_has_are_met_and_a_join_is_pushed(project,
     project.git("push", "-q", "origin", "HEAD:refs/heads/feature", "HEAD:refs/heads/pom/b")
     project.git("reset", "--hard", "HEAD~")
     listed = [ticket("a", workspace="feature"), ticket("b"), ticket("join", "::say Fine", after="a b")]
-    status = run(project, *listed, ticket("idle", "::say Fine"), push=True)
+    status = run(project, *listed, ticket("idle", "::say Fine"), push=True, allow_empty=True)
     assert status.ok and pushed() == ["feature", "pom/b", "pom/b.2", "pom/join"]
     assert files(project, "origin/feature") == {"theirs.txt", "a.txt"} and files(project, "pom/b.2") == {"b.txt"}
     assert files(project, "origin/pom/join") == {"theirs.txt", "a.txt", "b.txt"}
@@ -68,7 +68,7 @@ def follow_printed(project, batch, words):
 def test_the_fix_for_a_spent_budget_or_a_failed_command_starts_nothing_else(pomelo_projects, tmp_path):
     project = pomelo_projects({"pom.yml": f"fleet:\n  on_end: test -f {tmp_path}/up\n"})
     bad = ticket("bad", "::say ok", check=f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; false", attempts=1)
-    listed = [bad, ticket("a", "::say ok"), ticket("unwanted")]
+    listed = [bad, ticket("a", "::say ok", allow_empty=True), ticket("unwanted")]
     batch = project.client.fleet.submit(listed, budget=10, concurrency=1).batch
     project.client.fleet.cancel(batch, "unwanted")
     (tmp_path / "go").touch()

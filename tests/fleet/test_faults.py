@@ -72,7 +72,9 @@ def test_a_turn_that_was_cut_short_goes_on_in_its_conversation(project, tmp_path
 
 def test_blocked_tickets_cannot_fill_a_nodes_memory(sandbox):
     project = sandbox.project({"pom.yml": json.dumps({"agents": {"policy": """echo '{"decision": "ask"}'"""}})})
-    batch = project.client.fleet.submit([ticket(f"t{n}", bash("true")) for n in range(19)], model=standin.MODEL).batch
+    batch = project.client.fleet.submit(
+        [ticket(f"t{n}", bash("touch t")) for n in range(19)], model=standin.MODEL
+    ).batch
     eventually(lambda: len(project.client.fleet.blocked()) == 19, 60)
     stopped = [found for found in project.client.fleet.blocked() if "was stopped" in found.reason]
     alive = [session for session in project.client.ls(all_workspaces=True).sessions if session.alive]
@@ -90,7 +92,7 @@ def test_gc_deletes_what_is_old_and_nothing_that_is_in_use(project, tmp_path):
     servers = {"mcpServers": {"extra": {"command": "true"}}}
     listed = [
         ticket("a"),
-        ticket("b", gate(tmp_path / "go"), after="a", allowed_tools="Bash", extra_mcp_config=servers),
+        ticket("b", gate(tmp_path / "go"), after="a", allowed_tools="Bash", extra_mcp_config=servers, allow_empty=True),
     ]
     active = project.client.fleet.submit(listed).batch
     assert project.client.fleet.gc("1h").batches == 0 and project.client.fleet.gc(0, dry_run=True).tickets >= 1

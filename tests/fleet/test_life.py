@@ -113,7 +113,7 @@ def test_timeouts_and_token_budgets_end_a_ticket_in_the_middle_of_its_turn(proje
 
 
 def test_a_batch_stops_at_its_budget_and_goes_on_with_a_larger_one(project):
-    status = run(project, ticket("a", "::say ok"), ticket("b", "::say ok"), budget=100, concurrency=1)
+    status = run(project, ticket("a", "::say ok"), ticket("b", "::say ok"), budget=100, concurrency=1, allow_empty=True)
     assert states(status) == {"a": "done", "b": "skipped"} and status.tokens == 157
     with pytest.raises(Invalid, match="--budget"):
         project.client.fleet.retry(status.batch)

@@ -51,7 +51,8 @@ def test_a_ticket_that_was_denied_and_changed_nothing_is_not_done(pomelo_project
         ticket("rule", read, ASKS, disallowed_tools="Bash(python:*)"),
     ]
     looked = ticket("looked", read, tool("Read", file_path="absent"))
-    status = run(project, *denied, ticket("toolless", ASKS, tools="Read"), looked, ticket("next", after="unasked"))
+    listed = [*denied, ticket("toolless", ASKS, tools="Read"), looked, ticket("next", after="unasked")]
+    status = run(project, *listed, allow_empty=True)
     assert {status[one["id"]].reason for one in denied} == {"it changed nothing, and it was denied Bash"}
     assert list(states(status).values()) == ["failed"] * 5 + ["done", "skipped"]
     assert b"Bash" in follow_fix(project, status["unasked"]).stdout
@@ -71,7 +72,9 @@ def test_a_turn_that_ends_with_a_policys_request_is_not_done_until_that_is_answe
 
 def test_a_call_that_was_approved_and_made_again_is_no_denial(pomelo_projects, tmp_path):
     project = pomelo_projects({"pom.yml": "agents:\n  policy: ./policy.sh\n", "policy.sh": POLICY})
-    batch = project.client.fleet.submit([ticket("a", bash(f"touch {tmp_path}/guarded"))], allowed_tools="Bash").batch
+    batch = project.client.fleet.submit(
+        [ticket("a", bash(f"touch {tmp_path}/guarded"), allow_empty=True)], allowed_tools="Bash"
+    ).batch
     assert follow_fix(project, when(project, "a", blocked_on="approval")).returncode == 0
     found = finish(project, batch)["a"]
     assert (tmp_path / "guarded").exists() and (found.state, found.reason, found.files_changed) == ("done", None, 0)
@@ -80,7 +83,9 @@ def test_a_call_that_was_approved_and_made_again_is_no_denial(pomelo_projects, t
 def test_a_question_is_shown_with_the_way_to_answer_it(project):
     options = [{"label": label, "description": label} for label in ("Red", "Blue")]
     question = {"question": "Which colour?", "header": "Colour", "options": options, "multiSelect": False}
-    batch = project.client.fleet.submit([ticket("a", tool("AskUserQuestion", questions=[question]))]).batch
+    batch = project.client.fleet.submit(
+        [ticket("a", tool("AskUserQuestion", questions=[question]), write("a.txt"))]
+    ).batch
     blocked = when(project, "a", blocked_on="approval")
     assert blocked.reason == "it asks: Which colour?" and follow_fix(project, blocked).returncode == 0
     assert finish(project, batch).ok

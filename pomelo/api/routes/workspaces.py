@@ -1,15 +1,19 @@
 """`pom ws` over HTTP."""
 
+import asyncio
+
 from fastapi import APIRouter
 
 from pomelo.api.services import WithServices
 from pomelo.core import requests, wire
 from pomelo.core.errors import Invalid, NotFound
+from pomelo.fleet import occupants
 from pomelo.sessions import scopes
 from pomelo.store import workspaces
 from pomelo.workspaces import placing
 
 router = APIRouter(prefix="/v1/ws", tags=["workspace"])
+LOOK_AGAIN_S = 0.1
 
 
 @router.post("/ls")
@@ -38,11 +42,14 @@ async def create(asked: requests.CreateWorkspace, services: WithServices) -> wir
 
 @router.post("/delete")
 async def delete(asked: requests.DeleteWorkspace, services: WithServices) -> wire.Deleted:
-    """Stops its sessions and removes its worktree. The branch and the turns stay."""
+    """Stops its sessions and removes its worktree. The branch and the turns stay. `force` cancels its ticket."""
     project = (await services.call(scopes.locate, services.store, services.home.node, asked)).project
     workspace, _ = await services.call(workspaces.snapshot, services.store, project, asked.name)
     if workspace is None:
         raise NotFound(f"no workspace {asked.name}; `pom ws ls` lists them")
+    while await services.call(occupants.evict, services.store, workspace, asked.force):
+        await asyncio.sleep(LOOK_AGAIN_S)
+    workspace = await services.call(workspaces.get, services.store, project, asked.name)
     if workspace.status == "deleted":
         return wire.Deleted(deleted=asked.name)
     params = {"workspace": workspace.model_dump(), "force": asked.force, "vault": await services.stash(env=asked.env)}

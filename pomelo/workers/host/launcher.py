@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import pexpect
 
-from pomelo.agents.claude import files, rules
+from pomelo.agents.claude import files, rules, trust
 from pomelo.agents.claude.hooks import PERMISSION_TIMEOUT_S, Hook
 from pomelo.agents.claude.launch import Extras, Launch
 from pomelo.core import processes
@@ -118,7 +118,7 @@ class Launcher:
             limits=session.limits,
             extras=extras,
             briefing=briefing.system_prompt(session, workspace),
-            env=agent.env,
+            env=agent.env | trust.variables(agent.env, workspace),
             secret=agent.secret,
             hook_url=self.hook_url,
             mcp_url=self.mcp_url,
