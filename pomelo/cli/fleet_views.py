@@ -146,6 +146,7 @@ def _note(ticket: Json) -> str:
         ticket.get("reason")
         or ticket.get("step")
         or (None if changed is None else f"{_some(changed, 'file')} changed"),
+        ticket.get("notice"),
         ticket.get("pushed") and "pushed",
         lost and f"{_some(lost, 'turn')} lost with a node and sent again",
     ]

@@ -153,7 +153,9 @@ def _start(driver: Driver, to: Address, model: str | None) -> None:
     try:
         order = session_options.start_order(driver, to, model)
         with _starting:
-            driver.host("start", order)
+            started = driver.host("start", order)
+        if to == driver.main and driver.record.spec.extra_mcp_config:
+            driver.ticket.notice = started.get("notice")
     except Unavailable:
         raise
     except Died as error:

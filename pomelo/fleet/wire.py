@@ -47,6 +47,7 @@ class Ticket(Model):
     reason: str | None = omitted()
     fix: str | None = omitted()  # a shell command
     handle: str | None = omitted()  # of its session
+    notice: str | None = omitted()  # from its agent's last start, such as an MCP server that did not connect
     max_tokens: int | None = omitted()
     commit: str | None = omitted()  # holds its work; on its branch only if it is done
     worktree: str | None = omitted()  # on its node, if that stays after its end

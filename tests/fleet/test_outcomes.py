@@ -1,6 +1,6 @@
 """What a batch and its tickets say of their end, and retrying only a part of them."""
 
-from tests.fleet.helpers import finish, follow_fix, states, ticket
+from tests.fleet.helpers import finish, follow_fix, run, states, ticket
 from tests.support import reply
 
 
@@ -42,3 +42,10 @@ def test_batches_are_listed_a_page_at_a_time(project):
     assert [found.batch for found in fleet.ls(skip=2)] == [batches[0]]
     for batch in batches:
         finish(project, batch)
+
+
+def test_a_ticket_says_that_its_mcp_server_did_not_connect(project):
+    servers = {"mcpServers": {"tracker": {"command": "false"}}}
+    status = run(project, ticket("a", extra_mcp_config=servers))
+    assert "tracker" in status["a"].notice
+    assert "tracker" in project.pom("fleet", "status", status.batch).stdout

@@ -64,7 +64,9 @@ class Driver:
     def __call__(self, route, body=None, headers=None):
         method, target = self._with_shas(route).split(" ", 1)
         path, _, query = target.replace("~", REPO).partition("?")
-        content = body if isinstance(body, bytes) else b"" if body is None else self._with_shas(json.dumps(body)).encode()
+        content = (
+            body if isinstance(body, bytes) else b"" if body is None else self._with_shas(json.dumps(body)).encode()
+        )
         headers = {"authorization": f"Bearer {self.twin.token}", **(headers or {})}
         reply = self.twin.handle(Request(method, self.twin.prefix + path, query, headers, content))
         self.status, self.headers = reply.status, reply.headers

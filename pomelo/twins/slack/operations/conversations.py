@@ -8,7 +8,18 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from pomelo.twins.kit import Json, Row, Scope
-from pomelo.twins.slack.operations.base import LOCALE, MAX_PAGE, PAGE, Channel, Cursor, Words, Workspace, error, method, without
+from pomelo.twins.slack.operations.base import (
+    LOCALE,
+    MAX_PAGE,
+    PAGE,
+    Channel,
+    Cursor,
+    Words,
+    Workspace,
+    error,
+    method,
+    without,
+)
 from pomelo.twins.slack.schema import new_id, timestamp
 
 Moment = Annotated[Decimal, Field(ge=0, lt=10**10), BeforeValidator(lambda value: value or 0)]

@@ -88,7 +88,9 @@ def list_bookmarks(slack: Workspace, channel_id: str) -> Json:
 
 
 def _item(channel: Channel, ts: str, *left_out: str) -> Json:
-    message = without(channel.show(channel.message(ts)), "edited", "icons", "metadata", "subtype", "username", *left_out)
+    message = without(
+        channel.show(channel.message(ts)), "edited", "icons", "metadata", "subtype", "username", *left_out
+    )
     return {"type": "message", "channel": channel.id, "message": message}
 
 
