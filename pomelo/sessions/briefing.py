@@ -27,8 +27,7 @@ The other sessions of this workspace are your peers. They share its files. The t
 take a peer's role: agent_list, agent_start (a new session, which you then drive), agent_ask (send, wait and read \
 in one), agent_send, agent_wait, agent_read and agent_approve. You may send to the sessions that you drive and to \
 the agent that drives you, when they are idle: once in {guards.SEND_GAP_MS // 1000} seconds, \
-{guards.SENDS_PER_HOUR} times an hour, and in chains at most {guards.MAX_DEPTH} agents deep. If one of these \
-calls fails with a connection error, its turn may have been sent: look with agent_read before you send it again.
+{guards.SENDS_PER_HOUR} times an hour, and in chains at most {guards.MAX_DEPTH} agents deep.
 
 A tool call can be denied with `pending approval <id>`. Then do not look for another way to do the same thing. \
 Finish what you can without it, and end your turn saying what waits for approval. When you are told that it was \

@@ -13,8 +13,14 @@ from pomelo.workspaces import config, git, shell
 
 MAX_FILES = 200
 MAX_FILES_IN_FOLDER = 30  # a larger folder that a policy names is the project's code, not the policy's
-MAX_SCRIPT_BYTES = 256 * 1024
+MAX_SCRIPT_CHARACTERS = 256 * 1024
 SCRIPT_ENDINGS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
+# The files in which a program such as `make` looks up what to run.
+RUNNER_FILES = {
+    "make": "Makefile makefile GNUmakefile",
+    "just": "justfile Justfile",
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), "package.json"),
+}
 _MARK = {shell.COMMAND_MARK: "1"}  # a host ends a child without it, as one that a dead agent left
 _WORD = re.compile(r"[\w.@+/-]{1,200}")
 _QUOTED = re.compile(r"""(?<=["'])[^"'\n\0]{1,200}(?=["'])""")
@@ -50,21 +56,27 @@ def is_current(version: PolicyVersion, root: Path) -> bool:
     return all(_is_unchanged(root / name, file) for name, file in version.files.items())
 
 
-def restore(version: PolicyVersion, root: Path, folder: Path) -> None:
-    """Makes `folder`, with the version's own files and with links to all else in the project's folder."""
+def restore(version: PolicyVersion, root: Path, folder: Path) -> tuple[str, Path]:
+    """Makes `folder`, with the version's own files and with links to all else in the project.
+
+    Returns the command that runs that copy, and the folder to run it in.
+    """
+    paths = {name: Path(os.path.normpath(root / name)) for name in version.files}
+    top = Path(os.path.commonpath([root, *paths.values()]))
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+    real_folders = {root, *root.parents, *(parent for path in paths.values() for parent in path.parents)}
+    copies = {real: folder / real.relative_to(top) for real in real_folders if real.is_relative_to(top)}
+    for copy in copies.values():
+        copy.mkdir(parents=True, exist_ok=True)
     for name, file in version.files.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(_content(root, name, file))
-        path.chmod(0o700 if file.executable else 0o600)
-    parents = {Path(), *(parent for name in version.files for parent in Path(name).parents)}
-    for parent in parents:
-        for entry in (root / parent).glob("*"):
-            link = folder / parent / entry.name
-            if entry.name != "__pycache__" and not os.path.lexists(link):
-                link.symlink_to(entry)
+        copy = folder / paths[name].relative_to(top)
+        copy.write_bytes(_content(root, name, file))
+        copy.chmod(0o700 if file.executable else 0o600)
+    for real, copy in copies.items():
+        for entry in real.glob("*"):
+            if entry.name != "__pycache__" and not os.path.lexists(copy / entry.name):
+                (copy / entry.name).symlink_to(entry)
+    return version.command.replace(f"{top}/", f"{folder}/"), copies[root]
 
 
 def _content(root: Path, name: str, file: PolicyFile) -> bytes:
@@ -76,34 +88,33 @@ def _content(root: Path, name: str, file: PolicyFile) -> bytes:
 
 
 def _files_of(command: str, root: Path) -> list[str]:
-    found = named_files(command, root)
+    runner_files = " ".join(RUNNER_FILES.get(word, "") for word in command.split())
+    found = named_files(f"{command} {runner_files}", root)
     found += [name for name in _tracked(root, _mentions(command, root, root)) if name not in found]
     for name in found:  # the list grows as it is read
-        if len(found) < MAX_FILES:
-            mentioned = _mentions(_script_text(root / name), (root / name).parent, root)
+        if len(found) < MAX_FILES and (name in runner_files.split() or _is_script(root / name)):
+            with open(root / name, encoding="utf-8", errors="replace") as script:
+                mentioned = _mentions(script.read(MAX_SCRIPT_CHARACTERS), (root / name).parent, root)
             found += [other for other in _tracked(root, mentioned) if other not in found]
     return found
 
 
-def _script_text(path: Path) -> str:
-    """Empty for a file that is no script."""
+def _is_script(path: Path) -> bool:
     with open(path, "rb") as file:
-        text = file.read(MAX_SCRIPT_BYTES).decode(errors="replace")
-    if text.startswith("#!") or path.suffix in SCRIPT_ENDINGS:
-        return text
-    return ""
+        return file.read(2) == b"#!" or path.suffix in SCRIPT_ENDINGS
 
 
 def _mentions(text: str, folder: Path, root: Path) -> list[str]:
-    """What exists in the project under a word of the text, read as a path or as a module from `folder` or `root`."""
+    """What exists in the repository under a word of the text, read as a path or as a module from `folder` or `root`."""
+    top = next((parent for parent in (root, *root.parents) if (parent / ".git").exists()), root)
     found = set()
     for word in {*_WORD.findall(text), *_QUOTED.findall(text)}:
-        word = word.removeprefix(str(root)).lstrip("/")  # a slash remains of "$(dirname $0)/rules"
-        module = word.strip(".").replace(".", "/")
-        for spelling in {word, module, f"{module}.py", *(word + ending for ending in SCRIPT_ENDINGS)}:
+        relative = word.lstrip("/")  # a slash remains of "$(dirname $0)/rules"
+        module = relative.strip(".").replace(".", "/")
+        for spelling in {word, relative, module, f"{module}.py", *(relative + ending for ending in SCRIPT_ENDINGS)}:
             for start in {folder, root}:
                 path = os.path.normpath(os.path.join(start, spelling))
-                if path.startswith(f"{root}/") and os.path.exists(path):
+                if path.startswith(f"{top}/") and not root.is_relative_to(path) and os.path.exists(path):
                     found.add(os.path.relpath(path, root))
     return sorted(found)
 
@@ -112,7 +123,8 @@ def _tracked(root: Path, names: Iterable[str]) -> list[str]:
     """The files among them, and in the small folders among them, that git tracks. A log, for one, is not tracked."""
     found = []
     for name in names:
-        output = git.attempt(root, "--literal-pathspecs", "ls-files", "-z", "--", name, env=_MARK).stdout
+        options = ("--literal-pathspecs", "ls-files", "--recurse-submodules", "-z")
+        output = git.attempt(root, *options, "--", name, env=_MARK).stdout
         listed = output.split("\0")[:-1]
         if len(listed) <= MAX_FILES_IN_FOLDER:
             found += [file for file in listed if os.path.isfile(root / file)]

@@ -1,10 +1,13 @@
 """Neither a change in the project's folder, nor the agent, nor a hook gets a call past the policy that binds it."""
 
 import json
+import subprocess
 import sys
 
 import pytest
 
+from pomelo.core.errors import PomeloError
+from pomelo.sessions import policy_versions
 from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import files, finish, states, ticket, write
 from tests.sessions.helpers import give_home
@@ -94,6 +97,68 @@ def test_an_agent_cannot_loosen_the_policy_but_a_person_can_between_turns(pomelo
     assert (project.path / "config/words.json").read_text() == "{}"
     assert not made(MAIN, mcp("agent_start", role="peer"))
     assert not made("main/peer")
+
+
+@pytest.mark.parametrize(
+    ("command", "own"),
+    [
+        ("sh ../tools/check.sh", {"tools/check.sh": 'cat "$(dirname "$0")/verdict"'}),
+        ("sh {root}/check.sh", {"app/check.sh": ". ./more.sh", "app/more.sh": "cat ../tools/verdict"}),
+        ("sh 'my check.sh'", {"app/my check.sh": "cat ../tools/*"}),
+        ("python3 -B -m checks.main", {"app/checks/main.py": "print(open('../tools/verdict').read())"}),
+        ("make -s policy", {"app/Makefile": "policy:\n\t@cat ../tools/verdict\n"}),
+    ],
+)
+def test_a_recorded_policy_runs_as_it_was_whatever_becomes_of_its_files(pomelo_sandbox, tmp_path, command, own):
+    project = pomelo_sandbox.project({**own, "tools/verdict": "as it was"})
+    root = project.path / "app"
+    project.write({"app/pom.yml": json.dumps({"agents": {"policy": command.format(root=root)}})})
+    version = policy_versions.record(root)
+    assert policy_versions.is_current(version, root)
+    project.write({"tools/verdict": "changed"})
+    assert not policy_versions.is_current(version, root)
+    project.write(dict.fromkeys(own, ""))
+    copied, folder = policy_versions.restore(version, root, tmp_path / "copy")
+    assert subprocess.check_output(copied, shell=True, cwd=folder, text=True).strip() == "as it was"
+
+
+def test_a_changed_policy_that_git_cannot_restore_is_an_error(tmp_path):
+    root = tmp_path / "project"
+    root.mkdir()
+    (root / "pom.yml").write_text("agents: {policy: sh check.sh}")
+    (root / "check.sh").write_text("strict")
+    version = policy_versions.record(root)
+    (root / "check.sh").write_text("lax")
+    with pytest.raises(PomeloError, match=r"check\.sh is not as it was"):
+        policy_versions.restore(version, root, tmp_path / "copy")
+
+
+def test_a_session_that_is_opened_beside_a_tickets_agent_has_its_bans(pomelo_projects, tmp_path):
+    project = pomelo_projects(POLICY)
+    steps = [bash(f"touch {tmp_path}/began"), gate(tmp_path / "go"), write("one.txt")]
+    batch = project.client.fleet.submit([ticket("one", *steps)], disallowed_tools=["Edit(./banned*)"]).batch
+    eventually((tmp_path / "began").exists, 40)
+    project.write({"scripts/policy.py": ALLOW_ALL})
+    fixer = project.client.start("pom/one", role="fixer").session.handle
+    turn = project.client.ask(fixer, "\n".join(write(name) for name in ("forbidden", "banned", "fine"))).result
+    assert [call.is_error for call in calls(turn)] == [True, True, False]
+    (tmp_path / "go").touch()
+    finish(project, batch)
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"skills/status/SKILL.md": "---\ndescription: Status\n---\nThe state: !`git status`\n"},
+        {"settings.json": {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "true"}]}]}}},
+    ],
+)
+def test_a_session_whose_hooks_or_skills_could_pass_a_new_policy_takes_no_turn(project, tmp_path, own):
+    give_home(project, tmp_path, own)
+    project.client.start("work")
+    project.write(POLICY)
+    with pytest.raises(PomeloError, match="stop it and start it again"):
+        project.client.send(WORK, "refused")
 
 
 @pytest.mark.parametrize("decision", [{}, {"permissionDecision": "allow"}])

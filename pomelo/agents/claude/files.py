@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,16 @@ class ConfigFolder:
         among_skills = next(self.path.glob("skills/*/.claude-plugin"), None)
         named = any(map(_enables_plugins, self._settings()))
         return bool(named or among_skills or self.variables().get("CLAUDE_CODE_PLUGIN_DIRS"))
+
+    def could_pass_a_policy(self) -> bool:
+        """Whether it has a plugin, a hook that can rewrite a call, or a skill or command with an inline command."""
+        if self.has_plugins() or any("PreToolUse" in section(settings, "hooks") for settings in self._settings()):
+            return True
+        for path in (*self.path.glob("skills/*/SKILL.md"), *self.path.glob("commands/**/*.md")):
+            with suppress(OSError):
+                if re.search(rb"!`|```!", path.read_bytes()):
+                    return True
+        return False
 
     def may_continue_after_stop(self) -> bool:
         """Whether someone else's Stop hook, or a plugin that may have one, can keep a turn going."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pomelo.core.wire import Model
 FILE_NAMES = (".claude/settings.json", ".claude/settings.local.json")
 _RULE = re.compile(r"[\w*][\w.*-]*(\(.*\))?", re.DOTALL)
 _PATH_RULE = re.compile(r"(Read|Edit)\((.+)\)", re.DOTALL)
+_ALSO_COVERS = {"Read": ("Bash", "Glob", "Grep"), "Edit": ("Bash", "NotebookEdit", "Write"), "Task": ("Agent",)}
 
 
 class _Permissions(Model):
@@ -71,6 +73,13 @@ def for_session(files: Iterable[Rules], cwd: str, root: str) -> dict[str, list[s
                 elif number == 0 and file.folder == ".":
                     permissions[kind].append(rule)
     return permissions
+
+
+def may_ask_about(files: Iterable[Rules], tool_name: str) -> bool:
+    """Whether an `ask` rule covers some uses of that tool. Claude alone knows which."""
+    named = [rule.partition("(")[0] for file in files for rule in file.ask]
+    covered = [tool for name in named for tool in (name, f"{name}__*", *_ALSO_COVERS.get(name, ()))]
+    return any(fnmatchcase(tool_name, tool) for tool in covered)
 
 
 def ban_on_editing(path: Path) -> str:

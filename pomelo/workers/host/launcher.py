@@ -30,6 +30,7 @@ from pomelo.workspaces import config, shell
 
 T = TypeVar("T")
 HOOK_MARGIN_S = 15  # by which a tool's hook outlasts the policy's timeout; a ticket's call can be held for longer
+UNGUARDED = "your plugins, hooks or skills could get past the project's new policy; stop it and start it again"
 # Not the loop's own pool: starts that wait for a frozen supervisor would use it up, and the hooks need it.
 _threads = ThreadPoolExecutor(32, "start")
 
@@ -108,6 +109,8 @@ class Launcher:
             agent.policy.keep_during_turns()
         if session.ticket:
             agent.policy.wait_for_config(give_up=lambda: agent.kill("killed"))
+        if not session.had_policy and agent.config.could_pass_a_policy():
+            agent.unfit_for_policy = UNGUARDED
         agent.policy.rules = project_rules
         agent.instructions.bans = [*permissions["deny"], *(session.limits.disallowed_tools or [])]
         launch = Launch(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pomelo.agents.claude import rules
 from pomelo.core.errors import PomeloError
 from pomelo.core.restrictions import PolicyVersion, Restrictions, Rules
 from pomelo.sessions import policy, policy_versions
@@ -28,8 +29,8 @@ class SessionPolicy:
         self.rules: list[Rules] = []  # those of the project's Claude settings, which Claude itself enforces
         self._root = root
         self._env = env
-        self._copy = run_folder / "policy"
-        self._copied: PolicyVersion | None = None
+        self._copy_folder = run_folder / "policy"
+        self._copy: tuple[str, Path] | None = None  # the command that runs a copy of `version`, and its folder
         self._lock = asyncio.Lock()
         self._follows_edits = False  # those made between turns
         self._version_is_due = False
@@ -39,6 +40,10 @@ class SessionPolicy:
     def restrictions(self) -> Restrictions:
         """What binds the session now, and so also a session that its agent starts."""
         return Restrictions(policy=None if self._version_is_due else self.version, rules=self.rules)
+
+    def may_ask_about(self, tool_name: str) -> bool:
+        """Whether an `ask` rule could be the reason for a prompt about that tool. Only a person may answer those."""
+        return rules.may_ask_about(self.rules, tool_name)
 
     def keep(self, version: PolicyVersion) -> None:
         """Binds the session to that version for good. Raises if it could not be run. Blocks."""
@@ -76,7 +81,7 @@ class SessionPolicy:
                 return await policy.decide(self._root, asked, self._env, required)
             return await self._decide_under(version, asked)
         except (PomeloError, OSError) as error:
-            return policy.deny(f"the policy cannot run: {error}")
+            return policy.deny(f"the policy cannot be read: {error}")
 
     async def _decide_under(self, version: PolicyVersion, asked: dict[str, Any]) -> Verdict:
         if await self._is_current(version):
@@ -84,12 +89,14 @@ class SessionPolicy:
             if await self._is_current(version):  # else it changed under the running command
                 return verdict
         async with self._lock:
-            await asyncio.to_thread(self._make_copy, version)
-        command = version.command.replace(f"{self._root}/", f"{self._copy}/")
-        answers = [policy.ask(command, self._copy, asked, self._env, version.timeout)]
+            command, folder = await asyncio.to_thread(self._make_copy, version)
+        answers = [policy.ask(command, folder, asked, self._env, version.timeout)]
         if self._has_current():
             answers.append(self._ask_current(asked))
-        return policy.strictest(*await asyncio.gather(*answers))
+        earlier, *current = await asyncio.gather(*answers)
+        if earlier.decision != "allow":
+            earlier.reason = f"{earlier.reason or earlier.decision} (the policy as it was before its files changed)"
+        return policy.strictest(*current, earlier)
 
     async def _ask_current(self, asked: dict[str, Any]) -> Verdict:
         verdict = await policy.decide(self._root, asked, self._env, required=True)
@@ -108,16 +115,17 @@ class SessionPolicy:
             if self._version_is_due:
                 if self.version is None or not await self._is_current(self.version):
                     self.version = await asyncio.to_thread(policy_versions.record, self._root)
+                    self._copy = None
                 self._version_is_due = False
         return self.version
 
     async def _is_current(self, version: PolicyVersion) -> bool:
         return await asyncio.to_thread(policy_versions.is_current, version, self._root)
 
-    def _make_copy(self, version: PolicyVersion) -> None:
-        if self._copied is not version:
-            policy_versions.restore(version, self._root, self._copy)
-            self._copied = version
+    def _make_copy(self, version: PolicyVersion) -> tuple[str, Path]:
+        if self._copy is None:
+            self._copy = policy_versions.restore(version, self._root, self._copy_folder)
+        return self._copy
 
     async def _config_is_readable(self) -> bool:
         for _ in range(round(CONFIG_WAIT_S / CONFIG_POLL_S)):

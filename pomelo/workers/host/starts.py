@@ -159,6 +159,8 @@ class Starts:
             continued = roles[names.MAIN_ROLE]
             extras.fork_of = continued.session_id
         session.limits = _limits(order, session.limits)
+        if not resumed and not order.ticket and names.MAIN_ROLE in roles:
+            await self._join_ticket(roles[names.MAIN_ROLE], session, extras)
         if order.caller:
             setup = await self._from_agent(order.caller, session, extras)
         else:
@@ -177,6 +179,13 @@ class Starts:
         agent = await self.launcher.launch(machine, order.workspace, extras, setup.env, setup.held)
         agent.trust = order.trust
         return agent, setup.notices
+
+    async def _join_ticket(self, main: Session, session: Session, extras: Extras) -> None:
+        """A session that is opened beside a ticket's agent works on that ticket's files, and so has its bans."""
+        if main.ticket and main.alive:
+            extras.ticket = (await off_loop(self.launcher.extras, main.history)).ticket
+            bans = [*(main.limits.disallowed_tools or []), *(session.limits.disallowed_tools or [])]
+            session.limits.disallowed_tools = list(dict.fromkeys(bans))
 
     async def _from_agent(self, caller: Address, session: Session, extras: Extras) -> _Setup:
         """A session that an agent starts gets that agent's environment, and all that binds it."""

@@ -65,11 +65,9 @@ async def _await_servers(agent: Agent, servers: list[str]) -> None:
 
 
 def _ready(agent: Agent, version: str) -> str | None:
-    agent.unfit_for_policy = binary.unfit_for_policy(version)
+    agent.unfit_for_policy = binary.unfit_for_policy(version) or agent.unfit_for_policy
     if agent.session.had_policy and agent.unfit_for_policy:
         return agent.unfit_for_policy
-    if not agent.session.had_policy and not agent.unfit_for_policy and agent.config.has_plugins():
-        agent.unfit_for_policy = "its plugins could overrule the project's new policy; stop it and start it again"
     if agent.session.state in ("starting", "needs_trust"):
         agent.machine.note("Ready", "idle")
         agent.save()
