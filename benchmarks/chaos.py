@@ -1,33 +1,50 @@
-"""A batch on three nodes, while workers, hosts, whole nodes and Redis are killed. Exits 1 if a promise is broken.
+"""A batch on three nodes, through a storm of faults. Exits 1 if a promise is broken.
+
+Workers, hosts, supervisors, whole nodes and Redis are killed or frozen, a node's Redis traffic is swallowed, and the
+model is overloaded.
 
 Usage: python benchmarks/chaos.py [--seed N] [--stand-ins 500] [--real 20]
 
 Each ticket has exactly the two attempts that it needs: its check asks for a second turn. Each turn writes a random
-mark to the ticket's file, to its own result, and to a log outside every node.
+mark to the ticket's file, to its own result, and to a log outside every node. Some leave a process behind that
+writes to that file later. Each check that passes logs a digest of the files that it saw.
 """
 
 import argparse
-import os
 import random
+import re
 import shlex
 import signal
+import subprocess
 import sys
+import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 from measuring import report
 
+from pomelo.core import processes, stack
 from pomelo.fleet import views, wire
 from pomelo.fleet.records import Batch, Record
 from pomelo.store import fleet, metrics
-from pomelo.testing import standin
+from pomelo.testing import failures, standin
 from pomelo.testing.cluster import Cluster, settled_leftovers
+from pomelo.testing.proxy import Proxy, free_port
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 
-FAULTS = ("worker", "scenario-worker", "host", "redis", "node")
+KILLED_PROCESSES = ("worker", "scenario-worker", "host", "supervisor")
+FROZEN_PROCESSES = (*KILLED_PROCESSES, "api")
+FAULTS = (
+    *(f"kill {name}" for name in KILLED_PROCESSES),
+    *("kill redis", "freeze process", "freeze redis", "swallow", "overload"),
+    *("freeze node", "kill node"),
+)
+OF_WHOLE_NODES = 2  # the last of those
+DIGEST = "cat *.txt | cksum"
 STALL_S = 180
 
 
@@ -39,9 +56,13 @@ def make_tickets(chance, log, stand_ins, real):
         name = f"t{number}"
         mark = f"echo {name} STEP $(od -An -N8 -tx8 /dev/urandom) | tee -a {name}.txt {log}"
         first, second = (tool("Bash", command=mark.replace("STEP", step)) + "\n::sleep 0.3" for step in ("one", "two"))
+        if chance.random() < 0.1:
+            late = f"nohup sh -c 'sleep 1; echo {name} late >> {name}.txt' >/dev/null 2>&1 &"
+            second = tool("Bash", command=f"{mark.replace('STEP', 'two')}; {late}") + "\n::sleep 0.3"
         hopeless = chance.random() < 0.04
         ask = shlex.join(["printf", r"%s\n", *second.split("\n")])
         check = f"grep -q {'never' if hopeless else 'two'} {name}.txt || {{ {ask}; exit 1; }}"
+        check += f"; echo {name} $({DIGEST}) >> {log}.checked"
         ticket = {"id": name, "prompt": first, "check": check, "model": None if number in on_claude else standin.MODEL}
         expected[name] = "failed" if hopeless else "done"
         if number > 1 and chance.random() < 0.15:
@@ -54,9 +75,10 @@ def make_tickets(chance, log, stand_ins, real):
 class Storm:
     """One node is lost first. Then every kind of fault comes in turn, in a seeded order."""
 
-    def __init__(self, cluster, chance, batch):
-        self.cluster, self.chance, self.batch = cluster, chance, batch
+    def __init__(self, cluster, proxies, chance, batch):
+        self.cluster, self.proxies, self.chance, self.batch = cluster, proxies, chance, batch
         self.faults, self.back_at, self.failovers = Counter(), {}, []
+        self.passing = {}  # the faults that end by themselves: the timer of each, by what it holds
 
     def status(self):
         return wire.Status.model_validate_json(views.status(self.cluster.store, self.batch, [], None))
@@ -74,6 +96,12 @@ class Storm:
             if sum(status.counts[state] for state in wire.FINAL) < status.total:
                 self.strike(next(kinds))
             time.sleep(self.chance.uniform(1, 5))
+        self.calm()
+
+    def calm(self):
+        for timer in self.passing.values():
+            timer.cancel()
+            timer.function()
 
     def all_up(self):
         return all(node.up for node in self.cluster.nodes.values())
@@ -87,14 +115,14 @@ class Storm:
                 node.start()
 
     def lose(self, node):
-        """Keeps it down until its tickets run elsewhere, while all but whole nodes are killed around it."""
+        """Keeps it down until its tickets run elsewhere, while every smaller fault strikes around it."""
         store, placed = self.cluster.store, fleet.placed(node.name)
         eventually(lambda: any(Record.named(store, name).work.checkpoint for name in placed.all(store)), 120)
         node.kill()
-        died, self.faults["node"] = time.monotonic(), 1
+        died, self.faults["kill node"] = time.monotonic(), 1
         orphans = {name.partition(":")[2] for name in placed.all(store)}
-        for kind in self.chance.sample(FAULTS[:-1], len(FAULTS) - 1):
-            self.strike(kind)
+        for kind in self.chance.sample(FAULTS[:-OF_WHOLE_NODES], len(FAULTS) - OF_WHOLE_NODES):
+            self.strike(kind, longest_s=3)
             time.sleep(1.5)
         while orphans:
             assert time.monotonic() - died < STALL_S, f"{orphans} never moved"
@@ -105,21 +133,49 @@ class Storm:
             time.sleep(0.1)
         node.start()
 
-    def strike(self, kind):
-        node = self.chance.choice([node for node in self.cluster.nodes.values() if node.up])
-        if kind == "redis":
+    def strike(self, kind, longest_s=35):
+        """A fault that passes lasts up to `longest_s`, which by default outlasts a node's lease."""
+        self.passing = {what: timer for what, timer in self.passing.items() if timer.is_alive()}
+        free = [node for node in self.cluster.nodes.values() if node.up and node.name not in self.passing]
+        if not free:
+            return
+        node = self.chance.choice(free)
+        running = stack.recorded_processes(node.sandbox.home)
+        seconds = min(self.chance.choice([2, 8, 20, 35]), longest_s)
+        verb, _, target = kind.partition(" ")
+        if kind == "kill redis":
             self.cluster.kill_redis()
             time.sleep(self.chance.uniform(0, 2))
             self.cluster.start_redis()
-        elif kind == "node" and not self.back_at:
+        elif kind == "freeze redis":
+            self.cluster.redis.send_signal(signal.SIGSTOP)
+            time.sleep(seconds)
+            self.cluster.redis.send_signal(signal.SIGCONT)
+        elif kind == "kill node" and not self.back_at:
             node.kill()
             self.back_at[node.name] = time.monotonic() + self.chance.choice([3, 10, 40])
-        elif kind != "node" and (pid := node.sandbox.pid(kind)):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        elif kind == "freeze node":
+            frozen = processes.freeze(process.pid for process in node.processes())
+            self.for_a_while(node.name, seconds, lambda: processes.thaw(frozen))
+        elif kind == "freeze process" and (process := running.get(self.chance.choice(FROZEN_PROCESSES))):
+            processes.send_signal(process, signal.SIGSTOP)
+            self.for_a_while(node.name, seconds, lambda: processes.send_signal(process, signal.SIGCONT))
+        elif kind == "swallow":
+            self.proxies[node.name].swallow_open_connections()
+        elif kind == "overload" and "model" not in self.passing:
+            model = self.cluster.laptop.model
+            model.failing = failures.OVERLOADED
+            self.for_a_while("model", seconds, lambda: setattr(model, "failing", None))
+        elif verb == "kill" and target in running:
+            processes.send_signal(running[target], signal.SIGKILL)
         else:
             return
         self.faults[kind] += 1
+
+    def for_a_while(self, what, seconds, end):
+        self.passing[what] = threading.Timer(seconds, end)
+        self.passing[what].daemon = True
+        self.passing[what].start()
 
 
 def audit_turns(home, status, log):
@@ -146,6 +202,30 @@ def audit_turns(home, status, log):
     report("turns that ended as their node died, and were run again", unsaved, "")
 
 
+def audit_commits(cluster, home, tickets, status, log):
+    """Yields what is wrong with the commit of each ticket that is done, as a fresh clone has it."""
+    checked = set(Path(f"{log}.checked").read_text().splitlines())
+    folder = cluster.laptop.root / "fresh"
+    home.git("clone", "--quiet", str(home.path), str(folder))
+    work_of = {}
+    for ticket in tickets:
+        name = ticket["id"]
+        work_of[name] = {name}.union(*(work_of[earlier] for earlier in ticket.get("after", [])))
+        if status[name].state != "done":
+            continue
+        home.git("-C", str(folder), "checkout", "--quiet", "--detach", f"origin/{status[name].workspace}")
+        if home.git("-C", str(folder), "rev-parse", "HEAD") != status[name].commit:
+            yield f"{name}: its branch is not at its commit"
+        writers = {path.stem: set(re.findall(r"^\S+", path.read_text(), re.M)) for path in folder.glob("*.txt")}
+        if writers != {writer: {writer} for writer in work_of[name]}:
+            yield f"{name}: its commit holds the work of {writers}, not that of {work_of[name]}"
+        digest = subprocess.check_output(DIGEST, shell=True, cwd=folder, text=True).strip()
+        if f"{name} {digest}" not in checked:
+            yield f"{name}: its commit is not what a check passed"
+        if subprocess.run(ticket["check"], shell=True, cwd=folder, capture_output=True).returncode:
+            yield f"{name}: its check fails in a fresh clone"
+
+
 def audit_leaks(cluster, home):
     def strays():
         found = []
@@ -165,19 +245,21 @@ def audit_leaks(cluster, home):
 
 def main(seed, stand_ins, real):
     chance, began = random.Random(seed), time.monotonic()
-    with Cluster() as cluster:
-        for name in "abc":
-            cluster.add(name, {"POM_CAPACITY": "4"})
+    port = free_port()
+    with Cluster(redis_options=["--bind", "127.0.0.1", "--port", str(port)]) as cluster:
+        proxies = {name: Proxy(port) for name in "abc"}
+        for name, proxy in proxies.items():
+            cluster.add(name, {"POM_CAPACITY": "4", "POM_REDIS_URL": f"redis://127.0.0.1:{proxy.port}"}, retries=True)
         cluster.wait_until_ready()
         home, log = cluster.nodes["a"].clone, cluster.laptop.root / "log"
         home.git("commit", "--allow-empty", "--message", "A base that no other clone has")
         tickets, expected = make_tickets(chance, log, stand_ins, real)
         batch = home.client.fleet.submit(tickets, allowed_tools="Bash", attempts=2).batch
-        storm = Storm(cluster, chance, Batch.load(cluster.store, batch))
+        storm = Storm(cluster, proxies, chance, Batch.load(cluster.store, batch))
         storm.run()
         cluster.wait_until_ready()
         status = home.client.fleet.wait(batch, timeout=120)
-        print(f"seed {seed}: {dict(Counter(t.state for t in status.tickets))}; killed {dict(storm.faults)}")
+        print(f"seed {seed}: {dict(Counter(t.state for t in status.tickets))}; faults {dict(storm.faults)}")
         report("the whole run", time.monotonic() - began, "s")
         report(
             "tickets that went on on another node",
@@ -193,7 +275,11 @@ def main(seed, stand_ins, real):
         if (ends := sum(times for _, times in metrics.read(cluster.store)["tickets"])) != len(tickets):
             wrong.append(f"{len(tickets)} tickets ended {ends:g} times")
         wrong += [f"an errand is left: {errand}" for errand in status.errands]
-        wrong = wrong or [*audit_turns(home, status, log), *audit_leaks(cluster, home)]
+        wrong = wrong or [
+            *audit_turns(home, status, log),
+            *audit_commits(cluster, home, tickets, status, log),
+            *audit_leaks(cluster, home),
+        ]
     report("broken promises", len(wrong), "", at_most=0)
     return "\n".join(wrong[:30]) or None
 

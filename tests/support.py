@@ -3,13 +3,13 @@
 import json
 import os
 import signal
-import socket
 import sys
 
 import pexpect
 import psutil
 import pyghostty
 
+from pomelo.testing.proxy import free_port as free_port
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 
@@ -66,11 +66,6 @@ def kill(sandbox, process):
     pid = sandbox.pid(process)
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: sandbox.pid(process) not in (None, pid))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def is_gone(pid):

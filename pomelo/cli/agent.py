@@ -159,6 +159,8 @@ def _call(
 
 
 def _ls(args: argparse.Namespace) -> None:
+    if args.workspace and args.all_workspaces:
+        raise Invalid(f"--all-workspaces lists the whole project; leave out {args.workspace}")
     _call(args, "ls", "workspace all_workspaces", views.sessions)
 
 
@@ -215,6 +217,8 @@ def _interrupt(args: argparse.Namespace) -> None:
 
 
 def _answer(args: argparse.Namespace) -> None:
+    if args.request and args.id and args.request != args.id:
+        raise Invalid(f"the command names two requests, {args.request} and {args.id}")
     _call(
         args, "answer", "handle deny always reason answers as_person", views.answered, request=args.request or args.id
     )

@@ -41,9 +41,11 @@ def settled_leftovers(store: Store, patience_s: float = 10) -> list[str]:
 class Node:
     """`pom node` in a sandbox. `prefix` is a command that it runs under."""
 
-    def __init__(self, cluster: "Cluster", name: str, env: dict[str, str], prefix: Sequence[str]) -> None:
+    def __init__(
+        self, cluster: "Cluster", name: str, env: dict[str, str], prefix: Sequence[str], retries: bool
+    ) -> None:
         self.name, self._prefix = name, prefix
-        self.sandbox = Sandbox({"POM_REDIS_URL": cluster.redis_url, **env}, cluster.laptop.model)
+        self.sandbox = Sandbox({"POM_REDIS_URL": cluster.redis_url, **env}, cluster.laptop.model, retries)
         self.sandbox.env["POM_CLAUDE"] = standin.install(self.sandbox.root / "claude", self.sandbox.env["POM_CLAUDE"])
         self.clone = cluster.clone(self.sandbox)
         self.start()
@@ -63,7 +65,8 @@ class Node:
 
     def kill(self) -> None:
         """Every process at once, as when its machine loses power."""
-        processes.end_trees([self._process.pid])
+        adopted = [process.pid for process in stack.recorded_processes(self.sandbox.home).values()]
+        processes.end_trees([self._process.pid, *adopted, *(process.pid for process in self.processes())])
         self._process.wait()
 
     def processes(self) -> list[psutil.Process]:
@@ -107,8 +110,10 @@ class Cluster:
         self.redis.kill()
         self.redis.wait()
 
-    def add(self, name: str, env: dict[str, str] | None = None, prefix: Sequence[str] = ()) -> Node:
-        self.nodes[name] = Node(self, name, env or {}, prefix)
+    def add(
+        self, name: str, env: dict[str, str] | None = None, prefix: Sequence[str] = (), retries: bool = False
+    ) -> Node:
+        self.nodes[name] = Node(self, name, env or {}, prefix, retries)
         return self.nodes[name]
 
     def wait_until_ready(self) -> None:

@@ -368,6 +368,7 @@ ROWS = [
     Row(
         route="/v1/scenario/artifacts", fields={"batch": "absent", "index": 0}, status=1, expect={"error": "not_found"}
     ),
+    Row(route="/v1/node/probe", expect={"problems": []}),
     Row(method="scenarios.is_here", fields=BATCH, arrange=scored, expect=True),
     Row("restart", expect={"running": True}, shows="API     http://"),
     Row(
