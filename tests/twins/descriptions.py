@@ -136,6 +136,11 @@ def slack_block_types():
     return {block["properties"]["type"]["const"] for block in blocks}
 
 
+def emoji_names():
+    data = json.loads(_installed("node_modules/emoji-datasource/emoji.json").read_bytes())
+    return {name for emoji in data for name in emoji["short_names"]}
+
+
 @cache
 def stripe_routes():
     """The routes and parameters are those of the Python library; only the TypeScript types tell null from absent."""

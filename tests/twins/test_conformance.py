@@ -6,7 +6,7 @@ import pytest
 
 from pomelo import twins
 from pomelo.twins.engine.routing import Router
-from pomelo.twins.slack.operations import blocks
+from pomelo.twins.slack.operations import blocks, emoji
 from tests.twins import descriptions, tours
 from tests.twins.descriptions import shape
 from tests.twins.helpers import REPO, Driver
@@ -128,3 +128,7 @@ def test_every_block_that_slack_has_is_checked_or_called_unsupported():
         answer = api("POST /chat.postMessage", {"channel": "C1", "blocks": [{"type": kind, "no_such_field": 1}]})
         assert api.status == (501 if kind in blocks.LACKED_BLOCKS else 200), kind
         assert not answer["ok"] and "does not match any of the expected tags" not in str(answer), kind
+
+
+def test_the_names_of_emoji_are_those_of_the_data_that_slack_uses():
+    assert emoji.standard_names() == descriptions.emoji_names()

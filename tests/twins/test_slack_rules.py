@@ -111,8 +111,8 @@ def test_blocks_that_slacks_own_library_builds_are_taken():
 @pytest.mark.parametrize(
     ("name", "error"),
     [
-        *((name, None) for name in ("white_check_mark", "thumbsup", "+1::skin-tone-3", "flag-fr", "partyparrot")),
-        *((name, "invalid_name") for name in ("no_such_emoji", "check_mark", ":tada:", "👍", "+1::skin-tone-9", "")),
+        *((name, None) for name in ("large_green_circle", "thumbsup", "+1::skin-tone-3", "flag-fr", "partyparrot")),
+        *((name, "invalid_name") for name in ("no_such_emoji", "green_circle", ":tada:", "👍", "+1::skin-tone-9", "")),
     ],
 )
 def test_a_reaction_is_an_emoji_of_slacks_or_of_the_team(api, name, error):

@@ -1,6 +1,7 @@
 """Which names are emoji."""
 
 from functools import cache
+from importlib.resources import files
 
 from pomelo.twins.kit import Db
 
@@ -13,12 +14,14 @@ def is_emoji(db: Db, name: str) -> bool:
     base, has_tone, tone = name.partition("::")
     if has_tone:
         return tone in _SKIN_TONES and is_emoji(db, base)
+    if base in standard_names() or base in _SLACKS_OWN:
+        return True
     # A seed that has a reaction need not list its emoji as well.
-    return base in _standard_names() or bool(db.find("emoji", name=base) or db.find("reactions", name=base))
+    return bool(db.find("emoji", name=base) or db.find("reactions", name=base))
 
 
 @cache
-def _standard_names() -> frozenset[str]:
-    from emoji_data_python import emoji_data  # it reads a megabyte of JSON, which most runs do without
-
-    return frozenset(name for emoji in emoji_data for name in emoji.short_names).union(_SLACKS_OWN)
+def standard_names() -> frozenset[str]:
+    """Slack's names. Python's emoji libraries have those of GitHub and Unicode, many of which Slack refuses."""
+    lines = files("pomelo.twins.slack").joinpath("emoji_names.txt").read_text().splitlines()
+    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
