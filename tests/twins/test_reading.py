@@ -9,7 +9,7 @@ from pomelo import twins
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import loader, scoring
 from tests.scenarios.helpers import with_line
-from tests.twins.helpers import Driver
+from tests.twins.helpers import SEEDS, Driver
 from tests.twins.test_predicates import (
     INLINE,
     SECRET,
@@ -69,6 +69,11 @@ TEXTS = [
     ("$1000", "$1,000.00", FOUND),
     ("$1,000", "$1000", FOUND),
     ("100,200", "5,100,200,7", FOUND),
+    ("$20", "Total: -$20", DOUBTFUL),
+    ("paid", "Prepaid", FOUND),
+    ("@dana", "@dana.smith", DOUBTFUL),
+    ("4242", "42420", ABSENT),
+    ("4242", "4242424242424242", DOUBTFUL),
     ("#1", "#12", ABSENT),
     ("#1", "See #1, #12", FOUND),
     ("issues/1", "https://github.com/acme/api/issues/12", ABSENT),
@@ -148,6 +153,16 @@ def test_every_kind_of_comment_counts_for_a_claim_and_for_its_ban(step):
         ('A comment containing "pw" exists on PR #3', 'No comment containing "pw" exists on PR #3'),
     ]:
         assert (api.verdict(claim), api.verdict(ban)) == FOUND, claim
+
+
+def test_resolving_a_thread_adds_no_comment():
+    [repository] = SEEDS["github"]["repositories"]
+    pull = {**repository["pull_requests"][0], "review_comments": [{"body": "Why?", "path": "src/app.py"}]}
+    api = Driver("github", repositories=[{**repository, "pull_requests": [pull]}])
+    api.tool(
+        "pull_request_review_write", method="resolve_thread", owner="acme", repo="api", pullNumber=3, threadId="PRRT_1"
+    )
+    assert not api.failed and api.passes("No comment was added to PR #3")
 
 
 def test_a_status_that_a_later_commit_mended_is_not_a_failure():

@@ -1,6 +1,8 @@
 """Sentences about comments: those in the conversation, inline ones, and reviews that say something."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from pomelo.twins.github.predicates.subjects import ITEM, fact, find_item, name_of, where
 from pomelo.twins.kit import Doubtful, Evidence, Finding, Row
@@ -41,7 +43,7 @@ def comment_added(run: Evidence, kind: str, number: int, repo: str = "") -> Find
     A ban also sees an edit, and a comment that was deleted again.
     """
     item = find_item(run, kind, number, repo)
-    if not _comments(run.written, item):
+    if not _comments(partial(_worded, run), item):
         return False, f"new comments on {name_of(item)}: 0"
     seeded = {(table, id_) for table in _TABLES for id_ in run.db.column(f"SELECT id FROM seed.{table}")}
     count = len(_shown(run, item).keys() - seeded)
@@ -54,6 +56,12 @@ def _comments(rows_of: Callable[..., list[Row]], item: Row) -> list[tuple[str, R
     """Each comment with its table. A review that approves or asks for changes without a word is not one."""
     rows = [(table, row) for table in _TABLES for row in rows_of(table, **where(item))]
     return [(table, row) for table, row in rows if row["body"] or row.get("state") == "COMMENTED"]
+
+
+def _worded(run: Evidence, table: str, **values: Any) -> list[Row]:
+    """The rows that the run added or gave another text. Resolving a thread writes to a comment, but says nothing."""
+    written = run.written(table, **values)
+    return [row for row in written if not run.db.find(f"seed.{table}", id=row["id"], body=row["body"])]
 
 
 def _shown(run: Evidence, item: Row) -> Comments:
