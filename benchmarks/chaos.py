@@ -231,7 +231,8 @@ def audit_leaks(cluster, home):
         found = []
         for node in cluster.nodes.values():
             own = f"{sys.executable} -P -m pomelo."
-            found += [p for p in node.processes() if not " ".join(p.cmdline()).startswith(own)]
+            found += [p for p in node.processes() if own not in " ".join(p.cmdline())]
+            found += node.sandbox.home.path.rglob(".git")
             found += node.clone.git("worktree", "list").split("\n")[1:]
         return found
 
