@@ -117,6 +117,7 @@ def _send(driver: Driver, to: Address, talk: Talk, compose: Callable[[], str], m
         driver.mishap(send.error["message"], MOST_DEATHS)
     talk.turn, work.resend = send.turn, False
     work.sent_ms = driver.store.now_ms()
+    work.last_words_ms = 0
     if to.role != API_TESTER:
         work.run_clock(work.sent_ms)
     if to == driver.main and send.turn:

@@ -178,6 +178,7 @@ class Work(Model):
     spent_ms: int = 0
     unanswered_ms: int = 0  # the part of that since the model last answered
     clock_ms: int = 0  # up to when its time is counted; 0 while it stands
+    last_words_ms: int = 0  # when the final message of its latest turn was first seen
     sent_ms: int = 0  # when its latest turn was sent
     mishaps: int = 0
     not_before_ms: int = 0

@@ -58,8 +58,20 @@ def until_rest(driver: Driver, session: Session, turn: int = 0) -> Session:
             got_through(driver)
         if session.role != API_TESTER:
             work.run_clock(now)
+    if _is_ending(driver, session, now):
+        park(driver, session, now + WATCH_MS)
     check_limits(driver)
     park(driver, session, now + min(WATCH_MS, driver.time_left_ms))
+
+
+def _is_ending(driver: Driver, session: Session, now_ms: int) -> bool:
+    """A turn's final message is counted a moment before the turn ends. Its limits then fail it no more."""
+    turn = sessions.turn_head(driver.store, session, session.turn)
+    if turn is None or turn.model_stop != "end_turn":
+        return False
+    work = driver.work
+    work.last_words_ms = work.last_words_ms or now_ms
+    return now_ms - work.last_words_ms < WATCH_MS
 
 
 def park(driver: Driver, session: Session, deadline_ms: int | None = None) -> NoReturn:

@@ -115,6 +115,8 @@ def test_a_turn_that_ends_as_its_node_dies_runs_again_and_the_status_says_so(clu
     big.start()
     assert (found.state, found.node, found.attempts, found.lost_turns) == ("done", "small", 1, 1)
     assert "lost" in files(mine, "pom/lost") and [turn.stop_reason for turn in turns(mine, found)] == ["end_turn"] * 2
+    first, again = (turn.prompt for turn in turns(mine, found))
+    assert again.startswith(first) and f'- Bash {{"command": "touch lost {tmp_path}/in' in again
     assert "1 turn lost with a node and sent again" in mine.pom("fleet", "status", batch).stdout
     cluster.wait_until_ready()
 
