@@ -30,6 +30,7 @@ class News:
     tickets: set[str] = field(default_factory=set)
     parts: set[str] = field(default_factory=set)
     fleets: list[msgspec.Raw] | None = None
+    beat: bool = False
 
     def of_session(self, channel: str, line: bytes) -> None:
         event = msgspec.json.decode(line)
@@ -56,6 +57,7 @@ class Feed:
         self._services, self._store = services, services.store
         self._news, self._wanted = News(all=True), asyncio.Event()
         self._told: dict[str, bytes] = {}
+        self._told_sessions: set[str] = set()
 
     async def messages(self) -> AsyncGenerator[Json, None]:
         """Raises when Redis fails, and the page then connects again."""
@@ -91,13 +93,19 @@ class Feed:
                 fleets = await self._services.call(feed_parts.fleets, self._store)
                 self._news.fleets = fleets
             self._news.parts.update(PARTS)
+            self._news.beat = True
             self._wanted.set()
 
     def _read(self, news: News) -> Json:
         store = self._store
         found = overview.sessions(store, overview.shown_keys(store) if news.all else news.sessions)
         message: Json = {"now": now_ms(), "all": news.all, "tickets": feed_parts.tickets(store, news.tickets)}
-        message["sessions"] = [feed_parts.session(store, session) for session in found]
+        message["sessions"] = feed_parts.sessions(store, found)
+        self._told_sessions.update(session.key for session in found)
+        if news.beat:  # nothing announces that a workspace or a session was deleted
+            gone = self._told_sessions - overview.shown_keys(store)
+            self._told_sessions -= gone
+            message |= {"beat": True, "gone": gone}
         if news.all:
             news.parts, news.fleets = set(PARTS), feed_parts.fleets(store)
             with suppress(Unavailable):  # the rest of a node runs on without its supervisor

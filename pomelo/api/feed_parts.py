@@ -1,18 +1,21 @@
 """What the app's feed says about each thing."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from pomelo.core.durations import now_ms
+from pomelo.core.errors import NotFound
 from pomelo.core.records import Session
 from pomelo.fleet import views
 from pomelo.fleet.records import Batch
 from pomelo.scenarios import reading
 from pomelo.store import fleet, keys, metrics, nodes, overview, scenarios, workspaces
 from pomelo.store.connection import Store
+from pomelo.store.sessions import queued
 
 BATCHES_SHOWN = 30
 BLOCKED_SHOWN = 500
@@ -21,12 +24,36 @@ _FIELDS = {"handle", "project", "workspace", "role", "session_id", "node", "leas
 _FIELDS |= {"state", "alive", "running", "cause", "turn", "usage"}
 
 
-def session(store: Store, found: Session) -> Json:
+def sessions(store: Store, found: list[Session]) -> list[Json]:
+    lengths = overview.queue_lengths(store, found)
+    return [_session(store, one) | {"queued": length} for one, length in zip(found, lengths, strict=True)]
+
+
+def session_detail(store: Store, found: Session) -> Json:
+    """A session with what only its own page shows, which is too large for the feed."""
+    queue = [{"id": send.id, "text": send.text} for send in queued(store, found)]
+    return sessions(store, [found])[0] | {
+        "queue": queue,
+        "last_screen": found.death and found.death.screen,
+        "workspace_deleted": workspaces.get(store, found.project, found.workspace).status == "deleted",
+    }
+
+
+def _session(store: Store, found: Session) -> Json:
     fields = found.view(now_ms()).model_dump(mode="json", include=_FIELDS)
     requests = [request.model_dump(mode="json") for request in found.requests if found.alive]
     if requests or fields["state"] == "needs_trust":
         fields["folder"] = workspaces.get(store, found.project, found.workspace).path
-    return fields | {"key": found.key, "driver": found.lease.role, "at": found.last_event_ms, "requests": requests}
+    return fields | {
+        "key": found.key,
+        "cli": found.cli,
+        "ticket": found.ticket,
+        "driver": found.lease.role,
+        "at": found.last_event_ms,
+        "requests": requests,
+        "grants": [grant.request for grant in found.grants.values()],
+        "death": found.death and found.death.description,
+    }
 
 
 def tickets(store: Store, names: Iterable[str]) -> list[Json]:
@@ -52,17 +79,25 @@ def _nodes(store: Store) -> list[Json]:
     ]
 
 
-def _scenarios(store: Store) -> list[Json]:
-    batches = [reading.progress(store, name) for name in scenarios.newest(store, BATCHES_SHOWN)]
-    return [
-        batch.model_dump(exclude={"cwd", "folder"}) | {"titles": batch.titles[:1], "count": len(batch.titles)}
-        for batch in batches
-    ]
+def scenario_summaries(store: Store, names: Iterable[str]) -> list[Json]:
+    """Of the scenario batches that still exist."""
+    summaries = []
+    for name in names:
+        with suppress(NotFound):
+            batch = reading.progress(store, name)
+            titles = {"titles": batch.titles[:1], "count": len(batch.titles)}
+            summaries.append(batch.model_dump(exclude={"cwd", "folder"}) | titles)
+    return summaries
 
 
 def fleets(store: Store) -> list[msgspec.Raw]:
-    """Slow for large batches, unlike the `PARTS`."""
-    batches = filter(None, (Batch.find(store, name) for name in fleet.BATCHES.last(store, BATCHES_SHOWN)))
+    """The newest batches. Slow for large ones, unlike the `PARTS`."""
+    return fleet_summaries(store, fleet.BATCHES.last(store, BATCHES_SHOWN))
+
+
+def fleet_summaries(store: Store, names: Iterable[str]) -> list[msgspec.Raw]:
+    """Of the fleet batches that still exist."""
+    batches = filter(None, (Batch.find(store, name) for name in names))
     return [_fleet(store, batch.id, _version(store, batch)) for batch in batches]
 
 
@@ -81,6 +116,7 @@ PARTS: dict[str, Callable[[Store], Any]] = {
     "nodes": _nodes,
     "workspaces": overview.worktrees,
     "deaths": overview.deaths,
+    "projects": workspaces.projects,
     "blocked": lambda store: tickets(store, fleet.BLOCKED.all(store)[:BLOCKED_SHOWN]),
-    "scenarios": _scenarios,
+    "scenarios": lambda store: scenario_summaries(store, scenarios.newest(store, BATCHES_SHOWN)),
 }

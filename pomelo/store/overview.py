@@ -8,7 +8,7 @@ pom:link:NONCE         string  a sign-in link that was used; expires
 from collections.abc import Iterable
 
 from pomelo.core import passes
-from pomelo.core.records import Address, Session
+from pomelo.core.records import Address, Session, Workspace
 from pomelo.store import keys, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -28,8 +28,8 @@ def note_life(change: Change, session: Session) -> None:
             change.write("ZREMRANGEBYRANK", index, 0, -most - 1)
 
 
-def dismiss(store: Store, address: Address) -> None:
-    store.commit(Change().write("ZREM", DEATHS, address.key))
+def dismiss(store: Store, session_keys: list[str]) -> None:
+    store.commit(Change().write("ZREM", DEATHS, *session_keys))
 
 
 def deaths(store: Store) -> list[str]:
@@ -43,7 +43,17 @@ def live_keys(store: Store) -> set[str]:
 
 
 def shown_keys(store: Store) -> set[str]:
-    return live_keys(store) | set(store.redis.zunion(list(KEPT)))
+    """The live sessions, and those that ended last in a workspace that still exists."""
+    ended: dict[str, list[Address]] = {}
+    for address in map(Address.from_key, store.redis.zunion(list(KEPT))):
+        ended.setdefault(address.project, []).append(address)
+    shown = live_keys(store)
+    for project, addresses in ended.items():
+        stored = store.redis.hmget(keys.project(project, "workspaces"), [address.workspace for address in addresses])
+        for address, workspace in zip(addresses, stored, strict=True):
+            if workspace and Workspace.model_validate_json(workspace).status != "deleted":
+                shown.add(address.key)
+    return shown
 
 
 def sessions(store: Store, session_keys: Iterable[str]) -> list[Session]:
@@ -53,6 +63,14 @@ def sessions(store: Store, session_keys: Iterable[str]) -> list[Session]:
         address = Address.from_key(key)
         pipe.hget(keys.sessions(address), address.role)
     return [Session.model_validate_json(stored) for stored in pipe.execute() if stored]
+
+
+def queue_lengths(store: Store, addresses: Iterable[Address]) -> list[int]:
+    """How many sends wait for each session."""
+    pipe = store.redis.pipeline(transaction=False)
+    for address in addresses:
+        pipe.llen(keys.queue(address))
+    return list(pipe.execute())
 
 
 def worktrees(store: Store) -> list[dict[str, str]]:

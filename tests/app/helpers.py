@@ -15,6 +15,10 @@ from pomelo.testing.sandbox import eventually
 PATIENCE_MS = 20_000
 PHONE = {"viewport": {"width": 375, "height": 740}, "is_mobile": True, "has_touch": True}
 MARKUP = "</script><img src=x onerror=document.title='ran'><script>document.title='ran'</script>"
+ASKING_POLICY = {
+    "pom.yml": "agents:\n  policy: ./policy.sh\n",
+    "policy.sh": '#!/bin/sh\necho \'{"decision": "ask", "reason": "it deploys"}\'\n',
+}
 expect.set_options(timeout=PATIENCE_MS)
 
 
@@ -61,6 +65,25 @@ def project_id(project):
 
 def button(where, name):
     return where.get_by_role("button", name=name, exact=True)
+
+
+def need(page, name):
+    """The overview's card whose name holds `name`."""
+    return page.get_by_role("region", name="Needs you").get_by_role("article", name=name)
+
+
+def asked(page, pressed, accept):
+    """Presses the button, answers the question that it asks first, and returns that question."""
+    questions = []
+
+    def answer(dialog):
+        questions.append(dialog.message)
+        dialog.accept() if accept else dialog.dismiss()
+
+    page.once("dialog", answer)
+    pressed.click()
+    (question,) = questions
+    return question
 
 
 def stayed_text(page):

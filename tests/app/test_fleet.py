@@ -19,7 +19,7 @@ def test_a_batch_shows_its_tickets_live_and_a_person_approves_and_retries(browse
         {"id": "flaky", "prompt": "::say done", "check": f"echo '<b>2 failed</b>'; test -e {mended}", "attempts": 1},
         {"id": "asking", "prompt": bash("git gc")},
     ]
-    batch = project.client.fleet.submit(tickets, budget=1_000_000).batch
+    batch = project.client.fleet.submit(tickets, budget=1_000_000, allow_empty=True).batch
     page = browser.open(project, "fleet", batch=batch)
     listed, panel = page.get_by_role("region", name="Tickets"), page.get_by_role("region", name="Ticket", exact=True)
     for name, state in {"page": "done", "flaky": "failed", "asking": "blocked"}.items():
@@ -70,7 +70,7 @@ def test_a_ticket_is_cancelled_by_revoking_its_task_and_a_batch_by_its_button(br
 
 def test_a_blocked_ticket_is_on_the_overview_and_trust_frees_it(browser, pomelo_projects):
     project = pomelo_projects(trusted=False)
-    batch = project.client.fleet.submit([{"id": "newcomer", "prompt": "::say hello"}]).batch
+    batch = project.client.fleet.submit([{"id": "newcomer", "prompt": "::say hello", "allow_empty": True}]).batch
     page = browser.open(project)
     card = page.get_by_role("article", name="newcomer is blocked")
     expect(card).to_contain_text("--trust")

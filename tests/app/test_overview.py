@@ -5,18 +5,10 @@ import signal
 
 from playwright.sync_api import expect
 
+from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.app.helpers import MARKUP, PHONE, button, fits, project_id, stayed_text
-from tests.support import bash, calls, mcp, reach, session
-
-ASKING_POLICY = {
-    "pom.yml": "agents:\n  policy: ./policy.sh\n",
-    "policy.sh": '#!/bin/sh\necho \'{"decision": "ask", "reason": "it deploys"}\'\n',
-}
-
-
-def need(page, handle):
-    return page.get_by_role("region", name="Needs you").get_by_role("article", name=handle)
+from tests.app.helpers import ASKING_POLICY, MARKUP, PHONE, button, fits, need, project_id, stayed_text
+from tests.support import bash, calls, mcp, prompts, reach, session
 
 
 def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(browser, pomelo_projects):
@@ -50,6 +42,7 @@ def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(b
     options = [{"label": "Red", "description": "warm"}, {"label": "Blue", "description": "cold"}]
     asked = [{"question": f"{part}?", "header": part, "options": options, "multiSelect": False} for part in "AB"]
     client.ask(handle, tool("AskUserQuestion", questions=asked))
+    card.get_by_role("group", name="A?").get_by_role("textbox").fill("Pink")  # the option replaces it
     card.get_by_role("group", name="A?").get_by_label("Blue").check()
     card.get_by_role("group", name="B?").get_by_label("Red").check()  # the own answer replaces it
     card.get_by_role("group", name="B?").get_by_role("textbox").fill("Green")
@@ -76,7 +69,7 @@ def test_an_approval_names_its_project_and_hides_no_character(browser, pomelo_pr
     expect(card).to_contain_text(r"a\u200f1 \u061c2 \u2060")
 
 
-def test_allow_lets_the_retry_of_a_call_that_the_policy_held_back_through(browser, pomelo_projects):
+def test_after_an_answer_to_a_policy_the_card_offers_to_tell_the_agent(browser, pomelo_projects):
     project = pomelo_projects(ASKING_POLICY)
     handle = project.client.start("held").session.handle
     project.client.ask(handle, bash("touch deployed"))
@@ -84,10 +77,18 @@ def test_allow_lets_the_retry_of_a_call_that_the_policy_held_back_through(browse
     expect(need(page, handle)).to_contain_text("it deploys")
     assert fits(page)
     button(need(page, handle), "Allow once").tap()
+    project.model.on("was approved", bash("touch deployed"))
+    button(need(page, handle), "Tell the agent").tap()
     expect(need(page, handle)).to_have_count(0)
+    eventually((project.folder("held") / "deployed").exists)
+
     reach(project, handle, "idle")
-    project.client.ask(handle, bash("touch deployed"))
-    assert (project.folder("held") / "deployed").exists()
+    project.client.ask(handle, bash("touch again"))
+    need(page, handle).get_by_role("textbox").fill("not today")
+    page.keyboard.press("Enter")
+    button(need(page, handle), "Tell the agent").tap()
+    eventually(lambda: "was denied: not today" in prompts(project)[-1])
+    assert not (project.folder("held") / "again").exists()
 
 
 def test_a_folder_is_trusted_and_a_death_is_resumed_or_dismissed(browser, pomelo_projects):

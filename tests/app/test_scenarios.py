@@ -5,7 +5,9 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.helpers import MARKUP, PHONE, fits, flower_task, scrape, stayed_text
+from pomelo.testing.sandbox import eventually
+from tests.app.helpers import MARKUP, PHONE, asked, button, fits, flower_task, scrape, stayed_text
+from tests.release.test_manual import ROOT
 from tests.scenarios.helpers import TRIAGE, workbench
 
 EVERY_OTHER = """if mkdir odd; then triage; else rmdir odd; fi; printf '<b>bold</b> \\033[31mred'"""
@@ -39,7 +41,8 @@ def shows_the_mixed_batch(page):
     run.get_by_text("POST /repos/shop/till/issues/1/assignees").click()
     expect(run.get_by_role("region", name="Tape")).to_contain_text('"assignees": [')
     run.get_by_text("stdout").click()
-    expect(run).to_contain_text("<b>bold</b> \\x1b[31mred")
+    expect(run.locator(".output")).to_have_text("<b>bold</b> red")
+    expect(run.locator(".output .red")).to_have_text("red")
     assert stayed_text(page)
 
 
@@ -86,3 +89,52 @@ def test_results_appear_while_a_batch_runs_and_it_can_be_cancelled(browser, proj
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Cancel").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
+
+
+def test_the_older_batch_is_before_whichever_page_the_comparison_starts_from(browser, batches):
+    project, good, mixed, _ = batches
+    page = browser.open(project, "scenario", batch=good)
+    page.get_by_label("Compare with").select_option(mixed)
+    shows_the_drop(page)
+
+
+def test_an_unfinished_batch_says_so_has_no_rate_and_can_be_resumed(browser, project):
+    workbench(project.path)
+    scenarios = project.client.scenarios
+    whole = scenarios.run("s.md", runs=2).batch
+    workbench(project.path, "until rm go 2> /dev/null; do sleep 0.05; done; triage")
+    (project.path / "go").touch()
+    batch = scenarios.submit("s.md", runs=2, concurrency=1).batch
+    eventually(lambda: scenarios.status(batch).passed)
+    scenarios.cancel(batch)
+
+    page = browser.open(project, "scenario", batch=batch)
+    main = page.get_by_role("main")
+    expect(main).to_contain_text("is unfinished: it is cancelled, with no result for 1 of its 2 runs")
+    expect(main).not_to_contain_text("100%")
+    page.get_by_label("Compare with").select_option(whole)
+    expect(main).to_contain_text("A drop cannot be ruled out until both batches have finished.")
+    page.go_back()
+    (project.path / "go").touch()
+    assert "1 run" in asked(page, button(page, "Resume"), accept=True)
+    expect(page.locator(".stats")).to_contain_text("100%")
+
+
+def test_batches_name_their_agent_and_model_and_a_failed_slack_call_names_its_error(browser, project):
+    url = "$POME_SLACK_REST_URL/chat.postMessage"
+    post = f'curl -sH "Authorization: Bearer $POME_AUTH_TOKEN" -d channel=C0 -d text=hi "{url}"'
+    workbench(project.path, post, (ROOT / "examples/scenarios/slack-handover.md").read_text())
+    scripted = project.client.scenarios.run("s.md", runs=1).batch
+    (project.path / "pome.json").unlink()
+    project.model.on("handover", "::say I would rather not")
+    hosted = project.client.scenarios.run("s.md", runs=1, agent="claude", model="haiku").batch
+
+    page = browser.open(project, "scenarios")
+    expect(page.get_by_role("link", name=hosted)).to_contain_text("haiku · claude")
+    page.get_by_role("searchbox").fill("haiku")
+    expect(page.get_by_role("link", name=scripted)).to_have_count(0)
+    page.get_by_role("searchbox").fill("")
+    page.get_by_role("link", name=scripted).filter(has_text="sh agent.sh").click()
+    expect(page.locator(".heading")).to_contain_text("sh agent.sh")
+    page.get_by_role("link", name="Run 1").click()
+    expect(page.get_by_role("region", name="Tape").locator(".badge.bad")).to_have_text("channel_not_found")

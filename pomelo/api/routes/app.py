@@ -1,18 +1,40 @@
 """The web app's files, its sign-in, and the few reads that no other client needs."""
 
+import uuid
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
 
 from pomelo.api import gate, pages
-from pomelo.api.services import WithServices
+from pomelo.api.services import Services, WithServices
 from pomelo.core import passes, requests, rpc
 from pomelo.core.errors import NotFound, Unauthorized
+from pomelo.core.records import Session
 from pomelo.sessions import scopes
-from pomelo.store import overview, sessions
+from pomelo.store import overview, parcels, sessions
 
 router = APIRouter(include_in_schema=False)
+
+
+class Dismiss(BaseModel):
+    keys: list[str] = Field(min_length=1, max_length=overview.KEPT[overview.DEATHS])
+
+
+class OneRequest(requests.Target):
+    request: str = Field(max_length=100)
+
+
+class Search(BaseModel):
+    text: str = Field(default="", max_length=1000)
+    skip: int = Field(default=0, ge=0)
+    count: int = Field(ge=1, le=200)
+
+
+class TurnSearch(requests.Target, Search):
+    pass
 
 
 @router.get("/")
@@ -50,10 +72,7 @@ def sign_in(request: Request, response: Response, services: WithServices) -> dic
 def session(asked: requests.Target, services: WithServices) -> dict[str, Any]:
     from pomelo.api import feed_parts
 
-    store = services.store
-    return feed_parts.session(
-        store, sessions.get(store, scopes.address(store, services.home.node, asked, asked.handle))
-    )
+    return feed_parts.session_detail(services.store, _session(services, asked))
 
 
 @router.post("/v1/app/workspace")
@@ -63,15 +82,48 @@ def workspace(asked: requests.Scope, services: WithServices) -> list[dict[str, A
 
     store, name = services.store, asked.workspace or ""
     projects = [asked.project] if asked.project else overview.projects_with(store, name)
-    return [
-        feed_parts.session(store, found)
-        for project in projects
-        for found in sessions.of_workspaces(store, project, [name])
-    ]
+    found = [one for project in projects for one in sessions.of_workspaces(store, project, [name])]
+    return feed_parts.sessions(store, found)
 
 
 @router.post("/v1/app/dismiss")
-def dismiss(asked: requests.Target, services: WithServices) -> dict[str, bool]:
-    """Takes a death off the list of what needs a person."""
-    overview.dismiss(services.store, scopes.address(services.store, services.home.node, asked, asked.handle))
+def dismiss(asked: Dismiss, services: WithServices) -> dict[str, bool]:
+    """Takes deaths off the list of what needs a person."""
+    overview.dismiss(services.store, asked.keys)
     return {"ok": True}
+
+
+@router.post("/v1/app/preview")
+async def preview(asked: OneRequest, services: WithServices) -> Response:
+    """What a Write, Edit or NotebookEdit that waits for approval would do to its file, as a `previews.Preview`."""
+    found = await services.call(_session, services, asked)
+    parcel = uuid.uuid4().hex
+    params = {"session": found.key, "request": asked.request, "parcel": parcel}
+    await services.run("preview", found.node, found.handle, parcel, params)
+    return Response(await services.call(parcels.collect, services.store, parcel), media_type="application/json")
+
+
+@router.post("/v1/app/fleets")
+def fleets(asked: Search, services: WithServices) -> Response:
+    from pomelo.api import searches
+
+    found = searches.fleets(services.store, asked.text, asked.skip, asked.count)
+    return Response(msgspec.json.encode(found), media_type="application/json")
+
+
+@router.post("/v1/app/scenarios")
+def scenarios(asked: Search, services: WithServices) -> dict[str, Any]:
+    from pomelo.api import searches
+
+    return searches.scenario_batches(services.store, asked.text, asked.skip, asked.count)
+
+
+@router.post("/v1/app/turns")
+def turns(asked: TurnSearch, services: WithServices) -> dict[str, Any]:
+    from pomelo.api import searches
+
+    return searches.turns(services.store, _session(services, asked), asked.text, asked.skip, asked.count)
+
+
+def _session(services: Services, asked: requests.Target) -> Session:
+    return sessions.get(services.store, scopes.address(services.store, services.home.node, asked, asked.handle))

@@ -6,37 +6,53 @@ import { live } from "./live.js";
 import { withCode } from "./widgets.js";
 
 const running = new Set();
-let failure = null;
+let message = null;
 
-/** Calls `path` with `body`, unless a call with the same `key` is under way. */
-export async function act(key, path, body, done) {
+/** Shows `text` until it is closed or the next action begins. */
+export function complain(text, tone = "bad") {
+  message = { text, tone };
+  redraw();
+}
+
+/** Awaits `work`, unless work with the same `key` is under way. */
+export async function act(key, work) {
   if (running.has(key)) return;
   running.add(key);
-  failure = null;
+  message = null;
   redraw();
   try {
-    const reply = await call(path, body);
-    done?.(reply);
+    await work();
   } catch (error) {
-    failure = error.message;
+    complain(error.message);
   }
   running.delete(key);
   redraw();
 }
 
-/** `body` may be a function of the button. With `sure`, the person is asked that first. `idle` disables it. */
-export function button(label, path, body, { kind, idle, sure, done, title, key = path + JSON.stringify(body) } = {}) {
+/** A button that runs `work(element)`. With `sure`, the person is asked that first. `idle` disables it. */
+export function action(label, key, work, { kind, idle, sure, title } = {}) {
   function onclick(event) {
     // The second click of a double click would land on whatever has moved under the pointer.
     if (event.detail > 1 || running.has(key) || (sure && !confirm(sure))) return;
-    act(key, path, typeof body === "function" ? body(event.target) : body, done);
+    act(key, () => work(event.target));
   }
-  const state = { disabled: idle || !live.connected, "aria-disabled": running.has(key) };
-  return h("button", { type: "button", key: label, class: kind, title, onclick, ...state }, label);
+  const state = { disabled: idle || !live.connected, "aria-busy": running.has(key) };
+  // A button with another label or purpose is another element, so it counts as having just appeared.
+  return h("button", { type: "button", key: `${label} ${key}`, class: kind, title, onclick, ...state }, label);
+}
+
+/** An `action` that is one call. `done` gets the reply. */
+export function button(label, path, body, { done, ...options } = {}) {
+  async function work() {
+    const reply = await call(path, body);
+    done?.(reply);
+  }
+  return action(label, path + JSON.stringify(body), work, options);
 }
 
 export function toast() {
-  const close = h("button.quiet", { onclick: () => redraw((failure = null)) }, "Close");
-  const props = { role: "alert", key: "toast" };
-  return failure && h(".notice.toast.bad.row", props, h("span.grow", withCode(failure)), close);
+  if (!message) return null;
+  const close = h("button.quiet", { onclick: () => redraw((message = null)) }, "Close");
+  const props = { role: "alert", key: "toast", class: message.tone };
+  return h(".notice.toast.row", props, h("span.grow", withCode(message.text)), close);
 }

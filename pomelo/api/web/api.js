@@ -3,7 +3,7 @@
 const RETRY_MS = [100, 250, 500, 1000, 2000];
 const pass = () => localStorage.getItem("pass") ?? "none";
 
-/** Throws an Error with the API's message. */
+/** Throws an Error with the API's message and `code`. */
 export async function call(path, body = {}) {
   const headers = { Authorization: `Bearer ${pass()}`, "Content-Type": "application/json" };
   const response = await fetch(`v1/${path}`, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
@@ -11,7 +11,7 @@ export async function call(path, body = {}) {
   });
   if (response.status === 401) location.replace(`?code=${location.hash}`);
   const reply = await response.json().catch(() => ({ message: `The API answered with HTTP ${response.status}.` }));
-  if (!response.ok) throw new Error(reply.message);
+  if (!response.ok) throw Object.assign(new Error(reply.message), { code: reply.error });
   return reply;
 }
 

@@ -1,7 +1,7 @@
 /* Two scenario batches side by side. */
 
 import { h } from "./dom.js";
-import { rate } from "./results.js";
+import { agentOf, rate, unfinishedNotice } from "./results.js";
 import { badge, card, notice, table } from "./widgets.js";
 
 /** `link(report)` is the title of that report's column. */
@@ -20,19 +20,17 @@ export function comparisonView({ before, after, comparison }, link) {
   const rows = [
     ["All scenarios", before.summary, after.summary],
     ...paired,
-    ...comparison.added.map((file) => [file, null, side(after, { file }), h("p.muted", "Only after")]),
-    ...comparison.removed.map((file) => [file, side(before, { file }), null, h("p.muted", "Only before")]),
+    ...comparison.added.map((file) => [file, null, side(after, { file }), h("p.muted", "No results before")]),
+    ...comparison.removed.map((file) => [file, side(before, { file }), null, h("p.muted", "No results after")]),
   ];
   const columns = [
     ["Scenario", ([title, , , changed]) => [h("p.strong", title), changed], "name"],
-    [["Before ", link(before)], (row) => rate(row[1])],
-    [["After ", link(after)], (row) => rate(row[2])],
+    [["Before ", link(before), h("p", agentOf(before))], (row) => rate(row[1])],
+    [["After ", link(after), h("p", agentOf(after))], (row) => rate(row[2])],
   ];
-  const verdict = comparison.regressed
-    ? notice("bad", "The results dropped by more than noise explains.")
-    : notice("plain", paired.length ? "No drop beyond noise." : "These batches have no results of the same scenario.");
   return [
-    verdict,
+    verdict(comparison),
+    [before, after].map(unfinishedNotice),
     card(
       "Comparison",
       null,
@@ -42,4 +40,12 @@ export function comparisonView({ before, after, comparison }, link) {
       ),
     ),
   ];
+}
+
+function verdict({ regressed, vanished, unfinished, scenarios }) {
+  if (regressed) return notice("bad", "The results dropped by more than noise explains.");
+  if (vanished.length)
+    return notice("bad", `A drop cannot be ruled out: the later batch lacks ${vanished.join(", ")}.`);
+  if (unfinished.length) return notice("wait", "A drop cannot be ruled out until both batches have finished.");
+  return notice("plain", scenarios.length ? "No drop beyond noise." : "These batches have no scenario in common.");
 }

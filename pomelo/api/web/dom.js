@@ -7,10 +7,16 @@ const described = new WeakMap();
 let paint = () => {};
 let due = false;
 
-/** Control and direction characters could hide a part of a command, so they are spelled out. */
+/** A character as a program would write it: `\x1b`, `\u200b` or `\u{e0041}`. */
+export function spell(char) {
+  const digits = char.codePointAt(0).toString(16);
+  if (digits.length > 4) return `\\u{${digits}}`;
+  return digits.length > 2 ? `\\u${digits.padStart(4, "0")}` : `\\x${digits.padStart(2, "0")}`;
+}
+
+/** Control and direction characters could hide a part of a text, so they are spelled out. */
 export function plain(text) {
-  const spelled = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`.replace("\\u00", "\\x");
-  return String(text).replaceAll("\r\n", "\n").replace(UNSAFE, spelled);
+  return String(text).replaceAll("\r\n", "\n").replace(UNSAFE, spell);
 }
 
 /** `h("a.link", {href}, ...children)`. The props are optional, and `key` tells siblings apart. */
@@ -21,8 +27,9 @@ export function h(selector, ...children) {
   return new Part(tag || "div", props, listed(children));
 }
 
-export function mount(root, view) {
-  paint = () => fill(root, listed([view()]));
+/** `around` is given each change of the document, as a function to call. */
+export function mount(root, view, around = (draw) => draw()) {
+  paint = () => around(() => fill(root, listed([view()])));
   paint();
 }
 
@@ -74,6 +81,7 @@ function text(node = new Text(), value) {
 
 function element(node, part) {
   node ??= document.createElement(part.tag);
+  if (described.get(node) === part) return node; // a page keeps what is costly to describe, such as a long diff
   const before = described.get(node)?.props ?? {};
   for (const name of Object.keys({ ...before, ...part.props })) {
     const value = part.props[name];

@@ -1,23 +1,26 @@
 /* A fleet batch: its progress, its timeline and its tickets. */
 
-import { button } from "./actions.js";
+import { action, button } from "./actions.js";
 import { call } from "./api.js";
 import { fleetBar, fleetState } from "./batches.js";
-import { focusSoon, h, redraw } from "./dom.js";
+import { focusSoon, h } from "./dom.js";
 import { compact, count, date, duration, page, percent, plural } from "./format.js";
 import { flowerLink } from "./links.js";
+import { address, exactFirst, filterBy, paging, searchBox, wanted } from "./listing.js";
 import { live, now } from "./live.js";
 import { needsOf } from "./needs.js";
 import { resource } from "./resource.js";
-import { canRetry, isOpen, ticketBadge, ticketPanel } from "./ticket.js";
+import { isOpen, ticketBadge, ticketPanel } from "./ticket.js";
 import { timeline } from "./timeline.js";
-import { badge, bar, card, empty, heading, notice, pager, search, stats, table, usage } from "./widgets.js";
+import { badge, bar, card, empty, heading, notice, stats, table, usage } from "./widgets.js";
 
 const STATES = ["blocked", "failed", "running", "queued", "skipped", "cancelled", "done"];
 
+const isSpent = ({ budget, tokens }) => budget !== null && tokens >= budget;
+
 export function fleetPage(params) {
   const { batch } = params;
-  const [rows, filter] = [pager(50), { text: "", state: null }];
+  const rows = paging(50);
   let tickets = new Map();
   let chosen, panel, meanwhile;
 
@@ -31,34 +34,44 @@ export function fleetPage(params) {
     return status;
   }, 2000);
   const told = () => live.fleets.find((one) => one.batch === batch);
+  let older; // the totals of a batch that is too old for the feed, or has been deleted
 
   function apply(changed, project) {
     const own = changed.filter((one) => one.project === project && tickets.has(one.id));
     own.forEach((ticket) => tickets.set(ticket.id, ticket));
     if (own.some(({ id }) => id === chosen)) panel.reload();
-    return own.length;
   }
 
   function heard(message) {
     meanwhile?.push(...message.tickets);
-    const changed = apply(message.tickets, whole.data?.project);
-    if (message.all || whole.error || (!told() && (changed || !whole.data?.finished))) whole.reload();
+    apply(message.tickets, whole.data?.project);
+    if (message.all || (message.beat && whole.error)) whole.reload();
+    // Writing a file is no event of a ticket.
+    if (message.beat && tickets.get(chosen)?.state === "running") panel.reload();
+    if (told()) older = null;
+    else if (!older) older = resource(() => call("fleet/status", { batch, limit: 0 }), 1000);
+    else if (message.beat) older.reload();
   }
 
   function shows(next) {
     if (next.batch !== batch) return false;
+    if (next.ticket === chosen) return true;
     [chosen, panel] = [next.ticket, next.ticket && ticketPanel(batch, next.ticket)];
     focusSoon(".detail");
     return true;
   }
 
-  const link = ({ id }) => ({ href: page("fleet", { batch, ticket: id }), "aria-current": id === chosen });
+  /** Gives the props of a link that opens a ticket and keeps the list's filters. */
+  function linker() {
+    const { params } = address();
+    return ({ id }) => ({ href: page("fleet", { ...params, ticket: id }), "aria-current": id === chosen });
+  }
 
-  function list(byState) {
-    const matches = ({ id, title = "", workspace }) =>
-      `${id} ${title} ${workspace}`.toLowerCase().includes(filter.text);
-    const listed = (filter.state ? [filter.state] : STATES).flatMap((state) => byState.get(state) ?? []);
-    const found = filter.text ? listed.filter(matches) : listed;
+  function list(byState, link) {
+    const [text, only] = [wanted(), address().params.state ?? null];
+    const matches = ({ id, title = "", workspace }) => `${id} ${title} ${workspace}`.toLowerCase().includes(text);
+    const listed = (only ? [only] : STATES).flatMap((state) => byState.get(state) ?? []);
+    const found = text ? exactFirst(listed.filter(matches), ({ id, title = "" }) => [id, title]) : listed;
     const name = (ticket) => [
       h("a", link(ticket), h("span.strong", ticket.id), " ", ticket.title),
       ticket.reason && h("p.muted.small", ticket.reason.slice(0, 200)),
@@ -73,8 +86,8 @@ export function fleetPage(params) {
     const choice = (state) => {
       const props = {
         key: state,
-        "aria-pressed": `${filter.state === state}`,
-        onclick: () => redraw((filter.state = state)),
+        "aria-pressed": `${only === state}`,
+        onclick: () => filterBy({ state }),
       };
       return h(
         "button.quiet",
@@ -84,38 +97,56 @@ export function fleetPage(params) {
         count(state ? (byState.get(state)?.length ?? 0) : tickets.size),
       );
     };
-    const choices = [null, ...STATES.filter((state) => byState.has(state) || state === filter.state)].map(choice);
+    const choices = [null, ...STATES.filter((state) => byState.has(state) || state === only)].map(choice);
     const content = found.length
       ? table(columns, rows.of(found), ({ id }) => ({ key: id, class: id === chosen && "chosen" }))
       : empty("No ticket matches");
-    return card("Tickets", search("Filter tickets", filter), h(".row.filters", choices), content, rows.more(found));
+    return card("Tickets", searchBox("Filter tickets"), h(".row.filters", choices), content, rows.footer(found.length));
   }
 
-  function controls(all, { budget, tokens, errands }) {
-    const spent = budget !== null && tokens >= budget;
+  /** Each retry names its tickets, so that it takes those that the person was asked about and no others. */
+  function controls(all, status) {
+    const { tokens, errands } = status;
+    const spent = isSpent(status);
     const again = { batch, limit: 0, ...(spent && { budget: 2 * tokens }) };
-    const stuck = all.filter(canRetry).length + errands.filter(({ state }) => state === "failed").length;
-    const sure = spent && `The budget is spent. Raise it to ${count(again.budget)} tokens and retry?`;
+    const raise = spent ? ` The budget is spent, and will be raised to ${count(again.budget)} tokens.` : "";
+    const retry = (label, some, question) => {
+      const work = () => call("fleet/retry", { ...again, tickets: some.map(({ id }) => id) });
+      return action(label, `retry ${batch}`, work, { sure: question + raise });
+    };
+    const ended = all.filter((ticket) => !isOpen(ticket) && ticket.state !== "done");
+    const failed = ended.filter(({ state }) => state === "failed");
+    const open = all.filter(isOpen).length;
+    const cancelling = { kind: "danger", sure: `Cancel the ${plural(open, "ticket")} still open?` };
     return [
-      flowerLink(batch),
-      stuck > 0 && button(`Retry ${count(stuck)}`, "fleet/retry", again, { sure }),
-      all.some(isOpen) &&
-        button(
-          "Cancel batch",
-          "fleet/cancel",
-          { batch, limit: 0 },
-          { kind: "danger", sure: "Cancel every ticket that has not ended?" },
+      errands.some(({ state }) => state === "failed") &&
+        button("Retry errands", "fleet/retry", { batch, limit: 0, only: "errands" }),
+      failed.length > 0 &&
+        retry(
+          `Retry ${count(failed.length)} failed`,
+          failed,
+          `Start ${plural(failed.length, "failed ticket")} over, with any that were skipped for them?`,
         ),
+      ended.length > failed.length &&
+        retry(
+          `Retry all ${count(ended.length)}`,
+          ended,
+          `Start ${plural(ended.length, "ticket")} over, the cancelled and skipped ones too?`,
+        ),
+      flowerLink(batch),
+      open > 0 && button("Cancel batch", "fleet/cancel", { batch, limit: 0 }, cancelling),
     ];
   }
 
-  function chosenTicket(project) {
+  function chosenTicket(status) {
+    const { project } = status;
     const ticket = tickets.get(chosen);
     if (!ticket) return h("section.card", empty(`This batch has no ticket ${chosen}`));
     const here = [...live.sessions.values()].filter(
       (one) => one.project === project && one.workspace === ticket.workspace,
     );
-    return panel.view(ticket, project, isOpen(ticket) && here.flatMap(needsOf).map((need) => need.view()));
+    const needs = isOpen(ticket) && here.flatMap(needsOf).map((need) => need.view());
+    return panel.view(ticket, { project, needs, budgetSpent: isSpent(status) });
   }
 
   function view(status) {
@@ -123,6 +154,7 @@ export function fleetPage(params) {
     const byState = Map.groupBy(all, ({ state }) => state);
     const counts = Object.fromEntries(STATES.map((state) => [state, byState.get(state)?.length ?? 0]));
     const took = duration((status.ended_ms ?? now()) - status.created_ms);
+    const link = linker();
     const errand = ({ event, ticket, reason }) =>
       notice("bad", `After ${ticket ? `${ticket.id} was ` : "the batch's "}${event}: ${reason}`);
     return [
@@ -139,17 +171,24 @@ export function fleetPage(params) {
       stats(
         ["Done", count(counts.done), `of ${count(all.length)}`],
         ["Running", count(counts.running), `and ${count(counts.queued)} queued`],
-        ["Blocked", count(counts.blocked), `and ${count(counts.failed)} failed`],
+        ["Blocked", count(counts.blocked)],
+        ["Failed", count(counts.failed)],
+        ["Cancelled", count(counts.cancelled), `and ${count(counts.skipped)} skipped`],
         ["Tokens", compact(status.tokens), budgetUse(status)],
       ),
       fleetBar(counts, all.length),
       timeline(all, now(), link),
-      h(".split", list(byState), panel && chosenTicket(status.project)),
+      h(".split", list(byState, link), panel && chosenTicket(status)),
     ];
   }
 
+  function current(status) {
+    if (older?.error?.code === "not_found") return empty("This batch has been deleted");
+    return view(told() ?? older?.data ?? status);
+  }
+
   shows(params);
-  return { title: `Fleet ${batch}`, view: () => whole.show((status) => view(told() ?? status)), shows, heard };
+  return { title: `Fleet ${batch}`, view: () => whole.show(current), shows, heard };
 }
 
 function budgetUse({ tokens, budget }) {

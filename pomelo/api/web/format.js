@@ -5,17 +5,30 @@ const PERCENT = new Intl.NumberFormat("en", { style: "percent", roundingMode: "h
 const TONES = {
   good: "idle done pass end_turn up live better",
   busy: "starting thinking tool_use compacting running",
-  wait: "awaiting_input needs_trust blocked paused stale error draining",
+  wait: "awaiting_input needs_trust blocked paused unfinished stale error draining",
   bad: "died failed fail down worse",
 };
 
 export const count = (number) => number.toLocaleString("en");
 export const compact = (number) => COMPACT.format(number);
 export const words = (name) => name.replaceAll("_", " ");
+export const sentence = (clause) => `${clause[0].toUpperCase()}${clause.slice(1)}.`;
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const date = (ms) => new Date(ms).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const json = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].split(" ").includes(state)) ?? "plain";
+
+/** The state and the text of the badge of a session that has ended. Only one that nobody ended has died. */
+export function ending(cause) {
+  const asked = { killed: "stopped", user_exited: "exited" }[cause];
+  return asked ? [asked] : ["died", cause ? `died: ${words(cause)}` : "died"];
+}
+
+/** The time of day, with the date unless that is today. */
+export function moment(ms) {
+  const isToday = new Date(ms).toDateString() === new Date().toDateString();
+  return isToday ? new Date(ms).toLocaleTimeString() : date(ms);
+}
 
 /** What a fleet's budget counts: every kind. */
 export const tokens = (usage) => Object.values(usage).reduce((sum, amount) => sum + amount, 0);

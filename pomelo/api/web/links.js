@@ -1,10 +1,10 @@
 /* The pages that lead elsewhere: to Flower, from one of its tasks, and to a workspace's sessions. */
 
 import { call } from "./api.js";
+import { target } from "./cards.js";
 import { h } from "./dom.js";
 import { page } from "./format.js";
 import { live } from "./live.js";
-import { target } from "./needs.js";
 import { loading, resource } from "./resource.js";
 import { inOrder, sessionTable } from "./sessions.js";
 import { card, empty, heading } from "./widgets.js";
@@ -48,7 +48,8 @@ export function workspacePage({ project, name }, handle) {
   return {
     title: name,
     view: () => [heading(name, ["Workspace", project], flowerLink(name)), card("Sessions", null, sessions.show(list))],
-    heard: (news) => (news.all || news.sessions.some(({ workspace }) => workspace === name)) && sessions.reload(),
+    heard: (news) =>
+      (news.all || news.beat || news.sessions.some(({ workspace }) => workspace === name)) && sessions.reload(),
   };
 }
 

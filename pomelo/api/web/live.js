@@ -8,6 +8,7 @@ export const live = {
   problem: null, // why it is not connected
   sessions: new Map(),
   nodes: [],
+  projects: [],
   workspaces: [],
   deaths: [],
   scenarios: [],
@@ -25,10 +26,11 @@ export function follow(heard, lost) {
   connect("app/live", {
     silenceMs: 8000,
     message(message) {
-      const { now, all, sessions, tickets, ...parts } = message;
+      const { now, all, beat, sessions, gone = [], tickets, ...parts } = message;
       skewMs = now - Date.now();
       if (all) live.sessions.clear();
       for (const session of sessions) live.sessions.set(session.key, session);
+      for (const key of gone) live.sessions.delete(key);
       Object.assign(live, parts, { connected: true, problem: null });
       heard(message);
       redraw();

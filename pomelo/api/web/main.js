@@ -1,17 +1,19 @@
 /* The shell: navigation, the state of the connection, the theme, and which page shows. */
 
-import { toast } from "./actions.js";
+import { complain, toast } from "./actions.js";
 import { fleetsPage, scenariosPage } from "./batches.js";
 import { focusSoon, h, mount, plain, redraw } from "./dom.js";
 import { fleetPage } from "./fleet.js";
 import { page } from "./format.js";
 import { flowerLink, flowerPage, taskPage, workspacePage } from "./links.js";
+import { address } from "./listing.js";
 import { follow, live } from "./live.js";
 import { allNeeds } from "./needs.js";
 import { overviewPage } from "./overview.js";
 import { loading } from "./resource.js";
 import { comparePage, scenarioPage } from "./scenario.js";
 import { sessionPage } from "./session.js";
+import { ignoreStrayClicks, watchButtons } from "./steady.js";
 import { badge, empty } from "./widgets.js";
 
 // Each makes {title, view} from the address's parameters. It may add `kind`, `leave`, `heard` and `lost` for the
@@ -36,8 +38,7 @@ let name, current;
 let visits = 0;
 
 function route() {
-  const address = new URL(location.hash.slice(1), location.origin);
-  const [wanted, params] = [address.pathname.slice(1), Object.fromEntries(address.searchParams)];
+  const { name: wanted, params } = address();
   if (wanted !== name || !current.shows?.(params)) {
     current?.leave?.();
     [name, current] = [wanted, (PAGES.get(wanted) ?? missingPage)(params)];
@@ -110,6 +111,9 @@ addEventListener("keydown", (event) => {
   filter.focus();
 });
 setTheme(localStorage.theme ?? THEMES[0]);
-mount(document.getElementById("root"), view);
+mount(document.getElementById("root"), view, watchButtons);
+ignoreStrayClicks(({ textContent }) =>
+  complain(`“${textContent}” had only just moved there, so nothing was done.`, "wait"),
+);
 follow(heard, () => current.lost?.());
 setInterval(redraw, 1000); // ages

@@ -3,29 +3,36 @@
 import { fleetItem, scenarioItem } from "./batches.js";
 import { h } from "./dom.js";
 import { compact, count, page, plural, tokens } from "./format.js";
+import { exactFirst, paging, searchBox, wanted } from "./listing.js";
 import { live } from "./live.js";
 import { allNeeds } from "./needs.js";
 import { inOrder, matches, sessionTable } from "./sessions.js";
-import { badge, bar, card, empty, pager, search, stats } from "./widgets.js";
+import { badge, bar, card, empty, pager, stats } from "./widgets.js";
 
 const BATCHES_SHOWN = 4;
 
 export function overviewPage() {
-  const [needPages, sessionPages, workspacePages] = [pager(10), pager(50), pager(24)];
-  const filter = { text: "" };
+  const [needPages, sessionPages, workspacePages] = [pager(10), paging(50), pager(24)];
 
   function sessions(all) {
     if (!all.length) return card("Sessions", null, empty("No sessions yet", "`pom agent start BRANCH` starts one."));
-    const found = inOrder(filter.text ? all.filter((session) => matches(session, filter.text)) : all);
+    const text = wanted();
+    const matching = inOrder(text ? all.filter((session) => matches(session, text)) : all);
+    const found = exactFirst(matching, ({ handle, workspace }) => [handle, workspace]);
     const rows = found.length ? sessionTable(sessionPages.of(found)) : empty("No session matches");
-    return card("Sessions", search("Filter sessions", filter), rows, sessionPages.more(found));
+    return card("Sessions", searchBox("Filter sessions"), rows, sessionPages.footer(found.length));
   }
 
   function workspaces(alive) {
     const used = alive.map(({ project, workspace, node }) => ({ project, name: workspace, node }));
     const all = [...new Map([...live.workspaces, ...used].map((one) => [`${one.project}:${one.name}`, one])).values()];
     const chip = ({ project, name, node }) =>
-      h("a.clip", { href: page("workspace", { project, name }), title: `${project} on ${node}` }, name);
+      h(
+        "a.clip",
+        { href: page("workspace", { project, name }), title: `${project} on ${node}` },
+        name,
+        live.projects.length > 1 && h("span.muted", ` ${project}`),
+      );
     const chips = all.length ? h(".row.chips", workspacePages.of(all).map(chip)) : h("p.empty", "None yet");
     return card("Workspaces", h("span.muted", count(all.length)), chips, workspacePages.more(all));
   }

@@ -2,6 +2,7 @@
 
 import { comparisonView } from "./compare.js";
 import { mount, redraw } from "./dom.js";
+import { address } from "./listing.js";
 import { resultsView } from "./results.js";
 
 const { report, details, baseline, comparison } = JSON.parse(document.getElementById("data").textContent);
@@ -11,7 +12,7 @@ const results = resultsView(async (index) => {
 });
 
 function route() {
-  results.choose(Object.fromEntries(new URLSearchParams(location.hash.split("?")[1])));
+  results.choose(address().params);
   redraw();
 }
 

@@ -3,7 +3,7 @@
 import { h, redraw } from "./dom.js";
 import { empty } from "./widgets.js";
 
-/** One load runs at a time, `gapMs` after the last. A reload that fails keeps what was there. */
+/** One load runs at a time, `gapMs` after the last. A reload that fails keeps what was there, unless that is gone. */
 export function resource(load, gapMs = 0) {
   let [busy, again] = [false, false];
   const self = {
@@ -18,6 +18,7 @@ export function resource(load, gapMs = 0) {
           [self.data, self.error] = [await load(self.data), null];
         } catch (error) {
           self.error = error;
+          if (error.code === "not_found") self.data = undefined;
         }
         redraw();
       }

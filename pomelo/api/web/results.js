@@ -4,13 +4,23 @@ import { focusSoon, h } from "./dom.js";
 import { count, date, page, percent, plural, tone } from "./format.js";
 import { resource } from "./resource.js";
 import { runView } from "./run.js";
-import { badge, bar, card, empty, heading, pager, stats, table } from "./widgets.js";
+import { badge, bar, card, empty, heading, notice, pager, stats, table } from "./widgets.js";
 
 const MARKS = { pass: "✓", fail: "✕", error: "!" };
 const RUNS_AT_ONCE = 200;
 
 /** "done" is green, which a batch whose runs failed must not be. */
 export const batchState = (state) => (state === "done" ? "finished" : state);
+
+/** What was tested: the batch's agent, and its model if one was named. */
+export const agentOf = ({ agent, model }) => [model, agent].filter(Boolean).join(" · ");
+
+/** Says that the report has no overall rate yet. Null if every run has a result. */
+export function unfinishedNotice({ batch, state, summary }) {
+  if (summary.runs === summary.planned) return null;
+  const missing = `${count(summary.planned - summary.runs)} of its ${plural(summary.planned, "run")}`;
+  return notice("wait", `The batch ${batch} is unfinished: it is ${state}, with no result for ${missing}.`);
+}
 
 /** `loadRun(index)` gives a run's detail. `choose` takes the address's parameters. */
 export function resultsView(loadRun) {
@@ -82,25 +92,30 @@ export function resultsView(loadRun) {
     return h("section.card.detail", { key: chosen, tabindex: -1, "aria-label": "Run" }, header, content);
   }
 
-  function view(report, ...controls) {
+  function view(report, controls, advice) {
     const { summary } = report;
     const k = Object.keys(summary.pass_at_k).findLast((tries) => tries <= 5);
     const facts = [
+      agentOf(report),
       plural(report.scenarios.length, "scenario"),
       plural(summary.planned, "run"),
       date(report.created * 1000),
     ];
+    // The runs that end first are no fair sample, so only a whole batch has a rate.
+    const unfinished = unfinishedNotice(report);
     return [
       heading([`Batch ${report.batch}`, badge(batchState(report.state))], facts, controls),
+      unfinished,
+      advice,
+      report.notices.map((text) => notice("wait", text)),
       stats(
-        [
-          "Pass rate, 95% interval",
-          summary.runs ? percent(summary.pass_rate) : "–",
-          summary.runs > 0 && range(summary),
-        ],
-        ["Passed", count(summary.passed), `of ${count(summary.runs)}`],
+        unfinished
+          ? ["Results", count(summary.runs), `of ${count(summary.planned)}`]
+          : ["Pass rate, 95% interval", percent(summary.pass_rate), range(summary)],
+        ["Passed", count(summary.passed), `of ${count(summary.planned)}`],
         ["Failed", count(summary.failed), summary.errors > 0 && `and ${plural(summary.errors, "error")}`],
-        k > 1 && [`pass@${k}`, percent(summary.pass_at_k[k]), `pass^${k} ${percent(summary.pass_hat_k[k])}`],
+        !unfinished &&
+          k > 1 && [`pass@${k}`, percent(summary.pass_at_k[k]), `pass^${k} ${percent(summary.pass_hat_k[k])}`],
       ),
       bar({ pass: summary.passed, fail: summary.failed, error: summary.errors }, summary.planned),
       h(".split", grid(report), detail && chosenRun(report)),
@@ -114,6 +129,9 @@ const range = ({ interval }) => interval.map(percent).join("–");
 
 export function rate(summary) {
   if (!summary?.runs) return h("span.muted", "–");
+  if (summary.runs < summary.planned) {
+    return h("p.muted.small", `${count(summary.passed)} of ${count(summary.runs)} passed so far`);
+  }
   const [low, high] = summary.interval.map((share) => share * 100);
   return [
     h("p", h("span.strong", percent(summary.pass_rate)), h("span.muted.small", ` ${summary.passed}/${summary.runs}`)),

@@ -2,17 +2,15 @@
 
 import { h } from "./dom.js";
 import { count, json, page, plural } from "./format.js";
-import { badge, code, diff, folds, notice, pager, section } from "./widgets.js";
+import { diff, output } from "./texts.js";
+import { badge, code, folds, notice, pager, section } from "./widgets.js";
 
 export function runView() {
   const [fold, tapePages] = [folds(), pager(100)];
 
   function tape(twin, { tape: calls, meta }) {
     const call = (entry) => {
-      const summary = [
-        badge(entry.ok ? "pass" : "fail", entry.status),
-        h("code", entry.tool ?? `${entry.method} ${entry.path}`),
-      ];
+      const summary = [callBadge(entry), h("code", entry.tool ?? `${entry.method} ${entry.path}`)];
       const parts = ["problem", "fault", "arguments", "response"].filter((name) => entry[name]);
       return fold(`${twin} ${entry.seq}`, summary, () => parts.map((name) => [h("h3", name), code(json(entry[name]))]));
     };
@@ -27,13 +25,13 @@ export function runView() {
   }
 
   function record({ twins, stdout, stderr }) {
-    const output = Object.entries({ stdout, stderr }).filter(([, text]) => text);
+    const printed = Object.entries({ stdout, stderr }).filter(([, text]) => text);
     return [
       Object.entries(twins).map(([twin, kept]) => [stateDiff(twin, kept.diff), tape(twin, kept)]),
-      output.length > 0 &&
+      printed.length > 0 &&
         section(
           "The agent's output",
-          output.map(([name, text]) => fold(name, name, () => code(text))),
+          printed.map(([name, text]) => fold(name, name, () => output(text, fold, `all ${name}`))),
         ),
     ];
   }
@@ -53,6 +51,13 @@ export function runView() {
       detail.show(record),
     );
   };
+}
+
+/** Slack and MCP answer a failed call with HTTP 200, so that status would read as a success. */
+function callBadge({ ok, status, error, response }) {
+  if (ok || status >= 400) return badge(ok ? "pass" : "fail", status);
+  const reason = [error, response?.error].find((text) => typeof text === "string");
+  return badge("fail", reason?.slice(0, 40) ?? "failed");
 }
 
 function criterion({ text, mode, status, reason, confidence }) {

@@ -2,16 +2,18 @@
 
 import { button } from "./actions.js";
 import { call } from "./api.js";
+import { causeOfDeath, isNodeDown } from "./deaths.js";
 import { h, redraw } from "./dom.js";
 import { page } from "./format.js";
 import { flowerLink } from "./links.js";
 import { live } from "./live.js";
 import { needsOf } from "./needs.js";
 import { resource } from "./resource.js";
-import { stateBadge } from "./sessions.js";
+import { stateBadge, stopButton } from "./sessions.js";
 import { Terminal } from "./terminal.js";
+import { screenText } from "./texts.js";
 import { turnList } from "./turns.js";
-import { empty, heading, usage } from "./widgets.js";
+import { heading, section, usage } from "./widgets.js";
 
 const SOFT_KEYS = [
   ["Esc", { key: "Escape" }],
@@ -24,8 +26,8 @@ const SOFT_KEYS = [
 
 export function sessionPage({ project, handle }) {
   const target = { project, handle };
-  // The feed leaves out sessions that ended long ago.
-  const stored = resource(() => call("app/session", target));
+  // The feed leaves out a session's queued texts and last screen, and all of a session that ended long ago.
+  const stored = resource(() => call("app/session", target), 50);
   const current = () => live.sessions.get(stored.data?.key) ?? stored.data;
   let terminal, turns, conversation, droppedTimer;
 
@@ -39,14 +41,16 @@ export function sessionPage({ project, handle }) {
     if (session.session_id !== conversation) [conversation, turns] = [session.session_id, turnList(target, current)];
     if (session.alive) {
       terminal ??= new Terminal(target, dropped);
-      terminal.driving = session.lease === "person";
+      terminal.allowKeys(session.lease === "person");
     } else {
       terminal = terminal?.close();
     }
   }
 
-  const takeOver = (label) =>
-    button(label, "agent/takeover", target, { kind: "primary", done: () => terminal?.focus() });
+  function takeOver(label, options) {
+    const done = () => terminal?.drive();
+    return button(label, "agent/takeover", target, { kind: "primary", done, ...options });
+  }
 
   function banner(session) {
     const props = { role: "status", class: `${terminal.driving ? "good" : "wait"} ${droppedTimer ? "dropped" : ""}` };
@@ -62,11 +66,22 @@ export function sessionPage({ project, handle }) {
     return h(".notice.row", props, h("p.grow", h("span.strong", text), " ", h("span.muted.small", aside)), action);
   }
 
+  function ended(session) {
+    const { last_screen: lastScreen, workspace_deleted: deleted } = stored.data;
+    const advice = deleted
+      ? "Its workspace has been deleted. Reopening checks its branch out again and goes on with the conversation."
+      : "Reopening goes on with the conversation, and you drive it.";
+    return h(
+      ".body.ended",
+      h("h2", "This session has ended"),
+      session.cause !== "killed" && causeOfDeath(session),
+      h(".row", takeOver("Reopen", { idle: isNodeDown(session) }), h("p.grow.muted", advice)),
+      lastScreen && section("Last screen", screenText(lastScreen)),
+    );
+  }
+
   function screen(session) {
-    if (!session.alive) {
-      const advice = "Reopening goes on with the conversation, and you drive it.";
-      return h(".empty", empty("This session has ended", advice), takeOver("Reopen"));
-    }
+    if (!session.alive) return ended(session);
     const keepFocus = (event) => event.preventDefault();
     const softKey = ([label, key]) =>
       h("button", { onmousedown: keepFocus, onclick: () => terminal.press(key) }, label);
@@ -77,14 +92,15 @@ export function sessionPage({ project, handle }) {
     keepUp(session);
     const workspace = h("a.link", { href: page("workspace", { project, name: session.workspace }) }, session.workspace);
     const interrupting = { ...target, as_person: session.lease === "person" };
-    const sure = session.running && `Stop ${handle} in the middle of its turn?`;
     return [
       heading(
         [session.handle, stateBadge(session)],
         [project, workspace, `on ${session.node}`, `turn ${session.turn}`, [usage(session.usage), " tokens"]],
         flowerLink(session.handle),
-        session.alive && button("Interrupt", "agent/interrupt", interrupting, { idle: !session.running }),
-        session.alive && button("Stop", "agent/stop", target, { kind: "danger", sure }),
+        session.alive &&
+          session.drivable &&
+          button("Interrupt", "agent/interrupt", interrupting, { idle: !session.running }),
+        session.alive && stopButton(session),
       ),
       h(
         ".panes",
@@ -92,21 +108,23 @@ export function sessionPage({ project, handle }) {
         h(
           ".side",
           needsOf(session).map((need) => need.view()),
-          turns.view(),
+          turns.view(session.queued ? stored.data.queue : []),
         ),
       ),
     ];
   }
 
-  function heard({ all, sessions }) {
-    if (all || stored.error) stored.reload();
-    // A running turn also grows between events, so the feed's empty beats count.
-    if (all || sessions.some(({ key }) => key === current()?.key) || (current()?.running && !sessions.length))
-      turns?.reload();
+  function heard({ all, beat, sessions }) {
+    const session = current();
+    const changed = all || sessions.some(({ key }) => key === session?.key);
+    const hasDetail = !session?.alive || session.queued > 0;
+    if (all || ((changed || beat) && hasDetail)) stored.reload();
+    // A running turn also grows between events.
+    if (changed || (beat && session?.running)) turns?.reload();
   }
 
   return {
-    title: handle,
+    title: live.projects.length > 1 ? `${handle} · ${project}` : handle,
     kind: "session",
     view: () => stored.show(() => view(current())),
     heard,

@@ -5,16 +5,19 @@ import { redraw } from "./dom.js";
 import { encodeKey, encodePaste, encodeWheel } from "./keys.js";
 
 const PADDING = 16;
+const SMALLEST_FONT_PX = 9;
 const make = (tag, props) => Object.assign(document.createElement(tag), props);
 
 export class Terminal {
   #lines = make("div");
+  #grid = make("div", { className: "cells" });
   #ruler = make("div", { className: "ruler" });
   // It sits at the cursor and takes the keys, so that input methods and a phone's keyboard work.
   #input = make("textarea", { ariaLabel: "Terminal", autocapitalize: "off", autocomplete: "off", spellcheck: false });
   #resizes = new ResizeObserver(() => this.#fit());
   #screen = { modes: {} };
   #socket;
+  #sizing = false; // only a page whose person took over or typed gives the terminal its size
   element = make("div", { className: "terminal" });
   driving = false;
   connected = false;
@@ -22,7 +25,8 @@ export class Terminal {
   /** `dropped` hears of keys that were not sent. */
   constructor(target, dropped) {
     this.dropped = dropped;
-    this.element.append(this.#ruler, this.#lines, this.#input);
+    this.#grid.append(this.#lines, this.#input);
+    this.element.append(this.#ruler, this.#grid);
     this.#input.setAttribute("autocorrect", "off");
     this.#listen();
     this.#socket = connect("app/screen", {
@@ -46,7 +50,19 @@ export class Terminal {
     this.#socket.retry();
   }
 
-  focus() {
+  /** Says whether a person drives the session, here or elsewhere. */
+  allowKeys(driving) {
+    if (this.driving && !driving && this.#sizing) {
+      this.#sizing = false;
+      this.reconnect(); // the terminal forgets the size of a viewer that has left
+    }
+    this.driving = driving;
+    this.#input.inputMode = driving ? "text" : "none";
+  }
+
+  /** The person at this page has taken the session over. */
+  drive() {
+    this.#takeSize();
     this.#input.focus({ preventScroll: true });
   }
 
@@ -58,15 +74,26 @@ export class Terminal {
   }
 
   #send(keys) {
-    if (this.driving && this.connected) this.#socket.send(new TextEncoder().encode(keys));
-    else this.dropped();
+    if (!this.driving || !this.connected) return this.dropped();
+    if (!this.#sizing) this.#takeSize();
+    this.#socket.send(new TextEncoder().encode(keys));
+  }
+
+  #takeSize() {
+    this.#sizing = true;
+    this.#fit();
   }
 
   #listen() {
     const input = this.#input;
+    const showComposed = () => {
+      input.classList.toggle("composing", input.value !== "");
+      input.style.width = input.value ? `${2 * input.value.length + 1}ch` : "";
+    };
     const flush = () => {
       if (input.value) this.#send(input.value.length > 1 ? encodePaste(input.value, this.#screen.modes) : input.value);
       input.value = "";
+      showComposed();
     };
     input.onkeydown = (event) => {
       if (event.isComposing || (!this.driving && (event.key === "Tab" || event.ctrlKey))) return;
@@ -74,23 +101,27 @@ export class Terminal {
       else if (!this.press(event)) return;
       event.preventDefault();
     };
-    input.oninput = (event) => event.isComposing || flush();
+    input.oninput = (event) => (event.isComposing ? showComposed() : flush());
     input.addEventListener("compositionend", flush);
-    input.onfocus = () => this.#fit(); // another viewer may have changed the size
-    this.element.onclick = () => getSelection().isCollapsed && this.focus();
+    this.element.onclick = () => getSelection().isCollapsed && input.focus({ preventScroll: true });
     this.element.onwheel = (event) => {
-      if (!this.driving || !this.#screen.modes.mouse || !event.deltaY || event.ctrlKey) return;
+      // The agent scrolls for everyone, so a page that only watches scrolls its own view.
+      if (!this.#sizing || !this.#screen.modes.mouse || !event.deltaY || event.ctrlKey) return;
       event.preventDefault();
       this.#send(encodeWheel(event.deltaY > 0, this.#screen.size));
     };
   }
 
+  /** Asks for the size that fits, if this page may, and shrinks the font of a screen that is larger than that. */
   #fit() {
     const cell = this.#ruler.getBoundingClientRect();
     if (!cell.width) return;
-    const columns = Math.floor((this.element.offsetWidth - PADDING) / cell.width);
-    const rows = Math.floor((this.element.offsetHeight - PADDING) / cell.height);
-    this.#socket.send(JSON.stringify({ columns, rows }));
+    const columns = (this.element.offsetWidth - PADDING) / cell.width;
+    const rows = (this.element.offsetHeight - PADDING) / cell.height;
+    if (this.#sizing) this.#socket.send(JSON.stringify({ columns: Math.floor(columns), rows: Math.floor(rows) }));
+    if (!this.#screen.size) return;
+    const scale = Math.min(1, columns / this.#screen.size[0], rows / this.#screen.size[1]);
+    this.#grid.style.fontSize = `max(${SMALLEST_FONT_PX}px, ${Math.floor(100 * scale)}%)`;
   }
 
   #paint(screen) {
@@ -98,10 +129,13 @@ export class Terminal {
     while (lines.length > rows) this.#lines.lastChild.remove();
     while (lines.length < rows) this.#lines.append(make("div", { className: "line" }));
     for (const [row, runs] of screen.lines) lines[row].replaceChildren(...runs.map(span));
-    const cell = this.#ruler.getBoundingClientRect();
-    Object.assign(this.#input.style, { left: `${x * cell.width}px`, top: `${y * cell.height}px` });
+    Object.assign(this.#input.style, { left: `${x}ch`, top: `${y}lh` });
     this.#input.classList.toggle("shown", screen.modes.cursor);
+    const resized = String(screen.size) !== String(this.#screen.size);
     this.#screen = screen;
+    if (!resized) return;
+    this.#fit();
+    this.element.scrollTop = this.element.scrollHeight; // the newest rows are at the bottom
   }
 }
 

@@ -88,34 +88,8 @@ export function folds() {
   };
 }
 
-export function search(label, state) {
-  const oninput = (event) => redraw((state.text = event.target.value.toLowerCase()));
-  return h("input", { type: "search", "aria-label": label, placeholder: `${label}  ( / )`, oninput });
-}
-
-export function diff(lines) {
-  const kind = (line) =>
-    /^(diff --git |(---|\+\+\+) ("?[ab]\/|\/dev\/null))/.test(line)
-      ? "plain"
-      : { "+": "good", "-": "bad", "@": "busy" }[line[0]];
-  return h(
-    "pre.code.diff",
-    lines.map((line) => h("div", { class: kind(line) }, line || " ")),
-  );
-}
-
-/** The lines of a diff, with all of both texts in it. */
-export function changes(before, after) {
-  const [old, now] = [before, after].map((text) => (text ? text.split("\n") : []));
-  const shared = Math.min(old.length, now.length);
-  let [head, tail] = [0, 0];
-  while (head < shared && old[head] === now[head]) head++;
-  while (head + tail < shared && old.at(-1 - tail) === now.at(-1 - tail)) tail++;
-  const marked = (mark, lines, from, to) => lines.slice(from, to).map((line) => `${mark} ${line}`);
-  return [
-    ...marked(" ", old, 0, head),
-    ...marked("-", old, head, old.length - tail),
-    ...marked("+", now, head, now.length - tail),
-    ...marked(" ", now, now.length - tail),
-  ];
+/** Groups the items for which `kind` is the same. Fewer than three of a kind each stay in a group of their own. */
+export function grouped(items, kind) {
+  const groups = [...Map.groupBy(items, kind).values()];
+  return groups.flatMap((group) => (group.length < 3 ? group.map((item) => [item]) : [group]));
 }
