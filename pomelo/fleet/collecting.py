@@ -1,4 +1,8 @@
-"""`pom gc` for batches, tickets and the workspaces that they leave."""
+"""`pom gc` for batches, tickets and the workspaces that they leave.
+
+It is the way out of a full Redis, where no task can start. So it runs in the API, and all that it commits is allowed
+over `maxmemory`.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,11 +11,20 @@ import msgspec
 
 from pomelo.fleet import endings, views, wire
 from pomelo.fleet.records import Batch, Record
-from pomelo.store import fleet, gc, nodes, workspaces
+from pomelo.store import fleet, gc, nodes, scenarios, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.jobs import Job
+from pomelo.store.keys import slow_queue
 
 CHUNK = 1000
+
+
+def collect(store: Store, older_than_s: float, dry_run: bool) -> wire.Collected:
+    """Deletes from Redis, and leaves each node a task that deletes from its disk."""
+    collector = Collector(store, store.now_ms() - int(older_than_s * 1000), dry_run)
+    collector.run()
+    return collector.counts
 
 
 @dataclass
@@ -27,15 +40,32 @@ class Collector:
     def run(self) -> None:
         batches = [Batch.load(self.store, name) for name in fleet.BATCHES.last(self.store, 0)]
         for project in {*workspaces.projects(self.store), *(batch.project for batch in batches)}:
-            with fleet.desk(self.store, 120) as desk:
+            with fleet.desk(self.store, 120, even_when_full=True) as desk:
                 in_use = self._tickets(desk, project)
             self._workspaces(project, in_use)
+        self._scenario_batches()
         if self.dry_run:
             return
+        self._submit_file_tasks()
         gc.drop_orphaned_tasks(self.store)
-        with fleet.desk(self.store) as desk:
+        with fleet.desk(self.store, even_when_full=True) as desk:
             if not fleet.ACTIVE.size(self.store) and not fleet.DISPATCHER.get(self.store, "task"):
                 desk.commit(fleet.PAUSES.clear(fleet.DISPATCHER.clear(Change())))
+
+    def _scenario_batches(self) -> None:
+        for batch in scenarios.older_than(self.store, self.cutoff_ms / 1000):
+            ended = scenarios.head(self.store, batch)["state"] != "running"
+            if ended and (self.dry_run or scenarios.delete(self.store, batch)):
+                self.counts.scenario_batches += 1
+
+    def _submit_file_tasks(self) -> None:
+        for project in {*self.histories, *self.commits}:
+            params = {"histories": self.histories[project], "commits": self.commits[project]}
+            for node, root in workspaces.project_folders(self.store, project).items():
+                job = Job(
+                    "pomelo.gc_files", slow_queue(node), project, {**params, "cutoff_ms": self.cutoff_ms, "root": root}
+                )
+                self.store.commit(job.submit(Change().even_when_full()))
 
     def _tickets(self, desk: fleet.Desk, project: str) -> set[str]:
         """A ticket stays while any batch that stays lists it. Returns the workspaces of those that stay."""
@@ -97,4 +127,4 @@ class Collector:
 
     def _commit(self, desk: fleet.Desk, change: Change) -> None:
         if not self.dry_run:
-            desk.commit(change)
+            desk.commit(change.even_when_full())
