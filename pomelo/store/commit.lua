@@ -14,12 +14,16 @@ local function leave_topics(id)
   redis.call('HDEL', 'pom:job:' .. id, 'topics')
 end
 
+local function await_claim(id)
+  redis.call('HSET', 'pom:job:' .. id, 'state', 'queued')
+  redis.call('ZADD', 'pom:jobs', now + CLAIM_MS, id)
+end
+
 local function publish(id)
   local job = redis.call('HMGET', 'pom:job:' .. id, 'queue', 'message')
   if not job[1] then return redis.call('ZREM', 'pom:jobs', id) end
   leave_topics(id)
-  redis.call('HSET', 'pom:job:' .. id, 'state', 'queued')
-  redis.call('ZADD', 'pom:jobs', now + CLAIM_MS, id)
+  await_claim(id)
   redis.call('LPUSH', job[1], job[2])
 end
 
@@ -56,7 +60,7 @@ for _, job in each('jobs') do
     for _, topic in ipairs(job.topics) do redis.call('SADD', 'pom:topic:' .. topic, job.id) end
   elseif job.action == 'move' or redis.call('EXISTS', key, 'celery-task-meta-' .. job.id) == 0 then
     redis.call('HSET', key, 'message', job.message, 'queue', job.queue)
-    publish(job.id)
+    if job.action == 'record' then await_claim(job.id) else publish(job.id) end
   end
 end
 

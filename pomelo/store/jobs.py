@@ -55,6 +55,10 @@ class Job:
         """Does nothing if a task with this id is unfinished, or has a result (those are kept for a day)."""
         return change.job("submit", self.id, message=self.message(), queue=self.queue)
 
+    def record(self, change: Change) -> Change:
+        """As `submit`, for a task whose first message Celery itself publishes."""
+        return change.job("record", self.id, message=self.message(), queue=self.queue)
+
     def move(self, change: Change) -> Change:
         return change.job("move", self.id, message=self.message(), queue=self.queue)
 
@@ -64,10 +68,14 @@ class Job:
 
 
 def claim(store: Store, job: Job, owner: str, recorded: bool) -> bool:
-    """False for a delivery whose task is finished, parked or running. A user's signature has no record yet."""
-    change = Change().expect("queued" if recorded else None, "HGET", keys.job(job.id), "state")
-    if not recorded:
-        change.expect(0, "EXISTS", keys.result(job.id))
+    """False for a delivery whose task is finished, parked or running.
+
+    A message that is not `recorded` was built by Celery, and is good only for the task's first run.
+    """
+    if recorded:
+        change = Change().expect("queued", "HGET", keys.job(job.id), "state")
+    else:
+        change = Change().expect(0, "HEXISTS", keys.job(job.id), "owner").expect(0, "EXISTS", keys.result(job.id))
         change.write("HSET", keys.job(job.id), "message", job.message(), "queue", job.queue)
     change.write("HSET", keys.job(job.id), "state", "running", "owner", owner)
     return store.commit(change.write("ZADD", keys.JOBS, store.now_ms() + CLAIM_MS, job.id))
@@ -110,8 +118,12 @@ def is_abandoned(store: Store, task_id: str) -> bool:
 
 def request_revoke(store: Store, task_id: str, names: Collection[str]) -> bool:
     """Asks an unfinished task of one of those names to revoke itself. False if there is no such task."""
-    message = store.redis.hget(keys.job(task_id), "message")
-    if message is None or msgspec.json.decode(message)["headers"]["task"] not in names:
+    message, owner = store.redis.hmget(keys.job(task_id), "message", "owner")
+    if message is None:
+        return False
+    headers = msgspec.json.decode(message)["headers"]
+    is_untouched_signature = owner is None and "args" in headers[PARAMS_HEADER]  # Celery can simply discard that
+    if headers["task"] not in names or is_untouched_signature:
         return False
     change = Change().expect(1, "EXISTS", keys.job(task_id)).write("HSET", keys.job(task_id), "revoke", 1)
     if not store.commit(change):

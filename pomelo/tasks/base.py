@@ -5,9 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NoReturn
 
 from celery import Task, signals
+from celery.app.task import Context
 from celery.exceptions import Ignore
 
 from pomelo.core import rpc
@@ -172,6 +174,22 @@ def task(name: str, base: type[PomeloTask] = PomeloTask, **options: Any) -> Call
         return app.task(name=name, base=base, bind=True, shared=False, work=staticmethod(work), **functions)(run)
 
     return register
+
+
+@cache
+def _publishers_store() -> Store:
+    return _workers[0].store if _workers else Store(Home.find().redis_url)
+
+
+@signals.before_task_publish.connect  # type: ignore[untyped-decorator]
+def _record_signature(sender: str, body: Any, headers: dict[str, Any], routing_key: str, **_: Any) -> None:
+    """Redis can hand a message to a connection that has just died. With a record, the sweep publishes it again."""
+    if sender not in app.tasks or jobs.PARAMS_HEADER not in (headers or {}):
+        return
+    if headers.get("eta") or headers.get("expires"):  # a record keeps neither
+        return
+    request = Context({**headers, **body[2], "delivery_info": {"routing_key": routing_key}})
+    _publishers_store().commit(app.tasks[sender].job_of(request).record(Change()))
 
 
 @signals.task_revoked.connect  # type: ignore[untyped-decorator]
