@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pomelo import __version__
 from pomelo.api import pages
 from pomelo.core import passes, rpc
-from pomelo.core.errors import Invalid, PomeloError, Unauthorized, not_an_operator
+from pomelo.core.errors import Invalid, PomeloError, Unauthorized, Unavailable, not_an_operator
 from pomelo.core.records import Address, Caller
 from pomelo.core.settings import Home
 from pomelo.core.texts import MAX_FILE_BYTES
@@ -75,9 +75,12 @@ class Gate:
             if not self._has_secret(HTTPConnection(scope)):
                 raise Unauthorized("this API needs its token; set POM_TOKEN to what `pom token` prints on its machine")
             return None
-        line = identity.ancestry(peer)
-        if not identity.is_inside(line, self.home):
-            return None
+        try:
+            line = identity.ancestry(peer)
+            if not identity.is_inside(line, self.home):
+                return None
+        except OSError as error:
+            raise Unavailable(f"the API cannot tell who calls: {error.strerror}; raise `ulimit -Hn`") from None
         if (found := await asyncio.to_thread(rpc.call, self.home, "host", "identify", line=line)) is None:
             raise not_an_operator()
         return Address(**found)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from pomelo.api.services import Services
-from pomelo.core import deadlines, rpc
+from pomelo.core import deadlines, rpc, stack
 from pomelo.core.errors import PomeloError
 from pomelo.store import jobs, keys
 from pomelo.store.change import Change
@@ -18,6 +18,8 @@ Problem = dict[str, str]  # `name` and `detail`
 
 async def problems(services: Services) -> list[Problem]:
     """The workers need Redis, so they are not blamed while it fails."""
+    if words := stack.name_stopped(services.home):
+        return [{"name": "stack", "detail": words}]
     redis, host, worker, slow_worker = await asyncio.gather(
         _problem("redis", services.hub.commit(Change().write("SET", keys.PROBE, "", "EX", 1))),
         _problem("host", _ask_host(services)),

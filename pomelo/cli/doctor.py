@@ -27,16 +27,17 @@ def register(parser: Parser) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> int:
-    operator_home()
-    if args.nodes:
-        transport = connect(args)
+    home, transport = operator_home(), connect(args)
+    if args.nodes and not transport.url and stack.stopped(home):  # it could not ask the others
+        results = health.run({"stack": lambda: _stack(transport)})
+    elif args.nodes:
         with transport.within(NODES_S):
             results = transport.post("/v1/node/doctor", {})["checks"]
     else:
         folder = Path(project_folder(args))
         checks = {**health.TOOLS, "redis": _redis, "project": lambda: _project(folder)}
         with ThreadPoolExecutor() as pool:  # both may wait for a hung Redis
-            of_stack = pool.submit(health.run, {"stack": _stack})
+            of_stack = pool.submit(health.run, {"stack": lambda: _stack(transport)})
             results = health.run(checks) + of_stack.result()
     ok = all(result["ok"] for result in results)
     output.show(args, {"schema": SCHEMA, "ok": ok, "checks": results}, _view)
@@ -65,7 +66,10 @@ def _project(folder: Path) -> str:
     return health.project(folder)
 
 
-def _stack() -> str:
+def _stack(transport: Transport) -> str:
+    if transport.url:
+        _probe(transport)
+        return f"up at {transport.url}"
     home = operator_home()
     if words := stack.name_stopped(home):
         raise PomeloError(words)
@@ -77,7 +81,7 @@ def _stack() -> str:
     if status["version"] != __version__:
         raise PomeloError(f"it runs Pomelo {status['version']} and this is {__version__}; run `pom restart`")
     stack.check(home)
-    _probe(Transport(home=home.path))
+    _probe(transport)
     return f"up at {status['api_url']}"
 
 

@@ -61,6 +61,8 @@ def operator_home() -> Home:
 
 def _up(args: argparse.Namespace) -> None:
     home = operator_home()
+    if words := stack.name_stopped(home):
+        raise PomeloError(words)
     with output.spinner(args, "Starting the stack"):
         stack.ensure_up(home)
         stack.wait_until_ready(home)

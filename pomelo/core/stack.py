@@ -197,18 +197,25 @@ def shut_down(home: Home) -> None:
     from pomelo.core import processes
 
     revive_supervisor(home)
-    while is_supervised(home):  # one that has lost its socket is about to mend it or to end
-        with suppress(Unavailable):
-            supervisor = rpc.call(home, "supervisor", "status", ANSWER_S)["supervisor_pid"]
+    deadline = time.monotonic() + START_S
+    while not (found := status(home)) and is_supervised(home):  # one without a socket is about to mend it or to end
+        _pause_until(deadline, f"a supervisor holds {home.path} and does not answer")
+    if found:
+        with suppress(Unavailable):  # it was already on its way down
             rpc.call(home, "supervisor", "down", ANSWER_S)
-            while not processes.has_ended(supervisor):
-                time.sleep(0.01)
-            return
-        time.sleep(0.02)
+        while not processes.has_ended(found["supervisor_pid"]):
+            _pause_until(deadline, f"the supervisor, pid {found['supervisor_pid']}, has not ended")
+        return
     if recorded_processes(home):
         done = subprocess.run(home.command(SUPERVISOR, "--down"), stdin=subprocess.DEVNULL, capture_output=True)
         if done.returncode:
             raise PomeloError(os.fsdecode(done.stdout or done.stderr).strip())
+
+
+def _pause_until(deadline: float, failure: str) -> None:
+    if time.monotonic() > deadline:
+        raise PomeloError(f"{failure}; see `pom logs supervisor`")
+    time.sleep(0.01)
 
 
 def mark_as_scratch(home: Home) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from celery import Celery
 
@@ -11,13 +12,22 @@ from pomelo.store import keys
 SOCKET_S = 5
 
 
-def _settings() -> dict[str, Any]:
-    url = Home.find().redis_url
+def celery_url(url: str) -> str:
+    """`POM_REDIS_URL` in the form in which Celery reads it as redis-py does."""
     if url.startswith("unix://"):  # Celery has other names for the scheme and for the database
-        url = re.sub(r"([?&])db=", r"\1virtual_host=", url.replace("unix://", "redis+socket://", 1))
-    if url.startswith("rediss://") and "ssl_cert_reqs" not in url:
+        return re.sub(r"([?&])db=", r"\1virtual_host=", url.replace("unix://", "redis+socket://", 1))
+    parts = urlsplit(url)
+    query = dict(parse_qsl(parts.query))
+    if "db" in query:  # kombu reads the database only from the path
+        parts = parts._replace(path=f"/{query.pop('db')}")
+    if parts.scheme == "rediss":
         # Without this kombu does not verify the server, and the result backend refuses the URL.
-        url += ("&" if "?" in url else "?") + "ssl_cert_reqs=required"
+        query.setdefault("ssl_cert_reqs", "required")
+    return parts._replace(query=urlencode(query, quote_via=quote)).geturl()
+
+
+def _settings() -> dict[str, Any]:
+    url = celery_url(Home.find().redis_url)
     return {
         "broker_url": url,
         "result_backend": url,

@@ -54,7 +54,7 @@ class Change:
             self.parts[name] += part
         return self
 
-    def arguments(self, channel_prefix: str = "") -> list[bytes | int | str]:
+    def arguments(self, channel_prefix: str) -> list[bytes | int | str]:
         """For the script. It puts `channel_prefix` before the channel of each event and each PUBLISH."""
         return [msgspec.json.encode(self.parts), CLAIM_MS, channel_prefix]
 

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from pomelo.core import stack
 from pomelo.core.errors import PomeloError
 from pomelo.sessions import health
 from pomelo.store import nodes, workspaces
@@ -22,5 +23,10 @@ def doctor(run: Run) -> list[dict[str, Any]]:
             raise PomeloError(f"{folder} lacks the policy that other nodes have, so it gets no work; commit pom.yml")
         return found
 
+    def processes() -> str:
+        stack.check(run.home)
+        return "up"
+
     folders = workspaces.folders_of_node(run.store, run.home.node).items()
-    return health.run({**health.TOOLS, **{name: partial(project, name, folder) for name, folder in folders}})
+    of_projects = {name: partial(project, name, folder) for name, folder in folders}
+    return health.run({**health.TOOLS, **of_projects, "stack": processes})

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from typing import Any
 
 from celery import states
@@ -13,6 +14,7 @@ from pomelo.store.connection import RedisError, Store
 from pomelo.store.history import Event
 
 CATCH_UP_S = 2
+SILENCE_S = 15  # each worker sends a heartbeat every two seconds
 # A result that says the work failed. To Celery the task succeeded, so that a chain can go on and look at it.
 _FAILED = re.compile(r"(^| )(state=failed|status=(fail|error)|stop_reason=(error|died)|reached=died)( |$)")
 log = logging.getLogger("pomelo.flower")
@@ -34,6 +36,17 @@ def shown(event: Event) -> Event:
 
 
 class Story(Events):  # type: ignore[misc]
+    def run(self) -> None:
+        """Flower's own loop would listen for good on a connection that was dropped in silence."""
+        while True:
+            try:
+                with self.capp.connection() as connection:
+                    receiver = self.capp.events.Receiver(connection, handlers={"*": self.on_event})
+                    receiver.capture(limit=None, timeout=SILENCE_S, wakeup=True)
+            except Exception as error:
+                log.warning("hears no events, so it connects again: %r", error)
+                time.sleep(1)
+
     def on_event(self, event: Event) -> None:
         super().on_event(shown(event))
 

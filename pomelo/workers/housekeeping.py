@@ -6,6 +6,7 @@ import secrets
 import shlex
 import socket
 from contextlib import suppress
+from pathlib import Path
 
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import Home, write_private
@@ -24,6 +25,28 @@ def furnish(home: Home, python: str, offered: bool) -> None:
         write_private(home.path / "token", secrets.token_urlsafe(32))
     (home.path / "bin").mkdir(exist_ok=True)
     write_private(home.path / "bin" / "pom", f'#!/bin/sh\nexec {shlex.quote(python)} -Pm pomelo "$@"\n', 0o700)
+
+
+def is_gone(home: Home, home_id: str) -> bool:
+    """Whether the home that had this id has been deleted, or is by now that of another stack."""
+    try:
+        return home.id != home_id
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+    except OSError:
+        return False
+
+
+def read_files(home: Home) -> dict[Path, str]:
+    """What `furnish` made and a running stack needs. The id is left out: without it, the home counts as deleted."""
+    return {path: path.read_text() for path in (home.path / "node", home.path / "token", home.path / "bin" / "pom")}
+
+
+def restore_files(files: dict[Path, str]) -> None:
+    for path, text in files.items():
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            write_private(path, text, 0o700 if text.startswith("#!") else 0o600)
 
 
 def rotate_logs(home: Home) -> None:

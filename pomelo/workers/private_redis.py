@@ -77,6 +77,7 @@ def main(home: Home, program: str) -> None:
     if copy:
         print(f"Cut the damaged tail off the append-only file. The file as it was is kept as {copy}", flush=True)
     options = ["--port", "0", "--unixsocket", home.socket("redis"), "--unixsocketperm", "700", "--save", ""]
+    options += ["--set-proc-title", "no"]  # the title would overwrite its environment, by which it can be found
     os.execv(program, [program, *options, "--appendonly", "yes", "--dir", str(folder)])
 
 

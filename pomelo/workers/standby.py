@@ -15,11 +15,12 @@ FLAG = "--inherit"
 
 @dataclass
 class Inheritance:
-    """The descriptors that a supervisor leaves to the next one."""
+    """The descriptors that a supervisor leaves to the next one, and the id that its home had."""
 
     lock: int
     vault: int | None
     sockets: dict[str, int]
+    home_id: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "Inheritance":

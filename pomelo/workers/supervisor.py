@@ -16,6 +16,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -32,6 +33,7 @@ from pomelo.workspaces.shell import COMMAND_MARK
 
 DEFAULT_PORTS = {"api": 7411, "flower": 5555}
 UNIX_SOCKETS = ("supervisor", "api", "host", "redis")
+STACK_MARK = "POM_STACK"  # the home's id, in the environment of each process that the supervisor starts
 TICK_S = 2
 YOUNG_S = 3
 FAILING_DELAY_S = 1.5  # reached after five early deaths in a row
@@ -52,13 +54,15 @@ class Supervisor:
         self.server: asyncio.Server | None = None
         self.running = stack.recorded_processes(home)  # what a killed supervisor left
         self.running.pop("supervisor", None)
+        self.has_adopted = bool(self.running)
         self.paused: set[str] = set()
         self.delays: dict[str, float] = {}
         self.exits: dict[str, int | None] = {}  # how each one last ended: a status, minus a signal, or None if unknown
         self.stopped_ticks: Counter[str] = Counter()
         self.redis_had_socket = False
         self.owner = stack.scratch_owner(home)
-        self.home_id = ""
+        self.home_id = inheritance.home_id
+        self.kept_files: dict[Path, str] = {}
         self.down = asyncio.Event()
         self.busy = asyncio.Lock()
         self.names = [name for name in children.NAMES if name != "redis" or not os.environ.get("POM_REDIS_URL")]
@@ -69,6 +73,7 @@ class Supervisor:
         if not self.is_successor:
             await self._prepare()
         self.home_id = self.home.id
+        self.kept_files = housekeeping.read_files(self.home)
         await self._serve()
         self._start_missing()
         self._renew_standby()
@@ -105,7 +110,7 @@ class Supervisor:
         sockets = [self.sockets[key] for key in (name, f"{name}-tcp") if key in self.sockets]
         arguments = [str(listener.fileno()) for listener in sockets]
         if name == "host":
-            arguments += [f"{self.url('api')}/mcp", *self.offered[:1]]
+            arguments += self.offered[:1]
         module = {"api": "api", "host": "workers.host", "flower": "workers.flower"}.get(name, "workers.worker")
         if module == "workers.worker":
             arguments.append(name)
@@ -128,7 +133,7 @@ class Supervisor:
             with open(self.home.logs / f"{name}.log", "ab") as output:
                 pid = subprocess.Popen(
                     child.command,
-                    env={**os.environ, "POM_HOME": str(self.home.path)},
+                    env={**os.environ, "POM_HOME": str(self.home.path), STACK_MARK: self.home_id},
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
@@ -211,6 +216,7 @@ class Supervisor:
             self.python, self.version = python, version
             self.delays.clear()
             housekeeping.furnish(self.home, self.python, bool(self.offered))
+            self.kept_files = housekeeping.read_files(self.home)
             self._start_missing()
             self._renew_standby()
 
@@ -256,17 +262,19 @@ class Supervisor:
 
     async def _tick(self) -> None:
         self.reap()  # an adopted process sends no SIGCHLD
-        self._continue_stopped()
+        self.continue_stopped()
         housekeeping.rotate_logs(self.home)
         if self.standby and not self.standby.is_running:
             self._renew_standby()
-        if self._lost_sockets():
+        files = [*self.kept_files, self.home.path / stack.LOCK_FILE, self.home.path / stack.STATE_FILE]
+        if self._lost_sockets() or not all(path.exists() for path in files):
             await asyncio.sleep(0.5)  # the whole home may be on its way out
             async with self.busy:
                 if not self._home_is_gone():
+                    self._mend_files()
                     await self._mend_sockets()
 
-    def _continue_stopped(self) -> None:
+    def continue_stopped(self) -> None:
         """Nobody may be there to do it, and it can lose nothing."""
         for name, process in self.running.items():
             if not platform.is_stopped(process.pid):
@@ -287,11 +295,22 @@ class Supervisor:
             return []
         return lost
 
+    def _mend_files(self) -> None:
+        """Without the lock a second supervisor could start, and without the state a standby would find nothing."""
+        self.home.create()
+        housekeeping.restore_files(self.kept_files)
+        self._write_state()
+        if not (self.home.path / stack.LOCK_FILE).exists():
+            deleted, self.lock = self.lock, _take_lock(self.home)
+            os.close(deleted)
+            self._renew_standby()
+
     async def _mend_sockets(self) -> None:
         """A process cannot be given a new socket, so it is restarted. The sessions of a host can be resumed."""
         lost = self._lost_sockets()
+        if not lost:
+            return
         log.warning("sockets in %s were deleted; restarting: %s", self.home.run, ", ".join(lost))
-        self.home.create()
         for name in lost:
             if name in self.sockets:
                 self.sockets.pop(name).close()
@@ -303,13 +322,7 @@ class Supervisor:
         self._start_missing()
 
     def _home_is_gone(self) -> bool:
-        """Deleted, or by now the home of another stack."""
-        try:
-            return self.home.id != self.home_id
-        except (FileNotFoundError, NotADirectoryError):
-            return True
-        except OSError:
-            return False
+        return housekeeping.is_gone(self.home, self.home_id)
 
     def _end_at_once(self) -> None:
         """Nothing can be saved without the home, and a process that ended in order might write to a new one."""
@@ -323,10 +336,9 @@ class Supervisor:
 
     def _renew_standby(self) -> None:
         sockets = {name: listener.fileno() for name, listener in self.sockets.items()}
+        inheritance = Inheritance(self.lock, self.vault.memory_file, sockets, self.home_id)
         self._dismiss_standby()
-        self.standby = Standby(
-            self.home, self.python, Inheritance(self.lock, self.vault.memory_file, sockets), self.offered
-        )
+        self.standby = Standby(self.home, self.python, inheritance, self.offered)
 
     def _dismiss_standby(self) -> None:
         if self.standby:
@@ -352,6 +364,8 @@ class Supervisor:
         orphans = set(platform.children(os.getpid())) - {process.pid for process in self.running.values()}
         if self.standby:
             orphans.discard(self.standby.pid)
+        if everything and self.has_adopted:  # the orphans of adopted processes go to init
+            orphans.update(_marked(self.home_id))
         processes.end_trees(pid for pid in orphans if everything or not processes.variable(pid, COMMAND_MARK))
 
     def _unlink_socket(self, name: str) -> None:
@@ -362,6 +376,11 @@ class Supervisor:
         ports = {key[:-4]: listener.getsockname()[1] for key, listener in self.sockets.items() if key.endswith("-tcp")}
         with suppress(OSError):  # a full disk must stop neither a restart nor a shutdown
             stack.record_state(self.home, ports, self.running)
+
+
+def _marked(home_id: str) -> list[int]:
+    """The processes that any supervisor of that home has started, and those that have their environment."""
+    return [pid for pid in psutil.pids() if pid != os.getpid() and processes.variable(pid, STACK_MARK) == home_id]
 
 
 def _collect_children() -> dict[int, int]:
@@ -381,28 +400,29 @@ def _already_runs(home: Home) -> PomeloError:
     return PomeloError(f"a stack already runs in {home.path}; see `pom status`")
 
 
-def _take_lock(home: Home, is_node: bool) -> tuple[int, dict[str, Secrets]]:
-    """The lock's descriptor, and the vault's entries of a supervisor that stepped down for this one."""
+def _take_lock(home: Home) -> int:
     lock = os.open(home.path / stack.LOCK_FILE, os.O_WRONLY | os.O_CREAT, 0o600)
-    entries = {}
-    if is_node and stack.is_supervised(home):
-        entries = rpc.call(home, "supervisor", "step_down", stack.ANSWER_S)
     deadline = time.monotonic() + 5  # a command that only looks at the lock holds it for a moment
     while not stack.try_lock(lock):
         if time.monotonic() > deadline:
             raise _already_runs(home)
         time.sleep(0.01)
-    return lock, entries
+    return lock
 
 
 async def main(home: Home, options: list[str], offered: list[str]) -> None:
     entries: dict[str, Secrets] = {}
     if standby.FLAG in options:
         inheritance = Inheritance.parse(options[options.index(standby.FLAG) + 1])
+        if housekeeping.is_gone(home, inheritance.home_id):
+            return processes.end_trees(_marked(inheritance.home_id))
     else:
         home.create()
-        lock, entries = _take_lock(home, is_node=bool(offered))
-        inheritance = Inheritance(lock, platform.memory_file("pom-vault"), {})
+        if offered and stack.is_supervised(home):
+            entries = rpc.call(home, "supervisor", "step_down", stack.ANSWER_S)
+        inheritance = Inheritance(_take_lock(home), platform.memory_file("pom-vault"), {})
+        with suppress(FileNotFoundError):  # a new home gets one at the start
+            inheritance.home_id = home.id
     os.chdir(home.path)
     supervisor = Supervisor(home, offered, inheritance)
     for reference, secrets in entries.items():

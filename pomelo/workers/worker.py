@@ -53,6 +53,8 @@ def sweep_forever(worker: base.Worker) -> None:
             pause = min(pause, (due_in_ms or CLAIM_MS) / 1000)
         except (RedisError, PomeloError, RuntimeError) as error:
             log.warning("cannot sweep: %s", error)
+        except Exception:  # without this thread no deadline would ever pass
+            log.exception("cannot sweep")
         worker.deadline_set.wait(pause)
         worker.deadline_set.clear()
 

@@ -1,20 +1,34 @@
 """A part of the stack hangs: every timeout is kept, `doctor` names the part, and nothing is lost."""
 
 import json
+import subprocess
+import sys
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from subprocess import PIPE
 
 import pytest
 
 from pomelo.core import deadlines, stack
 from pomelo.core.errors import TimedOut
+from pomelo.testing.proxy import Proxy
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.stack.outages import Proxy, external_redis, stopped, timed
+from tests.stack.outages import external_redis, stopped, timed
 from tests.support import is_gone, prompts, reply
 
 WORK = "work/claude"
+SIGNATURE = """
+import os
+os.environ["POM_REDIS_URL"] = os.environ["DIRECT_URL"]
+from pomelo import tasks
+signature = tasks.wait.s("work/claude", turn=1)
+tasks.wait.delay("work/claude", turn=1).get(timeout=60)
+print(flush=True)
+input()
+print(signature.delay().get(timeout=90)["reached"])
+"""
 LIMIT_S = deadlines.limit(1, deadlines.CLIENT_GRACE_S) + 3  # and a margin for a loaded machine
 
 
@@ -91,6 +105,7 @@ def proxied(tmp_path):
         closing(Proxy(port)) as proxy,
         Sandbox({"POM_FLOWER_PORT": "off", "POM_REDIS_URL": f"redis://127.0.0.1:{proxy.port}"}) as sandbox,
     ):
+        sandbox.env["DIRECT_URL"] = f"redis://127.0.0.1:{port}"
         yield proxy, sandbox
 
 
@@ -107,8 +122,14 @@ def test_connections_that_a_proxy_swallows_are_replaced(proxied, tmp_path):
         creating = pool.submit(project.client.create_workspace, "slow")
         try:
             eventually(began.exists)
-            proxy.swallow_open_connections()
-            assert project.client.ask(WORK, "::say through", timeout=90).result.text == "through"
+            with subprocess.Popen(
+                [sys.executable, "-c", SIGNATURE], cwd=project.path, env=sandbox.env, stdin=PIPE, stdout=PIPE
+            ) as signing:
+                signing.stdout.readline()
+                proxy.swallow_open_connections()
+                signed = pool.submit(signing.communicate, b"\n")  # its message goes to a worker that cannot hear
+                assert project.client.ask(WORK, "::say through", timeout=90).result.text == "through"
+                assert signed.result()[0] == b"turn-end\n"
             assert next(event for event in watched if event["event"] == "Stop")["turn"] == 2
 
             proxy.swallows_new = True

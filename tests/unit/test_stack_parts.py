@@ -1,13 +1,18 @@
-"""The vault, and the mending of an append-only file."""
+"""The vault, the mending of an append-only file, and the watch for stopped processes."""
 
 import os
 
+import psutil
 import pytest
 
 from pomelo.core import platform
 from pomelo.core.errors import PomeloError
+from pomelo.core.settings import Home
+from pomelo.testing.sandbox import eventually
 from pomelo.workers import private_redis, vault
 from pomelo.workers.children import redis_server
+from pomelo.workers.standby import Inheritance
+from pomelo.workers.supervisor import STOPPED_TICKS, Supervisor
 from pomelo.workers.vault import Vault
 
 COMMIT = b"*1\r\n$5\r\nMULTI\r\n*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\nb\r\n*1\r\n$4\r\nEXEC\r\n"
@@ -47,3 +52,19 @@ def test_damage_ahead_of_whole_commits_is_refused_and_left_as_it_is(tmp_path):
     with pytest.raises(PomeloError, match=f"damaged at byte {len(COMMIT)}"):
         private_redis.mend(redis_server(), tmp_path)
     assert path.read_bytes() == damaged
+
+
+def test_a_process_that_stays_stopped_is_continued(tmp_path):
+    supervisor = Supervisor(Home(tmp_path), [], Inheritance(lock=-1, vault=None, sockets={}))
+    with psutil.Popen(["sleep", "60"]) as process:
+        try:
+            supervisor.running["worker"] = process
+            process.suspend()
+            eventually(lambda: platform.is_stopped(process.pid))
+            for _ in range(STOPPED_TICKS - 1):
+                supervisor.continue_stopped()
+            assert platform.is_stopped(process.pid)
+            supervisor.continue_stopped()
+            eventually(lambda: not platform.is_stopped(process.pid))
+        finally:
+            process.kill()
