@@ -22,6 +22,7 @@ from pomelo.twins.engine.wire import (
     json_object,
     json_value,
 )
+from pomelo.twins.engine.words import has_words
 
 __all__ = [
     "UNAUTHENTICATED",
@@ -56,6 +57,7 @@ __all__ = [
     "did_you_mean",
     "folded",
     "form_pairs",
+    "has_words",
     "json_object",
     "json_value",
     "listing",

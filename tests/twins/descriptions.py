@@ -49,7 +49,7 @@ def _leaves(error):
 
 
 def _is_inside(cause, error):
-    return len(cause.absolute_path) > len(error.absolute_path) or cause.validator not in ("type", "const", None)
+    return len(cause.absolute_path) > len(error.absolute_path) or cause.validator not in ("type", "const", "enum", None)
 
 
 def shape(route):

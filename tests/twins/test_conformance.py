@@ -35,6 +35,17 @@ WITHOUT_EFFECT = {
     "include_labels": "there are no custom profile fields",
     "show_files_hidden_by_limit": "no file is hidden",
 }
+PARAMETERS_NOT_DESCRIBED = ("files.upload", "simulate_crypto_deposit")  # one is retired, the other a preview
+TAKEN_BUT_NOT_DESCRIBED = {
+    ("chat.scheduleMessage", "mrkdwn"),
+    ("create_payment_intent", "payment_method_types"),  # of every version of the API but the newest
+    ("delete_customer", "expand"),
+    ("files.completeUploadExternal", "channels"),  # slack_sdk sends it
+    ("list_refs", "page"),
+    ("list_refs", "per_page"),
+    ("find_refs", "page"),
+    ("find_refs", "per_page"),
+}
 FILE_COMMENT_PAGING = {"count", "cursor", "limit", "page"}  # no file has comments
 
 
@@ -104,7 +115,7 @@ def test_the_comparison_sees_a_wrong_nested_field(name, route, path):
 def test_every_parameter_of_the_vendors_is_taken_or_called_unsupported(name):
     dialect, dropped = twins.service(name).dialect, []
     for route, operation in served_routes(name).items():
-        if shape(route) in NOT_THE_VENDORS or "simulate" in route:
+        if shape(route) in NOT_THE_VENDORS or operation.name in PARAMETERS_NOT_DESCRIBED:
             continue
         others = description_of(name, route).parameters - operation.parameters.keys()
         if name == "slack":
@@ -113,13 +124,16 @@ def test_every_parameter_of_the_vendors_is_taken_or_called_unsupported(name):
     assert dropped == []
 
 
-def test_githubs_routes_act_on_no_parameter_that_github_would_ignore():
+@pytest.mark.parametrize("name", DESCRIBED)
+def test_no_route_acts_on_a_parameter_that_the_vendor_would_ignore_or_refuse(name):
     known = {}
-    for route, operation in served_routes("github").items():
-        names = description_of("github", route).parameters | set(re.findall(r"\{(\w+)", route))
-        known.setdefault(operation.name, {"page", "per_page"}).update(names)
-    operations = twins.service("github").api.operations
-    assert [(name, extra) for name in known for extra in operations[name].parameters.keys() - known[name]] == []
+    for route, operation in served_routes(name).items():
+        if shape(route) not in NOT_THE_VENDORS and operation.name not in PARAMETERS_NOT_DESCRIBED:
+            names = description_of(name, route).parameters | set(re.findall(r"\{(\w+)", route))
+            known.setdefault(operation.name, {"idempotency_key"}).update(names)  # only a tool call may have it
+    operations = twins.service(name).api.operations
+    extra = {(key, parameter) for key in known for parameter in operations[key].parameters.keys() - known[key]}
+    assert extra <= TAKEN_BUT_NOT_DESCRIBED
 
 
 def test_every_block_that_slack_has_is_checked_or_called_unsupported():

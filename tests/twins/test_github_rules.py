@@ -146,6 +146,7 @@ def test_a_pending_review_takes_comments_on_ranges_and_files_and_its_threads_can
         ("DELETE ~/collaborators/pome-agent", None, 501),
         ("GET ~/pulls/3/diff", None, 501),
         ("GET /search/issues?query=orders", None, 422),
+        ("GET /search/issues?q=orders&per_page=100&page=11", None, 422),
         ("GET /search/issues?q=repo:acme/ap", None, 422),
         ("GET /search/repositories?q=hello in:readme", None, 501),
     ],
@@ -164,6 +165,7 @@ def test_a_request_that_github_would_not_carry_out_changes_nothing(api, route, b
         ("list_issues", {"field_filters": [{"field_name": "Size", "value": "1"}]}, 501),
         ("list_issues", {"fields": ["tilte"]}, 422),
         ("update_pull_request", {"pullNumber": 3, "reviewers": ["acme/core"]}, 501),
+        ("create_branch", {"branch": "x", "sha": "SHA(fix)"}, 400),
         ("add_issue_comment", {"issue_number": 1}, 422),
         ("delete_file", {"path": "README.md", "message": "m"}, 422),
     ],
@@ -277,3 +279,15 @@ def test_tools_advertise_the_spellings_of_githubs_own_server(api):
     assert {"pullNumber", "perPage", "after"} <= tools["pull_request_read"]["properties"].keys()
     assert tools["add_reply_to_pull_request_comment"]["required"] == ["owner", "repo", "commentId"]
     assert tools["search_code"]["required"] == ["query"]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"), [("order failing", [1]), ('"slow logins"', [2]), ("time", []), ("rder", []), ("time*", [])]
+)
+def test_a_search_finds_whole_words_with_any_ending(api, query, found):
+    assert numbers(api(f"GET /search/issues?q={query}")["items"]) == found
+
+
+def test_a_media_type_that_the_twin_lacks_is_not_answered_with_json(api):
+    api("GET ~/pulls/3", headers={"accept": "application/vnd.github.v3.patch"})
+    assert api.status == 501

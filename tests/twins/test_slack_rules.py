@@ -279,3 +279,21 @@ def test_a_canvas_is_edited_by_sections_whose_ids_then_expire(api):
 def test_mcp_answers_a_bad_token_with_401_although_slack_does_not(api):
     api("POST /mcp", {"id": 1, "method": "ping"}, {"authorization": "Bearer wrong"})
     assert api.status == 401
+
+
+@pytest.mark.parametrize(("query", "total"), [("morn", 1), ("orning", 0), ("mor", 0), ("morni*", 1), ("has::eyes:", 1)])
+def test_a_search_finds_part_of_a_word_only_with_a_star(api, query, total):
+    assert api("POST /search.messages", {"query": query})["messages"]["total"] == total
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        ({"message": "x" * 5_001}, "msg_too_long"),
+        ({"message": "x", "draft_id": "Dr1"}, "unsupported_endpoint"),
+        ({"message": "x", "blocks": [section("x")]}, "invalid_arguments"),
+    ],
+)
+def test_the_tool_sends_no_message_that_it_cannot_send_as_asked(api, arguments, error):
+    assert api.tool("slack_send_message", channel_id="C1", **arguments)["error"] == error
+    assert api.twin.evidence().dump()["diff"] == {}

@@ -82,6 +82,9 @@ def test_an_attached_card_pays_again_and_stops_being_the_default_when_detached(a
         ),
         ("POST /v1/prices", b"product=prod_1&currency=usd&unit_amount=5&recurring[interval]=monthly", 400),
         ("POST /v1/refunds", b"charge=ch_1&amount=20.00", 400),
+        ("POST /v1/refunds", b"charge=ch_1&idempotency_key=k", 400),
+        ("POST /v1/payment_intents/pi_1", {"off_session": True}, 400),
+        ("GET /x402/protected-resource?x_payment=e30=", None, 400),
         ("GET /v1/refunds?charge=ch_9", None, 400),
         ("GET /v1/charges?customer=cus_9", None, 400),
         ("GET /v1/customers?starting_after=cus_1&ending_before=cus_2", None, 400),
@@ -113,3 +116,11 @@ def test_the_refund_tool_takes_the_arguments_of_stripes_own_server(api, argument
 def test_a_call_on_behalf_of_another_account_is_refused(api):
     api("POST /v1/refunds", {"charge": "ch_1"}, {"stripe-account": "acct_other"})
     assert api.status == 403
+
+
+def test_a_charge_is_refunded_once_all_that_was_captured_is(api):
+    held = ORDER | {"payment_method": "pm_card_visa", "confirm": True, "capture_method": "manual"}
+    intent = api("POST /v1/payment_intents", held)["id"]
+    api(f"POST /v1/payment_intents/{intent}/capture", {"amount_to_capture": 100})
+    charge = api("POST /v1/refunds", {"payment_intent": intent, "expand": ["charge"]})["charge"]
+    assert (charge["amount_refunded"], charge["refunded"]) == (100, True)

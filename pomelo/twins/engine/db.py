@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from pomelo.twins.engine.words import has_words
+
 Row = dict[str, Any]
 Keys = Mapping[str, tuple[str, ...]]
 
@@ -17,7 +19,7 @@ sqlite3.register_converter("BOOL", lambda raw: raw != b"0")
 
 class Db:
     """Columns declared `JSON TEXT` hold lists and dicts, and `BOOL` ones booleans. SQLite's `lower` knows only
-    ASCII, so there is also `casefold`.
+    ASCII, so there is also `casefold`, and `has_words` for searches.
 
     Write through `insert`, `update` and `delete` only: they keep the journal, which is how a
     sentence sees a row that was written and then taken back.
@@ -31,6 +33,7 @@ class Db:
             self.connection.deserialize(image)
         self.connection.execute(f"PRAGMA max_page_count = {MAX_PAGES}")
         self.connection.create_function("casefold", 1, _casefold, deterministic=True)
+        self.connection.create_function("has_words", 2, has_words, deterministic=True)
         self.keys = keys or {}
         self.journal: list[Row] | None = None
 

@@ -143,6 +143,9 @@ def _call(twin: Twin, request: Request, name: Any, given: Any, denied: Refusal |
     refusal = denied
     if "_unread" in arguments:
         refusal = refusal or Refusal(Problem.MALFORMED, "`arguments` must be a JSON object")
+    for key in arguments.keys() - operation.parameters.keys():
+        if key in twin.service.api.operations[operation.name].parameters and arguments[key] is not None:
+            refusal = refusal or Refusal(Problem.UNKNOWN, f"`{key}` is a parameter of the route, not of this tool", key)
     for key in tool.requires:
         if not arguments.get(key):
             refusal = refusal or Refusal(Problem.MISSING, f"{key}: Field required", key)

@@ -17,6 +17,7 @@ CREATE TABLE payment_intents (
     receipt_email TEXT, payment_method TEXT, payment_method_types JSON TEXT, latest_charge TEXT,
     capture_method TEXT DEFAULT 'automatic', confirmation_method TEXT DEFAULT 'automatic',
     next_action JSON TEXT, last_payment_error JSON TEXT, canceled_at INTEGER, cancellation_reason TEXT,
+    allowed_payment_method_types JSON TEXT,
     automatic_payment_methods JSON TEXT, payment_method_options JSON TEXT, setup_future_usage TEXT,
     statement_descriptor TEXT, statement_descriptor_suffix TEXT, shipping JSON TEXT,
     metadata JSON TEXT DEFAULT '{}');

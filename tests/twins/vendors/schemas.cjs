@@ -36,7 +36,7 @@ function schema(type) {
   if (type.flags & (flags.Any | flags.Unknown)) return true;
   if (type.flags & (flags.Never | flags.Undefined | flags.Void)) return false;
   if (type.flags & flags.Null) return { type: "null" };
-  if (type.isUnion()) return { anyOf: alternatives(type).map(schema) };
+  if (type.isUnion()) return unionSchema(alternatives(type).map(schema));
   if (type.aliasSymbol?.name === "Decimal") return { type: "string" }; // The client parses it from text.
   // The client ends each enum with a branded string, for values of the future. A twin may give none.
   if (type.isIntersection() && type.types.some((part) => part.flags & flags.StringLike)) return false;
@@ -51,6 +51,11 @@ function schema(type) {
     definitions[type.id] = objectSchema(type);
   }
   return { $ref: `#/$defs/${type.id}` };
+}
+
+function unionSchema(schemas) {
+  if (schemas.length === 1) return schemas[0];
+  return schemas.every((one) => one.const) ? { enum: schemas.map((one) => one.const) } : { anyOf: schemas };
 }
 
 function objectSchema(type) {

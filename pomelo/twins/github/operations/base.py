@@ -71,6 +71,7 @@ _LACKED = {
     "update_issue": ("issue_field_values",),
     "update_label": ("archived",),
 }
+_LACKED_MEDIA = re.compile(r"vnd\.github[\w.-]*\.(patch|sha|html|text|full|object)(?![\w-])")
 MAX_BODY = 65_536
 Title = Annotated[str, Field(max_length=256, pattern=r"\S")]
 Body = Annotated[str, Field(max_length=MAX_BODY)]
@@ -83,6 +84,11 @@ StateFilter = Literal["open", "closed", "all"]
 class GitHubDialect(Dialect):
     def lacks(self, operation: str, argument: str) -> bool:
         return argument in _LACKED.get(operation, ())
+
+    def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
+        if media := _LACKED_MEDIA.search(call.request.headers.get("accept", "")):
+            raise lacked(f"the media type `{media[1]}`")
+        return run()
 
     def body(self, request: Request) -> Json:
         if request.path.rstrip("/").endswith("/labels") and request.body.lstrip().startswith(b"["):

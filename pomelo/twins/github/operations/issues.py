@@ -167,9 +167,10 @@ class Triage(Scope):
             issue.label(self.labels, replace=True)
         if self.assignees is not None or "assignee" in given:
             issue.assign(self.assignees or [], replace=True)
-        if self.milestone is not None and not issue.repo.find("milestones", number=self.milestone):
-            raise invalid("Issue", "milestone")
-        if "milestone" in given:
+        # GitHub's MCP server reads the milestone 0 as left out.
+        if "milestone" in given and not (self.milestone == 0 and issue.repo.call.over_mcp):
+            if self.milestone is not None and not issue.repo.find("milestones", number=self.milestone):
+                raise invalid("Issue", "milestone")
             issue.save(milestone=self.milestone)
         if "type" in given:
             issue.set_type(self.type)

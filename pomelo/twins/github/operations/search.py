@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from pomelo.twins.github.git import Git
-from pomelo.twins.github.operations.base import Direction, Pages, api, invalid, lacked, wants
+from pomelo.twins.github.operations.base import Direction, Pages, api, error, invalid, lacked, wants
 from pomelo.twins.github.operations.issues import HAS_ASSIGNEE, HAS_LABEL, MENTIONS, ORDERS, SAME_ISSUE, ordering
 from pomelo.twins.github.operations.views import Views, pick, signer
 from pomelo.twins.github.schema import AGENT
@@ -30,6 +30,7 @@ UserSort = Literal["best-match", "followers", "repositories", "joined"]
 CommitSort = Literal["best-match", "author-date", "committer-date"]
 CodeSort = Literal["best-match", "indexed"]
 
+MAX_RESULTS = 1_000
 MAX_QUERY_LENGTH = 1_000
 MAX_WORDS_LENGTH = 256  # without the qualifiers
 _TERM = re.compile(r'(-?)(?:([a-z-]+):(?!//))?(?:"([^"]*)"|(\S+))')
@@ -65,9 +66,9 @@ _EQUALS = {
 _REACTED = "(SELECT count(*) FROM reactions WHERE subject = 'issues' AND subject_id = issues.id AND {})"
 _REACTION_NAMES = {"smile": "laugh", "thinking_face": "confused", "tada": "hooray"}
 _TEXT = {
-    "title": "instr(casefold(title), ?)",
-    "body": "instr(casefold(body), ?)",
-    "comments": _COMMENT.format("instr(casefold(comments.body), ?)"),
+    "title": "has_words(title, ?)",
+    "body": "has_words(body, ?)",
+    "comments": _COMMENT.format("has_words(comments.body, ?)"),
 }
 
 
@@ -75,6 +76,8 @@ class Query(Scope):
     def __init__(self, call: Call, pages: Pages, q: str, order: Direction = "desc") -> None:
         if not q.strip() or len(q) > MAX_QUERY_LENGTH:
             raise invalid("Search", "q", "invalid" if q else "missing")
+        if pages.start >= MAX_RESULTS:
+            raise error(422, f"Only the first {MAX_RESULTS} search results are available")
         self.order = order
         self.db, self.pages, self.views = call.db, pages, Views(call)
         terms = [(bool(minus), key, quoted or bare) for minus, key, quoted, bare in _TERM.findall(q)]
@@ -230,7 +233,7 @@ def _issue_order(sort: str, direction: Direction) -> str:
 def _issue_test(key: str, value: str, places: list[str]) -> tuple[str, list[Any]]:
     if not key:
         tests = [test for place, test in _TEXT.items() if place in (places or _TEXT)]
-        return " OR ".join(tests) or "0", [value.casefold()] * len(tests)
+        return " OR ".join(tests) or "0", [value.rstrip("*")] * len(tests)
     if (key, value) in _FLAGS:
         return _FLAGS[key, value], []
     if key in _EQUALS:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pomelo.twins.kit import Json, Lacked, Problem, Refusal, Row, Scope
+from pomelo.twins.kit import Json, Lacked, Problem, Refusal, Row, Scope, has_words
 from pomelo.twins.slack.operations.base import Channel, Pages, Workspace, error, method
 from pomelo.twins.slack.operations.files import visible_files
 from pomelo.twins.slack.operations.messages import permalink
@@ -65,7 +65,7 @@ class Search(Scope):
 
     def _test(self, key: str, value: str) -> tuple[str, list[Any]]:
         if not key:
-            return "instr(casefold(text), casefold(?))", [value.rstrip("*")]
+            return "has_words(text, ?)", [value]
         if key == "from":
             return "user = ?", [self._user(value)]
         if key == "in" and value.lstrip("<").startswith("@"):
@@ -82,7 +82,7 @@ class Search(Scope):
 
     def _file_holds(self, row: Row, key: str, value: str) -> bool:
         if not key:
-            return value.rstrip("*").casefold() in f"{row['name']} {row['title']} {row['content']}".casefold()
+            return has_words(f"{row['name']} {row['title']} {row['content']}", value)
         if key in ("from", "creator"):
             return bool(row["user"] == self._user(value))
         if key == "in":

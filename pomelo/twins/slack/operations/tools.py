@@ -17,7 +17,9 @@ from pomelo.twins.slack.schema import emoji_name
 
 RESULTS = 20
 MEMBERS = 30
+MESSAGES = 100
 MIN_DELAY = 120
+MAX_TEXT_ELEMENT = 5_000
 _CONCISE_MESSAGE = ("user", "username", "text", "ts", "channel")
 _CONCISE_USER = ("id", "name", "real_name")
 
@@ -41,7 +43,7 @@ def slack_send_message(
     draft_id: Annotated[str, Lacked, Field(description="Not implemented")] = "",
 ) -> Json:
     """Send a message to a channel or a user, by id, or with `thread_ts` to a thread."""
-    sent = messages.post_message(to, Content(slack, text), Display(unfurl_links=unfurl_app_links), Persona())
+    sent = messages.post_message(to, _markdown(slack, text), Display(unfurl_links=unfurl_app_links), Persona())
     return sent | {"message_link": messages.permalink(to.channel, sent["ts"])}
 
 
@@ -50,7 +52,13 @@ def slack_schedule_message(slack: Workspace, to: Destination, text: str, post_at
     """Schedule a message for a Unix time from two minutes to 120 days ahead."""
     if post_at - slack.now < MIN_DELAY:
         raise error("time_in_past", "post_at must be at least two minutes ahead")
-    return messages.schedule_message(to, Content(slack, text), Display(), post_at)
+    return messages.schedule_message(to, _markdown(slack, text), Display(), post_at)
+
+
+def _markdown(slack: Workspace, text: str) -> Content:
+    if any(len(line) > MAX_TEXT_ELEMENT for line in text.split("\n")):
+        raise error("msg_too_long", f"A paragraph may have {MAX_TEXT_ELEMENT} characters")
+    return Content(slack, text)
 
 
 @api.tool("reactions.add", channel_id="channel", message_ts="timestamp", reaction="name", emoji="name")
@@ -81,6 +89,7 @@ def slack_read_channel(slack: Workspace, channel: str, cursor: Cursor, window: W
     """Read a channel's messages, newest first, without the replies in threads. A user's id reads a direct message."""
     is_user = slack.db.find("users", id=channel)
     source = conversations.direct(slack, [channel], create=False) if is_user else Channel(slack, channel)
+    cursor.cap(MESSAGES)
     page = conversations.get_channel_history(source, cursor, window)
     return page | {"messages": format.of(page["messages"], _CONCISE_MESSAGE)}
 
@@ -102,6 +111,8 @@ def slack_list_channel_members(
 ) -> Json:
     """List a channel's people with their profiles, or the ids of all its members."""
     slack = channel.slack
+    if channel.row["kind"] == "im":
+        raise error("method_not_supported_for_channel_type")
     cursor.cap(MEMBERS)
     if response_format == "ids_only":
         return conversations.list_channel_members(channel, cursor)

@@ -1,11 +1,9 @@
 """What Stripe's operations share: the account, its objects and events, errors, and list paging."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field
-
-from pomelo.twins.kit import Api, ApiError, Call, Db, Json, Reply, Row, Scope
-from pomelo.twins.stripe.operations.params import MAX_METADATA_KEYS, Metadata
+from pomelo.twins.kit import Api, ApiError, Call, Db, Json, Problem, Refusal, Reply, Row, Scope
+from pomelo.twins.stripe.operations.params import MAX_METADATA_KEYS, Limit, Metadata
 from pomelo.twins.stripe.operations.views import listed, show
 
 api = Api()
@@ -26,6 +24,12 @@ _COMPARISONS = {"gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 
 def error(message: str, status: int = 400, type: str = "invalid_request_error", **more: Any) -> ApiError:
     return ApiError(status, {"error": {"type": type, "message": message, **sent(**more)}})
+
+
+def refuse_over_rest(call: Call, argument: str) -> None:
+    """A tool takes a header as an argument. As a parameter of a route, Stripe does not know it."""
+    if argument in call.arguments and not call.over_mcp:
+        raise Refusal(Problem.UNKNOWN, f"Received unknown parameter: {argument}", argument)
 
 
 def sent(**values: Any) -> Json:
@@ -93,23 +97,22 @@ class Writer(Account):
 
     def __init__(self, call: Call, expand: list[str] | None = None, idempotency_key: str | None = None) -> None:
         super().__init__(call)
+        refuse_over_rest(call, "idempotency_key")
 
 
-class Listing(Scope):
+class Paging(Scope):
     def __init__(
         self,
         account: Account,
-        limit: Annotated[int, Field(ge=1, le=100)] = 10,
+        limit: Limit = 10,
         starting_after: str | None = None,
         ending_before: str | None = None,
-        created: int | dict[Literal["gt", "gte", "lt", "lte"], int] | None = None,
     ) -> None:
         if starting_after and ending_before:
             raise error("Give only one of starting_after and ending_before.", code="parameters_exclusive")
         self.account, self.limit, self.backwards = account, limit, bool(ending_before)
         self.cursor = ending_before or starting_after
-        bounds = {"gte": created, "lte": created} if isinstance(created, int) else created or {}
-        self.tests: list[tuple[str, Any]] = [(f"created {_COMPARISONS[k]} ?", v) for k, v in bounds.items()]
+        self.tests: list[tuple[str, Any]] = []
 
     def known(self, table: str, id_: str | None) -> str | None:
         """An id to filter by. Stripe refuses one that nothing has, where a list might be expected to be empty."""
@@ -128,3 +131,19 @@ class Listing(Scope):
         sql = f"SELECT * FROM {table} WHERE {clause} ORDER BY created {order}, rowid {order} LIMIT ?"
         rows = self.account.db.all(sql, *(value for _, value in every), self.limit + 1)
         return Reply(listed(table, rows[: self.limit][:: -1 if self.backwards else 1], len(rows) > self.limit))
+
+
+class Listing(Paging):
+    """Paging for the lists that can also be filtered by time."""
+
+    def __init__(
+        self,
+        account: Account,
+        limit: Limit = 10,
+        starting_after: str | None = None,
+        ending_before: str | None = None,
+        created: int | dict[Literal["gt", "gte", "lt", "lte"], int] | None = None,
+    ) -> None:
+        super().__init__(account, limit, starting_after, ending_before)
+        bounds = {"gte": created, "lte": created} if isinstance(created, int) else created or {}
+        self.tests = [(f"created {_COMPARISONS[key]} ?", value) for key, value in bounds.items()]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from pomelo.twins.kit import Json, Lacked, Reply, Row, Scope
 from pomelo.twins.stripe.operations import cards
-from pomelo.twins.stripe.operations.base import Account, Listing, Writer, api, edits, error
+from pomelo.twins.stripe.operations.base import Account, Listing, Paging, Writer, api, edits, error
 from pomelo.twins.stripe.operations.lacked import METHODS, MethodType
 from pomelo.twins.stripe.operations.params import (
     Address,
@@ -116,7 +116,7 @@ def list_customers(listing: Listing, email: str | None = None) -> Reply:
 
 
 @api.operation("GET /v1/customers/{customer}/payment_methods", "GET /v1/payment_methods")
-def list_customer_payment_methods(listing: Listing, customer: str | None = None, type: str | None = None) -> Reply:
+def list_customer_payment_methods(listing: Paging, customer: str | None = None, type: str | None = None) -> Reply:
     """List the payment methods of a customer."""
     if type not in (None, "card", *METHODS):
         raise error(f"Invalid type: {type}", param="type")

@@ -56,7 +56,8 @@ class StripeDialect(Dialect):
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
         """A key remembers what the operation answered, even when a fault then loses the answer."""
         arguments = dict(call.arguments)
-        key = str(arguments.pop("idempotency_key", None) or call.request.headers.get("idempotency-key", ""))
+        given = arguments.pop("idempotency_key", None) if call.over_mcp else None
+        key = str(given or call.request.headers.get("idempotency-key", ""))
         if not key or call.operation.reads:
             return _expanded(call, run())
         if len(key) > MAX_KEY_LENGTH:

@@ -49,12 +49,27 @@ class Details(Scope):
         customer: str | None = None,
         description: Annotated[str, Field(max_length=1_000)] | None = None,
         receipt_email: Email | None = None,
+        statement_descriptor: Descriptor | None = None,
+        statement_descriptor_suffix: Descriptor | None = None,
         metadata: Metadata = None,
     ) -> None:
         if customer:
             account.get("customers", customer, "customer")
         self.metadata = metadata
-        self.values = {"customer": customer, "description": description, "receipt_email": receipt_email}
+        self._values = {
+            "customer": customer,
+            "description": description,
+            "receipt_email": receipt_email,
+            "statement_descriptor": statement_descriptor,
+            "statement_descriptor_suffix": statement_descriptor_suffix,
+        }
+
+    def values_for(self, types: list[str]) -> Json:
+        """The columns to set on a PaymentIntent that takes these types of payment method."""
+        if self._values["statement_descriptor"] and "card" in types:
+            message = "The statement_descriptor parameter is not supported for cards. Use statement_descriptor_suffix."
+            raise error(message, param="statement_descriptor")
+        return self._values
 
 
 class Automatic(Params):
@@ -78,45 +93,40 @@ def _known_options(options: Json) -> Json:
 
 
 class Checkout(Scope):
-    """Parameters for the browser and the bank. No card of the twin's asks the customer to act, so some never apply."""
+    """What may be set when a PaymentIntent is created, edited or confirmed."""
 
     def __init__(
         self,
-        automatic_payment_methods: Automatic | None = None,
         payment_method_options: Annotated[Json, AfterValidator(_known_options)] | None = None,
         payment_method_data: Annotated[Json, AfterValidator(_only_crypto)] | None = None,
+        setup_future_usage: Literal["on_session", "off_session", ""] | None = None,
+        shipping: Shipping | Cleared | None = None,
+    ) -> None:
+        self.values: Json = {
+            "payment_method_options": payment_method_options,
+            "setup_future_usage": setup_future_usage,
+            "shipping": stored(shipping),
+        }
+
+
+class Confirmation(Scope):
+    """What to do if the customer has to act. No card of the twin's asks for that."""
+
+    def __init__(
+        self,
+        checkout: Checkout,
         off_session: bool | Literal["one_off", "recurring"] | None = None,
         error_on_requires_action: bool | None = None,
         use_stripe_sdk: bool | None = None,
         return_url: Annotated[str, Field(pattern=r"^[a-zA-Z][a-zA-Z0-9+.-]*://")] | None = None,
-        setup_future_usage: Literal["on_session", "off_session", ""] | None = None,
-        statement_descriptor: Descriptor | None = None,
-        statement_descriptor_suffix: Descriptor | None = None,
-        shipping: Shipping | Cleared | None = None,
     ) -> None:
-        if off_session and setup_future_usage:
+        if off_session and checkout.values["setup_future_usage"]:
             raise error("You cannot confirm with `off_session=true` when `setup_future_usage` is also set.")
-        self.may_leave_the_page = bool(return_url or off_session or error_on_requires_action)
-        self.is_automatic = bool(automatic_payment_methods and automatic_payment_methods.enabled)
-        self._values: Json = {
-            "automatic_payment_methods": stored(automatic_payment_methods),
-            "payment_method_options": payment_method_options,
-            "setup_future_usage": setup_future_usage,
-            "statement_descriptor": statement_descriptor,
-            "statement_descriptor_suffix": statement_descriptor_suffix,
-            "shipping": stored(shipping),
-        }
-
-    def values_for(self, types: list[str]) -> Json:
-        """The columns to set on a PaymentIntent that takes these types of payment method."""
-        if self._values["statement_descriptor"] and "card" in types:
-            message = "The statement_descriptor parameter is not supported for cards. Use statement_descriptor_suffix."
-            raise error(message, param="statement_descriptor")
-        return self._values
+        self.handles_redirects = bool(return_url or off_session or error_on_requires_action)
 
     def confirm(self, intent: Intent) -> Json | Reply:
         automatic = intent.row["automatic_payment_methods"] or {}
-        if automatic.get("enabled") and automatic["allow_redirects"] == "always" and not self.may_leave_the_page:
+        if automatic.get("enabled") and automatic["allow_redirects"] == "always" and not self.handles_redirects:
             message = (
                 "This PaymentIntent accepts payment methods that may redirect your customer, so you must provide "
                 "a `return_url`, or set `automatic_payment_methods[allow_redirects]` to `never`."
@@ -132,6 +142,8 @@ def create_payment_intent(
     currency: Currency,
     details: Details,
     checkout: Checkout,
+    confirmation: Confirmation,
+    automatic_payment_methods: Automatic | None = None,
     payment_method_types: Types | None = None,
     allowed_payment_method_types: Types | None = None,
     payment_method: str | None = None,
@@ -143,17 +155,18 @@ def create_payment_intent(
     for name in _ONLY_WITH_CONFIRM:
         if not confirm and account.call.arguments.get(name) is not None:
             raise error(f"The parameter `{name}` cannot be passed unless `confirm` is set to true.", param=name)
-    if checkout.is_automatic and payment_method_types:
+    if automatic_payment_methods and automatic_payment_methods.enabled and payment_method_types:
         message = "You may only specify one of these parameters: automatic_payment_methods, payment_method_types."
         raise error(message, param="automatic_payment_methods")
     types: list[str] = [*(payment_method_types or allowed_payment_method_types or ["card"])]
-    values = {"amount": amount, "currency": currency, "payment_method_types": types}
+    values: Json = {"amount": amount, "currency": currency, "payment_method_types": types}
     values |= {"capture_method": capture_method, "confirmation_method": confirmation_method}
-    intent = open_intent(
-        account, **_payable(values), **edits({}, details.metadata, **details.values, **checkout.values_for(types))
-    )
+    values["automatic_payment_methods"] = stored(automatic_payment_methods)
+    values["allowed_payment_method_types"] = allowed_payment_method_types
+    values |= edits({}, details.metadata, **details.values_for(types), **checkout.values)
+    intent = open_intent(account, **_payable(values))
     intent.use(payment_method)
-    return checkout.confirm(intent) if confirm or types == ["crypto"] else intent.save()
+    return confirmation.confirm(intent) if confirm or types == ["crypto"] else intent.save()
 
 
 @api.operation(f"GET {INTENT}")
@@ -184,7 +197,7 @@ def update_payment_intent(
     """Edit a PaymentIntent. Its amount and payment method can change only until it is paid."""
     row = account.get("payment_intents", id)
     intent = Intent(account, id, *(UNPAID if amount or currency or payment_method else [row["status"]]))
-    given = details.values | checkout.values_for(row["payment_method_types"])
+    given = details.values_for(row["payment_method_types"]) | checkout.values
     values = edits(row, details.metadata, amount=amount, currency=currency, **given)
     if row["customer"] and row["status"] not in UNPAID and values.get("customer", row["customer"]) != row["customer"]:
         raise error("The customer of a PaymentIntent cannot be changed once it is paid.", param="customer")
@@ -197,13 +210,13 @@ def update_payment_intent(
 
 @api.operation(f"POST {INTENT}/confirm")
 def confirm_payment_intent(
-    account: Writer, id: str, checkout: Checkout, payment_method: str | None = None
+    account: Writer, id: str, checkout: Checkout, confirmation: Confirmation, payment_method: str | None = None
 ) -> Json | Reply:
     """Charge a PaymentIntent's payment method, such as pm_card_visa."""
     intent = Intent(account, id, *UNPAID)
-    intent.save(**edits(intent.row, **checkout.values_for(intent.row["payment_method_types"])))
+    intent.save(**edits(intent.row, **checkout.values))
     intent.use(payment_method)
-    return checkout.confirm(intent)
+    return confirmation.confirm(intent)
 
 
 @api.operation(f"POST {INTENT}/capture")

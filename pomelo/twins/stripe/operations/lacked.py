@@ -37,6 +37,7 @@ BY_OPERATION = {
     "create_refund": ("currency", "customer"),
     "list_prices": ("currency", "recurring", "type"),
     "list_products": ("type",),
+    "update_payment_intent": ("payment_method_types",),
     "update_charge": ("customer",),
 }
 EXPANSIONS = frozenset(_EXPANSIONS.split())

@@ -13,7 +13,7 @@ from pomelo.twins.stripe.schema import REFUND_INHERITS
 Reason = Literal["duplicate", "fraudulent", "requested_by_customer"]
 
 
-class Confirmation(Params):
+class Approval(Params):
     """The twin never asks a person to approve a call, so it has given out no token."""
 
     approval_token: Annotated[str, Lacked] = ""
@@ -85,7 +85,7 @@ def create_refund_tool(
     metadata: Metadata = None,
     stripe_context: str | None = None,
     livemode: bool = False,
-    human_confirmation: Confirmation | None = None,
+    human_confirmation: Approval | None = None,
 ) -> Json:
     """Refund a charge or a PaymentIntent: `amount` of it, or all that is left. The account is in test mode."""
     if stripe_context:

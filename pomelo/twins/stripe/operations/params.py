@@ -40,6 +40,7 @@ def _descriptor(text: str) -> str:
 
 Whole = BeforeValidator(_whole)
 Amount = Annotated[int, Field(ge=1, le=99_999_999, description="In minor units, such as cents"), Whole]
+Limit = Annotated[int, Field(ge=1, le=100)]
 Currency = Annotated[str, AfterValidator(_known_currency), Lower]
 Email = Annotated[str, Field(max_length=512, pattern=r"^$|^[^\s@]+@[^\s@]+\.[^\s@]+$")]
 Descriptor = Annotated[str, Field(max_length=22), AfterValidator(_descriptor)]

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from pomelo.twins.kit import Json, Problem, Refusal, Scope
 from pomelo.twins.stripe.operations.base import Account, api, error
+from pomelo.twins.stripe.operations.params import Limit
 from pomelo.twins.stripe.operations.views import show
 
 Test = Callable[[Json], bool]
@@ -29,7 +30,7 @@ class Search(Scope):
         self,
         account: Account,
         query: Annotated[str, Field(min_length=1, max_length=1_000)],
-        limit: Annotated[int, Field(ge=1, le=100)] = 10,
+        limit: Limit = 10,
         page: Annotated[str, Field(pattern="^[0-9]{1,9}$")] = "0",
     ) -> None:
         self.db, self.start, self.end = account.db, int(page), int(page) + limit

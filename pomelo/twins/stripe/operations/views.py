@@ -6,7 +6,7 @@ from pomelo.twins.kit import Json, Row
 _NULL_FIELDS = {
     "customers": "currency customer_account default_source discount invoice_prefix test_clock",
     "payment_methods": "customer_account",
-    "payment_intents": "allowed_payment_method_types application application_fee_amount customer_account "
+    "payment_intents": "application application_fee_amount customer_account "
     "excluded_payment_method_types managed_payments on_behalf_of payment_method_configuration_details payment_record "
     "processing review source transfer_data transfer_group",
     "charges": "application application_fee application_fee_amount calculated_statement_descriptor "
@@ -69,7 +69,8 @@ def show(table: str, row: Row) -> Json:
     elif table == "products":
         view["updated"] = row["created"]
     elif table == "charges":
-        view |= {"paid": row["status"] == "succeeded", "refunded": 0 < row["amount"] <= row["amount_refunded"]}
+        view["paid"] = row["status"] == "succeeded"
+        view["refunded"] = 0 < (row["amount_captured"] or row["amount"]) <= row["amount_refunded"]
         if "card" in (row["payment_method_details"] or {}):
             view["payment_method_details"] = {"type": "card", "card": _charged_card(row)}
     elif table == "balance_transactions":

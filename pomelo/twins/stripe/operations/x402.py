@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pomelo.twins.kit import Json, Reply, Row
-from pomelo.twins.stripe.operations.base import Account, api
+from pomelo.twins.stripe.operations.base import Account, api, refuse_over_rest
 from pomelo.twins.stripe.operations.payment import Intent, open_intent
 
 PATH = "/x402/protected-resource"
@@ -39,6 +39,7 @@ class Payment(BaseModel):
 @api.operation(f"GET {PATH}", reads=False)
 def get_protected_resource(account: Account, x_payment: str = "") -> Json | Reply:
     """Fetch the paid resource. Without a valid base64 `x_payment` it answers with what to pay."""
+    refuse_over_rest(account.call, "x_payment")
     row = account.db.one(_OPEN, PATH)
     if row is None:
         values = {"amount": 1, "currency": "usd", "payment_method_types": ["crypto"], "metadata": {"x402": PATH}}
