@@ -5,9 +5,9 @@ from itertools import groupby
 from pomelo.core import wire
 from pomelo.core.errors import NotSubmitted
 from pomelo.core.records import Node, Send, Session
-from pomelo.sessions import guards
 from pomelo.sessions.machine import Machine
 from pomelo.store import jobs, nodes, sessions, workspaces
+from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
 # A user's chain would wait for them until the node is back.
@@ -23,17 +23,16 @@ def bury_lost(store: Store) -> None:
             jobs.recall(store, node.name, RECALLED)
 
 
-def settle_send(store: Store, order: Send) -> Send | None:
-    """What became of a send to a lost node. One that is still queued fails, unless its session has been resumed."""
-    while True:
-        send, change = sessions.send_snapshot(store, order.id)
-        session, unchanged = sessions.snapshot(store, order.to)
-        if send is None or send.status != "queued" or session.alive:
-            return send
-        machine = Machine(session)
-        machine.fail_send(send, guards.ended_before(session), untyped=True)
-        if store.commit(change.include(unchanged).include(machine.change)):
-            return send
+def _maybe_typed(store: Store, session: Session, change: Change) -> Send | None:
+    """The send that the node was typing, or had claimed from the queue. `change` then expects it as it is."""
+    send_id = session.typing or sessions.next_queued(store, session)
+    if send_id is None:
+        return None
+    send, unchanged = sessions.send_snapshot(store, send_id)
+    change.include(unchanged)
+    if send and (session.typing or send.claims):
+        return send
+    return None
 
 
 def _bury(store: Store, node: Node, project: str, name: str, dead: list[Session]) -> None:
@@ -46,9 +45,7 @@ def _bury(store: Store, node: Node, project: str, name: str, dead: list[Session]
             continue
         machine = Machine(session)
         machine.turn = sessions.turn_head(store, session, session.turn) if session.current else None
-        # The node may have taken the next queued prompt just before it was cut off.
-        typing = session.typing or (sessions.next_queued(store, session) if session.takes_queue else None)
-        if typing and (send := sessions.send_snapshot(store, typing)[0]):
+        if send := _maybe_typed(store, session, change):
             error = NotSubmitted(f"the node {node.name} was lost and may have typed this prompt; it is not typed again")
             machine.fail_send(send, error, untyped=False)
         machine.died("crashed", wire.Death(description=f"its node {node.name} was lost"))

@@ -95,7 +95,7 @@ class Machine:
         send.status, send.error, send.untyped = "failed", error.to_wire(), untyped
         if self.session.typing == send.id:
             self.session.typing = None
-            self.wake("idle")
+        self.wake("idle")
         sessions.put_send(self.change, send)
         self.announce("send_failed", error=error.code, message=error.message)
 

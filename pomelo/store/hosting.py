@@ -4,8 +4,8 @@ import msgspec
 
 from pomelo.core import wire
 from pomelo.core.durations import HOUR_MS
-from pomelo.core.records import Address, Node, Send, Session
-from pomelo.store import keys, nodes
+from pomelo.core.records import Address, Node, Send, Session, Workspace
+from pomelo.store import keys, nodes, sessions
 from pomelo.store.change import SCRIPT, Change
 from pomelo.store.connection import channel_prefix, connect_async, to_ms
 
@@ -32,12 +32,12 @@ class HostStore:
         clock, seen = await self.redis.pipeline(transaction=False).time().hvals(keys.NODES_SEEN).execute()
         await self.commit(nodes.beat(node, to_ms(clock), seen))
 
-    async def moved(self, sessions: list[Session]) -> list[Session]:
+    async def moved(self, running: list[Session]) -> list[Session]:
         """Those whose workspace now has another epoch."""
         pipe = self.redis.pipeline(transaction=False)
-        for session in sessions:
+        for session in running:
             pipe.hget(keys.workspace(session.project, session.workspace), "epoch")
-        return [s for s, epoch in zip(sessions, await pipe.execute(), strict=True) if epoch != str(s.epoch)]
+        return [s for s, epoch in zip(running, await pipe.execute(), strict=True) if epoch != str(s.epoch)]
 
     async def sessions(self, address: Address) -> dict[str, Session]:
         """All of that session's workspace, by role."""
@@ -62,15 +62,25 @@ class HostStore:
     async def turn_head(self, session: Session) -> wire.Turn:
         return wire.Turn.model_validate_json(await self.redis.hget(keys.turns(session.history), session.turn))
 
-    async def send(self, send_id: str) -> Send | None:
-        stored = await self.redis.get(keys.send(send_id))
-        return Send.model_validate_json(stored) if stored else None
+    async def now_ms(self) -> int:
+        return to_ms(await self.redis.time())
 
-    async def queued(self, address: Address, limit: int = 0) -> list[Send]:
-        """Oldest first; all of them unless there is a limit."""
-        ids = await self.redis.lrange(keys.queue(address), 0, limit - 1)
-        stored = await self.redis.mget([keys.send(send_id) for send_id in ids]) if ids else []
-        return [Send.model_validate_json(value) for value in stored if value]
+    async def epoch(self, address: Address) -> int | None:
+        """Of that session's workspace, if it is on this node."""
+        stored = await self.redis.hget(keys.project(address.project, "workspaces"), address.workspace)
+        workspace = Workspace.model_validate_json(stored) if stored else None
+        return workspace.epoch if workspace and workspace.node == self.node else None
+
+    async def send(self, send_id: str) -> Send | None:
+        return (await self.send_snapshot(send_id))[0]
+
+    async def send_snapshot(self, send_id: str) -> tuple[Send | None, Change]:
+        """The send, and a change that holds only while it stays as it is."""
+        return sessions.parse_send(send_id, await self.redis.get(keys.send(send_id)))
+
+    async def queued(self, address: Address, limit: int = 0) -> list[str]:
+        """The ids of its queued sends, oldest first; all of them unless there is a limit."""
+        return list(await self.redis.lrange(keys.queue(address), 0, limit - 1))
 
     async def send_ages(self, sender: Address) -> tuple[list[int], Change]:
         """How long ago, in ms, the agent made each send of the last hour, and the change that spends one more."""

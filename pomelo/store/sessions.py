@@ -126,7 +126,10 @@ def shown_text(store: Store, session: Session, turn: int) -> wire.Live:
 
 
 def send_snapshot(store: Store, send_id: str) -> tuple[Send | None, Change]:
-    stored = store.redis.get(keys.send(send_id))
+    return parse_send(send_id, store.redis.get(keys.send(send_id)))
+
+
+def parse_send(send_id: str, stored: str | None) -> tuple[Send | None, Change]:
     return Send.model_validate_json(stored) if stored else None, Change().expect(stored, "GET", keys.send(send_id))
 
 
@@ -142,8 +145,18 @@ def put_send(change: Change, send: Send, history: str | None = None) -> None:
     change.write("SET", keys.send(send.id), send.model_copy(update={"text": ""}).model_dump_json(), *expiry)
     if lasting and history:
         change.write("HSET", keys.turns(history), f"{send.turn}:send", send.id)
-    if send.queue:
-        change.write("LREM", keys.queue(send.to), 1, send.id).wake(send_topic(send.id))
+    if send.queue or send.keyed:  # a send with the same key can have been queued just now
+        dequeue(change, send.to, send.id)
+
+
+def dequeue(change: Change, address: Address, send_id: str) -> None:
+    change.write("LREM", keys.queue(address), 1, send_id).wake(send_topic(send_id))
+
+
+def claim(change: Change, send: Send) -> None:
+    """Marks a queued send as one that its host is about to type. It keeps its place."""
+    send.claims += 1
+    change.write("SET", keys.send(send.id), send.model_dump_json())
 
 
 def enqueue(store: Store, send: Send) -> None:

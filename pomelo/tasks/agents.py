@@ -38,7 +38,7 @@ def start(run: Run) -> Any:
     return run.host("start", order)
 
 
-@task("pomelo.send", SignatureTask, revoked=sending.withdraw)
+@task("pomelo.send", SignatureTask, withdraw=sending.withdraw, revoked=sending.discard)
 def send(run: Run) -> wire.Sent:
     """send(handle, text, **options)"""
     if "order" not in run.params:
@@ -54,7 +54,7 @@ def wait(run: Run) -> wire.Waited:
     return _wait(run)
 
 
-@task("pomelo.ask", SignatureTask, revoked=sending.withdraw)
+@task("pomelo.ask", SignatureTask, withdraw=sending.withdraw, revoked=sending.discard)
 def ask(run: Run) -> wire.Waited:
     """ask(handle, text, **options): a send and the wait for its turn."""
     if "wait" not in run.params:

@@ -13,7 +13,7 @@ import pytest
 
 from pomelo import Client, tasks
 from pomelo.core import rpc, stack
-from pomelo.core.errors import Died, Invalid, NotFound, NotSubmitted, PomeloError
+from pomelo.core.errors import Died, Invalid, NotFound, PomeloError
 from pomelo.core.records import Address
 from pomelo.core.requests import Send
 from pomelo.sessions import orders
@@ -155,7 +155,7 @@ def test_a_lost_nodes_sessions_die_and_it_stops_them_when_it_returns(cluster):
         os.kill(number, signal.SIGSTOP)
     try:
         stopping = signature(cluster, "stop", **work)
-        with pytest.raises(NotSubmitted, match="may have typed"):
+        with pytest.raises(Died, match="before this turn"):
             cluster.client.send(idle.handle, "next in line", queue=True)
         waited = cluster.client.wait("work/claude", turn=turn, timeout=60)
         assert (waited.reached, waited.cause) == ("died", "crashed")

@@ -48,6 +48,8 @@ class Typing:
     entered: bool = False
     retyped: bool = False
     mangled: bool = False  # Claude took something else, and it was blocked
+    withdrawal: PomeloError | None = None  # its caller has given up; it fails with this unless it is a turn already
+    over: asyncio.Event = field(default_factory=asyncio.Event)  # the try has ended, whatever came of it
 
 
 @dataclass(eq=False)
@@ -79,6 +81,7 @@ class Agent:
     ending: asyncio.Task[None] | None = None
     typing: Typing | None = None
     abandoned: str | None = None  # a prompt that was reported as not submitted, and must not run late
+    withdrawn: str | None = None  # a prompt that was given up after Enter, and that Claude may still hold
     last_typed: str = ""
     dirty: bool = False  # its input box may hold something
     keys_at: float = 0  # when a person last typed
@@ -122,6 +125,11 @@ class Agent:
         """At once, with all that it runs."""
         self.cause, self.why_ended = cause, why
         processes.end_trees([self.terminal.pid])
+
+    def withdraw(self, typing: Typing, error: PomeloError) -> None:
+        """Asks for a send that is being typed to fail with that error."""
+        typing.withdrawal = typing.withdrawal or error
+        self.notify()
 
     def save(self) -> None:
         self.journal.record(self.session, self.machine.take())

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from pomelo.core import wire
-from pomelo.core.errors import Died, Unauthorized, not_an_operator
+from pomelo.core.errors import Died, Unauthorized, from_wire, not_an_operator
 from pomelo.core.records import Address, Send, Session
 from pomelo.sessions import guards, orders
 from pomelo.sessions.machine import lease_of
@@ -63,8 +63,8 @@ class Operations:
     async def do_send(self, **send: Any) -> Send:
         return (await self.sends.submit(Send(**send))).model_copy(update={"text": ""})
 
-    async def do_withdraw(self, send_id: str) -> None:
-        await self.sends.withdraw(send_id)
+    async def do_withdraw(self, send_id: str, error: dict[str, Any]) -> None:
+        await self.sends.withdraw(send_id, from_wire(error))
 
     async def do_interrupt(self, **fields: Any) -> wire.Interrupted:
         order = orders.Interrupt(**fields)
@@ -121,11 +121,10 @@ class Operations:
     def _changed(self, agent: Agent) -> None:
         if agent.session.alive:
             self.sends.drain(agent)
-        elif not self.closing and agent.queue_changed:  # after `pom down` the queue waits for the next start
-            agent.queue_changed = False
+        elif not self.closing:  # after `pom down` the queue waits for the next start
             spawn(self._fail_queue(agent.session))
 
     async def _fail_queue(self, session: Session) -> None:
         async with self.registry.lock(session):
             if session.key not in self.registry.agents:
-                await self.sends.fail_queue(session)
+                await self.sends.fail_queue(session, session.epoch)

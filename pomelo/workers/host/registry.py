@@ -41,6 +41,8 @@ class Registry:
 
     async def machine(self, address: Address) -> Machine:
         session = None if address.key in self.agents else (await self.roles(address)).get(address.role)
+        if session and not session.alive:  # the loss of its node raised the epoch that its changes need
+            session.epoch = await self.store.epoch(address) or session.epoch
         if agent := self.agents.get(address.key):
             return agent.machine
         if session is None:
@@ -59,5 +61,4 @@ class Registry:
         """Kills the agents of a workspace that has moved on from that epoch."""
         for agent in self.agents.values():
             if (agent.session.project, agent.session.workspace, agent.session.epoch) == (project, workspace, epoch):
-                agent.queue_changed = False  # Redis would refuse our failing its queue, and we would then skip it
                 agent.kill("killed", "its node lost the workspace")

@@ -11,6 +11,7 @@ from pomelo.core import wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Send
+from pomelo.sessions import withdrawals
 from pomelo.workers.host.agent import Agent, spawn
 
 REPLY_TIMEOUT_S = 10
@@ -21,6 +22,10 @@ log = logging.getLogger(__name__)
 
 async def prompt_taken(agent: Agent, hook: Hook) -> dict[str, Any]:
     """The turn is on disk before the hook is answered, and an unanswered hook drops the prompt."""
+    if agent.withdrawn and prompts.is_same(agent.withdrawn, hook.prompt):
+        agent.withdrawn = None
+        agent.notify()
+        return hooks.block_prompt("Pomelo: this prompt was withdrawn.")
     reader = agent.reader
     agent.extra_stop_hook |= hook.prompt.startswith("/")  # it may be a skill
     if reader and reader.prompt_id == hook.prompt_id:
@@ -179,10 +184,14 @@ def end_unannounced(agent: Agent) -> None:
 
 
 async def interrupt(agent: Agent) -> bool:
-    await agent.until(lambda: not agent.typing, None)
+    """Whether it ended a turn, or withdrew a prompt that Claude was slow to take."""
+    typing = agent.typing
+    if typing and not await agent.until(lambda: agent.typing is not typing, LAG_S):
+        agent.withdraw(typing, withdrawals.cancelled(agent.session))
+        await typing.over.wait()
     reader = agent.reader
     if reader is None:
-        return False
+        return bool(typing and typing.withdrawal and typing.send.untyped)
     if not agent.interrupting:  # a second Esc would open the Rewind dialog
         agent.interrupting = True
         try:

@@ -36,9 +36,12 @@ async def deliver(agent: Agent, typing: Typing) -> None:
         if agent.unfit_for_policy and agent.under_policy(if_unknown=False):  # the policy came after the launch
             raise PomeloError(f"{agent.session.handle} takes no more turns: {agent.unfit_for_policy}")
         # A turn that starts before the MCP tools are listed runs without them.
-        await agent.until(lambda: agent.has_tools, agent.launched_at + TOOLS_TIMEOUT_S - time.monotonic())
-        if not agent.has_tools:
+        patience = agent.launched_at + TOOLS_TIMEOUT_S - time.monotonic()
+        if not await agent.until(lambda: agent.has_tools or typing.withdrawal, patience):
             log.warning("%s has not loaded Pomelo's MCP tools; managed settings may bar them", agent.session.handle)
+        await _until_withdrawn_is_gone(agent, typing)
+        if typing.withdrawal:
+            raise typing.withdrawal
         if agent.dirty or agent.is_in_dialog():  # two interrupts that each came too late open the Rewind dialog
             await _leave_dialogs(agent)
         if agent.touched:
@@ -64,12 +67,27 @@ async def deliver(agent: Agent, typing: Typing) -> None:
         if send.status == "typing":
             agent.dirty, agent.abandoned = True, typing.text
             why = "Claude Code changed its text" if typing.mangled else "Claude Code did not take it"
-            error = NotSubmitted(
+            if typing.withdrawal and typing.entered:
+                agent.withdrawn = typing.text
+            error = typing.withdrawal or NotSubmitted(
                 f"the prompt started no turn in {agent.session.handle}: {why}; it is safe to send again"
             )
             agent.machine.fail_send(send, error, untyped=True)
             agent.save()
         agent.notify()
+
+
+async def _until_withdrawn_is_gone(agent: Agent, typing: Typing) -> None:
+    """A prompt typed while Claude still holds a withdrawn one would be mistaken for it, or run behind it unseen."""
+
+    def over() -> bool:
+        return not agent.withdrawn or typing.withdrawal is not None or not agent.session.alive
+
+    while not over():
+        if not await agent.until(lambda: over() or not agent.is_busy(), HELD_TIMEOUT_S, 0.05):
+            raise NotSubmitted(f"{agent.session.handle} still holds an earlier prompt; it is safe to send this again")
+        if not await agent.until(lambda: over() or agent.is_busy(), 1, 0.05):
+            agent.withdrawn = None  # it never left the input box
 
 
 async def _leave_dialogs(agent: Agent) -> None:
@@ -95,7 +113,7 @@ async def _yield_to_persons_turn(agent: Agent) -> None:
 
 async def _prompt(agent: Agent, typing: Typing) -> None:
     def settled() -> bool:
-        return agent.typing is not typing or typing.mangled or agent.reader is not None
+        return agent.typing is not typing or typing.mangled or bool(agent.reader or typing.withdrawal)
 
     pasted, submit = b"", agent.config.key("chat:submit")
     if not agent.dirty and prompts.can_paste(typing.text):
@@ -161,6 +179,8 @@ async def _fill_box(agent: Agent, text: str) -> bool:
 async def _command(agent: Agent, typing: Typing) -> None:
     """Most slash commands fire no prompt hook, so the turn runs from Enter until Claude is idle again."""
     if (agent.dirty and not await _fill_box(agent, "")) or agent.reader or agent.is_in_dialog():
+        return
+    if typing.withdrawal:
         return
     pressed = prompts.paste(typing.text) + agent.config.key("chat:submit")
     if agent.dirty:

@@ -1,0 +1,117 @@
+"""A send that is given up never runs, and one that ran is never reported as given up."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pomelo.core.errors import Cancelled, TimedOut
+from pomelo.store import keys
+from pomelo.store.connection import Store
+from pomelo.testing.sandbox import eventually
+from tests.support import events, gate, prompts, reach, session
+
+WORK = "work/claude"
+
+
+@pytest.fixture
+def held(project, tmp_path):
+    """A session whose own SessionStart hook holds the first prompt until the returned file exists."""
+    go, home = tmp_path / "go", tmp_path / "home"
+    hook = {"type": "command", "command": f"until [ -e {go} ]; do sleep 0.05; done"}
+    (home / ".claude").mkdir(parents=True)
+    (home / ".claude.json").write_text((project.sandbox.user_home / ".claude.json").read_text())
+    (home / ".claude/settings.json").write_text(json.dumps({"hooks": {"SessionStart": [{"hooks": [hook]}]}}))
+    project.client.env = {**project.sandbox.env, "HOME": str(home)}
+    project.client.start("work")
+    yield go
+    go.touch()
+
+
+def parked_send(project):
+    """The id of the task of the one queued send, once it waits."""
+    redis = Store(project.sandbox.home.redis_url).redis
+
+    def look():
+        sends = [task for task in redis.zrange(keys.JOBS, 0, -1) if task.endswith(".send")]
+        return next((task for task in sends if redis.hget(keys.job(task), "state") == "parked"), None)
+
+    return eventually(look)
+
+
+def revoke(project, task):
+    code = f"from pomelo.store.celery_app import app; app.control.revoke({task!r}, reply=True, limit=2, timeout=20)"
+    subprocess.run([sys.executable, "-c", code], env=project.sandbox.env, check=True)
+
+
+@pytest.mark.parametrize("queue", [False, True])
+def test_a_timeout_is_kept_while_a_start_hook_holds_the_prompt(project, held, queue):
+    began = time.monotonic()
+    with pytest.raises(TimedOut, match="withdrawn"):
+        project.client.ask(WORK, "::say once", timeout=3, queue=queue)
+    assert time.monotonic() - began < 8
+    with ThreadPoolExecutor() as pool:
+        again = pool.submit(project.client.ask, WORK, "::say once", timeout=30)
+        time.sleep(1)  # either order must work; this makes the harder one likely
+        held.touch()
+        assert (again.result().turn, again.result().result.text) == (1, "once")
+    assert project.client.ask(WORK, "::say next").turn == 2
+    assert prompts(project) == ["::say once", "::say next"]
+
+
+def test_an_interrupt_withdraws_a_held_prompt(project, held):
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(project.client.send, WORK, "never", queue=True, timeout=20)
+        parked_send(project)
+        assert project.client.interrupt(WORK).interrupted
+        assert isinstance(sending.exception(), Cancelled)
+    held.touch()
+    assert project.client.ask(WORK, "next").turn == 1
+    assert prompts(project) == ["next"]
+
+
+def test_a_revoke_withdraws_a_held_prompt(project, held):
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(project.client.send, WORK, "never", queue=True, timeout=40)
+        revoke(project, parked_send(project))
+        assert isinstance(sending.exception(), Cancelled)
+    held.touch()
+    assert project.client.ask(WORK, "next").turn == 1
+    assert prompts(project) == ["next"]
+
+
+def test_a_revoke_that_comes_after_the_delivery_gives_the_turn(project, handle, tmp_path):
+    project.client.send(handle, gate(tmp_path / "go"))
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(project.client.send, handle, "delivered", queue=True, timeout=40)
+        task, worker = parked_send(project), project.sandbox.pid("worker")
+        assert session(project, handle).queued == 1
+        os.kill(worker, signal.SIGSTOP)  # the other worker hears the revoke
+        try:
+            (tmp_path / "go").touch()
+            eventually(lambda: "delivered" in prompts(project))
+            code = f"from pomelo.store.celery_app import app; app.control.revoke({task!r}, reply=True, limit=1)"
+            subprocess.run([sys.executable, "-c", code], env=project.sandbox.env, check=True)
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        assert sending.result().turn == 2
+
+
+@pytest.mark.parametrize("queue", [False, True])
+def test_a_send_that_timed_out_behind_a_frozen_host_does_not_run_later(project, handle, queue):
+    host = project.sandbox.pid("host")
+    os.kill(host, signal.SIGSTOP)
+    try:
+        with pytest.raises(TimedOut):
+            project.client.send(handle, "too late", timeout=1, queue=queue)
+    finally:
+        os.kill(host, signal.SIGCONT)
+    eventually(lambda: events(project, "work", "send_failed"))
+    reach(project, handle, "idle")
+    assert project.client.ask(handle, "next", queue=True).turn == 1
+    assert prompts(project) == ["next"]
