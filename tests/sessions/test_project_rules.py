@@ -64,6 +64,15 @@ def test_an_ask_rule_asks_and_an_allow_rule_allows_nothing(pomelo_projects):
     assert not (project.folder("work") / "made").exists()
 
 
+def test_an_agent_cannot_approve_what_an_ask_rule_keeps_for_a_person(pomelo_projects):
+    project = pomelo_projects({SETTINGS: settings(ask=["Bash(touch:*)"])})
+    project.client.start("work", allowed_tools=["Bash"])
+    steps = [mcp("agent_start", role="peer"), mcp("agent_ask", role="peer", text=bash("touch made"))]
+    *_, approval = calls(project.client.ask(WORK, "\n".join([*steps, mcp("agent_approve", role="peer")])).result)
+    assert approval.is_error and "allow_needs_person" in approval.result
+    assert not (project.folder("work") / "made").exists()
+
+
 def test_rules_hold_in_a_folder_whose_name_reads_as_a_pattern(pomelo_projects):
     folder = "app [v2] (new)"
     own = {"pom.yml": "", SETTINGS: settings(deny=["Read(/key)"]), "key": "swordfish", "other": "public"}

@@ -119,6 +119,10 @@ async def _check_approver(approver: Agent | None, request: wire.Permission) -> N
     """An agent approves only what it could do itself."""
     if request.kind == "agent" and request.tool_name == hooks.QUESTION_TOOL:
         return
+    if request.kind == "agent" and approver and approver.policy.may_ask_about(request.tool_name):
+        raise Refused(
+            "the project has an `ask` rule for that tool, so only a person can approve it", "allow_needs_person"
+        )
     if approver and delegation.has_tool(limits := approver.session.limits, request.tool_name):
         verdict = await ask_policy(approver, request.tool_name, request.tool_input)
         if (
