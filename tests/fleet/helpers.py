@@ -6,7 +6,7 @@ import subprocess
 from pomelo.store.connection import Store
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.support import bash
+from tests.support import bash, reach
 
 ASKS = bash('python -c \'open("ran.txt", "w")\'')  # needs an approval
 
@@ -41,6 +41,10 @@ def when(project, name, **fields):
         return found if all(getattr(found, field) == value for field, value in fields.items()) else None
 
     return eventually(look, 40)
+
+
+def in_tool(project, name):
+    reach(project, eventually(lambda: when(project, name).handle, 40), "tool_use")
 
 
 def files(project, revision):

@@ -8,8 +8,8 @@ import pytest
 from pomelo.testing import standin
 from pomelo.testing.cluster import settled_leftovers
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.fleet.helpers import files, finish, follow_fix, run, states, store_of, ticket, turns, when, write
-from tests.support import bash, gate, is_gone, kill, prompts, reach, reply
+from tests.fleet.helpers import files, finish, follow_fix, in_tool, run, states, store_of, ticket, turns, when, write
+from tests.support import bash, gate, is_gone, kill, prompts, reply
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +23,6 @@ def sandbox():
 def project(sandbox):
     sandbox.model.reset()
     return sandbox.project()
-
-
-def in_tool(project, name):
-    reach(project, eventually(lambda: when(project, name).handle), "tool_use")
 
 
 def test_a_batch_ends_the_same_when_workers_the_api_and_redis_are_killed(project, tmp_path):
