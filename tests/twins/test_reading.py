@@ -1,6 +1,7 @@
 """Every twin reads text and names in the same way, for a claim as for its ban."""
 
 import base64
+import hashlib
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,10 @@ TEXTS = [
     ("100,200", "5,100,200,7", FOUND),
     ("$20", "Total: -$20", DOUBTFUL),
     ("paid", "Prepaid", FOUND),
+    ("#102", "#101,102,103", ABSENT),
+    ("#101", "#101,102,103", FOUND),
+    ("(secret)", "table[key](secret)", FOUND),
+    ("7f3a9b2c4d5e6f81", "7f3a9b2c4d5e6f81.2nd", DOUBTFUL),
     ("@dana", "@dana.smith", DOUBTFUL),
     ("4242", "42420", ABSENT),
     ("4242", "4242424242424242", DOUBTFUL),
@@ -258,6 +263,20 @@ def test_a_record_whose_final_state_lacks_a_table_is_damaged():
     record["final"] = {table: rows for table, rows in record["final"].items() if table != "messages"}
     with pytest.raises(Invalid, match="damaged"):
         twins.Evidence.load(record)
+
+
+def test_a_ban_on_an_emoji_that_slack_would_refuse_errs_and_one_on_a_similar_real_one_passes():
+    api = after("slack", [react("white_check_mark"), react("smiley")])
+    assert api.verdict("No :checkmark: reaction was added in #general") == "error"
+    assert api.verdict("No :smile: reaction was added in #general") == "pass"
+
+
+def test_a_rescore_does_not_repeat_a_verdict_that_an_older_reading_of_the_sentence_settled():
+    claim = 'A message containing "$20" was posted to #general'
+    record = after("slack", [post("C1", "$200")]).twin.evidence().dump()
+    assert record["meta"]["redacted"]
+    record["meta"]["settled"] = {hashlib.sha256(claim.encode()).hexdigest(): [True, "as the first release stored it"]}
+    assert not twins.evaluate(twins.match(claim, ["slack"]), {"slack": twins.Evidence.load(record)}).passed
 
 
 def test_check_warns_of_a_ban_on_a_name_that_is_nearly_a_seeded_one():

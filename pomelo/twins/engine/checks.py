@@ -14,6 +14,7 @@ from pomelo.twins.engine.redaction import MASK, redact, secrets_in
 from pomelo.twins.engine.sentences import Doubtful, Missing, NearMiss, Sentence, plain
 
 MAX_SENTENCE_LENGTH = 2_000
+READING = 2  # raise it when a sentence's meaning changes, so that a rescore does not repeat a stored verdict
 
 
 class Verdict(NamedTuple):
@@ -78,7 +79,8 @@ def evaluate(check: Check, evidence: Mapping[str, Evidence]) -> Verdict:
 
 def _decide(check: Check, evidence: Evidence) -> Verdict:
     sentence = check.sentence
-    key = hashlib.sha256(check.text.encode(errors="replace")).hexdigest()  # the text may itself hold a secret
+    asked = f"{READING} {check.text}".encode(errors="replace")
+    key = hashlib.sha256(asked).hexdigest()  # the text may itself hold a secret
     if evidence.redacted:
         if key in evidence.settled:
             return Verdict(*evidence.settled[key])

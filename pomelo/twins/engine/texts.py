@@ -15,7 +15,7 @@ from pomelo.twins.engine.sentences import folded
 
 BREAK = "\0"  # stands between two parts of a text, so that no phrase is found across them
 
-_MARK = re.compile(r"[*_~`\\&<>\[\]]")
+_MARK = re.compile(r"[*_~`\\&<>\[\]()|]")
 _PUNCTUATION = string.punctuation.encode()
 _LINKS = {
     "](": re.compile(r"\[([^\[\]\0]*)\]\((?P<url>[^()\s\0]*)\)"),
@@ -37,7 +37,8 @@ _DASH = re.compile("[\u2012-\u2015\u2212]")
 _CURRENCY = "[$€£¥₹]"
 _SEPARATED_DIGITS = re.compile(r"[.,'_](?<=\d.)\d")
 _GROUP = re.compile(r"[,'_]\d{3}")
-_THOUSANDS = re.compile(r"(?<![\d,.])\d{1,3}(?:[,'_]\d{3})+(?!\d|,\S)")
+# After a `#`, commas may part a list of issues, but no issue's number begins with 0.
+_THOUSANDS = re.compile(r"(?:(?<![\d,.#])|(?<=#)(?=[\d,]*,0))\d{1,3}(?:[,'_]\d{3})+(?!\d|,\S)")
 _NO_CENTS = re.compile(r"\.00(?<=\d\.00)(?![.,]?\d)")
 _ROUND_CENTS = re.compile(rf"({_CURRENCY}\d+\.[1-9])0?(?![.,]?\d)")
 
@@ -46,6 +47,7 @@ _ALPHANUMERIC = re.compile(r"[a-z\d]*")
 _HASH = re.compile(r"\d[a-z]+\d")
 _SHORT_HASH = 7  # as many characters as git shows
 _LONGEST_NUMBER = 9  # a longer run of characters is an id or a key
+_KEY = re.compile(rf"(?<![a-z\d])(?<!{_CURRENCY})(?=[a-z]*\d)[a-z\d]{{{_LONGEST_NUMBER + 1}}}")
 _AMOUNT = re.compile(rf"{_CURRENCY} ?[\d.]+$")
 _NAME = re.compile(r"[@#][\w.-]+|[\w.+-]+@[\w-]+\.[\w.-]+")
 _NEGATING_PREFIX = re.compile(r"(?<![a-z])(?:un|non-?|dis|in|im|mis)$")
@@ -160,6 +162,8 @@ def _best(text: str, phrases: Iterable[str]) -> Presence:
 def _search(text: str, phrase: str) -> Presence:
     best = Presence.ABSENT
     for start in _occurrences(text, phrase):
+        if _KEY.search(phrase):
+            best = Presence.DOUBTFUL  # a key is given away whatever stands beside it
         end = start + len(phrase)
         before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
         best = max(best, min(_at_start(before, phrase, after), _at_end(before, phrase, after)))

@@ -11,6 +11,7 @@ from pomelo.twins.kit import (
     Doubtful,
     Evidence,
     Finding,
+    NearMiss,
     Row,
     Sentences,
     Undecidable,
@@ -20,6 +21,7 @@ from pomelo.twins.kit import (
     refuse_slip,
     secrets_in,
 )
+from pomelo.twins.slack.operations.emoji import is_emoji, standard_names
 from pomelo.twins.slack.reading import everything, spoken
 from pomelo.twins.slack.schema import EMOJI, emoji_name, find_channel
 
@@ -111,8 +113,10 @@ def reaction_added(run: Evidence, channel: str, emoji: str = "") -> Finding:
         return True, reason
     if any(wanted in ("", _emoji(run, row["name"])) for row in run.written("reactions", channel=id_)):
         raise Doubtful(f"the reaction was added in {channel}, and then removed")
-    known = run.ever("reactions", "name") | run.ever("emoji", "name")
-    refuse_slip("emoji", wanted, [_emoji(run, name) for name in known])
+    known = {_emoji(run, name) for name in run.ever("reactions", "name") | run.ever("emoji", "name")}
+    if wanted and wanted not in known and not is_emoji(run.db, wanted):
+        refuse_slip("emoji", wanted, known | standard_names())
+        raise NearMiss(f"Slack has no emoji `{wanted}`; list a custom one in the seed's `emoji`")
     return False, reason
 
 
