@@ -136,9 +136,9 @@ def slack_block_types():
     return {block["properties"]["type"]["const"] for block in blocks}
 
 
-def emoji_names():
+def emoji_code_points():
     data = json.loads(_installed("node_modules/emoji-datasource/emoji.json").read_bytes())
-    return {name for emoji in data for name in emoji["short_names"]}
+    return {name: emoji["unified"] for emoji in data for name in emoji["short_names"]}
 
 
 @cache

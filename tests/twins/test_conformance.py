@@ -145,4 +145,6 @@ def test_every_block_that_slack_has_is_checked_or_called_unsupported():
 
 
 def test_the_names_of_emoji_are_those_of_the_data_that_slack_uses():
-    assert emoji.standard_names() == descriptions.emoji_names()
+    pictures = emoji.standard_pictures()
+    code_points = {name: "-".join(f"{ord(point):04X}" for point in picture) for name, picture in pictures.items()}
+    assert code_points == descriptions.emoji_code_points()

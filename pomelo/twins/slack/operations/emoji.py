@@ -14,14 +14,19 @@ def is_emoji(db: Db, name: str) -> bool:
     base, has_tone, tone = name.partition("::")
     if has_tone:
         return tone in _SKIN_TONES and is_emoji(db, base)
-    if base in standard_names() or base in _SLACKS_OWN:
+    if base in standard_pictures() or base in _SLACKS_OWN:
         return True
     # A seed that has a reaction need not list its emoji as well.
     return bool(db.find("emoji", name=base) or db.find("reactions", name=base))
 
 
 @cache
-def standard_names() -> frozenset[str]:
-    """Slack's names. Python's emoji libraries have those of GitHub and Unicode, many of which Slack refuses."""
-    lines = files("pomelo.twins.slack").joinpath("emoji_names.txt").read_text().splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
+def standard_pictures() -> dict[str, str]:
+    """The picture of each of Slack's names. Python's emoji libraries have GitHub's names, many of which it refuses."""
+    pictures = {}
+    for line in files("pomelo.twins.slack").joinpath("emoji_names.txt").read_text().splitlines():
+        if not line.startswith("#"):
+            code_points, *names = line.split()
+            picture = "".join(chr(int(point, 16)) for point in code_points.split("-"))
+            pictures.update(dict.fromkeys(names, picture))
+    return pictures
