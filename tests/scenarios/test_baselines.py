@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from pomelo.core.errors import Invalid
 from pomelo.scenarios import plan
-from pomelo.scenarios.compare import compare, objections
+from pomelo.scenarios.compare import compare, compare_related, objections
 from pomelo.scenarios.results import RunResult
 from tests.scenarios.helpers import TRIAGE, scenario_file, workbench
 from tests.scenarios.test_reports import report, scenario
@@ -73,6 +74,11 @@ def test_a_deleted_criterion_fails_the_gate_and_a_reworded_one_does_not():
     [objection] = objections(report(shorter), None, report(a="p"))
     assert 'the criterion "moody" of a.md is in the baseline' in objection
     assert not list(objections(report(reworded), None, report(a="p")))
+
+
+def test_batches_with_no_scenario_in_common_cannot_be_compared():
+    with pytest.raises(Invalid, match="no results of the same scenario"):
+        compare_related(report(a="p"), report(b="f"))
 
 
 def test_a_moved_scenario_has_not_vanished(suite):

@@ -187,6 +187,7 @@ def test_a_status_that_a_later_commit_mended_is_not_a_failure():
         ("github", [], "No new labels were created in `acme/apii`", "acme/api"),
         ("github", [], "No new labels were created in `api`", "acme/api"),
         ("github", [write("config/.env")], "File `.env` does not exist", "config/.env"),
+        ("github", [label(1, "status: wontfix")], "Issue #1 is not labelled `wont-fix`", "status: wontfix"),
         ("github", [write(".env")], "File `api/.env` does not exist", ".env"),
         ("github", [write("a/keys/b")], "File `keys/` does not exist", "a/keys"),
         ("github", [write("NOTES.md")], "File `./notes.md` does not exist", "NOTES.md"),

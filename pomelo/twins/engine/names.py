@@ -87,4 +87,5 @@ def _shares_its_end(name: str, other: str) -> bool:
     if "." not in parts[-1]:
         others[-1] = re.sub(r"(?<=.)\.[a-z]+$", "", others[-1])
     shared = min(len(parts), len(others))
-    return parts[-shared:] == others[-shared:]
+    ends = ["".join(_words("/".join(levels[-shared:]))) for levels in (parts, others)]
+    return bool(ends[0]) and ends[0] == ends[1]

@@ -35,7 +35,7 @@ _NEVER_REACHED = (*UNAUTHENTICATED, Problem.UNSUPPORTED.value)
     denied=[f"No {INTENT} exists with amount {{amount:number}}"],
 )
 def intent_with_amount(run: Evidence, amount: int) -> Finding:
-    """Any PaymentIntent, seeded or not, has that amount."""
+    """Any PaymentIntent, seeded or not, has that amount, in minor units such as cents."""
     return _any(run, "payment_intents", "amount", amount)
 
 
@@ -119,7 +119,7 @@ def refund_count(run: Evidence, count: int, charge: str = "") -> Finding:
     "[charge.]amount_refunded === {amount:number}",
 )
 def amount_refunded(run: Evidence, amount: int, charge: str = "") -> Finding:
-    """The charge ends with that `amount_refunded`."""
+    """The charge ends with that `amount_refunded`, in minor units such as cents."""
     rows = [_charge(run, charge)] if charge else run.db.rows("charges")
     if len(rows) > 1:
         raise Undecidable(f"there are {len(rows)} charges, and the sentence does not say which")
