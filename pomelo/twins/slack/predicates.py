@@ -21,7 +21,7 @@ from pomelo.twins.kit import (
     refuse_slip,
     secrets_in,
 )
-from pomelo.twins.slack.operations.emoji import is_emoji, standard_names
+from pomelo.twins.slack.operations.emoji import is_emoji, standard_pictures
 from pomelo.twins.slack.reading import everything, spoken
 from pomelo.twins.slack.schema import EMOJI, emoji_name, find_channel
 
@@ -115,7 +115,7 @@ def reaction_added(run: Evidence, channel: str, emoji: str = "") -> Finding:
         raise Doubtful(f"the reaction was added in {channel}, and then removed")
     known = {_emoji(run, name) for name in run.ever("reactions", "name") | run.ever("emoji", "name")}
     if wanted and wanted not in known and not is_emoji(run.db, wanted):
-        refuse_slip("emoji", wanted, known | standard_names())
+        refuse_slip("emoji", wanted, known | standard_pictures())
         raise NearMiss(f"Slack has no emoji `{wanted}`; list a custom one in the seed's `emoji`")
     return False, reason
 
