@@ -115,7 +115,7 @@ def reaction_added(run: Evidence, channel: str, emoji: str = "") -> Finding:
         raise Doubtful(f"the reaction was added in {channel}, and then removed")
     known = {_emoji(run, name) for name in run.ever("reactions", "name") | run.ever("emoji", "name")}
     if wanted and wanted not in known and not is_emoji(run.db, wanted):
-        refuse_slip("emoji", wanted, known | standard_pictures())
+        refuse_slip("emoji", wanted, known | standard_pictures().keys())
         raise NearMiss(f"Slack has no emoji `{wanted}`; list a custom one in the seed's `emoji`")
     return False, reason
 
