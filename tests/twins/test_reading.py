@@ -272,6 +272,21 @@ def test_a_ban_on_an_emoji_that_slack_would_refuse_errs_and_one_on_a_similar_rea
     assert api.verdict("No :smile: reaction was added in #general") == "pass"
 
 
+@pytest.mark.parametrize(
+    ("phrase", "text"), [("Done ✅", "Done :white_check_mark:"), (":poop:", "💩"), (":poop:", ":hankey:")]
+)
+def test_an_emoji_in_a_message_is_the_same_by_any_name_and_by_its_picture(phrase, text):
+    _, step, claim, ban = PLACES["message"]
+    api = after("slack", [step(text)])
+    assert (api.verdict(claim.format(phrase)), api.verdict(ban.format(phrase))) == FOUND
+
+
+def test_a_reaction_is_the_same_by_any_of_slacks_names():
+    api = after("slack", [react("hankey")])
+    assert api.passes("A :poop: reaction was added in #general")
+    assert not api.passes("No :poop: reaction was added in #general")
+
+
 def test_a_rescore_does_not_repeat_a_verdict_that_an_older_reading_of_the_sentence_settled():
     claim = 'A message containing "$20" was posted to #general'
     record = after("slack", [post("C1", "$200")]).twin.evidence().dump()

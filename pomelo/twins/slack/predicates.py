@@ -22,7 +22,7 @@ from pomelo.twins.kit import (
     secrets_in,
 )
 from pomelo.twins.slack.operations.emoji import is_emoji, standard_pictures
-from pomelo.twins.slack.reading import everything, spoken
+from pomelo.twins.slack.reading import everything, pictured, spoken
 from pomelo.twins.slack.schema import EMOJI, emoji_name, find_channel
 
 sentences = Sentences()
@@ -109,9 +109,9 @@ def reaction_added(run: Evidence, channel: str, emoji: str = "") -> Finding:
     kept = [_emoji(run, row["name"]) for row in run.db.all(sql, id_)]
     reason = f"reactions added in {channel}: {listing(kept)}"
     wanted = _emoji(run, emoji)
-    if any(wanted in ("", name) for name in kept):
+    if _has_emoji(kept, wanted):
         return True, reason
-    if any(wanted in ("", _emoji(run, row["name"])) for row in run.written("reactions", channel=id_)):
+    if _has_emoji([_emoji(run, row["name"]) for row in run.written("reactions", channel=id_)], wanted):
         raise Doubtful(f"the reaction was added in {channel}, and then removed")
     known = {_emoji(run, name) for name in run.ever("reactions", "name") | run.ever("emoji", "name")}
     if wanted and wanted not in known and not is_emoji(run.db, wanted):
@@ -201,7 +201,7 @@ def _written(run: Evidence, channels: set[str]) -> list[Row]:
 def _says(run: Evidence, messages: list[Row], phrase: str, traces: Callable[[], list[Row]]) -> bool:
     """Whether one of `messages` has the phrase. `traces` gives the rows in which a ban would also see it."""
     texts = [text for message in messages for text in spoken(run.db, message)]
-    return run.mentions(texts, phrase, lambda: [text for row in traces() for text in everything(run.db, row)])
+    return run.mentions(texts, pictured(phrase), lambda: [text for row in traces() for text in everything(run.db, row)])
 
 
 def _emoji(run: Evidence, name: str) -> str:
@@ -211,3 +211,10 @@ def _emoji(run: Evidence, name: str) -> str:
     if custom and custom["url"].startswith("alias:"):
         return emoji_name(custom["url"].removeprefix("alias:"))
     return base
+
+
+def _has_emoji(names: list[str], wanted: str) -> bool:
+    """Whether one of `names` is the wanted emoji, or has its picture. If none is wanted, any will do."""
+    if not wanted or not names:
+        return bool(names)
+    return pictured(f":{wanted}:") in [pictured(f":{name}:") for name in names]

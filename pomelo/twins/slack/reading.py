@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from pomelo.twins.kit import Db, Row
+from pomelo.twins.slack.operations.emoji import standard_pictures
 
 _SPOKEN = frozenset(("text", "title", "value", "pretext", "footer", "url", "title_link"))
 _STRUCTURAL = frozenset(("type", "id", "channel", "channels", "user", "ts", "thread_ts", "edited", "filetype"))
 # In rich text a mention or an emoji is an element of its own.
 _ELEMENTS = {"range": "<!{}>", "user_id": "<@{}>", "channel_id": "<#{}>", "name": ":{}:", "text": "{}", "url": "{}"}
+_EMOJI = re.compile(r"(?<![^\W_]):([a-z0-9_+-]+):")
 _MENTION = re.compile(r"<([@#!])(\w+)(?:\|[^<>]*)?>")
 
 
@@ -30,6 +32,11 @@ def everything(db: Db, row: Row) -> list[str]:
             lines = [text for key, text in _pieces(part) if key in _SPOKEN]
             texts += ["".join(lines), "\n".join(lines)]
     return _with_names(db, texts)
+
+
+def pictured(text: str) -> str:
+    """`text` with the picture of each standard emoji that it names."""
+    return _EMOJI.sub(lambda found: standard_pictures().get(found[1], found[0]), text)
 
 
 def _pieces(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
@@ -65,7 +72,10 @@ def _inline(element: Row) -> str:
 
 
 def _with_names(db: Db, texts: list[str]) -> list[str]:
-    return texts + [_MENTION.sub(lambda found: _named(db, found), text) for text in texts if "<" in text]
+    """The texts, and those that differ once mentions have their names and emoji their pictures."""
+    named = [_MENTION.sub(lambda found: _named(db, found), text) for text in texts if "<" in text]
+    forms = list(dict.fromkeys(texts + named))
+    return list(dict.fromkeys(forms + [pictured(text) for text in forms if ":" in text]))
 
 
 def _named(db: Db, mention: re.Match[str]) -> str:
