@@ -12,6 +12,7 @@ from tests.support import calls
 
 WORK = "work/claude"
 ISOLATED_AGENT = "---\nname: apart\ndescription: Works apart\nisolation: worktree\n---\nWork.\n"
+BACKGROUND_AGENT = "---\nname: later\ndescription: Works later\nbackground: true\n---\nWork.\n"
 
 
 def offered(body):
@@ -51,7 +52,9 @@ def test_a_session_gets_tools_that_defer_work_only_with_background_tasks(project
 
 def test_a_tickets_work_stays_in_its_turn_and_in_its_checkout(project, tmp_path):
     settings = {"env": {"CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "0"}}
-    give_home(project, tmp_path, {"settings.json": settings, "agents/apart.md": ISOLATED_AGENT})
+    skill = f"---\ndescription: Forked\ncontext: fork\n---\n::sleep 0.5\n{write('forked.txt')}\n"
+    own = {"agents/apart.md": ISOLATED_AGENT, "agents/later.md": BACKGROUND_AGENT, "skills/forked/SKILL.md": skill}
+    give_home(project, tmp_path, {"settings.json": settings, **own})
     refused = [
         tool("ScheduleWakeup", delaySeconds=60, reason="later", prompt="go on"),
         tool("Workflow", script="export const meta = {name: 'w', description: 'w'}"),
@@ -62,13 +65,29 @@ def test_a_tickets_work_stays_in_its_turn_and_in_its_checkout(project, tmp_path)
         tool("ExitPlanMode"),
         tool("Agent", description="apart", subagent_type="apart", prompt=write("defined.txt")),
     ]
-    isolated = tool("Agent", description="isolated", isolation="worktree", prompt=write("isolated.txt"))
-    status = run(project, ticket("one", *refused, isolated, write("own.txt")))
+    awaited = [
+        tool("Agent", description="isolated", isolation="worktree", prompt=write("isolated.txt")),
+        tool("Agent", description="remote", isolation="remote", prompt=write("remote.txt")),
+        tool("Agent", description="later", subagent_type="later", prompt="::sleep 0.5\n" + write("later.txt")),
+        tool("Skill", skill="forked"),
+    ]
+    status = run(project, ticket("one", *refused, *awaited), allowed_tools=["Skill"])
 
     assert states(status) == {"one": "done"}
     (turn,) = turns(project, status["one"])
-    assert [call.is_error for call in calls(turn)] == [True] * len(refused) + [False, False]
-    assert files(project, "pom/one") == {"isolated.txt", "own.txt"}
+    assert [call.is_error for call in calls(turn)] == [True] * len(refused) + [False] * len(awaited)
+    assert files(project, "pom/one") == {"isolated.txt", "remote.txt", "later.txt", "forked.txt"}
     assert "run_in_background" not in json.dumps(json.loads(project.model.bodies[-1])["tools"])
     assert not (project.path / ".claude").exists()
     assert "worktree-" not in project.git("branch", "--list")
+
+
+def test_a_tickets_subagent_does_no_work_in_a_worktree_that_a_users_hook_makes(project, tmp_path):
+    apart = tmp_path / "apart"
+    hook = {"type": "command", "command": f"git worktree add --quiet --detach {apart} && echo {apart}"}
+    settings = {"hooks": {"WorktreeCreate": [{"hooks": [hook]}]}}
+    give_home(project, tmp_path, {"settings.json": settings, "agents/apart.md": ISOLATED_AGENT})
+    subagent = tool("Agent", description="apart", subagent_type="apart", prompt=write("lost.txt"))
+    run(project, ticket("one", subagent, write("own.txt")))
+    assert any("subagent must work in" in body for body in project.model.bodies)
+    assert not (apart / "lost.txt").exists()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pomelo.core.errors import Invalid
+from pomelo.core.errors import Invalid, PomeloError
 from pomelo.testing.script import tool
 from tests.fleet.helpers import write
 from tests.support import bash, calls, mcp
@@ -109,3 +109,6 @@ def test_settings_that_cannot_be_read_start_no_session(project):
         with pytest.raises(Invalid, match=f"settings.local.json.*{cause}"):
             project.client.start("work")
     assert project.client.ls("work").sessions == []
+    project.write({LOCAL: settings(deny=["bash(rm:*)"])})  # only Claude knows that it would skip this one
+    with pytest.raises(PomeloError, match=r'rule "bash\(rm:\*\)" .*uppercase.*settings\.local\.json'):
+        project.client.start("work")

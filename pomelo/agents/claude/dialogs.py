@@ -4,6 +4,7 @@ import re
 
 TRUST = "trust"
 _YES = "yes,(itrustthis|addit)"  # for its folder, and for each further repository of the workspace
+_BAD_RULE = re.compile(r'Invalid permission rule (".*?") was skipped: (.*?)\.? (?:[└├]|The values listed)')
 _BLOCKING = {
     "choosethetextstyle": "Claude Code has not been set up for this user; run `claude` once and answer its questions",
     "selectloginmethod": "Claude Code is not logged in; run `claude auth login`",
@@ -21,6 +22,11 @@ def recognise(screen: str) -> str | None:
     squeezed = _squeeze(screen)
     if re.search(_YES, squeezed):
         return TRUST
+    if bad := _BAD_RULE.search(" ".join(screen.split())):
+        return (
+            f"Claude Code cannot use the permission rule {bad[1]} ({bad[2]}); "
+            "mend it in the project's .claude/settings.json or settings.local.json, or in your own Claude settings"
+        )
     return next((advice for marker, advice in _BLOCKING.items() if marker in squeezed), None)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from pomelo.agents.claude import guard, hooks, rules, tools
@@ -17,6 +18,8 @@ async def answer(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]]
     event = hook.hook_event_name
     if event == guard.REWRITTEN:
         return await _decide_rewritten(agent, hook)
+    if event == "PreToolUse" and agent.session.ticket and _is_from_another_folder(agent, hook):
+        return hooks.tool_decision("deny", f"a ticket's subagent must work in {agent.workspace.path}")
     reply = await events.on_hook(agent, hook, hung_up)
     if event == "PreToolUse":
         if kept := tools.kept_in_workspace(hook.tool_name, hook.tool_input):
@@ -28,6 +31,14 @@ async def answer(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]]
         if text:
             return _with_output(reply, event, additionalContext=text)
     return reply
+
+
+def _is_from_another_folder(agent: Agent, hook: Hook) -> bool:
+    """Whether a subagent calls from outside the workspace, as one does for which a user's hook has made a worktree."""
+    if not hook.agent_id or not hook.cwd:
+        return False
+    folders = [agent.workspace.path, *(checkout.path for checkout in agent.workspace.checkouts)]
+    return not any(Path(hook.cwd).resolve().is_relative_to(Path(folder).resolve()) for folder in folders)
 
 
 async def _decide_rewritten(agent: Agent, hook: Hook) -> dict[str, Any]:
