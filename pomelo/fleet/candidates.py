@@ -25,6 +25,9 @@ def propose(driver: Driver) -> Captures:
     for _ in range(MOST_MERGES):
         captures = _through_pre_commit(driver, signed)
         commits = {name: _commit(driver, taken, name in signed) for name, taken in captures.items()}
+        if not capturing.changes_anything(captures) and not driver.record.spec.allow_empty:
+            work.candidate = commits  # a merge would pass for its work
+            return captures
         tips = {name: publishing.tips_to_keep(driver, name) for name in commits}
         merged = [_merge_missing(driver, name, commits[name], tips[name]) for name in commits]
         if not any(merged):

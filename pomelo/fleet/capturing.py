@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from pomelo.fleet import copies, flaws, snapshots, staging
@@ -51,6 +52,10 @@ def capture(driver: Driver, signed: frozenset[str] = frozenset()) -> Captures:
 
 def commit_all(captures: Captures, message: str) -> Commits:
     return {name: taken.commit(message) for name, taken in captures.items()}
+
+
+def changes_anything(captures: Captures) -> bool:
+    return any(taken.changes_anything for taken in captures.values())
 
 
 def withheld(captures: Captures) -> dict[str, str]:
@@ -116,6 +121,9 @@ def _capture(driver: Driver, name: str, copied: copies.Copies, needs_signatures:
     )
     if not driver.work.borrowed:
         taken.problems = flaws.of_history(checkout, branch, start, head) + flaws.of_repositories(index, differences)
+        taken.problems += flaws.of_links(checkout, differences)
+        if not history.has_start:
+            taken.problems += flaws.of_rewinding(checkout, start, head, tree)
         if head != start or flaws.has_merged(index):
             taken.problems += flaws.of_conflicts(index, tree, [start, *brought_in])
     return taken
@@ -137,13 +145,15 @@ class _History:
     left_out: list[str]
     tips: list[str]  # HEAD, and what is being merged into it
 
+    @cached_property
+    def has_start(self) -> bool:
+        return any(git.is_ancestor(self.checkout, self.search.start, tip) for tip in self.tips)
+
     def parents(self, needs_signatures: bool) -> list[str]:
         """The agent's commits stay if they can. Otherwise they become one, which keeps what they merged."""
-        start = self.search.start
-        has_start = any(git.is_ancestor(self.checkout, start, tip) for tip in self.tips)
-        if has_start and all(map(self.is_clean, self.tips)) and not (needs_signatures and self._has_unsigned()):
+        if self.has_start and all(map(self.is_clean, self.tips)) and not (needs_signatures and self._has_unsigned()):
             return self.tips
-        return [start, *filter(self.is_clean, self.brought_in())]
+        return [self.search.start, *filter(self.is_clean, self.brought_in())]
 
     def is_clean(self, commit: str) -> bool:
         return self.search.is_clean(commit, self.left_out)

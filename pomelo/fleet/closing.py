@@ -33,7 +33,7 @@ KEPT_DIFF_CHARS = 1024 * 1024  # a longer one is read from its node
 
 def refuse_empty(driver: Driver, captures: Captures) -> None:
     """Fails a ticket that changed nothing. A check that passes on untouched files says nothing of the agent's work."""
-    if any(taken.changes_anything for taken in captures.values()):
+    if capturing.changes_anything(captures):
         return
     why = denials.hindrance(driver)
     if why is None and driver.record.spec.allow_empty:
@@ -46,17 +46,19 @@ def accept(driver: Driver, captures: Captures) -> bool:
     """Ends the ticket as done, with its candidate. False if its branch has gained a commit that the candidate lacks."""
     work = driver.work
     refuse_empty(driver, captures)
-    outcome = Outcome(state="done")
+    tips: dict[str, str | None] | None = {}
     if not work.borrowed:
         publishing.send(driver, work.candidate)
-        if not publishing.move_branches(driver, work.candidate):
-            return False
-        for name, taken in captures.items():
-            if not taken.is_committed:
-                with suppress(PomeloError):
-                    commit_hooks.after_commit(driver, taken, work.candidate[name])
+        tips = publishing.tips_to_replace(driver, work.candidate)
+    if tips is None:
+        return False
     work.commits = work.candidate
-    _conclude(driver, _save_the_rest(driver, captures, outcome))
+    _record(driver, _save_the_rest(driver, captures, Outcome(state="done")))
+    publishing.move_branches(driver, tips, work.commits)  # last, so that only a ticket that is done moves its branch
+    receipts.write(driver)
+    for name in tips:
+        commit_hooks.after_commit(driver, captures[name], work.commits[name])
+    driver.go_to("close")
     return True
 
 
@@ -72,14 +74,18 @@ def save_unfinished(driver: Driver, outcome: Outcome) -> None:
     elif work.checkpoint:  # it has moved, and ends before it has a checkout again
         checkpoints.fetch(driver)
         work.commits = work.checkpoint.snapshots
-    _conclude(driver, outcome)
+    _record(driver, outcome)
+    if work.commits:
+        receipts.write(driver)
+    driver.go_to("close")
 
 
 def resume_after_loss(driver: Driver) -> None:
     """For a ticket that has been restored from its receipt."""
     assert driver.work.stop
     driver.stop_sessions()
-    _conclude(driver, driver.work.stop)
+    _record(driver, driver.work.stop)
+    driver.go_to("close")
 
 
 def close(driver: Driver, place: stays.Place) -> None:
@@ -137,7 +143,7 @@ def _end(driver: Driver, outcome: Outcome) -> None:
         raise Again
 
 
-def _conclude(driver: Driver, outcome: Outcome) -> None:
+def _record(driver: Driver, outcome: Outcome) -> None:
     work = driver.work
     work.stop = outcome
     if work.prepared:
@@ -145,8 +151,6 @@ def _conclude(driver: Driver, outcome: Outcome) -> None:
     if work.commits:
         _describe(driver)
         _keep(driver, outcome)
-        receipts.write(driver)
-    driver.go_to("close")
 
 
 def _save_the_rest(driver: Driver, captures: Captures, outcome: Outcome) -> Outcome:

@@ -40,9 +40,11 @@ def message(driver: Driver, taken: Capture, text: str) -> str:
 
 def after_commit(driver: Driver, taken: Capture, commit: str) -> None:
     """Runs `post-commit` with the checkout on the commit. As in git, its exit status changes nothing."""
-    if has(taken, "post-commit"):
-        git.run(taken.checkout, "reset", "--quiet", commit, "--")
-        checking.run_in_place(driver, shlex.quote(str(taken.hooks / "post-commit")), taken.checkout)
+    if taken.is_committed or not has(taken, "post-commit"):
+        return
+    if git.attempt(taken.checkout, "reset", "--quiet", commit, "--").returncode == 0:
+        env = driver.env | {"PATH": _path(driver, taken.checkout)}
+        shell.run(shlex.quote(str(taken.hooks / "post-commit")), taken.checkout, env, driver.config.fleet.timeout)
 
 
 def _run(driver: Driver, taken: Capture, hook: str, *arguments: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Workspace
 from pomelo.fleet import credentials, snapshots
-from pomelo.workspaces import git
+from pomelo.workspaces import git, lfs
 
 LEAST_BYTES = 8  # anything shorter, such as `{}`, is the same by chance
 MOST_SETTINGS_BYTES = 256 * 1024
@@ -60,7 +60,8 @@ class Search:
             return True
         gained = f"{self.start}..{commit}"
         if copied_paths:
-            touched = git.run(self.checkout, "log", "-m", "-z", "--format=", "--no-renames", "--name-only", gained)
+            options = ("-m", "-z", "--format=", "--no-show-signature", "--no-renames", "--name-only")
+            touched = git.run(self.checkout, "log", *options, gained, "--")
             if not set(touched.split("\0")).isdisjoint(copied_paths):
                 return False
         if not self.copies.files:
@@ -98,4 +99,4 @@ class Search:
 def _read(repo: Path, objects: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
     answers = io.BytesIO(git.pipe(repo, "cat-file", "--batch", stdin=b"".join(name + b"\n" for name in objects)))
     while header := answers.readline().split():
-        yield header[0], answers.read(int(header[2]) + 1)
+        yield header[0], lfs.resolve(repo, answers.read(int(header[2]) + 1))

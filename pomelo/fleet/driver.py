@@ -69,7 +69,9 @@ class Driver:
 
     @cached_property
     def config(self) -> config.Config:
-        return config.load(Path(self.workspace.root))
+        """The submitter may switch to a branch with another set-up while the batch runs."""
+        branch = self.batch.branch if self.batch.home == self.home.node else None
+        return projects.settings_of_branch(Path(self.workspace.root), branch)
 
     @cached_property
     def repos(self) -> dict[str, Path]:

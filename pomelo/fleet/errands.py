@@ -17,7 +17,7 @@ from pomelo.fleet.records import Batch, Record
 from pomelo.store import fleet
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.workspaces import config, git, projects, shell
+from pomelo.workspaces import git, projects, shell
 
 TRIES = 4
 AWAY_RETRY_MS = 3000  # while the project's folder is gone, no try counts
@@ -67,7 +67,7 @@ class _Runner:
     def _steps(self) -> list[str]:
         """The commands wait for the branch, and not for each other."""
         root, errand = Path(self.batch.root_on(self.store, self.home.node)), self.errand
-        settings = config.load(root)
+        settings = projects.settings_of_branch(root, self.batch.branch if self.batch.home else None)
         env = environments.load(self.home, self.batch)
         record = Record.find(self.store, self.batch.project, errand.ticket.id) if errand.ticket else None
         if record and errand.event == "done" and not record.work.borrowed:

@@ -7,6 +7,7 @@ from pomelo.fleet import snapshots, staging
 from pomelo.workspaces import clones, git, submodules
 
 _UNFINISHED = {"rebase-merge": "a rebase", "rebase-apply": "a rebase or `git am`", "sequencer": "a cherry-pick"}
+_LINK = "120000"
 _TRACES_OF_A_MERGE = ("ORIG_HEAD", "MERGE_HEAD", "AUTO_MERGE", "MERGE_MSG")
 
 
@@ -33,6 +34,28 @@ def of_history(checkout: Path, branch: str, start: str, head: str) -> list[Flaw]
         advice = "Pop it if it is part of the work, and drop it otherwise."
         found.append(Flaw("changes are left in the stash", advice, "its stash"))
     return found
+
+
+def of_rewinding(checkout: Path, start: str, head: str, tree: str) -> list[Flaw]:
+    """For a HEAD that lacks `start`, as after a reset: the earlier work that the ticket's commit would undo."""
+    fork = git.attempt(checkout, "merge-base", start, head).stdout.strip()
+    if not fork:
+        return []
+    lost = snapshots.differences(checkout, fork, start).keys() - snapshots.differences(checkout, fork, tree).keys()
+    if not lost:
+        return []
+    what = f"its agent dropped commits that the ticket started from, which would undo their change to {min(lost)}"
+    return [Flaw(what, f"Merge {start[:12]} back in. If the ticket asks to undo them, then use `git revert`.")]
+
+
+def of_links(checkout: Path, differences: dict[str, snapshots.Difference]) -> list[Flaw]:
+    """A link that names the checkout's own place works in a check, and nowhere once the checkout is gone."""
+    links = [path for path, difference in differences.items() if difference.new.startswith(_LINK)]
+    return [
+        Flaw(f"{path} links to an absolute path in the ticket's temporary folder", "Make it relative, or delete it.")
+        for path in links
+        if (checkout / path).is_symlink() and (checkout / path).readlink().is_relative_to(checkout)
+    ]
 
 
 def of_conflicts(index: staging.Index, tree: str, bases: list[str]) -> list[Flaw]:

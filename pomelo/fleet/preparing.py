@@ -35,7 +35,7 @@ def prepare(driver: Driver, place: stays.Place) -> None:
         if work.borrowed:
             _use_users_checkout(driver)
         elif work.kept:
-            _use_earlier_checkout(driver)
+            _use_earlier_checkout(driver, place)
         else:
             _make_clones(driver, place, plan)
     except NotFound as error:
@@ -75,7 +75,7 @@ def _use_users_checkout(driver: Driver) -> None:
     driver.work.start = capturing.commit_all(capturing.capture(driver), "Before the ticket")
 
 
-def _use_earlier_checkout(driver: Driver) -> None:
+def _use_earlier_checkout(driver: Driver, place: stays.Place) -> None:
     """The workspace keeps its files, and has a private git folder for as long as the ticket runs."""
     try:
         unsaved.refuse_uncommitted(driver.workspace)
@@ -86,11 +86,14 @@ def _use_earlier_checkout(driver: Driver) -> None:
         worktrees.carry_branch(earlier, driver.ticket.workspace)
     heads = _starting_point(driver, _tips(driver))
     _create(driver, driver.work.start.get(""))
+    checkouts = driver.workspace.checkouts
+    place.begin(stays.Stay(ticket=driver.ticket.id, token=driver.work.stay or "", checkouts=checkouts, kept=True))
     for name, checkout in driver.checkouts.items():
         clones.make_private(checkout, driver.repos[name])
         clones.note_stash(checkout)
         clones.bring(checkout, driver.repos[name], heads[name])
         git.run(checkout, "merge", "--quiet", "--ff-only", "--no-verify-signatures", heads[name])
+    _note_set_up(driver)  # its owner may have local edits that git was told to overlook
 
 
 def _make_clones(driver: Driver, place: stays.Place, plan: dict[str, Path]) -> None:
@@ -100,9 +103,13 @@ def _make_clones(driver: Driver, place: stays.Place, plan: dict[str, Path]) -> N
     _create(driver, driver.work.start.get(""), heads)
     place.set_up(driver.workspace)
     if driver.workspace.ran_setup:
-        beside = os.listdir(driver.workspace.path) if driver.config.repos else []
-        for checkout in driver.checkouts.values():
-            staging.note_set_up(checkout, capturing.copied_into(driver, checkout), beside)
+        _note_set_up(driver)
+
+
+def _note_set_up(driver: Driver) -> None:
+    beside = os.listdir(driver.workspace.path) if driver.config.repos else []
+    for checkout in driver.checkouts.values():
+        staging.note_set_up(checkout, capturing.copied_into(driver, checkout), beside)
 
 
 def _require_own_clone(driver: Driver) -> None:

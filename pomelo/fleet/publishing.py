@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 from typing import NoReturn
 
-from pomelo.core.errors import PomeloError
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.wire import Commits
 from pomelo.workspaces import clones, git, worktrees
@@ -38,26 +37,26 @@ def send(driver: Driver, commits: Commits) -> None:
             clones.send(checkout, driver.repos[name], commits[name])
 
 
-def move_branches(driver: Driver, commits: Commits) -> bool:
-    """Moves the branch to commits that the project has. False if that would drop someone else's."""
+def tips_to_replace(driver: Driver, commits: Commits) -> dict[str, str | None] | None:
+    """The branch's tip in each repository, or None if moving it to these commits would drop someone's work."""
     branch = driver.ticket.workspace
     found = {}
     for name, repo in driver.repos.items():
         local, remote = git.tips(repo, branch)
         if not all(git.is_ancestor(repo, tip, commits[name]) for tip in _unknown(driver, name, local, remote)):
-            return False
+            return None
         elsewhere = worktrees.checked_out_at(repo, branch)
         if local != commits[name] and elsewhere not in (None, driver.checkouts[name]):
             wait_for_checkout(driver, elsewhere)
         found[name] = local
-    for name, repo in driver.repos.items():
-        try:
-            git.run(repo, "update-ref", "-m", "pom fleet", f"refs/heads/{branch}", commits[name], found[name] or "")
-        except PomeloError:
-            if git.tips(repo, branch)[0] == found[name]:
-                raise
-            return False
-    return True
+    return found
+
+
+def move_branches(driver: Driver, tips: dict[str, str | None], commits: Commits) -> None:
+    """Git refuses if a branch is no longer at its tip."""
+    ref = f"refs/heads/{driver.ticket.workspace}"
+    for name, tip in tips.items():
+        git.run(driver.repos[name], "update-ref", "-m", "pom fleet", ref, commits[name], tip or "")
 
 
 def wait_for_checkout(driver: Driver, folder: Path | None) -> NoReturn:

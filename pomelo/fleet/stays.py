@@ -12,7 +12,7 @@ from pomelo.core.settings import Home, write_private
 from pomelo.core.wire import Model
 from pomelo.fleet.records import Record
 from pomelo.store.connection import Store
-from pomelo.workspaces import git, lifecycle, shell, worktrees
+from pomelo.workspaces import clones, git, lifecycle, shell, worktrees
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ class Stay(Model):
     token: str
     checkouts: list[Checkout]  # for a worktree, each `base_commit` is what the branch had before; empty if it was new
     new_branches: dict[str, str] | None = None  # for private clones: where a new branch began, by repository's path
+    kept: bool = False  # the checkouts were there before the ticket, and stay
     workspace: Workspace | None = None  # once it is set up
 
 
@@ -71,18 +72,30 @@ class Place:
                 self.clear(host)
 
     def clear(self, host: Callable[..., Any]) -> None:
-        """Stops the agents, removes the checkouts, and leaves the branch as it was found."""
+        """Stops the agents, and removes the checkouts and the branch if they were made for the ticket."""
         self.clear_check(dict(os.environ))
         if (stay := self.stay()) is None:
             return
         host("stop_workspace", project=self.project, workspace=self.workspace)
+        if stay.kept:
+            self._give_back(stay)
+        else:
+            self._remove(stay)
+        self.end()
+
+    def _give_back(self, stay: Stay) -> None:
+        for checkout in stay.checkouts:
+            worktrees.carry_branch(checkout, self.workspace)
+            if not worktrees.holds_commits(checkout):
+                clones.make_shared(Path(checkout.path))
+
+    def _remove(self, stay: Stay) -> None:
         if stay.workspace:
             lifecycle.tear_down(stay.workspace, dict(os.environ), force=True)
         shell.end(lifecycle.owner(stay.checkouts))
         for checkout in stay.checkouts:
             worktrees.remove(checkout)
             self._restore_branch(stay, checkout)
-        self.end()
 
     def _restore_branch(self, stay: Stay, checkout: Checkout) -> None:
         repo = Path(checkout.repo)

@@ -51,6 +51,8 @@ def _anchored(repo: Path, key: str, value: str) -> str:
     """A relative path, made to mean the same from another folder."""
     if key == "lfs.storage":
         return str(git.common_dir(repo) / value)
+    if key == "core.hookspath" and (repo / value).is_dir() and not git.attempt(repo, "ls-files", "--", value).stdout:
+        return str(repo / value)  # generated, as by Husky, so a clone lacks it
     if _URL.fullmatch(key) and value and ":" not in value and not value.startswith(("/", "~")):
         return os.path.normpath(repo / value)
     return value

@@ -10,10 +10,12 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from pomelo.core.errors import PomeloError
 from pomelo.core.settings import write_private
 from pomelo.workspaces import clone_config, git, objects
 
 _NOT_CLONED = (b"refs/stash", b"refs/pomelo/", b"refs/bisect/", b"refs/worktree/", b"refs/rewritten/")
+_KEY_FOLDERS = ("git-crypt", "crypt")  # the filters of git-crypt and transcrypt fail without them
 _FIRST_REFS = "pomelo-refs"  # the refs that the clone began with
 _EARLIER_STASH = "pomelo-stash"
 
@@ -74,7 +76,14 @@ def release_objects(clone: Path) -> None:
 
 def send(clone: Path, repo: Path, commit: str) -> None:
     """Gives the repository a commit of its clone, with the content of its LFS files. No ref changes."""
-    _fetch(repo, clone, commit)
+    try:
+        _fetch(repo, clone, commit)
+    except PomeloError:
+        if not any(git.common_dir(repo).glob("objects/pack/*.promisor")):
+            raise
+        # A partial clone cannot pass on all of the commits that it has fetched, but their remote can.
+        git.attempt(repo, *git.PLAIN_FETCH, "--all")
+        _fetch(repo, clone, commit)
 
 
 def bring(clone: Path, repo: Path, commit: str) -> None:
@@ -123,7 +132,7 @@ def _fetch(into: Path, source: Path, refspec: str) -> None:
     objects.link_tree(_lfs_objects(source), _lfs_objects(into))
     # Only version 2 of git's protocol serves a commit that no ref names.
     git.run(
-        into, "-c", "protocol.version=2", *git.PLAIN_FETCH, str(source), refspec, env={"GIT_ALLOW_PROTOCOL": "file"}
+        into, "-c", "protocol.version=2", "-c", "protocol.file.allow=always", *git.PLAIN_FETCH, str(source), refspec
     )
 
 
@@ -140,6 +149,9 @@ def _fill(folder: Path, like: Path, repo: Path, head: str) -> None:
     _copy_refs(like, folder)  # before the objects, so that none of theirs is missed
     _link_objects(common, folder, repo)
     _copy_hooks(common / "hooks", folder / "hooks")
+    for name in _KEY_FOLDERS:
+        with suppress(FileNotFoundError):
+            shutil.copytree(common / name, folder / name)
     (folder / "info").mkdir()
     for name in ("shallow", "info/exclude", "info/attributes", "info/grafts"):
         with suppress(FileNotFoundError):

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from pomelo.core import documents, requests, texts
 from pomelo.core.errors import Invalid
 from pomelo.core.wire import Model
+from pomelo.workspaces import git
 
 FILE_NAMES = ("pom.yml", "pom.yaml")
 DEFAULT_POLICY_TIMEOUT_S = 5.0
@@ -71,6 +72,15 @@ def load(root: Path) -> Config:
     if path is None and not root.is_dir():  # else a project that was moved would seem to have no policy
         raise Invalid(f"the project's folder {root} is gone; move it back, or `pom ws delete --force` its workspaces")
     return _parse(texts.read(path), str(path)) if path else _parse("", "")
+
+
+def load_from_branch(root: Path, branch: str) -> Config | None:
+    """The file as that branch of the project's repository has it. None if it has none."""
+    for name in FILE_NAMES:
+        shown = git.attempt(root, "cat-file", "blob", f"refs/heads/{branch}:./{name}")
+        if shown.returncode == 0:
+            return _parse(shown.stdout, f"{name} on {branch}")
+    return None
 
 
 @lru_cache(maxsize=64)

@@ -17,7 +17,11 @@ def layout(home: Home, workspace: Workspace, settings: config.Config) -> dict[Pa
 
 
 def name(workspace: Workspace) -> str:
-    return workspace.name.replace("/", "+")
+    """A slash becomes `+`. A `+` becomes `~`, which no branch has, unless the workspace already has its folder."""
+    plain = workspace.name.replace("/", "+")
+    if workspace.status == "ready" and not {plain, f"workspace--{plain}"}.isdisjoint(Path(workspace.path).parts):
+        return plain
+    return workspace.name.replace("+", "~").replace("/", "+")
 
 
 def shared(workspace: Workspace) -> Path:

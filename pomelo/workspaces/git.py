@@ -66,7 +66,7 @@ def pipe(
     done = _execute(folder, arguments, stdin, env, timeout)
     if done.returncode:
         said = complaint((done.stderr or done.stdout).decode(errors="replace"))
-        verb = arguments[2] if arguments[0] == "-c" else arguments[0]
+        verb = next(word for word in arguments if word != "-c" and "=" not in word)
         raise PomeloError(f"git {verb} failed in {folder}: {said or 'no message'}")
     return done.stdout
 

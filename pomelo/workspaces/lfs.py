@@ -11,6 +11,7 @@ from pomelo.workspaces import git
 
 _POINTER = re.compile(rb"version https://\S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\n")
 _MOST_POINTER_BYTES = 1024
+_MOST_RESOLVED_BYTES = 64 * 1024 * 1024
 
 
 def files_of(repo: Path, commit: str, known: Iterable[str]) -> dict[str, Path]:
@@ -23,6 +24,16 @@ def files_of(repo: Path, commit: str, known: Iterable[str]) -> dict[str, Path]:
     names = git.pipe(repo, "rev-list", "--objects", "--no-object-names", small, "--stdin", stdin=revisions)
     ids = [found.decode() for found in _POINTER.findall(git.pipe(repo, "cat-file", "--batch", stdin=names))]
     return {name: _path(storage, name) for name in ids if _path(storage, name).is_file()}
+
+
+def resolve(repo: Path, blob: bytes) -> bytes:
+    """The content that a blob points to, if it is a pointer and that content is here and small. Else the blob."""
+    pointer = _POINTER.match(blob)
+    if pointer:
+        path = _path(_storage(repo), pointer[1].decode())
+        if path.is_file() and path.stat().st_size <= _MOST_RESOLVED_BYTES:
+            return path.read_bytes()
+    return blob
 
 
 def store(repo: Path, name: str, content: bytes) -> None:

@@ -93,6 +93,8 @@ def set_up(workspace: Workspace, settings: config.Config, env: dict[str, str], i
         submodules.check_out(Path(checkout.repo), Path(checkout.path))
     if own:
         workspace.copied = copying.bring(workspace, settings.workspace.copy_files)
+        if not Path(workspace.root).is_dir():  # then nothing was found there to bring
+            raise PomeloError(f"the project's folder {workspace.root} is gone")
         workspace.ran_setup = bool(settings.workspace.setup)
         _run(workspace, "setup", settings.workspace, env, is_unwanted)
 

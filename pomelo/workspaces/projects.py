@@ -76,6 +76,14 @@ def current_branch(project: Project, folder: str | Path) -> str:
     return found or project.config.default_branch or "main"
 
 
+def settings_of_branch(root: Path, branch: str | None) -> config.Config:
+    """The project's `pom.yml`, or while its folder is switched to another branch, the one that `branch` has."""
+    settings = config.load(root)
+    if branch is None or current_branch(Project("", root, settings), root) == branch:
+        return settings
+    return config.load_from_branch(root, branch) or settings
+
+
 def _identify(root: Path, session: str | None) -> str:
     if session:
         return session if re.fullmatch(r"[\w.-]{1,60}", session, re.ASCII) and session[0] != "." else slug(session)

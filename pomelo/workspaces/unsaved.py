@@ -37,7 +37,10 @@ def stash_command(workspace: Workspace) -> str:
     """Puts the uncommitted work aside. The copied files stay, and out of git."""
     commands = []
     for checkout in workspace.checkouts:
-        if files := worktrees.unsaved(checkout):
+        files = worktrees.unsaved(checkout)
+        if any(path.is_dir() for path in files) and Path(checkout.path, ".git").is_dir():
+            commands.append(shlex.join(["mv", checkout.path, f"{checkout.path}.old"]))  # no stash holds a repository
+        elif files:
             copies = [path.relative_to(checkout.path) for path in files if copying.is_untouched(workspace, path)]
             spared = ["--", ".", *(f":(exclude,literal){path}" for path in copies)] if copies else []
             commands.append(shlex.join(["git", "-C", checkout.path, "stash", "push", "--include-untracked", *spared]))

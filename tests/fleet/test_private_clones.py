@@ -1,6 +1,7 @@
 """Tickets share no git state with each other or with the project, and lose nobody's commits."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -233,3 +234,50 @@ def test_an_empty_git_folder_is_no_repository(pomelo_sandbox, tmp_path):
     subprocess.run(["git", "clone", "--quiet", pomelo_sandbox.project().path, tmp_path / "app/api"], check=True)
     (tmp_path / "app/api/src/.git").mkdir(parents=True)
     assert pomelo_sandbox.pom("ws", "create", "work", cwd=tmp_path / "app/api/src").returncode == 0
+
+
+def test_a_ticket_that_would_undo_earlier_work_or_link_into_its_folder_goes_back(project):
+    listed = [
+        ticket("a"),
+        ticket("reset", bash("git reset -q --hard HEAD~; touch b.txt"), after="a"),
+        ticket("amended", bash("touch b.txt; git add .; git commit -q --amend -m Both"), after="a"),
+        ticket("linked", bash("ln -s $PWD/README.md link"), check="test -f link"),
+    ]
+    status = run(project, *listed, allowed_tools="Bash", attempts=1)
+    assert states(status) == {"a": "done", "reset": "failed", "amended": "done", "linked": "failed"}
+    assert "would undo their change to a.txt" in status["reset"].reason and "absolute path" in status["linked"].reason
+    assert project.git("rev-parse", "pom/amended~") == status["a"].commit
+
+
+def test_a_workspaces_hidden_local_edit_is_no_part_of_a_ticket(project):
+    mine = Project(project.sandbox, project.folder(project.client.create_workspace("mine").name))
+    mine.git("update-index", "--skip-worktree", "README.md")
+    mine.write({"README.md": "for my machine only\n"})
+    assert run(project, ticket("a", workspace="mine")).ok
+    assert project.git("diff", "--name-only", "main", "mine") == "a.txt"
+    assert (mine.path / "README.md").read_text() == "for my machine only\n"
+
+
+def test_a_batch_keeps_its_set_up_and_commands_when_the_project_switches_branch(project, tmp_path):
+    project.git("branch", "bare")
+    config = {"workspace": {"setup": "touch installed"}, "fleet": {"on_done": f"echo >> {tmp_path}/told"}}
+    commit(project, {"pom.yml": json.dumps(config)}, "Configure")
+    batch = project.client.fleet.submit([held("a", tmp_path), ticket("b", after="a")], check="test -f installed").batch
+    await_held(tmp_path, "a")
+    project.git("switch", "--quiet", "bare")
+    (tmp_path / "go").touch()
+    assert finish(project, batch).ok and (tmp_path / "told").read_text() == "\n\n"
+
+
+def test_workspaces_with_a_slash_and_with_a_plus_have_a_folder_each(project):
+    assert len({project.client.create_workspace(name).path for name in ("a/b", "a+b")}) == 2
+    project.client.delete_workspace("a+b")
+    assert project.folder("a/b").is_dir()
+
+
+def test_a_ticket_can_be_retried_after_its_clone_stayed_for_a_nested_repository(project, tmp_path):
+    once = bash(f"touch a.txt; [ -e {tmp_path}/once ] || git init -q inner; touch {tmp_path}/once")
+    status = run(project, ticket("a", once), allowed_tools="Bash", attempts=1)
+    project.client.fleet.retry(status.batch)
+    assert follow_fix(project, when(project, "a", blocked_on="workspace")).returncode == 0
+    assert finish(project, status.batch).ok and os.path.isdir(f"{status['a'].worktree}.old/inner")

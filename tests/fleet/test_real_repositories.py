@@ -82,7 +82,7 @@ def test_git_runs_in_the_submitters_environment_and_its_errors_are_shown_whole(p
         project.git("config", f"filter.mine.{name}", "only-mine")
     project.git("config", "filter.mine.required", "true")
     project.write({".git/info/attributes": "*.txt filter=mine\n"})
-    assert "only-mine: not found" in run(project, ticket("without"))["without"].reason
+    assert "cannot run only-mine" in run(project, ticket("without"))["without"].reason
     env = project.sandbox.env | {"PATH": f"{tmp_path}:{project.sandbox.env['PATH']}"}
     with Client(project.path, home=project.sandbox.home.path, env=env) as client:
         batch = client.fleet.submit([ticket("a", check="test -f a.txt"), ticket("b", after="a")]).batch
@@ -141,3 +141,28 @@ def test_a_project_on_another_file_system_is_not_copied(project):
         assert run(far, ticket("a", write("new.bin", "a photo\n"), check=check), trust=True).ok
         assert not list(far.path.glob(".git/**/pomelo-clones/*"))
         far.stop_all()
+
+
+def test_hooks_in_a_folder_that_git_ignores_run(pomelo_projects):
+    project = pomelo_projects({".gitignore": "generated/\n"})
+    project.write({"generated/pre-commit": "#!/bin/sh\nexit 4\n"})
+    project.git("config", "core.hooksPath", "generated")
+    assert run(project, ticket("a"), attempts=1)["a"].reason == "git's pre-commit hook exited with 4"
+
+
+def test_a_secret_in_a_large_file_is_a_leak_too(project):
+    realistic.make(project, {"pom.yml": "workspace:\n  copy: .env\n"})
+    project.write({".env": "API_KEY=tiger42\n"})
+    status = run(project, ticket("a", write("dump.bin", "key: tiger42\n")), attempts=1)
+    assert status["a"].reason.startswith("dump.bin holds a secret of .env")
+
+
+def test_work_that_merged_what_it_fetched_comes_back_to_a_partial_clone(pomelo_projects):
+    origin, project = pomelo_projects(), pomelo_projects()
+    origin.git("config", "uploadpack.allowFilter", "true")
+    shutil.rmtree(project.path)
+    origin.git("clone", "--quiet", "--filter=blob:none", origin.path.as_uri(), str(project.path))
+    for text in ("first\n", "second\n"):
+        commit(origin, {"theirs.txt": text}, "Theirs")
+    assert run(project, ticket("a", bash("git pull -q origin main; touch a.txt")), allowed_tools="Bash").ok
+    assert files(project, "pom/a") == {"a.txt", "theirs.txt"}

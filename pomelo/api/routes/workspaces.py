@@ -49,8 +49,8 @@ async def delete(asked: requests.DeleteWorkspace, services: WithServices) -> wir
         raise NotFound(f"no workspace {asked.name}; `pom ws ls` lists them")
     while await services.call(occupants.evict, services.store, workspace, asked.force):
         await asyncio.sleep(LOOK_AGAIN_S)
-    workspace = await services.call(workspaces.get, services.store, project, asked.name)
-    if workspace.status == "deleted":
+    workspace, _ = await services.call(workspaces.snapshot, services.store, project, asked.name)
+    if workspace is None or workspace.status == "deleted":
         return wire.Deleted(deleted=asked.name)
     params = {"workspace": workspace.model_dump(), "force": asked.force, "vault": await services.stash(env=asked.env)}
     return wire.Deleted(
