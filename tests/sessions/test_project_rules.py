@@ -6,7 +6,7 @@ import pytest
 
 from pomelo.core.errors import Invalid, PomeloError
 from pomelo.testing.script import tool
-from tests.fleet.helpers import write
+from tests.fleet.helpers import files, run, states, ticket, write
 from tests.support import bash, calls, mcp
 
 WORK = "work/claude"
@@ -52,6 +52,17 @@ def test_deny_rules_hold_in_every_path_form_for_subagents_and_peers_too(pomelo_p
     assert calls(project.client.read("work/peer").turns[0])[0].is_error
     assert not any("swordfish" in body for body in project.model.bodies)
     assert not (folder / "migrations").exists() and not (folder / "made").exists()
+
+
+def test_the_rules_hold_for_a_ticket_and_for_its_reviewer(pomelo_projects):
+    rules = settings(deny=["Read(./secrets/**)", "Edit(./migrations/**)"])
+    project = pomelo_projects({SETTINGS: rules, "secrets/key": "swordfish"})
+    project.model.on("^Review this change", read("secrets/key"), "::say VERDICT: APPROVE")
+    status = run(project, ticket("one", read("secrets/key"), write("migrations/1.sql"), write("one.txt")), review=True)
+    assert states(status) == {"one": "done"}
+    assert files(project, "pom/one") == {SETTINGS, "secrets/key", "one.txt"}
+    assert any(request.prompt.startswith("Review") and request.calls for request in project.model.requests)
+    assert not any("swordfish" in body for body in project.model.bodies)
 
 
 def test_an_ask_rule_asks_and_an_allow_rule_allows_nothing(pomelo_projects):

@@ -6,6 +6,7 @@ import pytest
 
 from pomelo.core.errors import NotSubmitted, PomeloError
 from pomelo.testing.script import tool
+from tests.sessions.helpers import give_home
 from tests.support import bash, calls, mcp, prompts, reach
 
 WORK = "work/claude"
@@ -25,11 +26,7 @@ MOD = {
 def start(pomelo_projects, tmp_path):
     def start(claude_files=None, files=None, env=None, **options):
         project = pomelo_projects(files)
-        known = (project.sandbox.user_home / ".claude.json").read_text()
-        for name, content in {"../.claude.json": known, "settings.json": {}, **(claude_files or {})}.items():
-            (path := (tmp_path / ".claude" / name).resolve()).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content if isinstance(content, str) else json.dumps(content))
-        project.client.env = {**project.sandbox.env, "HOME": str(tmp_path), **(env or {})}
+        give_home(project, tmp_path, claude_files, env)
         project.client.start("work", **options)
         return project
 
