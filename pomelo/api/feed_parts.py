@@ -35,7 +35,7 @@ def session_detail(store: Store, found: Session) -> Json:
     return sessions(store, [found])[0] | {
         "queue": queue,
         "last_screen": found.death and found.death.screen,
-        "workspace_deleted": workspaces.get(store, found.project, found.workspace).status == "deleted",
+        "workspace_deleted": not overview.has_workspace(store, found.project, found.workspace),
     }
 
 

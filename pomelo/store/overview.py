@@ -51,9 +51,17 @@ def shown_keys(store: Store) -> set[str]:
     for project, addresses in ended.items():
         stored = store.redis.hmget(keys.project(project, "workspaces"), [address.workspace for address in addresses])
         for address, workspace in zip(addresses, stored, strict=True):
-            if workspace and Workspace.model_validate_json(workspace).status != "deleted":
+            if _exists(workspace):
                 shown.add(address.key)
     return shown
+
+
+def has_workspace(store: Store, project: str, name: str) -> bool:
+    return _exists(store.redis.hget(keys.project(project, "workspaces"), name))
+
+
+def _exists(stored_workspace: str | None) -> bool:
+    return stored_workspace is not None and Workspace.model_validate_json(stored_workspace).status != "deleted"
 
 
 def sessions(store: Store, session_keys: Iterable[str]) -> list[Session]:

@@ -48,6 +48,7 @@ def shows_the_mixed_batch(page):
 
 def shows_the_drop(page):
     comparison = page.get_by_role("region", name="Comparison")
+    expect(page.get_by_text("The pass rate fell from 100% to 50%")).to_be_visible()
     expect(comparison).to_contain_text("4/4 → 2/4 Issue #1 has the `bug` label applied")
     expect(comparison.get_by_role("row", name="All scenarios").get_by_role("cell")).to_contain_text(["", "100%", "50%"])
 

@@ -49,6 +49,8 @@ def test_a_crash_shows_its_signal_and_last_screen_until_the_workspace_is_deleted
     expect(need(overview, handle)).to_have_count(0)
     expect(overview.get_by_role("row", name=handle)).to_have_count(0)
     expect(page.get_by_role("main")).to_contain_text("Its workspace has been deleted")
+    overview.goto(f"{overview.url.partition('#')[0]}#/workspace?project={project_id(project)}&name=crashing")
+    expect(overview.get_by_role("main")).to_contain_text("This workspace has been deleted")
     button(page, "Reopen").click()
     expect(page.get_by_text("You drive this session")).to_be_visible()
 

@@ -76,14 +76,15 @@ def session(asked: requests.Target, services: WithServices) -> dict[str, Any]:
 
 
 @router.post("/v1/app/workspace")
-def workspace(asked: requests.Scope, services: WithServices) -> list[dict[str, Any]]:
-    """The sessions of a workspace; without a project, of every workspace with that name."""
+def workspace(asked: requests.Scope, services: WithServices) -> dict[str, Any]:
+    """A workspace's sessions and whether it exists. Without a project, it is every workspace with that name."""
     from pomelo.api import feed_parts
 
     store, name = services.store, asked.workspace or ""
     projects = [asked.project] if asked.project else overview.projects_with(store, name)
     found = [one for project in projects for one in sessions.of_workspaces(store, project, [name])]
-    return feed_parts.sessions(store, found)
+    exists = any(overview.has_workspace(store, project, name) for project in projects)
+    return {"sessions": feed_parts.sessions(store, found), "exists": exists}
 
 
 @router.post("/v1/app/dismiss")

@@ -21,20 +21,22 @@ const untold = new Map(); // the answers that were given on this page, by the re
 /** Each has `since` and a `view`. */
 export function requestNeeds(session) {
   const isOpen = ({ request }) => session.requests.some(({ id }) => id === request.id);
+  // An answer for always is never used up, so only a later turn shows that the agent has gone on.
+  const isPast = ({ always, turn }) => always && session.turn > turn;
   const waiting = session.requests.map((request) => {
     const isQuestion = QUESTIONS.has(request.tool_name) && request.kind === "agent";
     return { since: request.since_ms, view: () => (isQuestion ? question : approval)(session, request) };
   });
   const answered = session.grants
     .map((id) => untold.get(id))
-    .filter((one) => one && session.alive && !isOpen(one))
+    .filter((one) => one && session.alive && !isOpen(one) && !isPast(one))
     .map((one) => ({ since: one.request.since_ms, view: () => offerToTell(session, one) }));
   return [...waiting, ...answered];
 }
 
 async function answer(session, request, fields) {
   // A fleet tells its own agents.
-  if (request.kind === "policy" && !session.ticket) untold.set(request.id, { request, ...fields });
+  if (request.kind === "policy" && !session.ticket) untold.set(request.id, { request, turn: session.turn, ...fields });
   try {
     await call("agent/answer", { ...target(session), request: request.id, as_person: true, ...fields });
   } catch (error) {

@@ -1,6 +1,7 @@
 /* Two scenario batches side by side. */
 
 import { h } from "./dom.js";
+import { percent } from "./format.js";
 import { agentOf, rate, unfinishedNotice } from "./results.js";
 import { badge, card, notice, table } from "./widgets.js";
 
@@ -29,7 +30,7 @@ export function comparisonView({ before, after, comparison }, link) {
     [["After ", link(after), h("p", agentOf(after))], (row) => rate(row[2])],
   ];
   return [
-    verdict(comparison),
+    verdict(comparison, before.summary.pass_rate, after.summary.pass_rate),
     [before, after].map(unfinishedNotice),
     card(
       "Comparison",
@@ -42,10 +43,13 @@ export function comparisonView({ before, after, comparison }, link) {
   ];
 }
 
-function verdict({ regressed, vanished, unfinished, scenarios }) {
+function verdict({ regressed, vanished, unfinished, scenarios }, rateBefore, rateAfter) {
   if (regressed) return notice("bad", "The results dropped by more than noise explains.");
   if (vanished.length)
     return notice("bad", `A drop cannot be ruled out: the later batch lacks ${vanished.join(", ")}.`);
   if (unfinished.length) return notice("wait", "A drop cannot be ruled out until both batches have finished.");
-  return notice("plain", scenarios.length ? "No drop beyond noise." : "These batches have no scenario in common.");
+  if (!scenarios.length) return notice("plain", "These batches have no scenario in common.");
+  if (rateAfter >= rateBefore) return notice("plain", "No drop beyond noise.");
+  const fall = `The pass rate fell from ${percent(rateBefore)} to ${percent(rateAfter)}`;
+  return notice("wait", `${fall}. With this many runs, that could be noise.`);
 }

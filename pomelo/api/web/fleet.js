@@ -10,7 +10,7 @@ import { address, exactFirst, filterBy, paging, searchBox, wanted } from "./list
 import { live, now } from "./live.js";
 import { needsOf } from "./needs.js";
 import { resource } from "./resource.js";
-import { isOpen, ticketBadge, ticketPanel } from "./ticket.js";
+import { isOpen, needsMore, ticketBadge, ticketPanel } from "./ticket.js";
 import { timeline } from "./timeline.js";
 import { badge, bar, card, empty, heading, notice, stats, table, usage } from "./widgets.js";
 
@@ -116,11 +116,14 @@ export function fleetPage(params) {
     };
     const ended = all.filter((ticket) => !isOpen(ticket) && ticket.state !== "done");
     const failed = ended.filter(({ state }) => state === "failed");
+    const blocked = all.filter((ticket) => ticket.state === "blocked" && !needsMore(ticket));
     const open = all.filter(isOpen).length;
     const cancelling = { kind: "danger", sure: `Cancel the ${plural(open, "ticket")} still open?` };
     return [
       errands.some(({ state }) => state === "failed") &&
         button("Retry errands", "fleet/retry", { batch, limit: 0, only: "errands" }),
+      blocked.length > 0 &&
+        retry(`Retry ${count(blocked.length)} blocked`, blocked, `Try ${plural(blocked.length, "ticket")} again now?`),
       failed.length > 0 &&
         retry(
           `Retry ${count(failed.length)} failed`,

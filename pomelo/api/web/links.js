@@ -7,7 +7,7 @@ import { page } from "./format.js";
 import { live } from "./live.js";
 import { loading, resource } from "./resource.js";
 import { inOrder, sessionTable } from "./sessions.js";
-import { card, empty, heading } from "./widgets.js";
+import { card, empty, heading, notice } from "./widgets.js";
 
 /** Flower's tasks whose label holds `about`. */
 export function flowerLink(about, text = "Tasks in Flower", kind = "button") {
@@ -40,14 +40,18 @@ export function taskPage({ name = "", label = "" }) {
 export function workspacePage({ project, name }, handle) {
   const sessions = resource(async () => {
     const found = await call("app/workspace", { project, workspace: name });
-    const meant = found.filter((session) => session.handle === handle);
+    const meant = found.sessions.filter((session) => session.handle === handle);
     if (meant.length === 1) goTo(page("session", target(meant[0])));
     return found;
   });
   const list = (found) => (found.length ? sessionTable(inOrder(found)) : empty("No sessions in this workspace"));
+  const content = (found) => [
+    !found.exists && notice("plain", "This workspace has been deleted, or never existed."),
+    card("Sessions", null, list(found.sessions)),
+  ];
   return {
     title: name,
-    view: () => [heading(name, ["Workspace", project], flowerLink(name)), card("Sessions", null, sessions.show(list))],
+    view: () => [heading(name, ["Workspace", project], flowerLink(name)), sessions.show(content)],
     heard: (news) =>
       (news.all || news.beat || news.sessions.some(({ workspace }) => workspace === name)) && sessions.reload(),
   };

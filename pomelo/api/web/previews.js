@@ -36,6 +36,7 @@ function filePreview({ project, handle, folder }, { id, tool_name: tool, tool_in
         drawn: toolInput(tool, input, folder, change),
       };
     } catch (error) {
+      if (error.code === "stale") throw error; // someone has answered, and the card is about to go
       const warning = notice("bad", h("b", "What the file would lose cannot be shown: "), error.message);
       return { version: error.message, drawn: [warning, toolInput(tool, input, folder)] };
     }

@@ -91,11 +91,12 @@ export function sessionPage({ project, handle }) {
   function view(session) {
     keepUp(session);
     const workspace = h("a.link", { href: page("workspace", { project, name: session.workspace }) }, session.workspace);
+    const queued = session.queued > 0 && h("span.strong", `${session.queued} queued`);
     const interrupting = { ...target, as_person: session.lease === "person" };
     return [
       heading(
         [session.handle, stateBadge(session)],
-        [project, workspace, `on ${session.node}`, `turn ${session.turn}`, [usage(session.usage), " tokens"]],
+        [project, workspace, `on ${session.node}`, `turn ${session.turn}`, queued, [usage(session.usage), " tokens"]],
         flowerLink(session.handle),
         session.alive &&
           session.drivable &&

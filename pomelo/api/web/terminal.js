@@ -34,7 +34,7 @@ export class Terminal {
         this.#socket.send(JSON.stringify(target));
         this.#fit();
       },
-      message: (message) => (message.lines ? this.#paint(message) : redraw((this.connected = true))),
+      message: (message) => message.lines && this.#paint(message),
       broke: () => redraw((this.connected = false)),
     });
     this.#resizes.observe(this.element);
@@ -131,6 +131,7 @@ export class Terminal {
     for (const [row, runs] of screen.lines) lines[row].replaceChildren(...runs.map(span));
     Object.assign(this.#input.style, { left: `${x}ch`, top: `${y}lh` });
     this.#input.classList.toggle("shown", screen.modes.cursor);
+    if (!this.connected) redraw((this.connected = true));
     const resized = String(screen.size) !== String(this.#screen.size);
     this.#screen = screen;
     if (!resized) return;

@@ -12,6 +12,8 @@ import { badge, code, folds, notice, pager, section, withCode } from "./widgets.
 const OPEN = ["queued", "running", "blocked"];
 
 export const isOpen = (ticket) => OPEN.includes(ticket.state);
+/** A plain retry frees none of these blocked tickets: each has a button or a fix of its own. */
+export const needsMore = (ticket) => ["approval", "trust", "conflict", "environment"].includes(ticket.blocked_on);
 export const ticketBadge = ({ state, step }) => badge(state, step && step !== "turn" ? `${state} ${step}` : state);
 
 /** For one ticket, or several that stand alike. `batch` is one that lists them. */
@@ -21,8 +23,6 @@ export function ticketButtons(tickets, project, batch, canRetry = true) {
   const several = tickets.length > 1;
   const all = several ? " all" : "";
   const named = several ? plural(tickets.length, "ticket") : `the ticket ${ticket.id}`;
-  // A plain retry changes none of these: each has a button or a fix of its own.
-  const needsMore = ["approval", "trust", "conflict"].includes(ticket.blocked_on);
   const startsOver = !isOpen(ticket) && ticket.files_changed > 0;
   const sure = several
     ? `Try ${named} again?`
@@ -30,7 +30,7 @@ export function ticketButtons(tickets, project, batch, canRetry = true) {
       `Start ${named} over? It gets a new conversation, and begins without the work of its earlier attempts.`;
   return [
     ticket.blocked_on === "trust" && button("Trust", "fleet/retry", { ...body, trust: true }, { kind: "primary" }),
-    canRetry && !needsMore && button(`Retry${all}`, "fleet/retry", body, { sure }),
+    canRetry && !needsMore(ticket) && button(`Retry${all}`, "fleet/retry", body, { sure }),
     isOpen(ticket) && button(`Cancel${all}`, "fleet/cancel", body, { kind: "danger", sure: `Cancel ${named}?` }),
     !several &&
       ticket.handle &&
@@ -62,7 +62,7 @@ export function ticketPanel(batch, id) {
     const spent = `${count(tokens(ticket.usage))}${ticket.max_tokens ? ` of ${count(ticket.max_tokens)}` : ""} tokens`;
     const known = detail.data?.ticket.state === ticket.state ? detail.data : null;
     const canRetry = Boolean(known?.can_retry) && (isOpen(ticket) || !budgetSpent);
-    const facts = [`Branch ${ticket.workspace}`, plural(ticket.attempts, "attempt"), spent];
+    const facts = [`Branch ${ticket.workspace}`, `${plural(ticket.attempts, "attempt")} used`, spent];
     if (ticket.lost_turns) facts.push(`${plural(ticket.lost_turns, "turn")} lost with a node and sent again`);
     const close = h("a.link.small", { href: here({ ticket: null }) }, "Close");
     return h(

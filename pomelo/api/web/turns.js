@@ -59,9 +59,9 @@ export function turnList(target, current) {
     return fold(item.id, [name, h("code", gist(item.input))], content, "call");
   }
 
-  function promptView({ turn, prompt }) {
+  function promptView({ turn, prompt, origin }) {
     const command = SHELL_PROMPT.exec(prompt)?.[1];
-    if (command !== undefined) return exact(`! ${command}`);
+    if (command !== undefined && origin === "human") return exact(`! ${command}`);
     const text = () => h("p.prose.prompt", prompt);
     return prompt.length > LONG_PROMPT ? fold(`prompt ${turn}`, prompt.slice(0, 200), text) : text();
   }
@@ -109,7 +109,7 @@ export function turnList(target, current) {
   /** `queue` has the turns that wait. */
   function view(queue) {
     found = wanted() ? (found ?? search("app/turns", TURNS_AT_ONCE, target)) : null;
-    const header = h("header", h("h2", "Turns"), searchBox("Find text or a turn's number"));
+    const header = h("header", h("h2", "Turns"), searchBox("Text or turn number"));
     return h(
       "section.card.turns",
       { "aria-label": "Turns" },

@@ -27,7 +27,8 @@ export function heading(title, facts, ...controls) {
 
 /** Each entry is a name, a figure and an optional remark. */
 export function stats(...entries) {
-  const entry = ([name, figure, remark]) => h("div", h("dt", name), h("dd", figure, remark && h("small", " ", remark)));
+  const entry = ([name, figure, remark]) =>
+    h("div", h("dt", name), h("dd", figure, remark && [" ", h("small", remark)]));
   return h("dl.card.stats", entries.filter(Boolean).map(entry));
 }
 
