@@ -8,7 +8,7 @@ import msgspec
 
 from pomelo.core import wire
 from pomelo.core.durations import now_ms
-from pomelo.core.errors import NotFound, Stale
+from pomelo.core.errors import Invalid, NotFound, Stale
 from pomelo.core.records import Grant, Session
 from pomelo.sessions.machine import Machine
 
@@ -68,6 +68,15 @@ def find(session: Session, request_id: str | None) -> wire.Permission:
     raise NotFound(f"{session.handle} has no request {request_id!r}")
 
 
+def check_answers(request: wire.Permission, answers: list[str]) -> None:
+    """An approval has one answer for each question."""
+    questions = [entry["question"] for entry in request.questions]
+    if answers and not questions:
+        raise Invalid(f"--answer is for a question, and this request is for {request.tool_name}")
+    if len(answers) != len(questions):
+        raise Invalid(f"the agent asks {len(questions)} question(s); give --answer once for each: {questions}")
+
+
 def answer(machine: Machine, request: wire.Permission, grant: Grant) -> None:
     """The agent's own prompt is decided now. A policy's request is decided when the call is made again."""
     machine.close_request(request)
@@ -83,7 +92,7 @@ def withdraw(machine: Machine, request: wire.Permission) -> None:
     """The agent's prompt was answered in its terminal."""
     if request in machine.session.requests:
         machine.close_request(request)
-        machine.note("permission_released", "tool_use", request=request.id, why="person")
+        machine.note("permission_released", _going_on(machine), request=request.id, why="person")
 
 
 def spend(machine: Machine, tool_name: str, tool_input: Any, via: Literal["hook", "policy"]) -> Grant | None:
@@ -99,12 +108,21 @@ def spend(machine: Machine, tool_name: str, tool_input: Any, via: Literal["hook"
 
 def _decided(machine: Machine, grant: Grant, tool_name: str, via: str) -> None:
     detail = {"request": grant.request, "allow": grant.scope != "deny", "decided_by": grant.decided_by, "via": via}
-    machine.note("permission_decision", "tool_use", tool_name, **detail)
+    machine.note("permission_decision", _going_on(machine), tool_name, **detail)
+
+
+def _going_on(machine: Machine) -> wire.State:
+    """The state after an answer. A background subagent or an MCP server can ask between two turns."""
+    return "tool_use" if machine.session.current else "idle"
 
 
 def _summary(tool_name: str, tool_input: Any) -> str:
     fields = tool_input if isinstance(tool_input, dict) else {}
-    if tool_name == "AskUserQuestion":
+    if tool_name == wire.ELICITATION:
+        return " ".join(filter(None, [f"{fields['server']}:", fields["message"], fields.get("url")]))[:300]
+    if tool_name == wire.DIALOG:
+        return " ".join(fields["screen"].split())[:300]
+    if tool_name == wire.QUESTION:
         return " ".join(str(entry.get("question")) for entry in fields.get("questions", []))[:300]
     text = next((fields[name] for name in ("command", "file_path", "url") if fields.get(name)), tool_name)
     return str(text).strip().partition("\n")[0][:80]

@@ -4,10 +4,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from pomelo.core.errors import Invalid
+from pomelo.core import wire
 from pomelo.core.wire import Model
 
-QUESTION_TOOL = "AskUserQuestion"
 UNSENT_PROMPTS = ("<task-notification>", "<cross-session-message")
 PERMISSION_TIMEOUT_S = 20 * 86400  # just under what a JavaScript timer holds
 _REPORTED = (
@@ -56,6 +55,7 @@ def configuration(url: str, secret: str, fifo: Path, tool_timeout: float) -> dic
         "UserPromptSubmit": http(timeout=max(30, tool_timeout), onFailure="block"),
         "PreToolUse": http(timeout=tool_timeout, onFailure="block"),
         "PermissionRequest": http(timeout=PERMISSION_TIMEOUT_S),
+        "Elicitation": http(timeout=PERMISSION_TIMEOUT_S),
         **{event: http(timeout=30) for event in _REPORTED.split()},
     }
 
@@ -76,13 +76,11 @@ def block_prompt(reason: str) -> dict[str, Any]:
     return {"decision": "block", "reason": reason}
 
 
-def answered_input(tool_name: str, tool_input: Any, answers: list[str]) -> Any:
+def answered_input(request: wire.Permission, answers: list[str]) -> Any:
     """The input with which an approved call runs. A question is answered by putting the answers in it."""
-    if tool_name != QUESTION_TOOL:
-        if answers:
-            raise Invalid(f"--answer is for a question, and this request is for {tool_name}")
-        return tool_input if tool_name == "ExitPlanMode" else None  # it keeps its dialog up without one
-    questions = [entry["question"] for entry in tool_input["questions"]]
-    if len(answers) != len(questions):
-        raise Invalid(f"the agent asks {len(questions)} question(s); give --answer once for each: {questions}")
-    return {**tool_input, "answers": dict(zip(questions, answers, strict=True))}
+    if request.tool_name == wire.QUESTION:
+        questions = [entry["question"] for entry in request.questions]
+        return {**request.tool_input, "answers": dict(zip(questions, answers, strict=True))}
+    if request.tool_name == "ExitPlanMode":  # it keeps its dialog up without one
+        return request.tool_input
+    return None

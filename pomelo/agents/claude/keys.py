@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pomelo.core.errors import PomeloError
 
 Action = Literal["chat:submit", "chat:externalEditor", "chat:cancel"]
-ENTER, ESCAPE, DOWN = b"\r", b"\x1b", b"\x1b[B"
+ENTER, ESCAPE, UP, DOWN = b"\r", b"\x1b", b"\x1b[A", b"\x1b[B"
 CLEAR_ROW = b"\x15"  # also ends a leftover `!` shell mode, which survives the editor
 _DEFAULTS = {
     "enter": "chat:submit",

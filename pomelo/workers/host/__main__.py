@@ -16,7 +16,7 @@ from pomelo.core.errors import Unavailable
 from pomelo.core.settings import Home
 from pomelo.store.connection import RedisError, Store
 from pomelo.workers import serving
-from pomelo.workers.host import deaths, startup, turns
+from pomelo.workers.host import deaths, held_hooks, open_dialogs, startup, turns
 from pomelo.workers.host.agent import spawn
 from pomelo.workers.host.lease import NodeLease
 from pomelo.workers.host.listener import HookListener
@@ -69,6 +69,8 @@ async def _tick(registry: Registry, lease: NodeLease) -> None:
                     deaths.end(registry, agent)
                 elif not agent.frozen:
                     turns.tick(agent)
+                    held_hooks.release_answered(agent)
+                    open_dialogs.tick(agent)
                     deaths.keep_screen(agent)
             except Exception:
                 log.exception("%s: cannot follow it", agent.session.handle)

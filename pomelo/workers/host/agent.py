@@ -52,6 +52,17 @@ class Typing:
     over: asyncio.Event = field(default_factory=asyncio.Event)  # the try has ended, whatever came of it
 
 
+@dataclass
+class HeldHook:
+    """A hook that waits for the answer to its request."""
+
+    request: wire.Permission
+    agent_id: str | None  # of the subagent that asks
+    place: int | None = None  # of its dialog among those that wait, if that showed when a person pressed a key
+    reply: asyncio.Future[dict[str, Any]] = field(default_factory=asyncio.Future)
+    opened_at: float = field(default_factory=time.monotonic)
+
+
 @dataclass(eq=False)
 class Agent:
     machine: Machine
@@ -93,7 +104,8 @@ class Agent:
     odd_ticks: int = 0  # for how many in a row Claude's status has contradicted the session's state
     meter: Meter = field(default_factory=Meter)
     side_work: SideWork = field(init=False)
-    held: dict[str, asyncio.Future[dict[str, Any]]] = field(default_factory=dict)  # permission hooks, by request
+    dialog_ticks: int = 0  # for how many in a row a dialog has shown that is no request
+    held: dict[str, HeldHook] = field(default_factory=dict)  # by the id of the request
     answers: dict[str, wire.Answered] = field(default_factory=dict)  # the latest, by the id of its call
     queue_changed: bool = True
     draining: bool = False
@@ -113,6 +125,11 @@ class Agent:
     def touched(self) -> bool:
         """Whether a person may have typed since the last send."""
         return self.dirty and self.keys_at > 0
+
+    @property
+    def declines_requests(self) -> bool:
+        """Whether nobody is there to answer."""
+        return self.session.limits.on_ask == "deny" and self.session.lease.driver != "person"
 
     def under_policy(self, if_unknown: bool) -> bool:
         """Also if the project has gained one since the launch. It is unknown while `pom.yml` cannot be read."""

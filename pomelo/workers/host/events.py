@@ -7,7 +7,7 @@ from pomelo.agents.claude import transcript
 from pomelo.agents.claude.hooks import Hook
 from pomelo.sessions import approvals
 from pomelo.store import sessions
-from pomelo.workers.host import permissions, turns
+from pomelo.workers.host import held_hooks, permissions, turns
 from pomelo.workers.host.agent import Agent
 
 
@@ -21,6 +21,8 @@ async def on_hook(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]
     if event in ("PreCompact", "PostCompact", "SessionEnd", "Notification", "SubagentStop"):
         _between_calls(agent, hook)
         return {}
+    if event == "Elicitation":
+        return await permissions.elicited(agent, hook, hung_up)
     in_turn = await turns.follow(agent, hook)
     if event in ("Stop", "StopFailure"):
         if in_turn and not hook.agent_id:  # the turn goes on after a subagent or a compaction has failed
@@ -33,13 +35,12 @@ async def on_hook(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]
             machine.change, agent.session, hook.model_dump(include={"message_id", "index", "final", "delta"})
         )
     elif event == "PostToolBatch":
-        if not hook.agent_id:
-            permissions.release_prompts(agent)
+        held_hooks.release_batch(agent, hook)
         turns.catch_up(agent)
         machine.note(event, "thinking" if in_turn and not hook.agent_id else None)
     else:
         if event != "PreToolUse":
-            permissions.release_prompts(agent, hook)
+            held_hooks.release_call(agent, hook)
         elif agent.reader and in_turn and not hook.agent_id:
             agent.reader.expected_calls.add(hook.tool_use_id)
         agent.extra_stop_hook |= hook.tool_name == "Skill"

@@ -1,17 +1,16 @@
 """Tool calls: the policy's verdict, the agent's own prompts, and the answers to both."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from pomelo.agents.claude import hooks
+from pomelo.agents.claude import elicitation, hooks
 from pomelo.agents.claude.hooks import Hook
-from pomelo.core import wire
-from pomelo.core.errors import Refused
+from pomelo.core import requests, wire
+from pomelo.core.errors import Invalid, Refused
 from pomelo.core.records import Grant
 from pomelo.sessions import approvals, delegation, guards, orders, policy
 from pomelo.sessions.machine import name_of
-from pomelo.workers.host import turns
+from pomelo.workers.host import held_hooks, open_dialogs, turns
 from pomelo.workers.host.agent import Agent
 
 NOBODY_TO_ASK = "This needs an approval, and nobody is there to give one. Go on without it."
@@ -47,38 +46,24 @@ async def before_tool(agent: Agent, hook: Hook) -> dict[str, Any]:
 
 async def prompted(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]]) -> dict[str, Any]:
     """Holds the hook until someone answers. Its dialog shows meanwhile, so a person can answer there too."""
-    session = agent.session
-    if hook.tool_name != hooks.QUESTION_TOOL and (
+    if hook.tool_name != wire.QUESTION and (
         grant := approvals.spend(agent.machine, hook.tool_name, hook.tool_input, "hook")
     ):
         agent.save()
         return hooks.permission_decision(grant.scope != "deny", grant.reason)
-    if session.limits.on_ask == "deny" and session.lease.driver != "person":
+    if agent.declines_requests:
         return hooks.permission_decision(False, NOBODY_TO_ASK)
-    if not await turns.show_calls(agent):
+    return await held_hooks.hold(agent, hook, hook.tool_name, hook.tool_input, hung_up)
+
+
+async def elicited(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]]) -> dict[str, Any]:
+    """An MCP server asks for input. Claude shows its form only once the hook has ended, so a person gets that."""
+    await agent.until(lambda: agent.session.state != "starting", None)
+    if agent.declines_requests:
+        return elicitation.declined()
+    if agent.session.lease.driver == "person":
         return {}
-    request = approvals.open_request(agent.machine, "agent", hook.tool_name, hook.tool_input)
-    answered = agent.held[request.id] = asyncio.get_running_loop().create_future()
-    agent.save()
-    gone = asyncio.ensure_future(hung_up())
-    await asyncio.wait([answered, gone], return_when=asyncio.FIRST_COMPLETED)
-    gone.cancel()
-    del agent.held[request.id]
-    if request in session.requests:
-        approvals.withdraw(agent.machine, request)
-        agent.save()
-    return answered.result() if answered.done() else {}
-
-
-def release_prompts(agent: Agent, finished: Hook | None = None) -> None:
-    """Lets go of the prompts that a person answered in the terminal: that of one finished call, or all."""
-    key = finished and approvals.call_key(finished.tool_name, finished.tool_input)
-    for request in [request for request in agent.session.requests if request.id in agent.held]:
-        if key in (None, approvals.call_key(request.tool_name, request.tool_input)):
-            approvals.withdraw(agent.machine, request)
-            agent.held[request.id].set_result({})
-            if key:
-                return
+    return await held_hooks.hold(agent, hook, wire.ELICITATION, elicitation.request(hook), hung_up)
 
 
 async def answer(agent: Agent, order: orders.Answer, approver: Agent | None) -> wire.Answered:
@@ -90,6 +75,8 @@ async def answer(agent: Agent, order: orders.Answer, approver: Agent | None) -> 
         )
         return approvals.find(session, request_id)
 
+    await held_hooks.settle_keys(agent)
+    open_dialogs.withdraw_closed(agent)
     request = admitted(asked.request)
     if order.caller and not asked.deny:
         await _check_approver(approver, request)
@@ -101,8 +88,11 @@ async def answer(agent: Agent, order: orders.Answer, approver: Agent | None) -> 
         request=request.id, scope=scope, decided_by=name_of(order.caller, asked.as_person), reason=asked.reason
     )
     if request.kind == "agent":
-        updated = None if asked.deny else hooks.answered_input(request.tool_name, request.tool_input, asked.answers)
-        agent.held[request.id].set_result(hooks.permission_decision(not asked.deny, asked.reason, updated))
+        _check_form(request, asked)
+        if request.tool_name == wire.DIALOG and asked.answers and not asked.deny:
+            await open_dialogs.select(agent, request, asked.answers[0])
+            admitted(request.id)
+        _tell_agent(agent, request, asked)
     approvals.answer(agent.machine, request, grant)
     agent.save()
     return wire.Answered(
@@ -115,10 +105,38 @@ async def answer(agent: Agent, order: orders.Answer, approver: Agent | None) -> 
     )
 
 
+def _check_form(request: wire.Permission, asked: requests.Answer) -> None:
+    if asked.always and request.tool_name in (wire.ELICITATION, wire.DIALOG):
+        raise Invalid(f"--always is for a tool call, and the request {request.id} asks for input")
+    if not asked.deny:
+        approvals.check_answers(request, asked.answers)
+
+
+def _tell_agent(agent: Agent, request: wire.Permission, asked: requests.Answer) -> None:
+    if request.tool_name != wire.DIALOG:
+        agent.held[request.id].reply.set_result(_hook_reply(request, asked))
+    elif asked.deny:
+        open_dialogs.decline(agent, request.tool_input["screen"])
+    else:
+        open_dialogs.accept(agent)
+
+
+def _hook_reply(request: wire.Permission, asked: requests.Answer) -> dict[str, Any]:
+    if request.tool_name == wire.ELICITATION:
+        if asked.deny:
+            return elicitation.declined()
+        return elicitation.accepted(request.tool_input["schema"], asked.answers)
+    if asked.deny:
+        return hooks.permission_decision(False, asked.reason)
+    return hooks.permission_decision(True, asked.reason, hooks.answered_input(request, asked.answers))
+
+
 async def _check_approver(approver: Agent | None, request: wire.Permission) -> None:
     """An agent approves only what it could do itself."""
-    if request.kind == "agent" and request.tool_name == hooks.QUESTION_TOOL:
+    if request.kind == "agent" and request.tool_name == wire.QUESTION:
         return
+    if request.tool_name in (wire.ELICITATION, wire.DIALOG):
+        raise Refused("only a person or an orchestrator can answer that; you can deny it", "allow_needs_person")
     if request.kind == "agent" and approver and approver.policy.may_ask_about(request.tool_name):
         raise Refused(
             "the project has an `ask` rule for that tool, so only a person can approve it", "allow_needs_person"

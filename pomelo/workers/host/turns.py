@@ -225,7 +225,7 @@ async def settle(agent: Agent, reader: TurnReader) -> None:
 
 
 async def after_escape(agent: Agent) -> None:
-    """A person pressed a key that may have ended the turn."""
+    """A key was pressed that may have ended the turn."""
     if (reader := agent.reader) and await agent.until(agent.is_idle, 1, 0.02):
         await settle(agent, reader)
 

@@ -17,7 +17,7 @@ from pomelo.store import keys
 from pomelo.store.connection import RedisError
 from pomelo.store.hub import Hub
 from pomelo.store.terminals import OUTPUT, STATUS
-from pomelo.workers.host import terminal, turns
+from pomelo.workers.host import held_hooks, terminal, turns
 from pomelo.workers.host.agent import Agent, spawn
 from pomelo.workers.host.registry import Registry
 
@@ -140,6 +140,7 @@ class Viewers:
         agent = viewer.agent
         if agent.session.lease.driver != "person" or agent.typing:
             return
+        held_hooks.before_keys(agent)
         agent.dirty, agent.keys_at, agent.abandoned = True, time.monotonic(), None
         if not _REPORTS.fullmatch(pressed):
             viewer.typed_at = agent.keys_at
