@@ -177,7 +177,7 @@ def _start(driver: Driver, to: Address, model: str | None) -> None:
 
 def _once_more(driver: Driver, talk: Talk, session: Session, turn: agent.Turn) -> NoReturn:
     """The same words go out as a new turn, and no attempt is spent."""
-    if session.role == driver.main.role and turn.turn > max(driver.work.own_turns, default=turn.turn):
+    if session.role == driver.main.role and session.turn > max(driver.work.own_turns, default=session.turn):
         talk.overtaken = True
     talk.turn, talk.repeats, talk.heard = None, talk.repeats + 1, talk.heard or turn.stop_reason == "error"
     if turn.cause == "auth_failed":

@@ -39,7 +39,7 @@ def until_rest(driver: Driver, session: Session, turn: int = 0) -> Session:
     if work.clock_ms:
         work.run_clock(now)
     has_answered = wire.tokens(driver.ticket.usage) > driver.record.saved_tokens
-    if has_answered:
+    if has_answered or session.state == "tool_use":  # the time in a tool is never given back
         work.unanswered_ms = 0
     if session.lease.driver == "person":
         driver.block("person", f"a person drives {session.handle}", f"pom agent release {shlex.quote(session.handle)}")

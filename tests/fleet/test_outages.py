@@ -101,11 +101,12 @@ def test_an_error_that_one_ticket_provokes_fails_it_and_holds_up_no_other(projec
 
 
 def test_an_outage_during_a_review_fails_nothing(project):
-    project.model.on("^Review this", '::error 529 {"times": 4, "at": "stream"}', "::say VERDICT: APPROVE")
-    status = run(project, ticket("a"), review=True, attempts=1)
+    project.model.on("^Review this", "::error 402")
+    batch = project.client.fleet.submit([ticket("a")], review=True, attempts=1).batch
+    eventually(lambda: sum(prompt.startswith("Review this") for prompt in prompts(project)) >= 3, 60)
+    project.model.on("^Review this", "::say VERDICT: APPROVE")
+    status = finish(project, batch)
     assert status.ok and status["a"].attempts == 1
-    reviews = project.client.read("pom/a/ticket-reviewer", since=1).turns
-    assert (reviews[0].stop_reason, reviews[-1].stop_reason) == ("error", "end_turn")
 
 
 def test_a_machines_sleep_does_not_count_in_a_turn_or_a_check(project, tmp_path):
@@ -209,16 +210,20 @@ def test_a_wait_keeps_its_timeout_while_the_stack_hangs(project, tmp_path, proce
     assert project.client.fleet.cancel(batch).outcome == "cancelled"
 
 
-def test_an_outage_in_someone_elses_turn_does_not_send_the_tickets_prompt_again(project, tmp_path):
+def test_an_outage_never_sends_the_tickets_prompt_again_after_someone_elses_turn(project, tmp_path):
     go = tmp_path / "go"
     project.model.on("^use SQLite", "::error 402")
-    batch = project.client.fleet.submit([ticket("a", gate(go), write("a.txt"))], allowed_tools="Bash", attempts=1).batch
-    in_tool(project, "a")
-    assert project.pom("agent", "send", "pom/a/claude", "--queue", "--detach", "use SQLite instead").returncode == 0
+    added = {"theirs": "use SQLite instead", "ours": "use Redis instead"}
+    listed = [ticket("theirs", write("a.txt"), gate(go)), ticket("ours", write("a.txt"), gate(go), "::error 402")]
+    batch = project.client.fleet.submit(listed, allowed_tools="Bash", attempts=1).batch
+    for name, text in added.items():
+        in_tool(project, name)
+        assert project.pom("agent", "send", f"pom/{name}/claude", "--queue", "--detach", text).returncode == 0
     go.touch()
     status = finish(project, batch)
     assert status.ok
-    assert [turn.prompt for turn in turns(project, status["a"])][1:] == ["use SQLite instead", fleet_prompts.GO_ON]
+    for name, text in added.items():
+        assert [turn.prompt for turn in turns(project, status[name])][1:] == [text, fleet_prompts.GO_ON]
 
 
 def test_tickets_wait_while_pom_yml_cannot_be_read(project, tmp_path):
