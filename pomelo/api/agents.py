@@ -34,7 +34,7 @@ class Agents:
 
     async def send(self, asked: requests.Send) -> wire.Sent:
         async with self.services.within(asked.timeout):
-            return wire.Sent(**await self._do(self.verbs.send, asked))
+            return await self._send(await self.services.call(self.verbs.send, asked), asked)
 
     async def wait(self, asked: requests.Wait) -> wire.Waited:
         async with self.services.within(asked.timeout):
@@ -44,7 +44,7 @@ class Agents:
         began = time.monotonic()
         async with self.services.within(asked.timeout):
             send = await self.services.call(self.verbs.ask, asked)
-            sent = wire.Sent(**await self._run(send, asked))
+            sent = await self._send(send, asked)
             wait = self.verbs.wait_for_turn(send.to, sent.turn, asked.timeout, time.monotonic() - began)
             waited = wire.Wait(**(await self._wait(wait, asked)).model_dump())
             read = await self._read(send.to, requests.Read(handle=asked.handle, turn=sent.turn, full=asked.full))
@@ -72,6 +72,10 @@ class Agents:
 
     async def _do(self, verb: Callable[[R], TaskCall], asked: R) -> Any:
         return await self._run(await self.services.call(verb, asked), asked)
+
+    async def _send(self, call: TaskCall, asked: requests.Send) -> wire.Sent:
+        call.timeout = asked.timeout
+        return wire.Sent(**await self._run(call, asked))
 
     async def _wait(self, call: TaskCall, asked: requests.Scope) -> wire.Waited:
         """Where no worker answers in time, the store still tells how far the session is."""

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 MIN_FREE_BYTES = 1024 * 1024
 ANSWER_S = 20  # a supervisor answers from memory, so this is ample even on a loaded machine
 START_S = 90
+STOPPED_S = 120  # a process that a signal has stopped for this long is continued
 LOCK_FILE = "supervisor.lock"
 STATE_FILE = "supervisor.json"
 
@@ -237,15 +238,24 @@ def scratch_owner(home: Home) -> "psutil.Process | None":
 
 def stash(home: Home, secrets: dict[str, Any]) -> str:
     """Leaves secrets in the memory of this node's supervisor. The reference is safe to store."""
-    reference: str = rpc.call(home, "supervisor", "stash", secrets=secrets)
+    reference: str = _call_vault(home, "stash", secrets=secrets)
     return reference
 
 
 def fetch(home: Home, reference: str | None) -> dict[str, Any]:
     """Empty on any other node, and after `pom down`."""
-    return rpc.call(home, "supervisor", "fetch", reference=reference) if reference else {}
+    return _call_vault(home, "fetch", reference=reference) if reference else {}
 
 
 def environment(home: Home, reference: str | None) -> dict[str, str]:
     """The variables that a local caller stashed as `env`, else this node's own."""
     return fetch(home, reference).get("env") or dict(os.environ)
+
+
+def _call_vault(home: Home, operation: str, **arguments: Any) -> Any:
+    """Waits for the supervisor. Nothing else watches over that, so one that stays silent is revived."""
+    while True:
+        try:
+            return rpc.call(home, "supervisor", operation, STOPPED_S, **arguments)
+        except rpc.NoAnswer:
+            revive_supervisor(home)

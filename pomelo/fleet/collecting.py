@@ -36,6 +36,8 @@ class Collector:
     # What each node then deletes from its disk.
     histories: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     commits: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by project
+    # By project, the node and the folder of each clone that a deleted batch was submitted from.
+    clones: dict[str, set[tuple[str, str]]] = field(default_factory=lambda: defaultdict(set))
 
     def run(self) -> None:
         batches = [Batch.load(self.store, name) for name in fleet.BATCHES.last(self.store, 0)]
@@ -60,11 +62,13 @@ class Collector:
 
     def _submit_file_tasks(self) -> None:
         for project in {*self.histories, *self.commits}:
-            params = {"histories": self.histories[project], "commits": self.commits[project]}
-            for node, root in workspaces.project_folders(self.store, project).items():
-                job = Job(
-                    "pomelo.gc_files", slow_queue(node), project, {**params, "cutoff_ms": self.cutoff_ms, "root": root}
-                )
+            params = {
+                "histories": self.histories[project],
+                "commits": self.commits[project],
+                "cutoff_ms": self.cutoff_ms,
+            }
+            for node, root in {*workspaces.project_folders(self.store, project).items(), *self.clones[project]}:
+                job = Job("pomelo.gc_files", slow_queue(node), project, {**params, "root": root})
                 self.store.commit(job.submit(Change().even_when_full()))
 
     def _tickets(self, desk: fleet.Desk, project: str) -> set[str]:
@@ -75,6 +79,8 @@ class Collector:
                 listed.update(batch.ticket_ids(store))
                 continue
             self.counts.batches += 1
+            if batch.root and batch.home in workspaces.project_folders(store, project):
+                self.clones[project].add((batch.home, batch.root))
             batch.keys.clear(change := Change())
             self._commit(desk, keys.batches.drop(fleet.BATCHES.drop(change, [batch.id]), [batch.id]))
         packed, names = keys.needs.all(store), keys.tickets.names(store)

@@ -37,7 +37,7 @@ STACK_MARK = "POM_STACK"  # the home's id, in the environment of each process th
 TICK_S = 2
 YOUNG_S = 3
 FAILING_DELAY_S = 1.5  # reached after five early deaths in a row
-STOPPED_TICKS = 60  # a process that a signal has stopped for this many ticks is continued
+STOPPED_TICKS = stack.STOPPED_S // TICK_S  # counted in ticks, so that a pause of the whole machine does not count
 log = logging.getLogger("pomelo.supervisor")
 
 
@@ -229,6 +229,7 @@ class Supervisor:
             raise _already_runs(self.home)
         self.paused.update(self.names)
         self._dismiss_standby()
+        self.standby = None  # so that no tick renews it
         asyncio.get_running_loop().call_later(0.5, os._exit, 0)  # after the reply
         return self.vault.entries
 
@@ -282,7 +283,7 @@ class Supervisor:
                 continue
             self.stopped_ticks[name] += 1
             if self.stopped_ticks[name] >= STOPPED_TICKS:
-                log.warning("%s has been stopped for %s s; continuing it", name, STOPPED_TICKS * TICK_S)
+                log.warning("%s has been stopped for %s s; continuing it", name, stack.STOPPED_S)
                 processes.send_signal(process, signal.SIGCONT)
 
     def _lost_sockets(self) -> list[str]:
@@ -316,7 +317,8 @@ class Supervisor:
                 self.sockets.pop(name).close()
             if name != "redis":
                 self.sockets[name] = children.unix_listener(self.home, name)
-        await self._serve()
+        if "supervisor" in lost:
+            await self._serve()
         self._renew_standby()
         await self.stop([name for name in lost if name != "supervisor"])
         self._start_missing()

@@ -42,7 +42,8 @@ def sweep_forever(worker: base.Worker) -> None:
     while True:
         pause = 1.0
         try:
-            jobs.renew(worker.store, list(worker.running))
+            if worker.running:
+                jobs.renew(worker.store, list(worker.running))
             known, revoked = revoked, set(state.revoked)
             for task_id in revoked - known:
                 jobs.wake(worker.store, task_id)

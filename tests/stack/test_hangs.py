@@ -15,6 +15,7 @@ from pomelo.core import deadlines, stack
 from pomelo.core.errors import TimedOut
 from pomelo.testing.proxy import Proxy
 from pomelo.testing.sandbox import Sandbox, eventually
+from tests.fleet.helpers import ticket
 from tests.stack.outages import external_redis, stopped, timed
 from tests.support import is_gone, prompts, reply
 
@@ -37,6 +38,7 @@ def project():
     with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
         project = sandbox.project()
         project.client.start("work")
+        project.client.fleet.submit([ticket("endless", "::sleep 600")])
         yield project
 
 
@@ -64,30 +66,57 @@ def test_timeouts_are_kept_and_doctor_names_a_stopped_process(project, part):
             "wait": pool.submit(timed, client.wait, WORK, turn=99, timeout=1),
             "watch": pool.submit(timed, lambda: list(client.watch("work", timeout=1))),
         }
+        calls["fleet"] = pool.submit(timed, client.fleet.wait, timeout=1)
         if part != "api":
             calls["http"] = pool.submit(timed, wait_over_http, project, url)
-        command = pool.submit(project.pom, "agent", "wait", WORK, "--turn", "99", "--timeout", "1s", timeout=30)
+        commands = [
+            pool.submit(project.pom, *words, "--timeout", "1s", timeout=30)
+            for words in (["agent", "wait", WORK, "--turn", "99"], ["fleet", "wait"])
+        ]
         status = pool.submit(project.pom, "status", "--json", timeout=30)
         named = f"the {part} is stopped by a signal; run `kill -CONT {pid}`"
         assert named in " ".join(failed_checks(project).values())
         assert reply(status.result())["notice"] == named
-        assert command.result().returncode == 2
+        assert [command.result().returncode for command in commands] == [2, 2]
         outcomes = {}
         for name, call in calls.items():
             seconds, outcomes[name] = call.result(30)
             assert seconds < LIMIT_S, name
     if part in ("api", "redis"):
-        for name in ("ask", "wait", "watch"):
+        for name in ("ask", "wait", "watch", "fleet"):
             assert isinstance(outcomes[name], TimedOut) and named in outcomes[name].message
     else:
         assert outcomes["wait"].reached == outcomes["http"]["reached"] == "timeout"
-        assert isinstance(outcomes["watch"], list)
+        assert isinstance(outcomes["watch"], list) and not outcomes["fleet"].finished
     if part == "redis":
         assert outcomes["http"]["error"] == "timeout"
     if part == "worker":
-        assert outcomes["ask"].message == f"timed out: {named}; the call was withdrawn"
+        assert isinstance(outcomes["ask"], TimedOut) and named in outcomes["ask"].message
     assert client.ask(WORK, "::say after", queue=True, timeout=60).result.text == "after"
     assert prompts(project).count(f"during {part}\n::sleep 2") <= (part != "worker")
+
+
+def test_doctor_names_a_worker_that_runs_but_takes_no_task(project):
+    def control(command):
+        program = f"from pomelo.store.celery_app import app; app.control.{command}"
+        subprocess.run([sys.executable, "-c", program], env=project.sandbox.env, check=True)
+
+    node = project.sandbox.home.node
+    arguments = f"'pomelo.{node}.slow', destination=['scenario-worker@{node}'], reply=True, timeout=30"
+    control(f"cancel_consumer({arguments})")
+    try:
+        assert failed_checks(project)["stack"].startswith("the scenario-worker does not answer within")
+    finally:
+        control(f"add_consumer({arguments})")
+    reply(project.pom("doctor", "--json"))
+
+
+def test_a_call_on_the_vault_revives_a_supervisor_that_stays_stopped(project, monkeypatch):
+    home = project.sandbox.home
+    reference = stack.stash(home, {"env": {"NAME": "value"}})
+    monkeypatch.setattr(stack, "STOPPED_S", 0.5)
+    with stopped(project.sandbox, "supervisor"):
+        assert stack.environment(home, reference) == {"NAME": "value"}
 
 
 def test_down_ends_a_stack_whose_processes_are_stopped(project):
