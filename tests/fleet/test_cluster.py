@@ -102,6 +102,13 @@ def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_s
     assert run(home, light("h", "touch h")).tickets[0].node == "big" and files(home, "pom/h") == {"h"}
 
 
+def test_the_deny_rules_of_the_submitters_clone_hold_on_another_node(cluster):
+    mine = cluster.remote("small")
+    mine.write({".claude/settings.local.json": '{"permissions": {"deny": ["Edit(./migrations/**)"]}}'})
+    assert run(mine, ticket("ruled", write("migrations/1.sql"), write("ruled.txt"))).ok
+    assert files(mine, "pom/ruled") & {"migrations/1.sql", "ruled.txt"} == {"ruled.txt"}
+
+
 def test_a_turn_that_ends_as_its_node_dies_runs_again_and_the_status_says_so(cluster, tmp_path):
     mine, big = cluster.remote("small"), cluster.nodes["big"]
     batch = mine.client.fleet.submit([light("lost", f"touch lost {tmp_path}/in; {until(tmp_path / 'go')}")]).batch
