@@ -5,8 +5,10 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 from tests.app.helpers import ASKING_POLICY, button, need
+from tests.sessions.test_input_requests import FORM, start_with_forms, what_the_server_got
 from tests.support import bash, calls, reach, session
 
 FORTY_LINES = [f"line {number}" for number in range(40)]
@@ -114,7 +116,7 @@ def test_a_click_that_was_aimed_at_a_card_that_has_gone_answers_nothing(browser,
     aimed = button(need(page, first), "Allow once").bounding_box()
 
     page.clock.install()
-    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 1"))  # however slow the machine, the click comes at once
+    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 5"))  # however slow the machine, the click comes at once
     client.deny(first)
     while need(page, first).count():
         page.clock.run_for(20)
@@ -127,3 +129,23 @@ def test_a_click_that_was_aimed_at_a_card_that_has_gone_answers_nothing(browser,
     button(need(page, second), "Allow once").click()
     reach(project, second, "idle")
     assert (project.folder("queue-2") / "allowed").exists()
+
+
+def test_an_mcp_servers_form_and_a_dialog_are_answered_on_their_cards(browser, project, tmp_path):
+    page, handle = browser.open(project), start_with_forms(project)
+    project.client.ask(handle, FORM)
+    card = need(page, f"{handle} has a question from an MCP server")
+    expect(card).to_contain_text("forms: Where to deploy?")
+    card.get_by_label("eu", exact=True).check()
+    card.get_by_role("group", name="How many replicas").get_by_role("textbox").fill("3")
+    button(card, "Answer").click()
+    expect(card).to_have_count(0)
+    assert what_the_server_got(project, handle) == {"action": "accept", "content": {"region": "eu", "replicas": 3}}
+
+    handle = project.client.start("automatic", permission_mode="auto").session.handle
+    project.client.ask(handle, bash(f"chmod 750 {tmp_path}"))
+    card = need(page, f"{handle} waits at a dialog")
+    button(card.filter(has_text="Auto mode can't check"), "Accept").click()
+    card.get_by_label("Yes", exact=True).check()
+    button(card, "Answer").click()
+    eventually(lambda: tmp_path.stat().st_mode & 0o777 == 0o750)

@@ -1,10 +1,11 @@
-"""Finding one among many tickets, batches and dead sessions. It has its own stack, since it kills and collects."""
+"""The app with many tickets, batches and dead sessions. Its stack is its own, since these tests kill and collect."""
 
 import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.app.helpers import asked, button, need
+from tests.scenarios.helpers import workbench
 from tests.support import kill, session
 
 
@@ -32,6 +33,17 @@ def test_sessions_that_died_together_are_resumed_or_dismissed_together(browser, 
     page.reload()
     expect(page.get_by_role("row", name="died")).to_have_count(3)
     expect(page.get_by_role("article")).to_have_count(0)
+
+
+def test_a_scenario_batch_that_a_restart_paused_gives_the_command_that_resumes_it(browser, project):
+    workbench(project.path, "touch began; until [ -e go ]; do sleep 0.05; done; triage")
+    batch = project.client.scenarios.submit("s.md", runs=1, env=["PIN=1"]).batch
+    eventually((project.path / "began").exists)
+    assert project.pom("down").returncode == 0
+    assert project.client.scenarios.wait(batch).state == "paused"
+    page = browser.open(project, "scenario", batch=batch)
+    expect(page.get_by_role("main")).to_contain_text("is unfinished: it is paused")
+    expect(page.get_by_role("main")).to_contain_text(f"pom scenario run --resume {batch}")
 
 
 def test_tickets_and_batches_are_searched_and_paged_and_a_deleted_batch_goes(browser, project):

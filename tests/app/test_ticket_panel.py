@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from pomelo.testing.script import tool
-from tests.app.helpers import asked, button
+from tests.app.helpers import asked, button, need
 from tests.support import gate
 
 NOISY_CHECK = r"for n in $(seq 600); do printf '\033[31mFAILED\033[0m case %s\n' $n; done; false"
@@ -43,6 +43,12 @@ def test_a_running_ticket_is_live_and_cancelled_is_not_failed(browser, project):
     expect(panel).to_contain_text(re.compile(r"· [1-9][\d,]* tokens"))
 
     project.client.fleet.cancel(batch, "idle")
+    handle = project.client.fleet.status(batch)["lead"].handle
+    project.client.takeover(handle)
+    expect(panel.get_by_role("button")).to_have_text(["Release", "Cancel"])
+    button(panel, "Release").click()
+    expect(panel.get_by_role("button")).to_have_text(["Cancel"])
+
     assert "lead" in asked(page, button(panel, "Cancel"), accept=True)
     expect(page.get_by_role("heading", level=1).locator(".badge")).to_have_text("cancelled")
     expect(figure(page, "Cancelled")).to_have_text("2 and 1 skipped")
@@ -86,3 +92,15 @@ def test_a_failed_or_conflicted_ticket_says_where_its_work_is_and_retry_takes_on
     asked(page, button(page, "Retry 1 failed"), accept=True)
     expect(page.get_by_role("region", name="Timeline").get_by_title(re.compile("^noisy"))).to_have_count(2)
     assert fleet.wait(batch, timeout=90)["both"].state == "cancelled"
+
+
+def test_tickets_that_one_command_frees_share_a_card(browser, pomelo_projects):
+    project = pomelo_projects(trusted=False)
+    tickets = [{"id": f"new-{number}", "prompt": write("new.txt", "new\n")} for number in range(3)]
+    batch = project.client.fleet.submit(tickets, concurrency=3).batch
+    page = browser.open(project)
+    card = need(page, "3 tickets are blocked")
+    expect(card.get_by_role("button")).to_have_text(["Trust", "Cancel all"])
+    assert "3 tickets" in asked(page, button(card, "Cancel all"), accept=True)
+    assert project.client.fleet.wait(batch, timeout=60).counts["cancelled"] == 3
+    expect(card).to_have_count(0)

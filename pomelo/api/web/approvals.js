@@ -6,7 +6,7 @@ import { sessionCard, target } from "./cards.js";
 import { h, redraw } from "./dom.js";
 import { live } from "./live.js";
 import { previewOf } from "./previews.js";
-import { exact, screenText } from "./texts.js";
+import { exact } from "./texts.js";
 
 // The requests that take answers, and what their cards say.
 const QUESTIONS = new Map([
@@ -105,26 +105,27 @@ function offerToTell(session, { request, deny, reason }) {
 
 function question(session, request) {
   const { questions, server, message, url, screen } = request.tool_input;
-  const isAgents = request.tool_name === "AskUserQuestion"; // the others have optional fields and fixed options
+  const takesOwnAnswers = request.tool_name === "AskUserQuestion";
+  const hasOptionalFields = request.tool_name === "Elicitation"; // the API names one that is required
 
   function onsubmit(event) {
     event.preventDefault();
     const form = new FormData(event.target);
     const given = (place) => form.getAll(`q${place}`).filter((text) => text.trim());
     const answers = questions.map((_, place) => given(place).join(", "));
-    if (!isAgents || answers.every(Boolean)) act(request.id, () => answer(session, request, { answers }));
+    if (hasOptionalFields || answers.every(Boolean)) act(request.id, () => answer(session, request, { answers }));
     else event.target.querySelector(`[name=q${answers.indexOf("")}]`).focus();
   }
 
-  const send = h("button.primary", { disabled: !live.connected }, "Answer");
+  const send = h("button.primary", { disabled: !live.connected }, questions.length ? "Answer" : "Accept");
   const deny = action("Deny", request.id, () => answer(session, request, { deny: true }), { kind: "danger" });
-  const fields = questions.map((one, place) => questionFields(one, place, isAgents || !one.options?.length));
+  const fields = questions.map((one, place) => questionFields(one, place, takesOwnAnswers || !one.options?.length));
   return sessionCard(
     session,
     { key: request.id, what: QUESTIONS.get(request.tool_name), since: request.since_ms },
     message && h("p.prose", h("b", server), ": ", message),
     url && exact(url),
-    screen && screenText(screen),
+    screen && exact(screen),
     h("form.stack", { onsubmit }, fields, h(".row", send, deny)),
   );
 }

@@ -12,6 +12,7 @@ import { ticketButtons } from "./ticket.js";
 import { code, grouped } from "./widgets.js";
 
 const TICKETS_NAMED = 20;
+const obstacle = ({ batch, reason, fix }) => `${batch} ${fix ?? reason}`;
 const oldestFirst = (a, b) => a.since - b.since;
 
 /** Oldest first, so that a new one does not move a button from under the pointer. Each has a `view`. */
@@ -21,7 +22,7 @@ export function allNeeds() {
   const asking = sessions.filter((session) => session.requests.length > 0 || session.state === "needs_trust");
   const asked = new Set(asking.map(({ project, workspace }) => `${project}:${workspace}`));
   const tickets = live.blocked.filter(({ project, workspace }) => !asked.has(`${project}:${workspace}`));
-  const alike = grouped(tickets, ({ batch, reason }) => `${batch} ${reason}`);
+  const alike = grouped(tickets, obstacle);
   return [
     ...sessions.flatMap(needsOf).sort(oldestFirst),
     ...alike.map((group) => ({ view: () => blocked(group) })),
@@ -49,7 +50,7 @@ function trust(session) {
   );
 }
 
-/** One ticket, or several of a batch that are blocked for the same reason. */
+/** One ticket, or several of a batch that one command frees. */
 function blocked(tickets) {
   const [{ project, batch, id, title, reason, fix }] = tickets;
   const link = (ticket) => h("a.strong.clip", { href: page("fleet", { batch, ticket: ticket.id }) }, ticket.id);
@@ -59,7 +60,7 @@ function blocked(tickets) {
     ? h("a.strong", { href: page("fleet", { batch, state: "blocked" }) }, label)
     : ["The ticket ", link({ id }), " is blocked ", h("span.muted", title)];
   return needCard(
-    { key: several ? `${batch} ${reason}` : `${project} ${id}`, tone: "wait", label, title: headline, origin: project },
+    { key: several ? obstacle(tickets[0]) : `${project} ${id}`, tone: "wait", label, title: headline, origin: project },
     several && h(".row.chips", tickets.slice(0, TICKETS_NAMED).map(link), tickets.length > TICKETS_NAMED && "…"),
     h("p.prose", reason),
     fix && code(fix),

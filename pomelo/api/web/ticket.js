@@ -5,6 +5,7 @@ import { call } from "./api.js";
 import { h } from "./dom.js";
 import { count, page, plural, tokens } from "./format.js";
 import { resource } from "./resource.js";
+import { live } from "./live.js";
 import { here } from "./listing.js";
 import { diff, output } from "./texts.js";
 import { badge, code, folds, notice, pager, section, withCode } from "./widgets.js";
@@ -23,6 +24,9 @@ export function ticketButtons(tickets, project, batch, canRetry = true) {
   const several = tickets.length > 1;
   const all = several ? " all" : "";
   const named = several ? plural(tickets.length, "ticket") : `the ticket ${ticket.id}`;
+  const target = { project, handle: ticket.handle };
+  const isItsSession = (session) => session.alive && session.project === project && session.handle === ticket.handle;
+  const takenOver = isOpen(ticket) && [...live.sessions.values()].find(isItsSession)?.lease === "person";
   const startsOver = !isOpen(ticket) && ticket.files_changed > 0;
   const sure = several
     ? `Try ${named} again?`
@@ -30,11 +34,10 @@ export function ticketButtons(tickets, project, batch, canRetry = true) {
       `Start ${named} over? It gets a new conversation, and begins without the work of its earlier attempts.`;
   return [
     ticket.blocked_on === "trust" && button("Trust", "fleet/retry", { ...body, trust: true }, { kind: "primary" }),
-    canRetry && !needsMore(ticket) && button(`Retry${all}`, "fleet/retry", body, { sure }),
+    takenOver && button("Release", "agent/release", target),
+    canRetry && !takenOver && !needsMore(ticket) && button(`Retry${all}`, "fleet/retry", body, { sure }),
     isOpen(ticket) && button(`Cancel${all}`, "fleet/cancel", body, { kind: "danger", sure: `Cancel ${named}?` }),
-    !several &&
-      ticket.handle &&
-      h("a.button", { href: page("session", { project, handle: ticket.handle }) }, "Session"),
+    !several && ticket.handle && h("a.button", { href: page("session", target) }, "Session"),
   ];
 }
 
