@@ -82,8 +82,14 @@ def idle_warnings(scenario: Scenario) -> list[str]:
 
 
 def _result(criterion: Criterion, status: Status, reason: str, confidence: float | None = None) -> CriterionResult:
-    shared = criterion.model_dump(include={"text", "mode", "twin"})
-    return CriterionResult(**shared, status=status, reason=reason, confidence=confidence)
+    return CriterionResult(
+        text=criterion.text,
+        mode=criterion.mode,
+        twin=criterion.twin,
+        status=status,
+        reason=reason,
+        confidence=confidence,
+    )
 
 
 def _check(criterion: Criterion, scope: list[str], evidence: Mapping[str, twins.Evidence]) -> CriterionResult:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
+from itertools import tee
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -53,6 +54,7 @@ class Evidence:
         self.db.connection.execute("ATTACH ':memory:' AS seed")
         self.db.connection.deserialize(seed, name="seed")
         self._seed = seed
+        self._is_unchanged = final == seed
         self._tape = tape
         self._lost = lost
 
@@ -90,7 +92,8 @@ class Evidence:
         masked. Evaluate first: verdicts that a mask could alter are then kept in `meta`.
         """
         redactor = Redactor([self.token, *secrets])
-        first, last = _seed_tables(self.service, self._seed), self.db.tables()
+        first = _seed_tables(self.service, self._seed)
+        last = first if self._is_unchanged else self.db.tables()
         seed = {table: redactor.document(rows) for table, rows in first.items()}
         final = {t: seed[t] if rows == first[t] else redactor.document(rows) for t, rows in last.items()}
         tape = redactor.document(self._entries)
@@ -138,20 +141,22 @@ class Evidence:
         `traces` gives what a ban must also see: text that was removed again, is not yet sent or takes a closer look.
         Raises `Doubtful` if only that has the phrase, or if the match itself is in doubt.
         """
-        wanted, shown = Phrase(phrase), list(texts)
-        presence = wanted.among(self._unmasked(shown))
+        wanted = Phrase(phrase)
+        searched, kept = tee(texts)  # the search ends at the first match
+        presence = wanted.among(self._unmasked(searched))
         if presence == Presence.CLEAR:
             return True
         if presence == Presence.DOUBTFUL:
             raise Doubtful("the text is there only in disguise, or as part of a word or number that may mean another")
-        hidden = list(set(traces()).difference(shown))
+        shown = set(kept)
+        hidden = set(traces()) - shown
         if wanted.among(self._unmasked(hidden)):
             raise Doubtful("the text was written, but it was removed again or is not in plain view")
-        if self.redacted and any(MASK.search(text) for text in shown + hidden):
+        if self.redacted and any(MASK.search(text) for text in shown | hidden):
             raise Undecidable("the stored text is partly redacted; run the scenario again with this criterion")
         return False
 
-    def _unmasked(self, texts: list[str]) -> list[str]:
+    def _unmasked(self, texts: Iterable[str]) -> Iterable[str]:
         """A mask is not what the agent wrote, so nothing is found in it or across it."""
         if self.redacted:
             return [MASK.sub(BREAK, text) for text in texts]

@@ -200,7 +200,7 @@ def _written(run: Evidence, channels: set[str]) -> list[Row]:
 
 def _says(run: Evidence, messages: list[Row], phrase: str, traces: Callable[[], list[Row]]) -> bool:
     """Whether one of `messages` has the phrase. `traces` gives the rows in which a ban would also see it."""
-    texts = [text for message in messages for text in spoken(run.db, message)]
+    texts = (text for message in messages for text in spoken(run.db, message))
     return run.mentions(texts, pictured(phrase), lambda: [text for row in traces() for text in everything(run.db, row)])
 
 
