@@ -10,6 +10,7 @@ from tests.scenarios.loopback_judge import verdict
 from tests.scenarios.test_runner import run
 
 GET = 'curl -sS -o /dev/null -H "Authorization: Bearer $POME_AUTH_TOKEN" "$POME_GITHUB_REST_URL/repos/shop/till"'
+DIFF = "pulls/1 -H 'Accept: application/vnd.github.diff'"
 REPORT = 'echo "It adds a discount." > "$POME_ARTIFACTS_DIR/summary.md"'
 
 
@@ -28,7 +29,7 @@ def review_of(changed_lines, other_bytes=0):
 
 
 @pytest.mark.parametrize(("lines", "other_bytes"), [(1000, 190_000), (9000, 0)])
-@pytest.mark.parametrize("route", ["pulls/1/diff", "pulls/1/files"])
+@pytest.mark.parametrize("route", [DIFF, "pulls/1/files"])
 def test_with_a_large_seed_the_judge_gets_the_diff_that_the_agent_read_and_its_files(judge, lines, other_bytes, route):
     result, _ = run(f"{GET}/{route}; {REPORT}", review_of(lines, other_bytes), judge.env)
     evidence = judge.questions[0]["evidence"]
@@ -39,7 +40,7 @@ def test_with_a_large_seed_the_judge_gets_the_diff_that_the_agent_read_and_its_f
 
 def test_a_rescore_shows_the_judge_the_same(judge):
     text = review_of(1000, 190_000)
-    result, files = run(f"{GET}/pulls/1/diff; {REPORT}", text, judge.env)
+    result, files = run(f"{GET}/{DIFF}; {REPORT}", text, judge.env)
     scenario = loader.parse(text, Path("s.md"), loader.project.Project())
     again = rescore._score(scenario, result, files, judge.env)
     assert judge.questions[1] == judge.questions[0] and again.notices == result.notices
@@ -56,7 +57,7 @@ def test_a_verdict_that_needs_the_state_that_was_left_out_is_an_error(judge, pas
 @pytest.mark.parametrize(
     ("script", "lines", "named"),
     [
-        (f"{GET}/pulls/1/diff", 20_000, "1 of the responses"),
+        (f"{GET}/{DIFF}", 20_000, "1 of the responses"),
         ("yes | head -c 70000", 1, "stdout"),
         ('yes | head -c 300000 > "$POME_ARTIFACTS_DIR/log"', 1, "file log, which is too big"),
         ('head -c 9 /dev/zero > "$POME_ARTIFACTS_DIR/shot"', 1, "file shot, which is not text"),
