@@ -31,13 +31,7 @@ def record(root: Path) -> PolicyVersion | None:
     agents = config.load(root).agents
     if not agents.policy or not agents.policy.strip():
         return None
-    names = _files_of(agents.policy, root)
-    stored = git.attempt(root, "hash-object", "-w", "--no-filters", "--", *names, env=_MARK)
-    blobs = dict(zip(names, stored.stdout.split(), strict=False))
-    files = {
-        name: PolicyFile(sha256=_sha256(root / name), blob=blobs.get(name), executable=os.access(root / name, os.X_OK))
-        for name in names
-    }
+    files = {name: _store(root / name) for name in _files_of(agents.policy, root)}
     return PolicyVersion(command=agents.policy, timeout=agents.policy_timeout, files=files)
 
 
@@ -70,7 +64,7 @@ def restore(version: PolicyVersion, root: Path, folder: Path) -> tuple[str, Path
         copy.mkdir(parents=True, exist_ok=True)
     for name, file in version.files.items():
         copy = folder / paths[name].relative_to(top)
-        copy.write_bytes(_content(root, name, file))
+        copy.write_bytes(_content(paths[name], file))
         copy.chmod(0o700 if file.executable else 0o600)
     for real, copy in copies.items():
         for entry in real.glob("*"):
@@ -79,12 +73,19 @@ def restore(version: PolicyVersion, root: Path, folder: Path) -> tuple[str, Path
     return version.command.replace(f"{top}/", f"{folder}/"), copies[root]
 
 
-def _content(root: Path, name: str, file: PolicyFile) -> bytes:
-    if _is_unchanged(root / name, file):
-        return (root / name).read_bytes()
-    if file.blob is None or git.attempt(root, "cat-file", "-e", file.blob, env=_MARK).returncode:
-        raise PomeloError(f"{root / name} is not as it was when this work began, and git has no copy; put it back")
-    return git.pipe(root, "cat-file", "blob", file.blob, env=_MARK)
+def _store(path: Path) -> PolicyFile:
+    """Git runs beside the file, which may lie in a submodule or in one of a project's several repositories."""
+    stored = git.attempt(path.parent, "hash-object", "-w", "--no-filters", "--", path.name, env=_MARK)
+    return PolicyFile(sha256=_sha256(path), blob=stored.stdout.strip() or None, executable=os.access(path, os.X_OK))
+
+
+def _content(path: Path, file: PolicyFile) -> bytes:
+    if _is_unchanged(path, file):
+        return path.read_bytes()
+    folder = next(parent for parent in path.parents if parent.is_dir())
+    if file.blob is None or git.attempt(folder, "cat-file", "-e", file.blob, env=_MARK).returncode:
+        raise PomeloError(f"{path} is not as it was when this work began, and git has no copy; put it back")
+    return git.pipe(folder, "cat-file", "blob", file.blob, env=_MARK)
 
 
 def _files_of(command: str, root: Path) -> list[str]:
@@ -123,9 +124,10 @@ def _tracked(root: Path, names: Iterable[str]) -> list[str]:
     """The files among them, and in the small folders among them, that git tracks. A log, for one, is not tracked."""
     found = []
     for name in names:
+        parent, last = os.path.split(name)
         options = ("--literal-pathspecs", "ls-files", "--recurse-submodules", "-z")
-        output = git.attempt(root, *options, "--", name, env=_MARK).stdout
-        listed = output.split("\0")[:-1]
+        output = git.attempt(root / parent, *options, "--", last, env=_MARK).stdout
+        listed = [os.path.join(parent, file) for file in output.split("\0")[:-1]]
         if len(listed) <= MAX_FILES_IN_FOLDER:
             found += [file for file in listed if os.path.isfile(root / file)]
     return list(dict.fromkeys(found))

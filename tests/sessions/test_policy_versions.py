@@ -122,6 +122,17 @@ def test_a_recorded_policy_runs_as_it_was_whatever_becomes_of_its_files(pomelo_s
     assert subprocess.check_output(copied, shell=True, cwd=folder, text=True).strip() == "as it was"
 
 
+def test_a_policy_in_one_of_several_repositories_is_restored_from_that_one(pomelo_sandbox, tmp_path):
+    repository = pomelo_sandbox.project({"tools/check.sh": "cat api/verdict", "verdict": "as it was"})
+    root = tmp_path / "project"
+    repository.git("clone", "--quiet", ".", str(root / "api"))
+    (root / "pom.yml").write_text("repos: [api]\nagents: {policy: sh api/tools/check.sh}")
+    version = policy_versions.record(root)
+    repository.git("-C", str(root / "api"), "rm", "--quiet", "-r", "tools", "verdict")
+    copied, folder = policy_versions.restore(version, root, tmp_path / "copy")
+    assert subprocess.check_output(copied, shell=True, cwd=folder, text=True) == "as it was"
+
+
 def test_a_changed_policy_that_git_cannot_restore_is_an_error(tmp_path):
     root = tmp_path / "project"
     root.mkdir()

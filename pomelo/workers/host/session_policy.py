@@ -67,7 +67,8 @@ class SessionPolicy:
     def wait_for_config(self, give_up: Callable[[], None]) -> None:
         """For an unattended agent, which would work around denied calls and then report its half of the work.
 
-        While `pom.yml` cannot be read, its call is held. If that lasts, `give_up` is called to end the session.
+        While `pom.yml` cannot be read, its call is held. If that lasts, or its version of the policy cannot be
+        restored, `give_up` is called to end the session.
         """
         self._give_up = give_up
 
@@ -81,6 +82,8 @@ class SessionPolicy:
                 return await policy.decide(self._root, asked, self._env, required)
             return await self._decide_under(version, asked)
         except (PomeloError, OSError) as error:
+            if self._give_up:
+                self._give_up()
             return policy.deny(f"the policy cannot be read: {error}")
 
     async def _decide_under(self, version: PolicyVersion, asked: dict[str, Any]) -> Verdict:
