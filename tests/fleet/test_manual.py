@@ -10,6 +10,7 @@ def test_the_page_on_fleets_can_be_followed(pomelo_projects):
     project = pomelo_projects({"Makefile": MAKEFILE, "jira.csv": EXPORT}, trusted=False)
     project.model.on("^Allow five", tool("Write", file_path="limit.py", content="LIMIT = 5\n"))
     project.model.on("^Describe", tool("Write", file_path="docs/security.md", content="Five a minute.\n"))
+    project.model.on("^Fix the login", tool("Write", file_path="login.py", content="FIXED = True\n"))
     project.model.on("^Review this change", "::say VERDICT: APPROVE")
     assert follow("docs/fleets.md", project)
     assert files(project, "pom/docs") >= {"limit.py", "docs/security.md"}
