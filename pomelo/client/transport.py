@@ -3,54 +3,24 @@
 import errno
 import http.client
 import json
-import math
 import os
 import select
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 from pomelo import __version__
-from pomelo.core import deadlines, durations, platform
+from pomelo.client.deadline import Deadline
+from pomelo.core import deadlines, platform
 from pomelo.core.errors import Invalid, PomeloError, TimedOut, Unavailable, from_wire
 from pomelo.core.settings import Home
 
 Json = dict[str, Any]
 COLD_START_S = 30  # what a call that had to start the stack is allowed at least
 _BROKEN = (OSError, http.client.HTTPException)
-
-
-class _Deadline:
-    """When a caller's timeout ends, and when the client stops waiting for the stack to say so."""
-
-    def __init__(self, timeout: float | None) -> None:
-        began = time.monotonic()
-        self._timeout_at = began + (math.inf if timeout is None else timeout)
-        self._give_up_at = began + (deadlines.limit(timeout, deadlines.CLIENT_GRACE_S) or math.inf)
-
-    @property
-    def timeout_left(self) -> float:
-        return max(0, self._timeout_at - time.monotonic())
-
-    @property
-    def has_passed(self) -> bool:
-        return time.monotonic() >= self._give_up_at
-
-    def patience(self, at_least: float = 0.01) -> float | None:
-        """The timeout for a socket. It is capped, since a socket refuses a huge one."""
-        if self._give_up_at == math.inf:
-            return None
-        return min(max(self._give_up_at - time.monotonic(), at_least), 1e6)
-
-    def allow(self, seconds: float) -> None:
-        self._give_up_at = max(self._give_up_at, time.monotonic() + seconds)
-
-
-_shared_deadline: ContextVar[_Deadline | None] = ContextVar("deadline", default=None)
 
 
 class _UnixConnection(http.client.HTTPConnection):
@@ -67,7 +37,7 @@ class _UnixConnection(http.client.HTTPConnection):
 class Transport:
     """Safe to share between threads. Without a `url` it uses the local stack, and starts it if it is down."""
 
-    patience: float = 60  # seconds for which a call is repeated while a part of the stack is down
+    patience: float = 60  # seconds for which a call with no timeout is repeated while a part of the stack is down
 
     def __init__(
         self,
@@ -105,17 +75,12 @@ class Transport:
         fields["policy"] = project.policy != "none"
         return {**fields, "project": project.id, "here": projects.current_branch(project, self.cwd)}
 
-    @contextmanager
-    def within(self, timeout: float | str | None) -> Iterator[None]:
+    def within(self, timeout: float | str | None) -> AbstractContextManager[None]:
         """The calls inside share this timeout, in place of their own.
 
         Where a part of the stack hangs, they raise TimedOut a few seconds after it. None means no limit.
         """
-        token = _shared_deadline.set(_Deadline(_seconds(timeout)))
-        try:
-            yield
-        finally:
-            _shared_deadline.reset(token)
+        return Deadline.shared(timeout)
 
     def call(self, path: str, fields: Json, private: bool = False) -> Json:
         """Posts the fields that are not None, with the scope. Raises the API's error."""
@@ -133,18 +98,18 @@ class Transport:
 
     def post_unparsed(self, path: str, body: Json) -> bytes:
         """The answer's JSON as it came, for a caller that only prints it."""
-        connection, _, content = self._request(path, body, _deadline_of(path, body), streaming=False)
+        connection, _, content = self._request(path, body, Deadline.of_call(path, body), streaming=False)
         self._idle.append(connection)
         return content
 
     def stream(self, path: str, body: Json) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
         """The headers and the lines of a streamed answer. A break in it raises Unavailable."""
-        return self._stream(path, body, _deadline_of(path, body))
+        return self._stream(path, body, Deadline.of_call(path, body))
 
     def events(self, fields: Json) -> Iterator[bytes]:
         """Event lines from now on, each once, across restarts of the API. It has begun when this returns."""
         path, body = "/v1/agent/watch", self.body(fields)
-        deadline = _deadline_of(path, body)
+        deadline = Deadline.of_call(path, body)
         headers, first = self._stream(path, body, deadline)
         resume = {**body, "after": int(headers["Pom-Seq"]), "turn": int(headers["Pom-Turn"] or 0) or None}
 
@@ -160,7 +125,7 @@ class Transport:
                     self._still_up()
                     resume["after"] = json.loads(last).get("seq", resume["after"])
                     deadline.allow(deadlines.CLIENT_GRACE_S)  # a slow reader may notice the break late
-                    lines = self._stream(path, _shortened(resume, deadline), deadline)[1]
+                    lines = self._stream(path, deadline.shorten(resume), deadline)[1]
 
         return resuming(first)
 
@@ -172,7 +137,7 @@ class Transport:
         while self._idle:
             self._idle.pop().close()
 
-    def _stream(self, path: str, body: Json, deadline: _Deadline) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
+    def _stream(self, path: str, body: Json, deadline: Deadline) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
         connection, response, _ = self._request(path, body, deadline, streaming=True)
 
         def read() -> bytes:
@@ -200,7 +165,7 @@ class Transport:
         return response.headers, lines()
 
     def _request(
-        self, path: str, body: Json, deadline: _Deadline, streaming: bool
+        self, path: str, body: Json, deadline: Deadline, streaming: bool
     ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse, bytes]:
         target = urlsplit(self.url or "").path.rstrip("/") + path
         reached, give_up = False, 0.0
@@ -224,7 +189,8 @@ class Transport:
                     raise self._timed_out(error) from None
                 if not give_up or (time.monotonic() - began > 5 and not isinstance(error, Unavailable)):
                     give_up = time.monotonic() + self.patience
-                if time.monotonic() >= give_up:
+                waits_for_timeout = deadline.is_set and self.patience > 0
+                if time.monotonic() >= give_up and not waits_for_timeout:
                     raise (
                         error if isinstance(error, Unavailable) else Unavailable(f"the API does not answer: {error}")
                     ) from None
@@ -233,7 +199,7 @@ class Transport:
                     with suppress(Unavailable):
                         self._start(deadline)  # in case it is the supervisor that is gone
                 time.sleep(0.05)
-                body = _shortened(body, deadline)
+                body = deadline.shorten(body)
             except PomeloError:
                 connection.close()
                 raise
@@ -248,7 +214,7 @@ class Transport:
         parts = urlsplit(self.url)
         return (http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection)(parts.netloc)
 
-    def _connect(self, connection: http.client.HTTPConnection, deadline: _Deadline, repeating: bool) -> None:
+    def _connect(self, connection: http.client.HTTPConnection, deadline: Deadline, repeating: bool) -> None:
         connection.timeout = deadline.patience()
         try:
             connection.connect()
@@ -268,7 +234,7 @@ class Transport:
         if self.url:
             platform.keep_alive(connection.sock)
 
-    def _start(self, deadline: _Deadline) -> None:
+    def _start(self, deadline: Deadline) -> None:
         from pomelo.core import stack
 
         if stack.ensure_up(self.home, self.env, deadline.patience()):
@@ -286,29 +252,6 @@ class Transport:
         """A call that `pom down` cut short must not start the stack again."""
         if not self.url and not os.path.exists(self.home.socket("api")):
             raise PomeloError("the stack was stopped; `pom up` starts it again")
-
-
-def _seconds(timeout: object) -> float | None:
-    """None also for a value that the API will refuse."""
-    if isinstance(timeout, str):
-        with suppress(Invalid):
-            return durations.parse(timeout)
-    if isinstance(timeout, int | float) and 0 <= timeout < 1e12:
-        return timeout
-    return None
-
-
-def _deadline_of(path: str, body: Json) -> _Deadline:
-    timeout = body.get("timeout") if path.startswith("/v1/agent/") else None
-    return _shared_deadline.get() or _Deadline(_seconds(timeout))
-
-
-def _shortened(body: Json, deadline: _Deadline) -> Json:
-    """The body for a repeat of the call, whose timeout does not begin anew."""
-    timeout = _seconds(body.get("timeout"))
-    if timeout is None:
-        return body
-    return {**body, "timeout": min(timeout, deadline.timeout_left)}
 
 
 def _is_closed(connection: http.client.HTTPConnection) -> bool:

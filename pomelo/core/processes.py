@@ -9,6 +9,7 @@ from pomelo.core import platform
 
 # Set for each launch of an agent. It finds orphans where they cannot be adopted, and proves nothing by itself.
 AGENT_MARK = "POM_AGENT_RUN"
+STACK_MARK = "POM_STACK"  # the home's id, in the environment of each process that a supervisor starts
 
 
 def variable(pid: int, name: str) -> str | None:
@@ -25,11 +26,15 @@ def has_ended(pid: int) -> bool:
         return True
 
 
-def find(pid: int, started: float) -> psutil.Process | None:
-    """The running process that has this pid and began at about that time. A pid alone may have been reused."""
+def find(pid: int, started: float, home_id: str | None = None) -> psutil.Process | None:
+    """The running process that has this pid and began at about that time. A pid alone may have been reused.
+
+    Setting the clock shifts the time at which a process seems to have begun, so the mark of that home counts too.
+    """
     try:
         process = psutil.Process(pid)
-        if abs(process.create_time() - started) < 2 and is_running(process):
+        is_same = abs(process.create_time() - started) < 2 or (home_id and variable(pid, STACK_MARK) == home_id)
+        if is_same and is_running(process):
             return process
     except psutil.Error:
         pass

@@ -123,11 +123,12 @@ def failing(home: Home, among: Collection[str] | None = None) -> PomeloError | N
     return PomeloError(f"the {names[-1]} keeps dying; see `pom logs {names[-1]}`") if names else None
 
 
-def record_state(home: Home, ports: dict[str, int], running: "dict[str, psutil.Process]") -> None:
+def record_state(home: Home, home_id: str, ports: dict[str, int], running: "dict[str, psutil.Process]") -> None:
     """For the supervisor, so that its processes can be found when it is killed or hangs."""
     import psutil
 
     state = {
+        "home_id": home_id,
         "ports": ports,
         "processes": {name: [process.pid, process.create_time()] for name, process in running.items()},
         "supervisor": [os.getpid(), psutil.Process().create_time()],
@@ -151,7 +152,7 @@ def recorded_processes(home: Home) -> "dict[str, psutil.Process]":
     records = dict(state.get("processes", {}))
     if "supervisor" in state:
         records["supervisor"] = state["supervisor"]
-    found = {name: processes.find(*record) for name, record in records.items()}
+    found = {name: processes.find(pid, started, state.get("home_id")) for name, (pid, started) in records.items()}
     return {name: process for name, process in found.items() if process}
 
 

@@ -17,11 +17,11 @@ LOG_BYTES = 20 * 1024 * 1024
 def furnish(home: Home, python: str, offered: bool) -> None:
     """The node's name, id and token, and the `pom` that is on each agent's PATH."""
     _name(home, os.environ.get("POM_NODE"))
-    if not (home.path / "id").exists():
+    if _is_missing(home.path / "id"):
         write_private(home.path / "id", secrets.token_hex(8))
     if os.environ.get("POM_TOKEN") and offered:
         write_private(home.path / "token", os.environ["POM_TOKEN"])
-    elif not (home.path / "token").exists():
+    elif _is_missing(home.path / "token"):
         write_private(home.path / "token", secrets.token_urlsafe(32))
     (home.path / "bin").mkdir(exist_ok=True)
     write_private(home.path / "bin" / "pom", f'#!/bin/sh\nexec {shlex.quote(python)} -Pm pomelo "$@"\n', 0o700)
@@ -57,10 +57,15 @@ def rotate_logs(home: Home) -> None:
                 os.truncate(path, 0)
 
 
+def _is_missing(path: Path) -> bool:
+    """A power cut can leave a new file empty."""
+    return not path.exists() or not path.stat().st_size
+
+
 def _name(home: Home, wanted: str | None) -> None:
     if wanted and not re.fullmatch(r"[A-Za-z0-9][\w-]{0,62}", wanted, re.ASCII):
         raise Invalid(f"bad node name {wanted!r}: use letters, digits and dashes")
-    if not (home.path / "node").exists():
+    if _is_missing(home.path / "node"):
         machine = re.sub(r"[^a-z0-9-]", "", socket.gethostname().split(".")[0].lower())
         write_private(home.path / "node", wanted or machine or "node")
     elif wanted and wanted != home.node:

@@ -1,8 +1,10 @@
 """uvicorn, as a part of a supervised process."""
 
 import asyncio
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import uvicorn
 
@@ -19,3 +21,11 @@ class Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         await asyncio.Future()  # uvicorn's own wakes ten times a second
+
+
+async def serve_agents(application: Any, listener: socket.socket) -> None:
+    """Serves a bare ASGI application to agents, until cancelled."""
+    options: dict[str, Any] = {"lifespan": "off", "ws": "none", "access_log": False, "proxy_headers": False}
+    # If we closed an idle connection just as Claude reused it, that call would fail.
+    config = uvicorn.Config(application, log_config=None, timeout_keep_alive=86400, interface="asgi3", **options)
+    await Server(config).serve([listener])

@@ -24,6 +24,7 @@ import psutil
 from pomelo import __version__
 from pomelo.core import platform, processes, rpc, stack
 from pomelo.core.errors import Invalid, PomeloError, not_an_operator
+from pomelo.core.processes import STACK_MARK
 from pomelo.core.settings import Home, without_password
 from pomelo.workers import children, housekeeping, identity, serving, standby
 from pomelo.workers.children import Child
@@ -33,7 +34,6 @@ from pomelo.workspaces.shell import COMMAND_MARK
 
 DEFAULT_PORTS = {"api": 7411, "flower": 5555}
 UNIX_SOCKETS = ("supervisor", "api", "host", "redis")
-STACK_MARK = "POM_STACK"  # the home's id, in the environment of each process that the supervisor starts
 TICK_S = 2
 YOUNG_S = 3
 FAILING_DELAY_S = 1.5  # reached after five early deaths in a row
@@ -377,7 +377,7 @@ class Supervisor:
     def _write_state(self) -> None:
         ports = {key[:-4]: listener.getsockname()[1] for key, listener in self.sockets.items() if key.endswith("-tcp")}
         with suppress(OSError):  # a full disk must stop neither a restart nor a shutdown
-            stack.record_state(self.home, ports, self.running)
+            stack.record_state(self.home, self.home_id, ports, self.running)
 
 
 def _marked(home_id: str) -> list[int]:

@@ -7,12 +7,14 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from subprocess import PIPE
 
 import pytest
 
+from pomelo import Client
 from pomelo.core import deadlines, stack
-from pomelo.core.errors import TimedOut
+from pomelo.core.errors import TimedOut, Unavailable
 from pomelo.testing.proxy import Proxy
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.fleet.helpers import ticket
@@ -94,6 +96,29 @@ def test_timeouts_are_kept_and_doctor_names_a_stopped_process(project, part):
         assert isinstance(outcomes["ask"], TimedOut) and named in outcomes["ask"].message
     assert client.ask(WORK, "::say after", queue=True, timeout=60).result.text == "after"
     assert prompts(project).count(f"during {part}\n::sleep 2") <= (part != "worker")
+
+
+def test_a_call_with_a_timeout_outlasts_an_outage_that_ends_one_without(tmp_path):
+    class Outage(BaseHTTPRequestHandler):
+        def do_POST(self):
+            timeouts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))).get("timeout"))
+            self.send_response(503 if len(timeouts) < 12 else 200)
+            self.end_headers()
+            self.wfile.write(b"{}")
+
+    timeouts = []
+    with HTTPServer(("127.0.0.1", 0), Outage) as api, ThreadPoolExecutor() as pool:
+        pool.submit(api.serve_forever, 0.01)
+        try:
+            with Client(tmp_path, url=f"http://127.0.0.1:{api.server_port}") as client:
+                client.patience = 0.01
+                with pytest.raises(Unavailable):
+                    client.post("/v1/agent/wait", {})
+                timeouts.clear()
+                assert client.post("/v1/agent/wait", {"timeout": 60}) == {}
+        finally:
+            api.shutdown()
+    assert timeouts == sorted(set(timeouts), reverse=True), "a repeat does not begin the timeout anew"
 
 
 def test_doctor_names_a_worker_that_runs_but_takes_no_task(project):

@@ -1,5 +1,6 @@
 """The supervisor is killed, or loses its files or its owner: no call fails, and no process is left behind."""
 
+import json
 import os
 import shutil
 import signal
@@ -144,6 +145,10 @@ def test_down_ends_what_a_killed_supervisor_and_standby_left(project, handle):
     with stopped(project.sandbox, "supervisor"):
         os.kill(standby_of(project.sandbox), signal.SIGKILL)
         kill_supervisor(project.sandbox)
+    state = stack.recorded_state(project.sandbox.home)
+    for record in state["processes"].values():
+        record[1] -= 3600  # as if the clock had been set since they began
+    (project.sandbox.home.path / stack.STATE_FILE).write_text(json.dumps(state))
     assert "no supervisor answers" in project.pom("doctor").stdout
     reply(project.pom("down", "--json"))
     eventually(lambda: all(map(is_gone, pids)))

@@ -44,6 +44,8 @@ def test_a_file_that_is_cut_anywhere_in_its_last_commit_loses_only_that(tmp_path
         assert private_redis.mend(redis_server(), tmp_path).read_bytes() == damaged
         assert path.read_bytes() == COMMIT
     assert private_redis.mend(redis_server(), tmp_path) is None
+    path.write_bytes(bytes(4096))
+    assert private_redis.mend(redis_server(), tmp_path) and path.read_bytes() == b""
 
 
 def test_damage_ahead_of_whole_commits_is_refused_and_left_as_it_is(tmp_path):

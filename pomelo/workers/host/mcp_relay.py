@@ -13,11 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import h11
-import uvicorn
 
 from pomelo.core.errors import Unavailable
 from pomelo.core.settings import Home
-from pomelo.workers.http import MAX_MCP_BYTES, REQUEST_ID_HEADER, Server
+from pomelo.workers.http import MAX_MCP_BYTES, REQUEST_ID_HEADER, serve_agents
 
 Message = dict[str, Any]
 Headers = list[tuple[bytes, bytes]]
@@ -41,9 +40,7 @@ class McpRelay:
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/mcp"
 
     async def run(self) -> None:
-        options: dict[str, Any] = {"lifespan": "off", "ws": "none", "access_log": False, "proxy_headers": False}
-        config = uvicorn.Config(self, log_config=None, timeout_keep_alive=86400, interface="asgi3", **options)
-        await Server(config).serve([self._socket])
+        await serve_agents(self, self._socket)
 
     async def __call__(self, scope: Message, receive: Receive, send: Callable[[Message], Awaitable[None]]) -> None:
         answer = await self._answer(scope, receive)
