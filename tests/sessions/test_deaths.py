@@ -18,6 +18,9 @@ def test_a_crash_gives_the_signal_and_the_last_screen(project, handle):
     assert (waited.cause, waited.death.signal) == ("crashed", "SIGABRT")
     assert "SIGABRT" in waited.death.description and "my last words" in waited.death.screen
     assert session(project, handle).death == waited.death
+    printed = project.pom("agent", "wait", handle)
+    assert printed.returncode == 4
+    assert "SIGABRT" in printed.stdout and "my last words" in printed.stdout
     assert project.client.start("work").session.death is None
 
 
@@ -47,6 +50,7 @@ def test_a_death_with_the_host_says_so_and_keeps_the_screen():
         kill(sandbox, "host")
         reach(project, handle, "died")
         death = session(project, handle).death
+        assert death.signal == "SIGKILL"
         assert "host" in death.description and "my last words" in death.screen
 
 

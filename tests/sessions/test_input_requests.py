@@ -129,3 +129,22 @@ def test_a_persons_yes_ends_only_the_request_that_was_showing(project, tmp_path)
         with pytest.raises(Stale):
             project.client.deny(handle, answered["request"], as_person=True)
         assert project.client.deny(handle, waiting["request"], as_person=True).scope == "deny"
+
+
+def test_a_request_ends_when_the_users_own_hook_allows_the_call(project, tmp_path):
+    allow = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
+    hook = {
+        "type": "command",
+        "command": f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo '{json.dumps(allow)}'",
+    }
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude.json").write_text((project.sandbox.user_home / ".claude.json").read_text())
+    (tmp_path / ".claude/settings.json").write_text(json.dumps({"hooks": {"PermissionRequest": [{"hooks": [hook]}]}}))
+    project.client.env = {**project.sandbox.env, "HOME": str(tmp_path)}
+    handle = project.client.start("work").session.handle
+    request = project.client.ask(handle, bash(f"touch {tmp_path}/began; sleep 60")).wait.pending_permission
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "began").exists)
+    reach(project, handle, "tool_use")
+    with pytest.raises(Stale):
+        project.client.deny(handle, request.id)

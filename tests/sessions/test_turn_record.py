@@ -5,7 +5,7 @@ import pytest
 from pomelo.testing import failures
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.support import Attached, bash, calls, gate, reach, reply, session
+from tests.support import Attached, bash, calls, events, gate, reach, reply, session
 
 WORK = "work/claude"
 SUBAGENT = tool("Agent", description="help", prompt="Subagent, go", subagent_type="general-purpose")
@@ -78,6 +78,15 @@ def test_a_compaction_counts(project):
     turn = project.client.ask(WORK, "/compact", command=True).result
     assert turn.stop_reason == "end_turn"
     assert 50_000 <= turn.usage.input_tokens < 51_000
+
+
+def test_a_compaction_in_the_middle_of_a_turn_counts(pomelo_project):
+    client = pomelo_project.client
+    client.start("work", allowed_tools=["Bash"])
+    client.ask(WORK, "hello")
+    turn = client.ask(WORK, '::usage {"input_tokens": 990000}\n' + bash("true")).result
+    assert events(pomelo_project, "work", "PostCompact")
+    assert 2 * 990_000 <= turn.usage.input_tokens < 2_000_000
 
 
 def test_a_command_that_is_unknown_or_fails_is_an_error(project):

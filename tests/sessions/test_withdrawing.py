@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pomelo.core.errors import Cancelled, TimedOut
+from pomelo.core.errors import Cancelled, Died, PomeloError, TimedOut
+from pomelo.core.records import Address
 from pomelo.store import keys
 from pomelo.store.connection import Store
 from pomelo.testing.sandbox import eventually
@@ -115,3 +116,33 @@ def test_a_send_that_timed_out_behind_a_frozen_host_does_not_run_later(project, 
     reach(project, handle, "idle")
     assert project.client.ask(handle, "next", queue=True).turn == 1
     assert prompts(project) == ["next"]
+
+
+def test_a_crash_fails_an_awaited_send_and_keeps_a_detached_one(project, handle):
+    project.client.send(handle, "::sleep 30")
+    project.client.send(handle, "detached", queue=True, detach=True)
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(project.client.send, handle, "awaited", queue=True, timeout=20)
+        parked_send(project)
+        os.kill(session(project, handle).pid, signal.SIGKILL)
+        assert isinstance(sending.exception(), Died)
+    assert session(project, handle).queued == 1
+    project.client.start("work")
+    project.client.wait(handle, until="idle", timeout=20)
+    assert [turn.prompt for turn in project.client.read(handle, since=2).turns] == ["detached"]
+
+
+def test_the_prompt_of_a_start_that_failed_runs_once_when_the_start_is_repeated(project, tmp_path):
+    project.client.env = {**project.sandbox.env, "HOME": str(tmp_path)}
+    with pytest.raises(PomeloError, match="has not been set up"):
+        project.client.start("work", prompt="first")
+    project.client.env = project.sandbox.env
+    assert project.client.start("work", prompt="first").turn == 1
+    project.client.wait(WORK, until="idle", timeout=20)
+    assert prompts(project) == ["first"]
+
+
+def test_an_entry_whose_send_is_gone_holds_up_no_other(project, handle):
+    address = Address(project=session(project, handle).project, workspace="work", role="claude")
+    Store(project.sandbox.home.redis_url).redis.rpush(keys.queue(address), "forgotten")
+    assert project.client.ask(handle, "::say behind it", queue=True, timeout=15).result.text == "behind it"

@@ -24,6 +24,7 @@ from pomelo.workers.host.session_policy import SessionPolicy
 from pomelo.workers.host.terminal import Terminal
 from pomelo.workspaces import config
 
+FROZEN_POLL_S = 0.1
 POLICY_MARK = "POM_POLICY_RUN"  # holds the agent's mark, in its policy and in all that the policy starts
 log = logging.getLogger(__name__)
 _background: set[asyncio.Task[Any]] = set()
@@ -171,16 +172,22 @@ class Agent:
         return self.status().get("status") == "waiting"
 
     async def until(self, condition: Callable[[], Any], timeout: float | None, poll: float | None = None) -> bool:
-        """Looks again at each change of the session, and every `poll` seconds for what only a file shows."""
+        """Looks again at each change of the session, and every `poll` seconds for what only a file shows.
+
+        The timeout begins anew for as long as the agent is frozen.
+        """
         loop = asyncio.get_running_loop()
         deadline = float("inf") if timeout is None else loop.time() + timeout
         changed = asyncio.Event()
         self.watchers.add(changed.set)
         try:
             while not condition():
+                pause = poll or 3600
+                if self.frozen and not self.ending and timeout is not None:
+                    deadline, pause = loop.time() + timeout, FROZEN_POLL_S
                 if (left := deadline - loop.time()) <= 0 or not self.session.alive:
                     return False
-                timer = loop.call_later(min(left, poll or 3600), changed.set)
+                timer = loop.call_later(min(left, pause), changed.set)
                 await changed.wait()
                 timer.cancel()
                 changed.clear()

@@ -52,9 +52,9 @@ def release_batch(agent: Agent, finished: Hook) -> None:
 
 
 def release_answered(agent: Agent) -> None:
-    """Lets go of the requests that were answered in the terminal, or that a person can only answer there."""
+    """Lets go of the requests that a person or another hook has answered, and of a form that a person is to fill."""
     for held in _waiting(agent):
-        if _belongs_to_terminal(agent, held):
+        if _is_decided_elsewhere(agent, held):
             _release(agent, held)
 
 
@@ -79,15 +79,18 @@ async def settle_keys(agent: Agent) -> None:
     await agent.until(none_waits, agent.keys_at + KEYS_EFFECT_S - time.monotonic(), 0.02)
 
 
-def _belongs_to_terminal(agent: Agent, held: HeldHook) -> bool:
+def _is_decided_elsewhere(agent: Agent, held: HeldHook) -> bool:
     if held.request.tool_name == wire.ELICITATION:
         return agent.session.lease.driver == "person"
     if held.place is not None and screens.dialog_place(agent.terminal.text()) > held.place:
         return True
     status = agent.status()
-    if agent.keys_at < held.opened_at or status.get("status") in (None, "waiting"):
+    if status.get("status") in (None, "waiting"):
         return False
-    return bool(status.get("statusUpdatedAt", 0) > held.request.since_ms)
+    left_waiting = bool(status.get("statusUpdatedAt", 0) > held.request.since_ms)
+    if time.monotonic() - held.opened_at < turns.LAG_S:  # its dialog may be about to show
+        return left_waiting and agent.keys_at > held.opened_at
+    return left_waiting or held.agent_id is None  # a hook of the user's can answer before any dialog shows
 
 
 def _is_for(held: HeldHook, tool_name: str, tool_input: Any) -> bool:

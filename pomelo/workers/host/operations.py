@@ -121,10 +121,9 @@ class Operations:
     def _changed(self, agent: Agent) -> None:
         if agent.session.alive:
             self.sends.drain(agent)
-        elif not self.closing:  # after `pom down` the queue waits for the next start
-            spawn(self._fail_queue(agent.session))
+        elif not self.closing:  # after `pom down` even a first prompt waits for the next start
+            spawn(self._fail_first_prompt(agent.session))
 
-    async def _fail_queue(self, session: Session) -> None:
+    async def _fail_first_prompt(self, session: Session) -> None:
         async with self.registry.lock(session):
-            if session.key not in self.registry.agents:
-                await self.sends.fail_queue(session, session.epoch)
+            await self.sends.fail_first_prompt(session)

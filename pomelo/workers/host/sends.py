@@ -68,11 +68,8 @@ class Sends:
             agent.draining = True
             spawn(self._drain(agent))
 
-    async def withdraw(self, send_id: str, error: PomeloError, epoch: int | None = None) -> None:
-        """Fails a send that is queued or being typed, unless it becomes a turn first.
-
-        With an `epoch`, a queued send stays if its workspace has moved on from that.
-        """
+    async def withdraw(self, send_id: str, error: PomeloError) -> None:
+        """Fails a send that is queued or being typed, unless it becomes a turn first."""
         while True:
             if send_id in self._delivering:
                 agent, typing = self._delivering[send_id]
@@ -83,10 +80,6 @@ class Sends:
             if send is None:
                 return
             session = (await self.registry.machine(send.to)).session
-            if epoch is not None:
-                if epoch != await self.store.epoch(session):
-                    return
-                workspaces.fenced(change, session.project, session.workspace, epoch)
             if send_id in self._delivering:
                 continue
             if not self._still_queued(send):
@@ -95,10 +88,17 @@ class Sends:
                 self._remember(send)
                 return
 
-    async def fail_queue(self, session: Session, epoch: int | None = None) -> None:
-        """For a session that has died. `epoch` is that of `withdraw`."""
+    async def fail_queue(self, session: Session) -> None:
+        """For a session that was stopped or is being replaced."""
         for send_id in await self.store.queued(session):
-            await self.withdraw(send_id, guards.ended_before(session), epoch)
+            await self.withdraw(send_id, guards.ended_before(session))
+
+    async def fail_first_prompt(self, session: Session) -> None:
+        """For a session that has died. Whoever repeats its `start` gives that prompt again, so it must not stay."""
+        for send_id in await self.store.queued(session):
+            send = await self.store.send(send_id)
+            if send and send.request_id == session.start_id:
+                await self.withdraw(send_id, guards.ended_before(session))
 
     async def _queued(self, agent: Agent | None, send: Send, stored: Send | None) -> Send:
         """It is in the Redis list already, which fixes its order."""
