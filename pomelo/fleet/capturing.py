@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from pomelo.core.errors import PomeloError
 from pomelo.fleet import copies, flaws, snapshots, staging
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.wire import Commits
@@ -21,6 +22,7 @@ class Capture:
     tree: str
     parents: list[str]
     head: str
+    changed: list[str]  # the paths that differ from the ticket's start
     changes_anything: bool  # since the ticket's start; a merge is a change even if the files stay the same
     is_committed: bool  # the only parent has this tree
     hooks: Path  # the folder of git's hooks
@@ -89,6 +91,8 @@ def diff_of(driver: Driver, folders: dict[str, Path], ends: Commits, binary: boo
 
 def _capture(driver: Driver, name: str, copied: copies.Copies, needs_signatures: bool) -> Capture:
     checkout, branch = driver.checkouts[name], driver.ticket.workspace
+    if not (checkout / ".git").exists():  # git would take a repository further up for it
+        raise PomeloError(f"{checkout} is no longer a git repository")
     start = driver.work.start.get(name) or git.run(checkout, "rev-parse", "HEAD")
     described = git.attempt(checkout, "rev-parse", "--git-path", "hooks", "HEAD", "HEAD^{tree}")
     hooks, *rest = described.stdout.splitlines() or [""]
@@ -114,6 +118,7 @@ def _capture(driver: Driver, name: str, copied: copies.Copies, needs_signatures:
         tree=tree,
         parents=parents,
         head=head,
+        changed=list(differences),
         changes_anything=bool(differences or brought_in),
         is_committed=len(parents) == 1 and tree == head_tree,
         hooks=checkout / hooks,

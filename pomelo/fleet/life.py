@@ -24,10 +24,12 @@ from pomelo.fleet import (
     conversing,
     endings,
     environments,
+    ignored,
     preparing,
     prompts,
     receipts,
     repairs,
+    snapshots,
     stays,
     watching,
 )
@@ -88,6 +90,8 @@ def _git_environment(driver: Driver) -> dict[str, str]:
 
 def _recover(driver: Driver, error: Exception) -> None:
     conditions.require(driver)
+    if isinstance(error, snapshots.SigningFailed):  # as when a passphrase expires in the night; the work is sound
+        driver.hand_back("agent", error.message)
     reason = str(error) if isinstance(error, PomeloError | OSError) else f"Pomelo failed with {error!r}; see `pom logs`"
     if isinstance(error, PomeloError) and error.details.get("output"):
         driver.note("output", error.details["output"])
@@ -168,6 +172,7 @@ def _check(driver: Driver, place: stays.Place) -> None:
     captures = _propose(driver)
     if spec.check:
         _run_check(driver, place, spec.check)
+    _tell_of_ignored(driver, captures)
     closing.refuse_empty(driver, captures)
     driver.go_to("review" if spec.review else "commit")
 
@@ -199,6 +204,19 @@ def _propose(driver: Driver) -> Captures:
         _try_again(driver, Talk(text=problem.prompt), problem.reason)
 
 
+def _tell_of_ignored(driver: Driver, captures: Captures) -> None:
+    """Only the agent knows whether such a file matters. It is asked once, which spends no attempt."""
+    work = driver.work
+    if work.borrowed or work.told_of_ignored:
+        return
+    paths = ignored.written_by_agent(driver, captures)
+    if paths:
+        work.told_of_ignored = True
+        work.talk, work.candidate = Talk(text=prompts.ignored(paths), free=True), {}
+        driver.go_to("turn")
+        raise Again
+
+
 def _commit(driver: Driver) -> None:
     """With every session stopped, the candidate becomes the result if it is still all of the work."""
     work, spec = driver.work, driver.record.spec
@@ -206,6 +224,7 @@ def _commit(driver: Driver) -> None:
         return
     if work.borrowed or not (spec.check or spec.review):
         captures = _propose(driver)
+        _tell_of_ignored(driver, captures)
     else:
         captures = capturing.capture(driver)
         if not candidates.is_current(driver, captures):

@@ -81,6 +81,14 @@ def flawed(flaws: list[tuple[str, str]]) -> str:
     return f"Your work cannot be committed as it is.\n\n{listed[:OUTPUT_CHARS]}"
 
 
+def ignored(paths: list[str]) -> str:
+    listed = "\n".join(paths)[:OUTPUT_CHARS]
+    return (
+        "Git ignores these files that you wrote, so they will not be committed, and go with your folder. If one is a "
+        f"part of the work, `git add --force` it or mend the pattern that hides it. Otherwise do nothing.\n\n{listed}"
+    )
+
+
 def _quoted(output: str) -> str:
     return shorten(output, OUTPUT_CHARS).strip() or "(it printed nothing)"
 

@@ -191,6 +191,7 @@ class Work(Model):
     cancelled: bool = False  # a person wants it ended, whatever `stop` was by then
     candidate: Commits = {}  # the commit that is being checked and reviewed
     rechecks: int = 0  # how often its files have changed after they were checked
+    told_of_ignored: bool = False  # its agent has heard that git ignores files which it wrote
     passed_over: Commits = {}  # a tip of origin's branch that had parted from the local one before the ticket
     commits: Commits = {}
     earlier: list[str] = []  # the commits of earlier rounds

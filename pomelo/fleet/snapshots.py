@@ -21,6 +21,10 @@ class Conflict(Exception):
         self.files = files
 
 
+class SigningFailed(PomeloError):
+    """The project wants signed commits, and its key cannot be used."""
+
+
 @dataclass
 class Difference:
     """What two trees have at one path, each as a mode and an id with a space between them."""
@@ -46,6 +50,15 @@ def commit(repo: Path, tree: str, parents: list[str], message: str, sign: bool, 
         words.append("-S")
     env = {"GIT_OBJECT_DIRECTORY": str(git.common_dir(clone or repo) / "objects")}
     text = message.replace("\0", "").encode()
+    try:
+        return _commit_tree(repo, words, text, env)
+    except PomeloError as error:
+        if sign:
+            raise SigningFailed(f"its commit cannot be signed: {error}") from None
+        raise
+
+
+def _commit_tree(repo: Path, words: list[str], text: bytes, env: dict[str, str]) -> str:
     try:
         made = git.pipe(repo, *words, stdin=text, env=env, timeout=SIGNING_TIMEOUT_S)
     except PomeloError as error:

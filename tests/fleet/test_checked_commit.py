@@ -25,7 +25,7 @@ def test_what_the_agent_left_running_is_ended_before_the_check(project, tmp_path
 
 def test_a_file_that_changes_during_the_check_is_checked_and_reviewed_before_it_is_committed(project, tmp_path):
     project.model.on("^Review this change", "::say VERDICT: APPROVE")
-    check = f"touch {tmp_path}/$POM_TICKET; {until(tmp_path / 'go')}; ! grep broken late.txt"
+    check = f"! grep broken late.txt && touch {tmp_path}/$POM_TICKET && {until(tmp_path / 'go')}"
     batch = project.client.fleet.submit([ticket("good"), ticket("bad")], check=check, review=True, attempts=1).batch
     eventually(lambda: (tmp_path / "good").exists() and (tmp_path / "bad").exists(), 60)
     (project.folder("pom/good") / "late.txt").write_text("by hand\n")
@@ -139,3 +139,37 @@ def test_a_running_tickets_diff_follows_its_files(project, tmp_path):
     eventually(lambda: "two.txt" in project.client.fleet.diff("a"))
     (tmp_path / "2").touch()
     assert finish(project, batch).ok
+
+
+def test_the_agent_is_asked_once_about_a_file_of_its_own_that_git_ignores(pomelo_projects):
+    project = pomelo_projects({".gitignore": "lib/\n*.tmp\n"})
+    project.model.on("(?s)^Git ignores.*src/lib/util.py", bash("git add --force src/lib/util.py"))
+    listed = [
+        ticket("hidden", write("src/lib/util.py")),
+        ticket("scratch", write("a.txt"), write("notes.tmp"), check="true"),
+        ticket("built", write("a.txt"), bash("touch build.tmp")),
+    ]
+    status = run(project, *listed, allowed_tools="Bash", attempts=1)
+    assert status.ok and files(project, "pom/hidden") == {".gitignore", "src/lib/util.py"}
+    assert [len(turns(project, found)) for found in status.tickets] == [2, 2, 1]
+
+
+def test_a_check_sees_every_repository_of_a_project_and_runs_in_its_subfolder(pomelo_projects):
+    several = pomelo_projects({"pom.yml": "repos: [api, web]\nworkspace:\n  setup: touch compose.yml\n"})
+    for repo in ("api", "web"):
+        several.git("init", "-q", "-b", "main", repo)
+        several.git("-C", repo, "commit", "-q", "--allow-empty", "-m", "Start")
+    listed = [
+        ticket("a", write("api/a.txt"), write("web/b.txt"), check="ls api/a.txt web/b.txt compose.yml"),
+        ticket("beside", write("api/a.txt"), write("notes.txt")),
+    ]
+    status = run(several, *listed, trust=True, attempts=1)
+    assert status["a"].state == "done" and status["beside"].reason.startswith("notes.txt is in none of the repos")
+    assert [path.name for path in several.path.glob("workspace--*")] == ["workspace--pom+beside"]
+
+    nested = pomelo_projects({"app/pom.yml": ""})
+    nested.client.cwd = str(nested.path / "app")
+    odd_names = bash(r"""touch a.txt "$(printf 'caf\351')" "$(printf 'two\nlines')" ':(top)' """)
+    assert (
+        run(nested, ticket("a", odd_names, check="ls a.txt pom.yml caf*"), allowed_tools="Bash")["a"].files_changed == 4
+    )

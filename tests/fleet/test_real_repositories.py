@@ -10,9 +10,9 @@ import pytest
 from pomelo import Client
 from pomelo.testing.sandbox import Project
 from tests import realistic
-from tests.fleet.helpers import files, finish, run, states, ticket, turns, write
+from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, turns, when, write
 from tests.realistic import commit
-from tests.support import bash
+from tests.support import bash, prompts
 
 
 @pytest.fixture
@@ -166,3 +166,15 @@ def test_work_that_merged_what_it_fetched_comes_back_to_a_partial_clone(pomelo_p
         commit(origin, {"theirs.txt": text}, "Theirs")
     assert run(project, ticket("a", bash("git pull -q origin main; touch a.txt")), allowed_tools="Bash").ok
     assert files(project, "pom/a") == {"a.txt", "theirs.txt"}
+
+
+def test_a_signing_key_that_does_not_work_blocks_the_ticket_and_keeps_its_work(real, tmp_path):
+    project = real.project
+    key = project.git("config", "user.signingkey")
+    shutil.move(key, tmp_path / "key")
+    batch = project.client.fleet.submit([ticket("a")], attempts=1).batch
+    blocked = when(project, "a", blocked_on="agent")
+    assert blocked.reason.startswith("its commit cannot be signed") and key in blocked.reason
+    shutil.move(tmp_path / "key", key)
+    assert follow_fix(project, blocked).returncode == 0 and finish(project, batch).ok
+    assert project.git("log", "-1", "--format=%G?", "pom/a") == "G" and len(prompts(project)) == 1
