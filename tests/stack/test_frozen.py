@@ -9,13 +9,17 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from pomelo.core.errors import Died
-from pomelo.store import nodes
+from pomelo.core.errors import Died, NotSubmitted
+from pomelo.core.records import Address
+from pomelo.store import nodes, sessions
+from pomelo.store.change import Change
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.testing.script import tool
 from tests.fleet.helpers import files, finish, ticket, turns
 from tests.support import calls, prompts, session
+
+ROLES = ("stopped", "resumed", "idle", "claimed", "taken")
 
 
 @contextmanager
@@ -27,6 +31,14 @@ def frozen(*pids):
     finally:
         for pid in pids:
             os.kill(pid, signal.SIGCONT)
+
+
+def claim_first_send(cluster, role):
+    """As its host does just before it types."""
+    address = Address(project=cluster.project, workspace="work", role=role)
+    (send,) = eventually(lambda: sessions.queued(cluster.store, address))
+    sessions.claim(change := Change(), send)
+    cluster.store.commit(change)
 
 
 def test_a_tickets_calls_are_held_while_redis_stands_still():
@@ -58,7 +70,7 @@ def test_queues_go_on_after_their_node_was_frozen():
         cluster.wait_until_ready()
         project = cluster.remote("first")
         client = project.client
-        for role in ("stopped", "resumed", "idle", "taken"):
+        for role in ROLES:
             client.start("work", role=role, fresh=True, trust=True)
         cluster.add("second")
         cluster.wait_until_ready()
@@ -71,10 +83,14 @@ def test_queues_go_on_after_their_node_was_frozen():
         with ThreadPoolExecutor() as pool:
             awaited = pool.submit(client.send, "work/resumed", "awaited", queue=True, timeout=90)
             eventually(lambda: session(project, "work/resumed").queued == 2)
-            pids = [session(project, f"work/{role}").pid for role in ("stopped", "resumed", "idle", "taken")]
+            pids = [session(project, f"work/{role}").pid for role in ROLES]
             with frozen(*(process.pid for process in node.processes())):
                 unclaimed = pool.submit(client.send, "work/idle", "never typed", queue=True, timeout=90)
+                claimed = pool.submit(client.send, "work/claimed", "maybe typed", queue=True, timeout=90)
+                claim_first_send(cluster, "claimed")
                 eventually(lambda: not session(project, "work/resumed").alive, 60)
+            with pytest.raises(NotSubmitted, match="may have typed"):
+                claimed.result(20)
             for sending in (awaited, unclaimed):
                 with pytest.raises(Died, match="before this turn"):
                     sending.result(20)

@@ -15,7 +15,7 @@ from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.agents.claude.usage import Meter
 from pomelo.core import platform, processes, stack, wire
 from pomelo.core.errors import NotSubmitted, PomeloError
-from pomelo.core.settings import Home, write_private
+from pomelo.core.settings import Home
 from pomelo.sessions.machine import Machine
 from pomelo.workers.host import turns
 from pomelo.workers.host.agent import POLICY_MARK, Agent, spawn
@@ -91,10 +91,13 @@ def _exit(subject: str, status: int | None) -> wire.Death:
 
 def keep_screen(agent: Agent) -> None:
     """Puts the screen on disk if it has changed, since a host that crashes cannot tell what it showed."""
-    if agent.terminal.text() != agent.kept_screen:
-        agent.kept_screen = agent.terminal.text()
-        with suppress(OSError):
-            write_private(agent.folder / SCREEN_FILE, agent.terminal.last_screen())
+    if agent.terminal.text() == agent.kept_screen:
+        return
+    agent.kept_screen = agent.terminal.text()
+    # Written in place: replacing or emptying a file makes some file systems write it out, and hooks would wait.
+    with suppress(OSError), open(os.open(agent.folder / SCREEN_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(agent.terminal.last_screen().encode(errors="replace"))
+        file.truncate()
 
 
 def _take_screen(folder: Path) -> str | None:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-import uvicorn
 
 from pomelo.agents.claude import files
 from pomelo.agents.claude.hooks import Hook
@@ -18,7 +17,7 @@ from pomelo.store.metrics import Tally
 from pomelo.workers.host import hook_answers
 from pomelo.workers.host.agent import Agent, spawn
 from pomelo.workers.host.registry import Registry
-from pomelo.workers.http import Server
+from pomelo.workers.http import serve_agents
 
 Message = dict[str, Any]
 TALLY_S = 2
@@ -31,10 +30,7 @@ class HookListener:
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/hook"
 
     async def run(self) -> None:
-        options: dict[str, Any] = {"lifespan": "off", "ws": "none", "access_log": False, "proxy_headers": False}
-        # If we closed an idle connection just as Claude reused it, that call would be blocked.
-        config = uvicorn.Config(self, log_config=None, timeout_keep_alive=86400, interface="asgi3", **options)
-        await Server(config).serve([self._socket])
+        await serve_agents(self, self._socket)
 
     async def __call__(
         self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
