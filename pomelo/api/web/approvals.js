@@ -89,7 +89,7 @@ function offerToTell(session, { request, deny, reason }) {
   const body = { ...target(session), text, ...(session.lease === "person" ? { as_person: true } : queued) };
   const sure = session.driver && `The agent ${session.driver} drives ${session.handle}. Take the session from it?`;
   const done = () => redraw(untold.delete(request.id));
-  const what = `${deny ? "may not" : "may now"} use ${request.tool_name}, but does not know it`;
+  const what = `${deny ? "may not" : "may now"} make this ${request.tool_name} call, but does not know it`;
   return sessionCard(
     session,
     { key: `told ${request.id}`, tone: "busy", what, since: request.since_ms },

@@ -80,12 +80,12 @@ function manyDeaths(sessions) {
     h("span.clip", sessionLink(session), live.projects.length > 1 && h("span.muted", ` ${session.project}`));
   return needCard(
     { key, tone: "bad", label, title: h("span.strong", label), origin },
-    h(".row.chips", sessions.map(chip)),
     causeOfDeath(newest),
     h(
       ".row",
       action("Resume all", key, () => resumeAll(sessions), { sure, idle: isNodeDown(newest) }),
       dismissButton("Dismiss all", sessions),
     ),
+    h(".row.chips", sessions.toSorted((a, b) => a.key.localeCompare(b.key, "en", { numeric: true })).map(chip)),
   );
 }
