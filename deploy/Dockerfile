@@ -13,7 +13,7 @@ COPY deploy/entrypoint.sh /usr/local/bin/entrypoint.sh
 
 # Add here what your agents and checks need, such as a compiler.
 
-RUN useradd --create-home --uid 10001 pomelo
+RUN useradd --create-home --uid 10001 pomelo && install -d -o pomelo -m 700 /var/lib/pomelo
 USER 10001
 WORKDIR /home/pomelo
 ENV POM_HOME=/home/pomelo/state POM_BIND=0.0.0.0 POM_API_PORT=7411 POM_FLOWER_PORT=5555

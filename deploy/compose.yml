@@ -42,7 +42,9 @@ services:
   node:
     <<: *node
     secrets: [redis_password, pom_token, claude_token]
+    volumes: ["nodes:/var/lib/pomelo"]
     environment:
+      NODE_FOLDERS: /var/lib/pomelo
       POM_PROJECTS: ${POM_PROJECTS:?the git URL of your project}
       POM_CAPACITY:  # each node would otherwise count the whole machine's memory as its own
 
@@ -57,6 +59,7 @@ services:
 volumes:
   redis: {}
   flower: {}
+  nodes: {}
 
 secrets:
   redis_password:

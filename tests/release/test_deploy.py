@@ -77,6 +77,35 @@ def test_the_entry_point_names_a_secret_that_is_empty(tmp_path, name):
     assert done.returncode == 1 and f"{name} is missing, empty" in done.stderr
 
 
+@pytest.mark.skipif(not shutil.which("flock"), reason="needs flock")
+def test_a_new_container_takes_over_the_folder_of_one_that_has_gone(tmp_path):
+    for secret in ("redis_password", "pom_token"):
+        (tmp_path / secret).write_text("secret\n")
+    assert SERVICES["node"]["volumes"] == [f"nodes:{SERVICES['node']['environment']['NODE_FOLDERS']}"]
+    script = 'for place in state .claude; do echo "$0" >> "$HOME/$place/names"; done; echo; exec cat'
+
+    def container(name):
+        (home := tmp_path / name).mkdir(exist_ok=True)
+        env = {"PATH": os.environ["PATH"], "HOME": home, "SECRETS": tmp_path, "NODE_FOLDERS": tmp_path / "nodes"}
+        env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), env["PATH"]])
+        command = [DEPLOY / "entrypoint.sh", "sh", "-c", script, name]
+        process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert process.stdout.readline()
+        return process
+
+    def names(home):
+        return [(tmp_path / home / place / "names").read_text().split() for place in ("state", ".claude")]
+
+    with container("first"), container("second"):
+        assert names("second") == [["second"]] * 2
+    with container("third"):
+        assert names("third") == [["first", "third"]] * 2
+    for place in ("state", ".claude"):
+        (tmp_path / "older" / place).mkdir(parents=True)
+    with container("older"):
+        assert names("older") == [["older"]] * 2
+
+
 def test_the_commands_of_the_compose_file_and_the_units_make_a_cluster(tmp_path):
     for name, secret in {"redis_password": 'p@ss/"wo\\rd" $x\n', "pom_token": "the-token\n"}.items():
         (tmp_path / name).write_text(secret)
