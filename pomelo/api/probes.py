@@ -18,7 +18,7 @@ Problem = dict[str, str]  # `name` and `detail`
 
 async def problems(services: Services) -> list[Problem]:
     """The workers need Redis, so they are not blamed while it fails."""
-    if words := stack.name_stopped(services.home):
+    if words := stack.name_stuck(services.home):
         return [{"name": "stack", "detail": words}]
     redis, host, worker, slow_worker = await asyncio.gather(
         _problem("redis", services.hub.commit(Change().write("SET", keys.PROBE, "", "EX", 1))),

@@ -51,7 +51,7 @@ class Services:
         except TimeoutError:
             if not limit.expired():
                 raise
-            cause = stack.name_stopped(self.home) or "Redis or a worker does not answer; see `pom doctor`"
+            cause = stack.name_stuck(self.home) or "Redis or a worker does not answer; see `pom doctor`"
             raise TimedOut(f"timed out: {cause}; {deadlines.MAY_TAKE_EFFECT}") from None
 
     async def run(
@@ -133,7 +133,7 @@ class Services:
                 raise PomeloError(f"{explain(error)}; {ACCEPTED}") from None
 
     async def _time_out(self, job: Job, node: str | None) -> NoReturn:
-        cause = stack.name_stopped(self.home) or "Redis, a worker or the host does not answer; see `pom doctor`"
+        cause = stack.name_stuck(self.home) or "Redis, a worker or the host does not answer; see `pom doctor`"
         outcome = deadlines.MAY_TAKE_EFFECT
         # A task for any node may be a queued send, which only the task itself can withdraw.
         with suppress(RedisError, TimeoutError):

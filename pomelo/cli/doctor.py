@@ -71,7 +71,7 @@ def _stack(transport: Transport) -> str:
         _probe(transport)
         return f"up at {transport.url}"
     home = operator_home()
-    if words := stack.name_stopped(home):
+    if words := stack.name_stuck(home):
         raise PomeloError(words)
     status = stack.status(home, deadlines.PROBE_S)
     if status is None:

@@ -61,7 +61,7 @@ def operator_home() -> Home:
 
 def _up(args: argparse.Namespace) -> None:
     home = operator_home()
-    if words := stack.name_stopped(home):
+    if words := stack.name_stuck(home):
         raise PomeloError(words)
     with output.spinner(args, "Starting the stack"):
         stack.ensure_up(home)
@@ -111,7 +111,7 @@ def _local_status(home: Home, transport: "Transport") -> Json:
             if answer is None:
                 return {"running": False}
             found = answer
-        if words := stack.name_stopped(home):
+        if words := stack.name_stuck(home):
             raise PomeloError(words)
         found |= _ask_api(transport)
         stack.check(home)

@@ -245,7 +245,7 @@ class Transport:
 
         cause = str(error) if isinstance(error, Unavailable) else "the API does not answer"
         if not self.url:
-            cause = stack.name_stopped(self.home) or cause
+            cause = stack.name_stuck(self.home) or cause
         return TimedOut(f"timed out: {cause}; {deadlines.MAY_TAKE_EFFECT}")
 
     def _still_up(self) -> None:

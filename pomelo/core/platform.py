@@ -68,6 +68,19 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
+def is_out_of_files(pid: int) -> bool:
+    """Whether the process has next to no descriptor left. Only Linux tells another process's limit."""
+    if not LINUX:
+        return False
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return bool(process.rlimit(psutil.RLIMIT_NOFILE)[0] - process.num_fds() < 8)
+    except (psutil.Error, OSError):
+        return False
+
+
 def raise_file_limit() -> None:
     """Each waiting caller takes a descriptor, and a shell's soft limit can be as low as 256."""
     import resource

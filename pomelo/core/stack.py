@@ -52,7 +52,7 @@ def ensure_up(home: Home, env: dict[str, str] | None = None, patience_s: float |
                 _launch(home, env, left)
                 return True
         time.sleep(0.02)
-    raise Unavailable(name_stopped(home) or "the stack has not started; see `pom logs supervisor`")
+    raise Unavailable(name_stuck(home) or "the stack has not started; see `pom logs supervisor`")
 
 
 def try_lock(file: IO[str] | int, kind: int = fcntl.LOCK_EX) -> bool:
@@ -107,7 +107,7 @@ def check(home: Home) -> None:
     """Raises what keeps the local stack from working, as far as that shows from outside."""
     if (space := os.statvfs(home.path)).f_bavail * space.f_frsize < MIN_FREE_BYTES:
         raise PomeloError(f"the disk of {home.path} is full; free some space")
-    if words := name_stopped(home):
+    if words := name_stuck(home):
         raise PomeloError(words)
     if error := failing(home):
         raise error
@@ -168,14 +168,20 @@ def stopped(home: Home) -> dict[str, int]:
     return {name: found.pid for name, found in recorded_processes(home).items() if platform.is_stopped(found.pid)}
 
 
-def name_stopped(home: Home) -> str | None:
-    """Says which of the stack's processes a signal has stopped, and how to continue them."""
-    found = stopped(home)
-    if not found:
+def name_stuck(home: Home) -> str | None:
+    """Says which processes cannot answer, and the mend, as far as that shows without asking them."""
+    try:
+        found = stopped(home)
+        api = recorded_processes(home).get("api")
+    except OSError:  # this process is out of files itself
         return None
-    names, pids = " and the ".join(found), " ".join(map(str, found.values()))
-    verb = "is" if len(found) == 1 else "are"
-    return f"the {names} {verb} stopped by a signal; run `kill -CONT {pids}`"
+    if found:
+        names, pids = " and the ".join(found), " ".join(map(str, found.values()))
+        verb = "is" if len(found) == 1 else "are"
+        return f"the {names} {verb} stopped by a signal; run `kill -CONT {pids}`"
+    if api and platform.is_out_of_files(api.pid):
+        return "the api is at its limit of open files; raise `ulimit -Hn`, then run `pom down` and `pom up`"
+    return None
 
 
 def revive_supervisor(home: Home) -> None:

@@ -10,10 +10,11 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from subprocess import PIPE
 
+import psutil
 import pytest
 
 from pomelo import Client
-from pomelo.core import deadlines, stack
+from pomelo.core import deadlines, platform, stack
 from pomelo.core.errors import TimedOut, Unavailable
 from pomelo.testing.proxy import Proxy
 from pomelo.testing.sandbox import Sandbox, eventually
@@ -134,6 +135,17 @@ def test_doctor_names_a_worker_that_runs_but_takes_no_task(project):
     finally:
         control(f"add_consumer({arguments})")
     reply(project.pom("doctor", "--json"))
+
+
+@pytest.mark.skipif(not platform.LINUX, reason="sets another process's limit")
+def test_an_api_at_its_hard_limit_of_open_files_is_named(project):
+    api = psutil.Process(project.sandbox.pid("api"))
+    limits = api.rlimit(psutil.RLIMIT_NOFILE)
+    api.rlimit(psutil.RLIMIT_NOFILE, (8, limits[1]))
+    try:
+        assert "limit of open files" in failed_checks(project)["stack"]
+    finally:
+        api.rlimit(psutil.RLIMIT_NOFILE, limits)
 
 
 def test_a_call_on_the_vault_revives_a_supervisor_that_stays_stopped(project, monkeypatch):
