@@ -30,14 +30,15 @@ def run(driver: Driver, place: stays.Place, command: str) -> shell.Finished:
     publishing.send(driver, driver.work.candidate)
     # A set-up that names a database or a container after its workspace must not meet the agent's.
     name = f"{own.name}-check-{secrets.token_hex(3)}"
-    fresh = Workspace(project=own.project, name=name, node=own.node, root=own.root, ran_setup=True)
+    fresh = Workspace(project=own.project, name=name, node=own.node, root=own.root)
+    fresh.ran_setup = bool(driver.config.workspace.setup)
     lifecycle.plan_clones(driver.home, fresh, driver.config, driver.work.candidate)
     place.begin_check(fresh)
     try:
         for checkout in fresh.checkouts:
             worktrees.add_clone(checkout, own.name)
         lifecycle.set_up(fresh, driver.config, driver.env, partial(is_unwanted, driver))
-        finished = _run(driver, command, Path(fresh.path), fresh, lifecycle.owner(fresh.checkouts))
+        finished = _run(driver, command, Path(fresh.path), fresh)
     finally:
         place.clear_check(driver.env)
     for theirs, ours in zip(fresh.checkouts, own.checkouts, strict=True):
@@ -47,7 +48,7 @@ def run(driver: Driver, place: stays.Place, command: str) -> shell.Finished:
 
 def run_in_place(driver: Driver, command: str, folder: Path) -> shell.Finished:
     """Runs a command in the ticket's own workspace, on the ticket's time. It leaves no process behind."""
-    return _run(driver, command, folder, driver.workspace, None)
+    return _run(driver, command, folder, driver.workspace)
 
 
 def is_unwanted(driver: Driver) -> bool:
@@ -73,10 +74,10 @@ def end_background_commands(session: Session) -> None:
                 processes.end_trees([child])
 
 
-def _run(driver: Driver, command: str, folder: Path, workspace: Workspace, owner: str | None) -> shell.Finished:
+def _run(driver: Driver, command: str, folder: Path, workspace: Workspace) -> shell.Finished:
     env = driver.env | lifecycle.variables(workspace) | {"POM_TICKET": driver.ticket.id}
     timeout = max(driver.time_left_ms, 1) / 1000
-    finished = shell.run(command, folder, env, timeout, owner=owner, is_unwanted=partial(is_unwanted, driver))
+    finished = shell.run(command, folder, env, timeout, is_unwanted=partial(is_unwanted, driver))
     if finished.timed_out:
         driver.note("output", finished.output)
         watching.timed_out(driver)

@@ -208,6 +208,7 @@ def _settle_checkouts(driver: Driver, outcome: Outcome) -> None:
             git.run(driver.repos[name], "update-ref", branch, work.commits[name] if outcome.state == "done" else before)
         if not (work.kept or work.unsaved) or not clones.is_private(checkout):
             continue
+        (git.git_dir(checkout) / "index.lock").unlink(missing_ok=True)  # of a git that ended with the agent
         git.run(checkout, "symbolic-ref", "HEAD", branch)
         git.run(checkout, "reset", "--quiet", work.commits[name], "--")
         if outcome.state != "done" and work.unsaved:

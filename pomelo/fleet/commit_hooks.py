@@ -52,8 +52,9 @@ def _run(driver: Driver, taken: Capture, hook: str, *arguments: str) -> None:
         return
     with staging.staged(taken.checkout, taken.left_out) as index:
         variables = {**index.env, "GIT_EDITOR": ":", "PATH": _path(driver, taken.checkout)}
-        words = ["env", *(f"{name}={value}" for name, value in variables.items()), str(taken.hooks / hook), *arguments]
-        finished = checking.run_in_place(driver, shlex.join(words), taken.checkout)
+        assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+        command = shlex.join([str(taken.hooks / hook), *arguments])
+        finished = checking.run_in_place(driver, f"{assignments} {command}", taken.checkout)
     if finished.status:
         raise Refusal(hook, finished)
 

@@ -116,9 +116,19 @@ def _reap(command: int, ended_end: int) -> None:
                 os.write(ended_end, b"%d" % os.waitstatus_to_exitcode(status))
 
 
+def _may_have_descendants() -> bool:
+    if not platform.LINUX:  # orphans go elsewhere
+        return True
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def _report(status: int, output: str) -> None:
     with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w") as report:
-        json.dump({"status": status, "output": output}, report)
+        json.dump({"status": status, "output": output, "left_processes": _may_have_descendants()}, report)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ class Finished:
     timed_out: bool
     output: str  # the start and the end of stdout and stderr
     seconds: float = 0  # less those for which the machine slept
+    left_processes: bool = True  # some that it started may still run
 
     def __str__(self) -> str:
         if self.timed_out:
@@ -82,12 +83,11 @@ def run(
         stdout=subprocess.PIPE,
         start_new_session=True,
     )
-    try:
-        return _await_report(process, order, timeout, is_unwanted)
-    finally:
-        if owner is None:
-            end(name)
-        threading.Thread(target=process.wait, daemon=True).start()
+    threading.Thread(target=process.wait, daemon=True).start()
+    finished = _await_report(process, order, timeout, is_unwanted)
+    if owner is None and finished.left_processes:  # finding them means reading every process of the machine
+        end(name)
+    return finished
 
 
 def end(owner: str) -> None:
@@ -134,5 +134,5 @@ def _await_report(
     try:
         outcome = json.loads(report)
     except ValueError:  # the keeper itself was killed
-        outcome = {"status": -signal.SIGKILL, "output": ""}
-    return Finished(outcome["status"], timed_out and outcome["status"] != 0, outcome["output"], stopwatch.elapsed())
+        return Finished(-signal.SIGKILL, timed_out, "", stopwatch.elapsed())
+    return Finished(**outcome, timed_out=timed_out and outcome["status"] != 0, seconds=stopwatch.elapsed())
