@@ -25,7 +25,9 @@ def bury_lost(store: Store) -> None:
 
 def _maybe_typed(store: Store, session: Session, change: Change) -> Send | None:
     """The send that the node was typing, or had claimed from the queue. `change` then expects it as it is."""
-    send_id = session.typing or sessions.next_queued(store, session)
+    first, same_head = sessions.first_queued(store, session)
+    change.include(same_head)
+    send_id = session.typing or first
     if send_id is None:
         return None
     send, unchanged = sessions.send_snapshot(store, send_id)

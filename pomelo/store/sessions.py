@@ -189,6 +189,7 @@ def queued(store: Store, address: Address) -> list[Send]:
     return [send for send in found if send.status == "queued"]
 
 
-def next_queued(store: Store, address: Address) -> str | None:
-    send_id: str | None = store.redis.lindex(keys.queue(address), 0)
-    return send_id
+def first_queued(store: Store, address: Address) -> tuple[str | None, Change]:
+    """The id of the send at the head of the queue, and a change that holds only while that stays so."""
+    send_id = store.redis.lindex(keys.queue(address), 0)
+    return send_id, Change().expect(send_id, "LINDEX", keys.queue(address), "0")
