@@ -16,6 +16,7 @@ TOTAL_BUDGET = 280_000
 STATE_BUDGET = 160_000
 CALLS_BUDGET = 60_000
 STDOUT_BUDGET = 60_000
+_KEPT_ROOM = 10_000  # for later calls, so that one large upload does not hide them
 _NO_CONTENT = 204
 
 
@@ -71,8 +72,12 @@ def _add_calls(shown: Shown, records: Mapping[str, Json]) -> list[Json]:
     taped = [{"twin": twin, **call} for twin, record in records.items() for call in record["tape"]]
     taped.sort(key=lambda call: call["time"])
     made = len(taped) + sum(record["meta"]["calls_lost"] for record in records.values())
-    calls, room = [], CALLS_BUDGET
+    calls: list[Json] = []
+    room = CALLS_BUDGET
     for call in map(_summary, taped):
+        if _size(call["arguments"]) > max(room - _KEPT_ROOM, _KEPT_ROOM):
+            call.update(arguments=None, arguments_left_out=True)
+            shown.leave_out(f"the arguments of the agent's call {len(calls) + 1:,}, which are too big")
         room -= _size(call)
         if room < 0:
             break

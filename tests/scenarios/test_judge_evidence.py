@@ -38,6 +38,13 @@ def test_with_a_large_seed_the_judge_gets_the_diff_that_the_agent_read_and_its_f
     assert result.status == "pass" and len(json.dumps(evidence)) < judge_evidence.TOTAL_BUDGET
 
 
+def test_one_large_call_does_not_hide_what_the_agent_read_after_it(judge):
+    upload = f'{GET}/labels -d "{{\\"name\\": \\"$(yes | head -n 70000 | tr -d \'\\n\')\\"}}"'
+    run(f"{upload}; {GET}/{DIFF}", review_of(1), judge.env)
+    large, read = judge.questions[0]["evidence"]["calls"]
+    assert large["arguments_left_out"] and "+discount_0" in read["response"]
+
+
 def test_a_rescore_shows_the_judge_the_same(judge):
     text = review_of(1000, 190_000)
     result, files = run(f"{GET}/{DIFF}; {REPORT}", text, judge.env)
@@ -62,7 +69,8 @@ def test_a_verdict_that_needs_the_state_that_was_left_out_is_an_error(judge, pas
         ('yes | head -c 300000 > "$POME_ARTIFACTS_DIR/log"', 1, "file log, which is too big"),
         ('head -c 9 /dev/zero > "$POME_ARTIFACTS_DIR/shot"', 1, "file shot, which is not text"),
         ('ln -s nowhere "$POME_ARTIFACTS_DIR/link"', 1, "files that were not kept"),
-        (f"{GET}?q=$(yes | head -n 40000 | tr -d '\\n')[1-2]", 1, "the last 1 of the agent's 2 calls"),
+        (f"{GET}?q=$(yes | head -n 40000 | tr -d '\\n')[1-2]", 1, "arguments of the agent's call 2"),
+        (f"{GET}?q=$(yes | head -n 9000 | tr -d '\\n')[1-7]", 1, "the last 1 of the agent's 7 calls"),
     ],
 )
 def test_without_some_of_the_agents_part_only_a_judge_that_needs_none_of_it_gives_a_verdict(
