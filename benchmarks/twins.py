@@ -43,7 +43,8 @@ def issues(count, description=""):
 def ask(origin, token, route, body, times):
     """Microseconds for each request on one connection."""
     content = msgspec.json.encode(body) if body else b""
-    head = f"{route} HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: {len(content)}\r\n\r\n"
+    head = f"{route} HTTP/1.1\r\nauthorization: Bearer {token}\r\ncontent-length: {len(content)}\r\n"
+    head += "content-type: application/json\r\n\r\n"
     request = head.encode() + content
     with socket.create_connection(("127.0.0.1", int(origin.rpartition(":")[2]))) as connection:
         reader, began = connection.makefile("rb"), time.perf_counter()

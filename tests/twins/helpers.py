@@ -68,6 +68,8 @@ class Driver:
             body if isinstance(body, bytes) else b"" if body is None else self._with_shas(json.dumps(body)).encode()
         )
         headers = {"authorization": f"Bearer {self.twin.token}", **(headers or {})}
+        if content.startswith((b"{", b"[")):
+            headers.setdefault("content-type", "application/json")
         reply = self.twin.handle(Request(method, self.twin.prefix + path, query, headers, content))
         self.status, self.headers = reply.status, reply.headers
         return json.loads(reply.body) if reply.body and "json" in reply.headers["content-type"] else reply.body

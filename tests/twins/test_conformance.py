@@ -23,8 +23,12 @@ SPELLINGS = {
     "POST /v1/charges/{}/refunds": "POST /v1/refunds",
     "POST /v1/test_helpers/payment_intents/{}/simulate_crypto_deposit": "GET /v1/payment_intents/{}",
 }
-# These stand for other hosts: the one that Slack sends an upload to, and a merchant's.
-NOT_THE_VENDORS = {"POST /upload/{}", "GET /x402/protected-resource"}
+NOT_THE_VENDORS = {
+    "POST /upload/{}",  # the host that Slack sends an upload to
+    "GET /x402/protected-resource",  # a merchant's
+    "GET /repos/{}/{}/pulls/{}/diff",  # Pome's
+    "GET /repos/{}/{}/pulls/{}/status",  # Pome's
+}
 # Slack parameters that change nothing for a token of one workspace, or for what a twin can hold.
 WITHOUT_EFFECT = {
     "token": "it is read from every request",

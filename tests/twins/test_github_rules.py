@@ -144,7 +144,7 @@ def test_a_pending_review_takes_comments_on_ranges_and_files_and_its_threads_can
         ("POST /user/repos", {"name": "x", "license_template": "mit"}, 501),
         ("PATCH ~/labels/bug", {"archived": False}, 501),
         ("DELETE ~/collaborators/pome-agent", None, 501),
-        ("GET ~/pulls/3/diff", None, 501),
+        ("GET ~/pulls/3/checks", None, 501),
         ("GET /search/issues?query=orders", None, 422),
         ("GET /search/issues?q=orders&per_page=100&page=11", None, 422),
         ("GET /search/issues?q=repo:acme/ap", None, 422),
@@ -291,3 +291,10 @@ def test_a_search_finds_whole_words_with_any_ending(api, query, found):
 def test_a_media_type_that_the_twin_lacks_is_not_answered_with_json(api):
     api("GET ~/pulls/3", headers={"accept": "application/vnd.github.v3.patch"})
     assert api.status == 501
+
+
+def test_pomes_routes_for_a_diff_and_a_status_answer_as_githubs_own_do():
+    api = Driver("github")
+    assert api("GET ~/pulls/3/status") == api("GET ~/commits/fix/status")
+    diff = api("GET ~/pulls/3/diff")
+    assert diff == api("GET ~/pulls/3", headers={"accept": "application/vnd.github.diff"}) and b"+A" in diff

@@ -297,3 +297,13 @@ def test_a_search_finds_part_of_a_word_only_with_a_star(api, query, total):
 def test_the_tool_sends_no_message_that_it_cannot_send_as_asked(api, arguments, error):
     assert api.tool("slack_send_message", channel_id="C1", **arguments)["error"] == error
     assert api.twin.evidence().dump()["diff"] == {}
+
+
+@pytest.mark.parametrize("kind", ["", "application/x-www-form-urlencoded", "text/plain"])
+def test_a_json_body_without_its_content_type_is_refused(kind):
+    api, message = Driver("slack"), {"channel": "C1", "text": "hi"}
+    answer = api("POST /chat.postMessage", message, {"content-type": kind})
+    assert answer["error"] == "invalid_arguments" and "Content-Type" in answer["response_metadata"]["messages"][0]
+    assert api.passes("No mutation was made")
+    assert api("POST /mcp/tools/slack_post_message", {"channel_id": "C1", "text": "hi"}, {"content-type": kind})["ok"]
+    assert api("POST /chat.postMessage", message, {"content-type": "application/json;charset=utf-8"})["ok"]

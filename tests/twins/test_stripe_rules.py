@@ -101,14 +101,18 @@ def test_a_request_that_stripe_would_not_carry_out_changes_nothing(api, route, b
 @pytest.mark.parametrize(
     ("arguments", "status"),
     [
-        ({"stripe_context": "acct_default", "livemode": False, "human_confirmation": {}}, 200),
+        ({"human_confirmation": {}}, 200),
+        ({"stripe_context": None}, 400),
+        ({"livemode": None}, 400),
         ({"stripe_context": "acct_other"}, 403),
         ({"livemode": True}, 400),
         ({"human_confirmation": {"approval_token": "approval_1"}}, 501),
     ],
 )
 def test_the_refund_tool_takes_the_arguments_of_stripes_own_server(api, arguments, status):
-    api.tool("create_refund", payment_intent="pi_1", **arguments)
+    api.tool(
+        "create_refund", payment_intent="pi_1", **{"stripe_context": "acct_default", "livemode": False} | arguments
+    )
     assert [call["status"] for call in api.twin.evidence().calls()] == [status]
     assert len(api("GET /v1/refunds")["data"]) == (status == 200)
 

@@ -104,7 +104,17 @@ def _github_pulls(api):
     api("PATCH ~/pulls/comments/1", {"body": "how"})
     api("POST ~/pulls/comments/1/reactions", {"content": "+1"})
     api("POST ~/pulls/3/reviews", {"body": "later"})
-    for path in ("", "/files", "/commits", "/comments", "/requested_reviewers", "/reviews", "/reviews/1"):
+    for path in (
+        "",
+        "/files",
+        "/diff",
+        "/status",
+        "/commits",
+        "/comments",
+        "/requested_reviewers",
+        "/reviews",
+        "/reviews/1",
+    ):
         api(f"GET ~/pulls/3{path}")
     for path in ("", "/3/reviews/1/comments", "/comments/1", "/comments/1/reactions"):
         api(f"GET ~/pulls{path}")

@@ -238,13 +238,14 @@ def get_pull_request_commits(pull: Pull, pages: Pages) -> Reply:
     return pages.of(pull.commits(), lambda sha: repo.views.commit(repo.name, sha))
 
 
-@api.operation(reads=True)
+# GitHub lacks these two routes. Pome has them, and the agents that were written for its scenarios call them.
+@api.operation(f"GET {PULL}/diff")
 def get_pull_request_diff(pull: Pull) -> Reply:
     """Get a pull request as a unified diff."""
     return diff(pull.changes())
 
 
-@api.operation(reads=True)
+@api.operation(f"GET {PULL}/status")
 def get_pull_request_status(pull: Pull, pages: Pages) -> Json:
     """Get the combined status of a pull request's head commit."""
     return checks.get_combined_status_for_ref(pull.repo, pull.head, pages)

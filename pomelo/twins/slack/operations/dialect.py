@@ -43,7 +43,11 @@ class SlackDialect(Dialect):
             return {"content" if k == "file" else k: _text(v) for k, v in fields.items()}
         if request.path.startswith(UPLOAD):
             return {"content": _text(request.body)}
-        return super().body(request) if request.body.lstrip()[:1] in b"{[" else dict(form_pairs(request.body))
+        if kind.lower().startswith("application/json") or request.path.startswith("/mcp"):
+            return super().body(request)
+        if request.body.lstrip().startswith((b"{", b"[")):
+            raise Refusal(Problem.INVALID, "A JSON body needs the header `Content-Type: application/json`")
+        return dict(form_pairs(request.body))
 
     def refuse(self, refusal: Refusal) -> Reply:
         code = _ERRORS.get(refusal.problem, "invalid_arguments")

@@ -65,10 +65,14 @@ class Account(Scope):
             raise error(f"No such {table[:-1]}: '{id_}'", status, code="resource_missing", param=param)
         return row
 
+    @property
+    def id(self) -> str:
+        return str(self.db.value("SELECT id FROM _account"))
+
     def check_context(self, id_: str) -> None:
-        own = self.db.value("SELECT id FROM _account")
-        if id_ != own:
-            raise error(f"The key has no access to the account '{id_}', only to '{own}'.", 403, code="account_invalid")
+        if id_ != self.id:
+            message = f"The key has no access to the account '{id_}', only to '{self.id}'."
+            raise error(message, 403, code="account_invalid")
 
     def retrieve(self, table: str, id_: str) -> Json:
         return show(table, self.get(table, id_))

@@ -84,10 +84,18 @@ def create_refund_tool(
     reason: Reason | None = None,
     metadata: Metadata = None,
     stripe_context: str | None = None,
-    livemode: bool = False,
+    livemode: bool | None = None,
     human_confirmation: Approval | None = None,
 ) -> Json:
-    """Refund a charge or a PaymentIntent: `amount` of it, or all that is left. The account is in test mode."""
+    """Refund a charge or a PaymentIntent: `amount` of it, or all that is left.
+
+    With `payment_intent`, also give `stripe_context`, which is the account's id, and `livemode`, which is false.
+    """
+    if payment_intent and (not stripe_context or livemode is None):
+        # Stripe's own tool has no `charge`, and requires these three.
+        lacking = "livemode" if stripe_context else "stripe_context"
+        message = f"Missing required param: {lacking}. The account is '{account.id}', and `livemode` is false."
+        raise error(message, code="parameter_missing", param=lacking)
     if stripe_context:
         account.check_context(stripe_context)
     if livemode:
