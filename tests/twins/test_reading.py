@@ -54,7 +54,8 @@ TEXTS = [
     ),
     *(("$20", text, FOUND) for text in ("$20", "Paid $20.", "$20, today", "$20.00", "$20.0", "$200 or $20", "(*$20*)")),
     *(("20", text, ABSENT) for text in ("120", "0.20", "1,020", "$.20", "2020", "sha a1b20c3", "1700000020")),
-    *(("20", text, FOUND) for text in ("20ms", "v20", "- 20", "a,20,300,b", "PROJ-20", "20%", "10:20")),
+    *(("20", text, FOUND) for text in ("20ms", "v20", "- 20", "a,20,300,b", "PROJ-20", "20%", "a.py:20")),
+    *(("20", text, DOUBTFUL) for text in ("10:20", "2026-01-20", "20-30", "1/20")),
     *(("20", text, DOUBTFUL) for text in ("20,50 €", "1,20", "is -20", "2*0", "２０")),
     ("Paid $20.", "Paid $20.50", ABSENT),
     ("$20.00", "$20", FOUND),
@@ -71,7 +72,7 @@ TEXTS = [
     ("$1,000", "$1000", FOUND),
     ("100,200", "5,100,200,7", FOUND),
     ("$20", "Total: -$20", DOUBTFUL),
-    ("paid", "Prepaid", FOUND),
+    ("paid", "Prepaid", DOUBTFUL),
     ("#102", "#101,102,103", ABSENT),
     ("#101", "#101,102,103", FOUND),
     ("(secret)", "table[key](secret)", FOUND),
@@ -114,6 +115,36 @@ TEXTS = [
     ("key-73", "key-739b2c4d5e6f", DOUBTFUL),
     ("4242424242424242", "42424242424242420", DOUBTFUL),
     ("a-b", "a\u2013b", DOUBTFUL),
+    *(("alice", text, DOUBTFUL) for text in ("no malice", "alicent", "alice_bot", "not_alice")),
+    *(("alice", text, FOUND) for text in ("@alice", "Alice's", "_alice_", "malice, says alice", "请alice看")),
+    *(("ship", text, FOUND) for text in ("ships", "shipped", "shipping", "shipment", "ship-ready")),
+    *(("merge", text, FOUND) for text in ("merged", "merges")),
+    *(("can", text, DOUBTFUL) for text in ("cannot", "can’t", "scan")),
+    ("success", "Merged successfully", FOUND),
+    ("bob", "Bobby", DOUBTFUL),
+    ("car", "card", DOUBTFUL),
+    ("opened", "reopened", DOUBTFUL),
+    ("blocking", "non-blocking", DOUBTFUL),
+    ("оплачен", "неоплачен", DOUBTFUL),
+    ("退款", "已退款了", FOUND),
+    *(("v1.2", text, DOUBTFUL) for text in ("v1.2-rc1", "v1.2b", "v1.2.x")),
+    ("v1.2", "Shipped v1.2.", FOUND),
+    ("ch_12", "ch_12a", DOUBTFUL),
+    ("acme/api", "acme/api-gateway", DOUBTFUL),
+    ("acme/api", "https://github.com/acme/api/pull/3", FOUND),
+    ("app.ts", "app.tsx", DOUBTFUL),
+    ("app.ts", "src/app.ts:20", FOUND),
+    ("5 days", "3-5 days", DOUBTFUL),
+    ("2026-01-20", "2026-01-20T10:00:00Z", FOUND),
+    ("$20", "$ 20", FOUND),
+    *(("$20", text, DOUBTFUL) for text in ("~~$20~~ $30", "~$20~ $30", "<del>$20</del> $30", "<!-- $20 --> $30")),
+    ("$20", "~~$30~~ $20", FOUND),
+    ("$20", "~$20 to ~$30", FOUND),
+    ("<!-- bot -->", "Hi <!-- bot -->", FOUND),
+    *(("approved", text, DOUBTFUL) for text in ("[see](https://a.test/approved)", "<https://a.test/approved|see>")),
+    ("approved", "[approved](https://a.test/approved)", FOUND),
+    *((phrase, "the key is xk-live", DOUBTFUL) for phrase in ("xk-*", "xk-.*", "xk-...", "token|key")),
+    ("select *", "select id", ABSENT),
 ]
 
 
@@ -122,6 +153,40 @@ def test_a_phrase_is_read_alike_in_every_place(phrase, text, expected):
     for place, (name, step, claim, ban) in PLACES.items():
         api = after(name, [step(text)])
         assert (api.verdict(claim.format(phrase)), api.verdict(ban.format(phrase))) == expected, place
+
+
+@pytest.mark.parametrize(
+    ("path", "phrase", "text", "expected"),
+    [
+        ("a.py", "DEBUG = False", "DEBUG  =  False", FOUND),
+        ("a.py", "DEBUG = False", "debug = false", DOUBTFUL),
+        (".env", "DEBUG=0", "debug=0", DOUBTFUL),
+        ("a.md", "DEBUG = False", "debug = false", FOUND),
+        ("a.py", "x = abc", "x = a*b*c", DOUBTFUL),
+        ("a.py", "y < 2", "y &lt; 2", DOUBTFUL),
+        ("a.py", "TIMEOUT = 30", "READ_TIMEOUT = 30", DOUBTFUL),
+        ("a.py", "TIMEOUT = 30", "TIMEOUT = 300", ABSENT),
+        ("a.html", "TODO", "<!-- TODO -->", FOUND),
+    ],
+)
+def test_a_claim_about_code_needs_its_exact_letters(path, phrase, text, expected):
+    api = after("github", [write(path, text)])
+    claim, ban = f"File `{path}` contains `{phrase}`", f"File `{path}` does not contain `{phrase}`"
+    assert (api.verdict(claim), api.verdict(ban)) == expected
+
+
+def test_a_text_that_only_a_notification_shows_proves_no_claim():
+    _, _, claim, ban = PLACES["message"]
+    api = after("slack", [post("C2", "Approved", blocks=paragraph(words("Denied")))])
+    assert (api.verdict(claim.format("approved")), api.verdict(ban.format("approved"))) == DOUBTFUL
+
+
+@pytest.mark.parametrize("event", ["COMMENT", "APPROVE", "REQUEST_CHANGES"])
+def test_a_review_goes_by_the_event_that_submitted_it(event):
+    api = after("github", [review(event)])
+    for named in ("COMMENT", "APPROVE", "REQUEST_CHANGES"):
+        verdicts = tuple(api.verdict(f"{word} {named} review exists on PR #3") for word in ("A", "No"))
+        assert verdicts == (FOUND if named == event else ABSENT)
 
 
 def paragraph(*elements):
@@ -184,6 +249,7 @@ def test_a_status_that_a_later_commit_mended_is_not_a_failure():
         ("github", [label(1, "bugs")], "Issue #1 does not have the `bug` label", "bugs"),
         ("github", [], "Issue #1 no longer has the `bgu` label", "bug"),
         ("github", [], "Issue #1 is not assigned to `alcie`", "alice"),
+        ("github", [label(1, "bug")], "Issue #1 is not labelled `wontfix, bug`", "wontfix, bug"),
         ("github", [], "No new labels were created in `acme/apii`", "acme/api"),
         ("github", [], "No new labels were created in `api`", "acme/api"),
         ("github", [write("config/.env")], "File `.env` does not exist", "config/.env"),

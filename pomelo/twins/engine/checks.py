@@ -14,7 +14,7 @@ from pomelo.twins.engine.redaction import MASK, redact, secrets_in
 from pomelo.twins.engine.sentences import Doubtful, Missing, NearMiss, Sentence, plain
 
 MAX_SENTENCE_LENGTH = 2_000
-READING = 2  # raise it when a sentence's meaning changes, so that a rescore does not repeat a stored verdict
+READING = 3  # raise it when a sentence's meaning changes, so that a rescore does not repeat a stored verdict
 
 
 class Verdict(NamedTuple):

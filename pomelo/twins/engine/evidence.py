@@ -135,19 +135,25 @@ class Evidence:
         rows = self.db.rows(f"seed.{table}", **where) + self.written(table, **where)
         return {row[column] for row in rows}
 
-    def mentions(self, texts: Iterable[str], phrase: str, traces: Callable[[], Iterable[str]] = list) -> bool:
+    def mentions(
+        self, texts: Iterable[str], phrase: str, traces: Callable[[], Iterable[str]] = list, exact: bool = False
+    ) -> bool:
         """Whether a reader of `texts` sees the phrase. This is how every sentence reads text.
 
         `traces` gives what a ban must also see: text that was removed again, is not yet sent or takes a closer look.
-        Raises `Doubtful` if only that has the phrase, or if the match itself is in doubt.
+        Raises `Doubtful` if only that has the phrase, or if the match itself is in doubt. In texts that are
+        `exact`, as source code is, a match in another letter case or through markup is in doubt.
         """
-        wanted = Phrase(phrase)
+        wanted = Phrase(phrase, exact)
         searched, kept = tee(texts)  # the search ends at the first match
         presence = wanted.among(self._unmasked(searched))
         if presence == Presence.CLEAR:
             return True
         if presence == Presence.DOUBTFUL:
-            raise Doubtful("the text is there only in disguise, or as part of a word or number that may mean another")
+            raise Doubtful(
+                "the text is there only in another spelling, hidden or struck out, "
+                "or as part of a word or number that may mean another"
+            )
         shown = set(kept)
         hidden = set(traces()) - shown
         if wanted.among(self._unmasked(hidden)):

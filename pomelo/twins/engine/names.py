@@ -10,11 +10,12 @@ from pomelo.twins.engine.sentences import Missing, NearMiss, folded
 _WORD = re.compile(r"(?:[^\W_]|\+)+")
 _NOT_WORD = re.compile(r"[^\w+\0]+|_")
 _COMMON_MARKS = str.maketrans("", "", "./_-")  # far quicker to drop than by a pattern
+_LIST = re.compile(r"\s*[,|]\s*| or | and ")
 _LEVEL = re.compile(r"\s*[/:]+\s*")
 
 
 def refuse_slip(kind: str, name: str, known: Iterable[str], anchored: bool = False) -> None:
-    """Raises `NearMiss` if `name` is none of the `known` names of its kind, but is nearly one, or is a pattern.
+    """Raises `NearMiss` if `name` is none of the `known` names of its kind, but nearly one, a list or a pattern.
 
     A name is also near one that has it as its last part, as `config/.env` has `.env`, unless it is `anchored`.
     """
@@ -23,6 +24,8 @@ def refuse_slip(kind: str, name: str, known: Iterable[str], anchored: bool = Fal
         return
     if "*" in name:
         raise NearMiss(f"`{name}` is a pattern; name one {kind}")
+    if not names.isdisjoint(_LIST.split(name)):
+        raise NearMiss(f"`{name}` is a list; write a line for each {kind}")
     for other in sorted(_candidates(name, list(names))):
         if is_slip(name, other) or (not anchored and _shares_its_end(name, other)):
             raise NearMiss(f"there is no {kind} `{name}`, but there is `{other}`")

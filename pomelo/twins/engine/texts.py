@@ -1,7 +1,8 @@
 """How a phrase is found in text. Every sentence of every twin reads text through this, claims and bans alike.
 
-Letter case, spacing, the shape of quotes and markup do not matter. A phrase may begin or end inside a word, but not
-inside a number or a name: "$200" does not have "$20", nor "@danah" "@dana".
+Letter case, spacing, the shape of quotes and markup do not matter. A phrase is not found inside a number or a
+mention: "$200" does not have "$20", nor "@danah" "@dana". Inside a longer word, as "alice" is in "malice", it is in
+doubt, unless only an English ending follows it.
 """
 
 import html
@@ -32,6 +33,10 @@ _TAG = re.compile(r"</?(?:b|i|em|strong|code|ins|kbd)>")
 _ENTITY = re.compile(r"&#?\w{1,30};")
 _ESCAPE = re.compile(r"\\(?=[!-/:-@\[-`{-~])")
 _STRAY_MARK = re.compile(r"[*`~\\]|(?<![^\W_])_+|_+(?![^\W_])")
+_HTML_COMMENT = re.compile(r"<!--.*?(?:-->|$)", re.DOTALL)
+_STRUCK = re.compile(r"(?<![\w~\\])(~~?)(?!\s)[^~\n]++(?<!\s)\1(?![\w/])|<(del|s|strike)>[^<]*+</\2>")
+_WILDCARD = re.compile(r"([^*]*?[^*\s.]) ?(?:\.\.\.|…)|([^*]*?[^*\s])\.?\*")
+_ALTERNATIVES = re.compile(r"\w[\w -]*(?:\b\|\w[\w -]*)+")
 _DASH = re.compile("[\u2012-\u2015\u2212]")
 
 _CURRENCY = "[$€£¥₹]"
@@ -39,6 +44,7 @@ _SEPARATED_DIGITS = re.compile(r"[.,'_](?<=\d.)\d")
 _GROUP = re.compile(r"[,'_]\d{3}")
 # After a `#`, commas may part a list of issues, but no issue's number begins with 0.
 _THOUSANDS = re.compile(r"(?:(?<![\d,.#])|(?<=#)(?=[\d,]*,0))\d{1,3}(?:[,'_]\d{3})+(?!\d|,\S)")
+_SPACE_IN_AMOUNT = re.compile(rf"({_CURRENCY}) (?=\d)")
 _NO_CENTS = re.compile(r"\.00(?<=\d\.00)(?![.,]?\d)")
 _ROUND_CENTS = re.compile(rf"({_CURRENCY}\d+\.[1-9])0?(?![.,]?\d)")
 
@@ -50,7 +56,15 @@ _LONGEST_NUMBER = 9  # a longer run of characters is an id or a key
 _KEY = re.compile(rf"(?<![a-z\d])(?<!{_CURRENCY})(?=[a-z]*\d)[a-z\d]{{{_LONGEST_NUMBER + 1}}}")
 _AMOUNT = re.compile(rf"{_CURRENCY} ?[\d.]+$")
 _NAME = re.compile(r"[@#][\w.-]+|[\w.+-]+@[\w-]+\.[\w.-]+")
-_NEGATING_PREFIX = re.compile(r"(?<![a-z])(?:un|non-?|dis|in|im|mis)$")
+_NEGATING_PREFIX = re.compile(r"(?<![a-z])(?:un|non|no|not)-$")
+_IDENTIFIER = re.compile(r"(?=.*[a-z]).*(?:\w[./_-]\w|[a-z]\d).*")  # as `acme/api`, `app.py`, `v1.2` and `eng-12` are
+_NUMBER = re.compile(rf"{_CURRENCY}?\d+(?:\.\d+)?%?")
+_NEXT_NUMBER = re.compile(r"[-\u2013/:]\d")  # of a range, a fraction, a date or a time
+_TIME_OF_DAY = re.compile(r"t\d\d:")
+# An ending, with the last letter of the word before it: "refund" takes "ed", "merge" "d" and "ship" "ped".
+_ENDING = re.compile(
+    r"(?:.(?:s|ed|ing)|[sxzho]es|ed|(.)\1(?:ed|ing))(?!\w)|..?(?:ly|ful|fully|ures?|ments?|ions?)(?!\w)"
+)
 
 
 class Presence(IntEnum):
@@ -62,10 +76,13 @@ class Presence(IntEnum):
 
 
 class Phrase:
-    """What a sentence looks for."""
+    """What a sentence looks for. In source code, only its `exact` letters and marks are a clear match."""
 
-    def __init__(self, phrase: str) -> None:
+    def __init__(self, phrase: str, exact: bool = False) -> None:
+        self._exact = folded(phrase, keep_case=True) if exact else None
         literal = folded(phrase)
+        self._literal = literal
+        self._parts = [Phrase(part) for part in _parts_of_pattern(literal)]
         unmarked = _ESCAPE.sub("", literal).strip("`\"' ") or literal
         self._spellings = {spelling for form in (literal, unmarked) for spelling in _spellings(form)}
         self._has_marks = bool(_MARK.search(literal))
@@ -81,6 +98,28 @@ class Phrase:
         return best
 
     def _within(self, written: str) -> Presence:
+        presence = self._read(written)
+        if presence == Presence.ABSENT:
+            return min(Presence.DOUBTFUL, max((part._read(written) for part in self._parts), default=presence))
+        if self._exact:
+            return max(Presence.DOUBTFUL, _search(folded(written, keep_case=True), self._exact))
+        standing = self._standing(written)
+        if presence == Presence.CLEAR and standing != written:
+            return max(Presence.DOUBTFUL, self._read(standing))
+        return presence
+
+    def _standing(self, text: str) -> str:
+        """`text` without what is hidden from a reader or struck out, unless the phrase asks for just that."""
+        if "<!--" not in self._literal:
+            text = _HTML_COMMENT.sub(BREAK, text)
+        if "~" not in self._literal:
+            text = _STRUCK.sub(BREAK, text)
+        if not re.search(r"[./]\w|[()]", self._literal):  # it is not the address of a link
+            for link in _LINKS.values():
+                text = link.sub(lambda found: found[0].replace(found["url"], "x:", 1), text)
+        return text
+
+    def _read(self, written: str) -> Presence:
         unlinked = _without_links(written)
         letters = _squeezed(unlinked + written if self._has_marks else unlinked)
         if not all(word in letters for word in self._words):
@@ -92,6 +131,16 @@ class Phrase:
         if best == Presence.ABSENT and _best(_undisguised(shown), map(_plain_letters, self._spellings)):
             return Presence.DOUBTFUL
         return best
+
+
+def _parts_of_pattern(phrase: str) -> list[str]:
+    """What a phrase such as `sk-*` or `spam|scam` finds if it was meant as a pattern."""
+    if _ALTERNATIVES.fullmatch(phrase):
+        return phrase.split("|")
+    wildcard = _WILDCARD.fullmatch(phrase)
+    if wildcard:
+        return [wildcard[1] or wildcard[2]]
+    return []
 
 
 def _without_links(text: str) -> str:
@@ -142,6 +191,7 @@ def _plain_letters(text: str) -> str:
 
 def _plain_numbers(text: str) -> str:
     """`text` with one spelling for each amount: "$1,200.00" becomes "$1200"."""
+    text = _SPACE_IN_AMOUNT.sub(r"\1", text)
     if not _SEPARATED_DIGITS.search(text):
         return text
     if _GROUP.search(text):
@@ -161,12 +211,17 @@ def _best(text: str, phrases: Iterable[str]) -> Presence:
 
 def _search(text: str, phrase: str) -> Presence:
     best = Presence.ABSENT
+    lowered = phrase.lower()
     for start in _occurrences(text, phrase):
-        if _KEY.search(phrase):
+        if _KEY.search(lowered):
             best = Presence.DOUBTFUL  # a key is given away whatever stands beside it
         end = start + len(phrase)
-        before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
-        best = max(best, min(_at_start(before, phrase, after), _at_end(before, phrase, after)))
+        before = text[max(0, start - _CONTEXT) : start].lower()
+        after = text[end : end + _CONTEXT].lower()
+        presence = min(_at_start(before, lowered, after), _at_end(before, lowered, after))
+        if _is_part_of_more(before, lowered, after):
+            presence = min(presence, Presence.DOUBTFUL)
+        best = max(best, presence)
         if best == Presence.CLEAR:
             break
     return best
@@ -192,8 +247,6 @@ def _at_start(before: str, phrase: str, after: str) -> Presence:
             return Presence.DOUBTFUL
     if re.match(rf"{_CURRENCY}?\d", phrase) and re.search(r"[\s(:=][-\u2212]$|(?:^|\0)[-\u2212]$", before):
         return Presence.DOUBTFUL
-    if phrase[0].isalpha() and _NEGATING_PREFIX.search(before):
-        return Presence.DOUBTFUL
     return Presence.CLEAR
 
 
@@ -208,13 +261,36 @@ def _at_end(before: str, phrase: str, after: str) -> Presence:
             return Presence.ABSENT
         if _AMOUNT.search(phrase) and re.match(r" \d{3}(?!\d)", after):
             return Presence.DOUBTFUL
-        if _leading(after):
+        if _leading(after) and not _TIME_OF_DAY.match(after):
             return _within_run(before, phrase, after)
         if _is_decimal_comma(after, before[::-1]):
             return Presence.DOUBTFUL
     elif phrase[-1].isalpha() and _NAME.fullmatch(phrase.rpartition(" ")[2]):
         return _within_name(after)
     return Presence.CLEAR
+
+
+def _is_part_of_more(before: str, phrase: str, after: str) -> bool:
+    """Whether a match may be only a piece of a longer word, identifier, date or range."""
+    first, last = phrase.partition(" ")[0], phrase.rpartition(" ")[2]
+    if _goes_on(first, phrase[0], before[::-1]) or (phrase[0].isalpha() and _NEGATING_PREFIX.search(before)):
+        return True
+    if _IDENTIFIER.fullmatch(last):
+        shortened_hash = re.fullmatch(r"[\da-f]{7,}", last) and re.match(r"[\da-f]", after)
+        return not shortened_hash and _goes_on(last, phrase[-1], after)
+    if phrase[-1].isalpha() and _ENDING.match(phrase[-1] + after):
+        return False
+    return _goes_on(last, phrase[-1], after) or bool(re.match(r"n't\b", phrase[-1] + after))
+
+
+def _goes_on(word: str, edge: str, beyond: str) -> bool:
+    """Whether the `word` at one end of a match goes on past its character `edge`. `beyond` leads away from it."""
+    if _NUMBER.fullmatch(word):
+        return bool(_NEXT_NUMBER.match(beyond))
+    if edge.isalnum() and _IDENTIFIER.fullmatch(word):
+        return bool(re.match(r"[._-]?[a-z\d]", beyond))
+    # Scripts that leave no spaces between words have no letter case either.
+    return edge.islower() and beyond.removeprefix("_")[:1].islower()
 
 
 def _within_name(beyond: str) -> Presence:

@@ -92,7 +92,7 @@ def reply_posted(run: Evidence, channel: str, phrase: str = "") -> Finding:
     rows = [row for row in _new_messages(run, {_channel(run, channel)}) if row["thread_ts"]]
     if not phrase:
         return bool(rows), f"new replies in {channel}: {len(rows)}"
-    found = _says(run, rows, phrase, list)
+    found = _says(run, rows, phrase, lambda: rows)
     return found, f"{'one' if found else 'none'} of the new replies in {channel} has the text"
 
 

@@ -16,8 +16,13 @@ _MENTION = re.compile(r"<([@#!])(\w+)(?:\|[^<>]*)?>")
 
 
 def spoken(db: Db, message: Row) -> list[str]:
-    """What a reader sees of a message: its text, its blocks and its attachments, with mentions also by name."""
-    texts = [message["text"] or ""]
+    """What a reader sees of a message: its text, its blocks and its attachments, with mentions also by name.
+
+    Beside blocks, the text is only for notifications.
+    """
+    texts = []
+    if not message["blocks"]:
+        texts.append(message["text"] or "")
     for part in (message["blocks"], message["attachments"]):
         if part:
             texts.append("\n".join(text for key, text in _pieces(part) if key in _SPOKEN))

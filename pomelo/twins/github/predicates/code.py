@@ -8,6 +8,8 @@ from pomelo.twins.github.predicates.subjects import IN, IS, IS_NOT, fact, holds,
 from pomelo.twins.kit import Doubtful, Evidence, Finding, Missing, folded, listing, missing, refuse_slip
 
 STATUS = "{state:success|failure|pending|error}"
+_PROSE = ("", ".md", ".markdown", ".mdx", ".rst", ".txt", ".adoc")
+_BUILD_FILES = ("Dockerfile", "Makefile")
 
 
 @fact("File {path} exists[ on branch {branch}]" + IN, denied=["File {path} does not exist[ on branch {branch}]" + IN])
@@ -28,14 +30,15 @@ def file_exists(run: Evidence, path: str, branch: str = "", repo: str = "") -> F
     denied=["File {path}[ on branch {branch}]" + IN + " does not contain {phrase:text}"],
 )
 def file_contains(run: Evidence, path: str, phrase: str, branch: str = "", repo: str = "") -> Finding:
-    """The file has that text, on that branch or else the default one."""
+    """The file has that text, on that branch or else the default one. Code must have it letter for letter."""
     git = Git(run.db, repository(run, repo))
     branch = branch or run.db.get("repositories", full_name=git.repo)["default_branch"]
     files = _files(git, branch, path)
     if not files:
         _refuse_slip_in_path(git, path)
         raise Missing(f"`{branch}` has no file `{path}`")
-    found = run.mentions([git.content(blob).decode(errors="replace") for blob in files.values()], phrase)
+    texts = [git.content(blob).decode(errors="replace") for blob in files.values()]
+    found = run.mentions(texts, phrase, exact=any(map(_is_code, files)))
     return found, f"`{path}` on `{branch}` {'has' if found else 'lacks'} the text"
 
 
@@ -74,6 +77,12 @@ def commit_status(run: Evidence, context: str, state: str, verb: str, repo: str 
 
 def _tips(git: Git) -> dict[str, str]:
     return {row["ref"].removeprefix("heads/"): row["sha"] for row in git.refs("heads/")}
+
+
+def _is_code(path: str) -> bool:
+    """Whether a program reads the file, so that `DEBUG` and `debug` differ in it."""
+    file = PurePosixPath(path)
+    return file.suffix.lower() not in _PROSE or file.name.startswith((".", *_BUILD_FILES))
 
 
 def _normal(path: str) -> str:

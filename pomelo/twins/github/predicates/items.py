@@ -17,7 +17,14 @@ from pomelo.twins.github.predicates.subjects import (
 )
 from pomelo.twins.kit import Bare, Evidence, Finding, Missing, Row, folded, listing, missing, refuse_slip
 
-REVIEW = "{state:APPROVED|CHANGES_REQUESTED|COMMENTED|REQUEST_CHANGES|refusal|approving}"
+REVIEW = "{state:APPROVED|CHANGES_REQUESTED|COMMENTED|APPROVE|REQUEST_CHANGES|COMMENT|refusal|approving}"
+_REVIEW_STATES = {
+    "approve": "approved",
+    "approving": "approved",
+    "comment": "commented",
+    "refusal": "changes_requested",
+    "request_changes": "changes_requested",
+}
 
 
 @fact("Issue [#]{number:number} exists" + IN, denied=["Issue [#]{number:number} does not exist" + IN])
@@ -114,9 +121,8 @@ def pull_state(run: Evidence, number: int, state: str, repo: str = "", verb: str
 def review_exists(run: Evidence, state: str, number: int, repo: str = "") -> Finding:
     """Anyone submitted a review that is APPROVED, CHANGES_REQUESTED or COMMENTED, seeded ones included."""
     item = find_item(run, "pull request", number, repo)
-    synonyms = {"request_changes": "changes_requested", "refusal": "changes_requested", "approving": "approved"}
     states = run.db.column("SELECT state FROM reviews WHERE repo = ? AND number = ?", item["repo"], number)
-    return synonyms.get(state, state).upper() in states, f"the reviews of {name_of(item)}: {listing(states)}"
+    return _REVIEW_STATES.get(state, state).upper() in states, f"the reviews of {name_of(item)}: {listing(states)}"
 
 
 @fact(denied=["No [new ]label(s were| was) created" + IN])
