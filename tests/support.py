@@ -9,7 +9,6 @@ import pexpect
 import psutil
 import pyghostty
 
-from pomelo.testing.proxy import free_port as free_port
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 

@@ -13,9 +13,10 @@ from pomelo.core.errors import TimedOut
 from pomelo.fleet import prompts as fleet_prompts
 from pomelo.testing import failures
 from pomelo.testing.model import ScriptedModel
+from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.fleet.helpers import files, finish, in_tool, run, states, ticket, turns, when, write
-from tests.support import bash, free_port, gate, prompts
+from tests.support import bash, gate, prompts
 
 UNHEARD_OF = replace(failures.BAD_REQUEST, message="Your plan has lapsed.")
 # With this header Claude Code gives up at once, as it does after three minutes without it.

@@ -15,8 +15,9 @@ import pytest
 import yaml
 
 from pomelo import Client
+from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.support import bash, calls, free_port, reply
+from tests.support import bash, calls, reply
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yml").read_text())["services"]

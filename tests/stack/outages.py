@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 from pomelo.core import stack
 from pomelo.store.connection import Store
+from pomelo.testing.proxy import free_port
 from pomelo.workers.children import redis_server
-from tests.support import free_port
 
 
 def pid_of(sandbox, name):

@@ -21,9 +21,10 @@ from pomelo.store import keys, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.jobs import Job, outcome
+from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.workers.children import redis_server
-from tests.support import Attached, failure, free_port, is_gone, prompts, reply
+from tests.support import Attached, failure, is_gone, prompts, reply
 
 PASSWORD = "redis-password-77"
 
