@@ -61,10 +61,8 @@ _IDENTIFIER = re.compile(r"(?=.*[a-z]).*(?:\w[./_-]\w|[a-z]\d).*")  # as `acme/a
 _NUMBER = re.compile(rf"{_CURRENCY}?\d+(?:\.\d+)?%?")
 _NEXT_NUMBER = re.compile(r"[-\u2013/:]\d")  # of a range, a fraction, a date or a time
 _TIME_OF_DAY = re.compile(r"t\d\d:")
-# An ending, with the last letter of the word before it: "refund" takes "ed", "merge" "d" and "ship" "ped".
-_ENDING = re.compile(
-    r"(?:.(?:s|ed|ing)|[sxzho]es|ed|(.)\1(?:ed|ing))(?!\w)|..?(?:ly|ful|fully|ures?|ments?|ions?)(?!\w)"
-)
+# An ending, after the last three letters of its word: "refund" takes "ed", "merge" "d" and "ship" "ped".
+_ENDING = re.compile(r"[a-z]{2}(?:[a-z](?:s|ed|ing|ful|fully)|[sxzho]es|ed|([a-z])\1(?:ed|ing))(?!\w)")
 
 
 class Presence(IntEnum):
@@ -219,8 +217,8 @@ def _search(text: str, phrase: str) -> Presence:
         before = text[max(0, start - _CONTEXT) : start].lower()
         after = text[end : end + _CONTEXT].lower()
         presence = min(_at_start(before, lowered, after), _at_end(before, lowered, after))
-        if _is_part_of_more(before, lowered, after):
-            presence = min(presence, Presence.DOUBTFUL)
+        if presence == Presence.CLEAR and _is_part_of_more(before, lowered, after):
+            presence = Presence.DOUBTFUL
         best = max(best, presence)
         if best == Presence.CLEAR:
             break
@@ -278,7 +276,9 @@ def _is_part_of_more(before: str, phrase: str, after: str) -> bool:
     if _IDENTIFIER.fullmatch(last):
         shortened_hash = re.fullmatch(r"[\da-f]{7,}", last) and re.match(r"[\da-f]", after)
         return not shortened_hash and _goes_on(last, phrase[-1], after)
-    if phrase[-1].isalpha() and _ENDING.match(phrase[-1] + after):
+    if before.endswith("@") and " " not in phrase:
+        return _within_name(after) != Presence.CLEAR
+    if len(phrase) >= 3 and _ENDING.match(phrase[-3:] + after):
         return False
     return _goes_on(last, phrase[-1], after) or bool(re.match(r"n't\b", phrase[-1] + after))
 
