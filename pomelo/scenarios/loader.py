@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -40,16 +39,21 @@ def load_all(paths: Sequence[Path], cwd: Path, tags: Sequence[str] = ()) -> tupl
         raise Invalid(first, details={"output": "\n".join(rest)} if rest else None)
     wanted = _tags(tags)
     chosen = [s for s in scenarios if not wanted or wanted & {tag.lower() for tag in s.tags}]
-    if not chosen:
-        known = ", ".join(sorted({tag for scenario in scenarios for tag in scenario.tags})) or "none"
-        raise Invalid(f"no scenario has the tag {' or '.join(sorted(wanted))}; their tags are: {known}")
+    known = sorted({tag for scenario in scenarios for tag in scenario.tags})
+    unknown = sorted(wanted - {tag.lower() for tag in known})
+    if unknown:
+        message = f"no scenario has the tag {' or '.join(unknown)}; their tags are: {', '.join(known) or 'none'}"
+        left_out = {tag.lower() for tag in known} - wanted
+        if not chosen or any(twins.is_slip(tag, other) for tag in unknown for other in left_out):
+            raise Invalid(message)
+        notices.append(message)
     return chosen, notices
 
 
 def selection(paths: Sequence[Path], cwd: Path, tags: Sequence[str]) -> Selection | None:
     """What `load_all` was asked for, or None if the caller named neither paths nor tags.
 
-    Several files that are all the scenarios of their folder stand for the folder, since a shell turns `*.md` into that.
+    Files that are all the scenarios of their folder stand for the folder, since a shell turns `*.md` into that.
     """
     if not paths and not tags:
         return None
@@ -57,8 +61,8 @@ def selection(paths: Sequence[Path], cwd: Path, tags: Sequence[str]) -> Selectio
     trees = [path for path in located if path.is_dir()]
     files = set(located) - set(trees)
     folders = []
-    for parent, named in Counter(file.parent for file in files).items():
-        if named > 1 and not any(_is_scenario(file) for file in _markdown_in(parent) if file not in files):
+    for parent in sorted({file.parent for file in files}):
+        if not any(_is_scenario(file) for file in _markdown_in(parent) if file not in files):
             folders.append(_shown(parent))
     return Selection(trees=[_shown(tree) for tree in trees], folders=folders, tags=sorted(_tags(tags)))
 

@@ -58,6 +58,20 @@ def test_the_files_of_one_folder_do_not_stand_for_its_subfolders(suite):
     assert not list(objections(passing("suite/a.md", "suite/b.md", "suite/c.md"), None, passing("suite")))
 
 
+def test_a_pattern_that_finds_only_one_file_still_stands_for_its_folder(suite):
+    baseline = passing("suite")
+    Path("suite/b.md").unlink()
+    Path("suite/c.md").unlink()
+    assert compare(baseline, passing("suite/a.md")).vanished == ["suite/b.md", "suite/c.md"]
+
+
+def test_a_mistyped_tag_beside_a_right_one_does_not_drop_its_scenarios_in_silence(suite):
+    with pytest.raises(Invalid, match="no scenario has the tag smok;"):
+        passing("suite", tags=["slow", "smok"])
+    batch, notices = plan.plan(["suite"], plan.Options(tags=["slow", "nightly"]), suite)
+    assert len(batch.entries) == 2 and "no scenario has the tag nightly;" in " ".join(notices)
+
+
 def test_a_scenario_that_lost_its_tag_or_its_sections_has_vanished(suite):
     baseline = passing("suite")
     Path("suite/a.md").write_text(Path("suite/a.md").read_text().replace("smoke", "skip"))
