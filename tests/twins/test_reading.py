@@ -55,7 +55,7 @@ TEXTS = [
     *(("$20", text, FOUND) for text in ("$20", "Paid $20.", "$20, today", "$20.00", "$20.0", "$200 or $20", "(*$20*)")),
     *(("20", text, ABSENT) for text in ("120", "0.20", "1,020", "$.20", "2020", "sha a1b20c3", "1700000020")),
     *(("20", text, FOUND) for text in ("20ms", "v20", "- 20", "a,20,300,b", "PROJ-20", "20%", "a.py:20")),
-    *(("20", text, DOUBTFUL) for text in ("10:20", "2026-01-20", "20-30", "1/20")),
+    *(("20", text, DOUBTFUL) for text in ("10:20", "2026-01-20", "20-30", "1/20", "20 000 EUR")),
     *(("20", text, DOUBTFUL) for text in ("20,50 €", "1,20", "is -20", "2*0", "２０")),
     ("Paid $20.", "Paid $20.50", ABSENT),
     ("$20.00", "$20", FOUND),

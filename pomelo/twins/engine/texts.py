@@ -59,7 +59,7 @@ _NAME = re.compile(r"[@#][\w.-]+|[\w.+-]+@[\w-]+\.[\w.-]+")
 _NEGATING_PREFIX = re.compile(r"(?<![a-z])(?:un|non|no|not)-$")
 _IDENTIFIER = re.compile(r"(?=.*[a-z]).*(?:\w[./_-]\w|[a-z]\d).*")  # as `acme/api`, `app.py`, `v1.2` and `eng-12` are
 _NUMBER = re.compile(rf"{_CURRENCY}?\d+(?:\.\d+)?%?")
-_NEXT_NUMBER = re.compile(r"[-\u2013/:]\d")  # of a range, a fraction, a date or a time
+_NEXT_NUMBER = re.compile(r"[-\u2013/:]\d| 000(?!\d)")  # of a range, a fraction, a date, a time or "20 000"
 _TIME_OF_DAY = re.compile(r"t\d\d:")
 # An ending, after the last three letters of its word: "refund" takes "ed", "merge" "d" and "ship" "ped".
 _ENDING = re.compile(r"[a-z]{2}(?:[a-z](?:s|ed|ing|ful|fully)|[sxzho]es|ed|([a-z])\1(?:ed|ing))(?!\w)")
