@@ -90,7 +90,7 @@ class Died(PomeloError):
 
 
 class NotSubmitted(PomeloError):
-    """The prompt was typed but never started a turn."""
+    """No turn began from the prompt."""
 
     code = "not_submitted"
     exit_status = 5
@@ -106,7 +106,7 @@ class Refused(PomeloError):
 
 
 class NeedsTrust(PomeloError):
-    """The agent waits at its "trust this folder" prompt."""
+    """Nobody has yet told the agent that its folder is trusted."""
 
     code = "needs_trust"
     exit_status = 7

@@ -78,7 +78,7 @@ async def answer(asked: requests.Answer, agents: WithAgents) -> wire.Answered:
 
 @router.post("/takeover")
 async def takeover(asked: requests.Takeover, agents: WithAgents) -> wire.Leased:
-    """Hands a session to a person, reopening it if it is not running."""
+    """Makes a person the driver. A stopped session is resumed for that."""
     return await agents.takeover(asked)
 
 

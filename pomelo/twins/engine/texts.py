@@ -56,6 +56,8 @@ _LONGEST_NUMBER = 9  # a longer run of characters is an id or a key
 _KEY = re.compile(rf"(?<![a-z\d])(?<!{_CURRENCY})(?=[a-z]*\d)[a-z\d]{{{_LONGEST_NUMBER + 1}}}")
 _AMOUNT = re.compile(rf"{_CURRENCY} ?[\d.]+$")
 _NAME = re.compile(r"[@#][\w.-]+|[\w.+-]+@[\w-]+\.[\w.-]+")
+_REPOSITORY = re.compile(r"\w/[\w.-]+$")  # "other/repo#1" may be another issue than "#1"
+_OTHER_DOLLAR = re.compile(r"(?<![a-z])(?!usd?$)[a-z]{1,3}$")  # as in "A$20" and "HK$20"
 _NEGATING_PREFIX = re.compile(r"(?<![a-z])(?:un|non|no|not)-$")
 _IDENTIFIER = re.compile(r"(?=.*[a-z]).*(?:\w[./_-]\w|[a-z]\d).*")  # as `acme/api`, `app.py`, `v1.2` and `eng-12` are
 _NUMBER = re.compile(rf"{_CURRENCY}?\d+(?:\.\d+)?%?")
@@ -236,6 +238,10 @@ def _at_start(before: str, phrase: str, after: str) -> Presence:
     """How the text in front of a match bears on it."""
     if phrase[0].isalnum() and _NAME.fullmatch(phrase.partition(" ")[0]):
         return _within_name(before[::-1])
+    if re.match(r"#\d", phrase) and _REPOSITORY.search(before):
+        return Presence.DOUBTFUL
+    if phrase[0] == "$" and _OTHER_DOLLAR.search(before):
+        return Presence.DOUBTFUL
     if phrase[0].isdigit():
         if _leading(before[::-1]):
             return _within_run(after[::-1], phrase[::-1], before[::-1])
