@@ -85,15 +85,17 @@ def test_an_agent_cannot_approve_what_an_ask_rule_keeps_for_a_person(pomelo_proj
 
 
 def test_rules_hold_in_a_folder_whose_name_reads_as_a_pattern(pomelo_projects):
-    folder = "app [v2] (new)"
+    folder = "app (new)/one, two [v2]"
     own = {"pom.yml": "", SETTINGS: settings(deny=["Read(/key)"]), "key": "swordfish", "other": "public"}
     project = pomelo_projects({f"{folder}/{name}": text for name, text in own.items()})
-    assert project.pom("agent", "start", "work", "--allowed-tools", "Read", cwd=project.path / folder).returncode == 0
-    script = "\n".join([read("key"), read(project.path / folder / "key"), read("other")])
+    started = project.pom("agent", "start", "work", "--allowed-tools", "Read,Edit,Write", cwd=project.path / folder)
+    assert started.returncode == 0
+    steps = [read("key"), read(project.path / folder / "key"), read("other")]
+    script = "\n".join([*steps, write(str(project.path / folder / LOCAL)), write(str(project.path / folder / "new"))])
     asked = project.pom("agent", "ask", WORK, script, "--json", cwd=project.path / folder)
     project.pom("agent", "stop", WORK, cwd=project.path / folder)
     items = json.loads(asked.stdout)["result"]["items"]
-    assert [item["is_error"] for item in items if item["kind"] == "tool_call"] == [True, True, False]
+    assert [item["is_error"] for item in items if item["kind"] == "tool_call"] == [True, True, False, True, False]
 
 
 def test_each_repository_of_a_project_brings_its_rules(pomelo_projects):

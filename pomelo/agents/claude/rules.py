@@ -83,7 +83,9 @@ def may_ask_about(files: Iterable[Rules], tool_name: str) -> bool:
 
 
 def ban_on_editing(path: Path) -> str:
-    return f"Edit(/{_escaped(str(path))})"
+    """A rule for Claude's command line. There any `)` ends a rule, so a wildcard stands for one in the path."""
+    pattern = _escaped(str(path)).replace(")", "?")
+    return f"Edit(/{pattern})"
 
 
 def bans_reading(bans: Iterable[str], path: Path, cwd: str, home: str) -> bool:
