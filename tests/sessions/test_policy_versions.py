@@ -99,6 +99,16 @@ def test_an_agent_cannot_loosen_the_policy_but_a_person_can_between_turns(pomelo
     assert not made("main/peer")
 
 
+def test_an_agent_cannot_loosen_the_policy_of_a_session_that_it_drives(pomelo_projects):
+    project = pomelo_projects(POLICY)
+    project.model.on("^Go ahead", bash("touch forbidden"))
+    project.client.start("main")
+    steps = [mcp("agent_start", role="peer"), bash("echo {} > config/words.json")]
+    project.client.ask(MAIN, "\n".join([*steps, mcp("agent_ask", role="peer", text="Go ahead")]))
+    assert (project.path / "config/words.json").read_text() == "{}\n"
+    assert [call.denied for call in calls(project.client.read("main/peer").turns[0])] == [True]
+
+
 @pytest.mark.parametrize(
     ("command", "own"),
     [

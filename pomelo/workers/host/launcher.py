@@ -83,7 +83,7 @@ class Launcher:
         agent.save()
         if session.cli == "claude":
             _hear_session_starts(agent)
-            _tell_policy_of_turn_ends(agent)
+            _tell_policy_of_turns(self.registry, agent)
             spawn(self._watch(agent, list(extras.servers)))
         return agent
 
@@ -160,7 +160,7 @@ class Launcher:
             deaths.end(self.registry, agent, "crashed")
 
 
-def _tell_policy_of_turn_ends(agent: Agent) -> None:
+def _tell_policy_of_turns(registry: Registry, agent: Agent) -> None:
     ended_turn = agent.session.turn
 
     def look() -> None:
@@ -168,6 +168,10 @@ def _tell_policy_of_turn_ends(agent: Agent) -> None:
         if agent.session.current is None and agent.session.turn != ended_turn:
             ended_turn = agent.session.turn
             agent.policy.turn_ended()
+        if agent.typing and agent.typing.send.caller:
+            sender = registry.agents.get(agent.typing.send.caller.key)
+            if sender:
+                agent.policy.sent_by(sender.policy)
 
     agent.watchers.add(look)
 

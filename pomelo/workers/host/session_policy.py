@@ -64,6 +64,14 @@ class SessionPolicy:
         else:
             self._follows_edits = False
 
+    def sent_by(self, sender: "SessionPolicy") -> None:
+        """For a turn that another agent sends. That agent may have changed the policy, so its version binds here."""
+        version = sender.restrictions.policy
+        if self._version_is_due and version is not None:
+            self.version = version
+            self._copy = None
+            self._version_is_due = False
+
     def wait_for_config(self, give_up: Callable[[], None]) -> None:
         """For an unattended agent, which would work around denied calls and then report its half of the work.
 
