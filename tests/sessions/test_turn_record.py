@@ -95,6 +95,9 @@ def test_a_command_that_is_unknown_or_fails_is_an_error(project):
     assert "/no-such-command" in asked["wait"]["error"]["message"]
     for text in ("one", "two"):
         assert project.client.ask(WORK, f"::say {text}").result.text == text
+    conversation = project.client.read(WORK).session_id
+    assert project.client.ask(WORK, "/cle", command=True).wait.error.code == "unknown_command"
+    assert project.client.read(WORK).session_id == conversation
     project.model.failing = failures.BAD_REQUEST
     error = project.client.ask(WORK, "/compact", command=True).wait.error
     assert error.code == "command_failed" and failures.BAD_REQUEST.message in error.message

@@ -182,7 +182,7 @@ async def _command(agent: Agent, typing: Typing) -> None:
         return
     if typing.withdrawal:
         return
-    pressed = prompts.paste(typing.text) + agent.config.key("chat:submit")
+    pressed = prompts.paste_command(typing.text) + agent.config.key("chat:submit")
     if agent.dirty:
         pressed = keys.CLEAR_ROW + pressed
     turns.begin_sent(agent, typing.send, None)
