@@ -60,6 +60,7 @@ class Grant(Model):
     scope: wire.Scope
     decided_by: str
     reason: str | None = None
+    held_turn: int | None = None  # in which the policy held the approved call back; None once that call is made
 
 
 class RunningTurn(Model):

@@ -82,6 +82,8 @@ def answer(machine: Machine, request: wire.Permission, grant: Grant) -> None:
     machine.close_request(request)
     fields = {"request": request.id, "scope": grant.scope, "decided_by": grant.decided_by}
     machine.announce("permission_answer", **fields, via=request.answer_by)
+    if request.kind == "policy" and grant.scope != "deny":
+        grant.held_turn = request.turn
     if request.kind == "policy" or grant.scope == "always":
         machine.session.grants[call_key(request.tool_name, request.tool_input)] = grant
     if request.kind == "agent":
@@ -100,6 +102,7 @@ def spend(machine: Machine, tool_name: str, tool_input: Any, via: Literal["hook"
     grants, key = machine.session.grants, call_key(tool_name, tool_input)
     grant = grants.get(key)
     if grant:
+        grant.held_turn = None
         if grant.scope != "always":
             del grants[key]
         _decided(machine, grant, tool_name, via)

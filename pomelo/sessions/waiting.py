@@ -79,6 +79,18 @@ def require_success(waited: wire.Waited) -> None:
         raise PomeloError(f"{subject} ended in an error{cause}", None, details)
 
 
+def require_approved_calls(session: Session, turn: int) -> None:
+    """Raises if the policy held back a call of that turn, and the agent has not made it since it was approved."""
+    for grant in session.grants.values():
+        if grant.held_turn == turn:
+            raise PomeloError(
+                f"turn {turn} of {session.handle} ended without the call that needed the approval {grant.request}; "
+                "that is approved now, so send a turn that tells the agent to try again",
+                None,
+                {"handle": session.handle, "turn": turn, "request": grant.request},
+            )
+
+
 def _at_rest(store: Store, session: Session) -> bool:
     """Idle, and not just between two queued turns."""
     if session.state != "idle" or session.typing:

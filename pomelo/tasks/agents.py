@@ -11,7 +11,7 @@ from pomelo.core.errors import Invalid
 from pomelo.core.records import Address
 from pomelo.sessions import waiting
 from pomelo.sessions.verbs import SendParams, StartParams, Verbs, WaitParams
-from pomelo.store import keys, parcels
+from pomelo.store import keys, parcels, sessions
 from pomelo.tasks import sending, signatures
 from pomelo.tasks.base import Run, task
 from pomelo.tasks.signatures import SignatureTask
@@ -134,4 +134,6 @@ def _wait(run: Run) -> wire.Waited:
         seen = seen.timed_out
     if is_signature:
         waiting.require_success(seen)
+        if seen.reached != "awaiting_input":
+            waiting.require_approved_calls(sessions.get(run.store, order.to), seen.for_turn or seen.turn)
     return seen

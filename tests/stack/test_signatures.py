@@ -5,7 +5,7 @@ import pytest
 from pomelo.testing.sandbox import Project, eventually
 from pomelo.testing.script import tool
 from tests.signatures import Signatures
-from tests.support import gate, prompts, session
+from tests.support import gate, prompts, reach, session
 
 POLICY = """#!/bin/sh
 echo '{"decision": "ask", "reason": "a person decides"}'
@@ -54,6 +54,22 @@ def test_a_signature_waits_for_the_answer_to_a_policys_request(pomelo_projects, 
     celery.begin(project, "tasks.wait.s('work/claude')")
     project.client.deny(handle, request.id)
     assert celery.result()["reached"] == "turn-end"
+
+
+def test_a_chain_does_not_go_on_without_a_call_that_the_policy_held_back(pomelo_projects, celery):
+    project = pomelo_projects(WITH_POLICY)
+    handle = project.client.start("work").session.handle
+    for name, always in (("once.md", False), ("always.md", True)):
+        script = tool("Write", file_path=name, content=name)
+        celery.begin(project, f"chain(tasks.ask.si('work/claude', {script!r}), tasks.stop.s())")
+        request = pending(project, handle)
+        reach(project, handle, "idle")
+        project.client.approve(handle, request.id, always=always)
+        outcome = celery.result()
+        assert (outcome["raised"], request.id in outcome["message"]) == ("PomeloError", True)
+        project.client.ask(handle, script)
+        assert (project.folder("work") / name).exists()
+        assert celery.run(project, f"tasks.wait.s('work/claude', turn={request.turn})")["stop_reason"] == "end_turn"
 
 
 @pytest.mark.parametrize(
