@@ -1,7 +1,7 @@
 """Making the commit that a ticket's check and review judge. If they pass, that very commit is its result."""
 
 from pomelo.core.errors import PomeloError
-from pomelo.fleet import capturing, commit_hooks, prompts, publishing, snapshots
+from pomelo.fleet import authorship, capturing, commit_hooks, prompts, publishing, snapshots
 from pomelo.fleet.capturing import Capture, Captures
 from pomelo.fleet.driver import Driver
 from pomelo.workspaces import clones, git
@@ -132,10 +132,13 @@ def _merge_missing(driver: Driver, name: str, commit: str, tips: list[str]) -> b
 
 
 def _newest_start(driver: Driver, name: str, tips: list[str]) -> str:
-    """The ticket's changes are counted from the commits that others have added, so that those are no part of them."""
+    """The ticket's changes are counted from the commits that others have added, so that those are no part of them.
+
+    A tip that holds a commit of the agent's, which it has pushed, would hide that commit from the review.
+    """
     checkout = driver.checkouts[name]
     start = driver.work.start[name]
     for tip in tips:
-        if git.is_ancestor(checkout, start, tip):
+        if git.is_ancestor(checkout, start, tip) and not authorship.agents_commits(checkout, start, [tip]):
             start = tip
     return start

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pomelo.core.errors import PomeloError
-from pomelo.fleet import copies, flaws, snapshots, staging
+from pomelo.fleet import authorship, copies, flaws, snapshots, staging
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.wire import Commits
 from pomelo.workspaces import git
@@ -126,11 +126,12 @@ def _capture(driver: Driver, name: str, copied: copies.Copies, needs_signatures:
     )
     if not driver.work.borrowed:
         taken.problems = flaws.of_history(checkout, branch, start, head) + flaws.of_repositories(index, differences)
-        taken.problems += flaws.of_links(checkout, differences)
+        taken.problems += flaws.of_links(checkout, differences) + flaws.of_worktrees(checkout)
         if not history.has_start:
             taken.problems += flaws.of_rewinding(checkout, start, head, tree)
         if head != start or flaws.has_merged(index):
-            taken.problems += flaws.of_conflicts(index, tree, [start, *brought_in])
+            theirs = [commit for commit in brought_in if not authorship.agents_commits(checkout, start, [commit])]
+            taken.problems += flaws.of_conflicts(index, tree, [start, *theirs])
     return taken
 
 
@@ -179,7 +180,12 @@ class _History:
         commits = filter(None, self._own_commits("--header").split("\0"))
         return any("\ngpgsig" not in commit.partition("\n\n")[0] for commit in commits)
 
+    @cached_property
+    def _own_branches(self) -> set[str]:
+        made = authorship.agents_commits(self.checkout, self.search.start, self.tips)
+        return {self.branch, git.branch(self.checkout) or self.branch, *authorship.branches_with(self.checkout, made)}
+
     def _own_commits(self, option: str) -> str:
-        own = [f"--exclude={name}" for name in {self.branch, git.branch(self.checkout)} if name]
+        own = [f"--exclude={name}" for name in self._own_branches]
         others = [self.search.start, *own, "--branches", "--remotes", "--glob=refs/pomelo"]
         return git.run(self.checkout, "rev-list", option, *self.tips, "--not", *others, "--")

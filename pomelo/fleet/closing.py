@@ -123,7 +123,10 @@ def give_up(driver: Driver, reason: str) -> NoReturn:
     if work.step == "close":
         _end(driver, work.stop.noting(f"its worktree cannot be cleared away: {reason}"))
     else:
-        _end(driver, work.stop.spoilt(f"its work could not be committed, and stays in its worktree: {reason}"))
+        remark = "its work could not be committed, and stays in its worktree"
+        if reason != work.stop.reason:
+            remark += f": {reason}"
+        _end(driver, work.stop.spoilt(remark))
     raise Again
 
 

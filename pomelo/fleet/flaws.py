@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pomelo.core.records import Checkout
 from pomelo.fleet import snapshots, staging
-from pomelo.workspaces import clones, git, submodules
+from pomelo.workspaces import clones, git, submodules, worktrees
 
 _UNFINISHED = {"rebase-merge": "a rebase", "rebase-apply": "a rebase or `git am`", "sequencer": "a cherry-pick"}
 _LINK = "120000"
@@ -56,6 +57,17 @@ def of_links(checkout: Path, differences: dict[str, snapshots.Difference]) -> li
         for path in links
         if (checkout / path).is_symlink() and (checkout / path).readlink().is_relative_to(checkout)
     ]
+
+
+def of_worktrees(checkout: Path) -> list[Flaw]:
+    """Work in the worktrees that the agent added to its clone, which end with that clone."""
+    found = []
+    for pointer in sorted(git.git_dir(checkout).glob("worktrees/*/gitdir")):
+        folder = (pointer.parent / pointer.read_text().strip()).parent
+        if git.is_checkout(folder) and worktrees.unsaved(Checkout(repo=str(checkout), path=str(folder))):
+            advice = "Bring it into your own folder if it is part of the work, and then remove that worktree."
+            found.append(Flaw(f"work is left in the worktree {folder}", advice, f"the work in {folder}"))
+    return found
 
 
 def of_conflicts(index: staging.Index, tree: str, bases: list[str]) -> list[Flaw]:

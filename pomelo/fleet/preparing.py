@@ -77,6 +77,7 @@ def _use_users_checkout(driver: Driver) -> None:
 
 def _use_earlier_checkout(driver: Driver, place: stays.Place) -> None:
     """The workspace keeps its files, and has a private git folder for as long as the ticket runs."""
+    _require_repositories(driver)
     try:
         unsaved.refuse_uncommitted(driver.workspace)
     except Invalid:
@@ -94,6 +95,19 @@ def _use_earlier_checkout(driver: Driver, place: stays.Place) -> None:
         clones.bring(checkout, driver.repos[name], heads[name])
         git.run(checkout, "merge", "--quiet", "--ff-only", "--no-verify-signatures", heads[name])
     _note_set_up(driver)  # its owner may have local edits that git was told to overlook
+
+
+def _require_repositories(driver: Driver) -> None:
+    """An earlier agent may have deleted its `.git`, or made a new one. Its files are then all that is left."""
+    for checkout in driver.workspace.checkouts:
+        folder = Path(checkout.path)
+        if folder.is_dir() and not clones.is_private(folder) and not (folder / ".git").is_file():
+            steps = [
+                shlex.join(["mv", str(folder), f"{folder}.old"]),
+                shlex.join(["pom", "ws", "delete", driver.ticket.workspace, "--force"]),
+                f"pom fleet retry {endings.naming(driver.record)}",
+            ]
+            driver.fail(f"{folder} is no longer a checkout of the project", " && ".join(steps))
 
 
 def _make_clones(driver: Driver, place: stays.Place, plan: dict[str, Path]) -> None:

@@ -15,6 +15,7 @@ from pomelo.fleet import snapshots
 from pomelo.workspaces import git, submodules
 
 _SET_UP_FILE = "pomelo-set-up"  # in the checkout's git folder
+_ABSENT = "000000"  # the mode of a path that a tree lacks
 # The lines of `git ls-files -v --stage` that need attention: all but plain, merged files.
 _UNUSUAL = re.compile(rb"(?:^|\0)(?!H 1[02])(\w) (\d+) (\w+) (\d)\t([^\0]+)")
 
@@ -51,6 +52,7 @@ class SetUp:
     files: dict[str, str] = field(default_factory=dict)  # the mode and id that it left at each path
     in_submodules: dict[str, int] = field(default_factory=dict)  # as `submodules.edits` gives them
     beside: list[str] = field(default_factory=list)  # in the folder that holds a project's several repositories
+    ignored: list[str] = field(default_factory=list)  # the files, and the folders with a slash, that git ignored then
 
 
 @contextmanager
@@ -74,6 +76,8 @@ def note_set_up(checkout: Path, left_out: list[str], beside: list[str]) -> None:
     with staged(checkout, left_out) as index:
         differences = snapshots.differences(checkout, "HEAD", index.tree())
     record = SetUp({path: difference.new for path, difference in differences.items()}, beside=beside)
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    record.ignored = [name for name in os.fsdecode(git.pipe(checkout, "ls-files", *options)).split("\0") if name]
     for name in index.gitlinks:
         record.in_submodules |= submodules.edits(checkout / name)
     (git.git_dir(checkout) / _SET_UP_FILE).write_text(json.dumps(vars(record)))
@@ -126,10 +130,25 @@ def _add_all(index: Index) -> None:
 
 def _undo_set_up(index: Index) -> None:
     """A file that is still as the set-up left it is taken as HEAD has it, unless the agent has staged it."""
-    left = set_up_of(index.checkout).files
-    if not left:
+    set_up = set_up_of(index.checkout)
+    if not set_up.files and not set_up.ignored:
         return
     chosen = git.run(index.checkout, "diff-index", "--cached", "--name-only", "-z", "HEAD").split("\0")
     differences = snapshots.differences(index.checkout, "HEAD", index.tree())
-    untouched = {path for path, difference in differences.items() if left.get(path) == difference.new}
+    untouched = {path for path, difference in differences.items() if set_up.files.get(path) == difference.new}
+    added = [path for path, difference in differences.items() if difference.old.startswith(_ABSENT)]
+    untouched.update(_no_longer_ignored(index.checkout, set_up, added))
     index.put({path: differences[path].old for path in untouched.difference(chosen)})
+
+
+def _no_longer_ignored(checkout: Path, set_up: SetUp, added: list[str]) -> list[str]:
+    """The set-up's files that a change to `.gitignore` has brought to light, and that nobody has written since."""
+    ignored = {name.rstrip("/") for name in set_up.ignored}
+    set_up_at = (git.git_dir(checkout) / _SET_UP_FILE).stat().st_mtime_ns
+    found = []
+    for path in added:
+        if path in ignored or not ignored.isdisjoint(map(str, Path(path).parents)):
+            with suppress(FileNotFoundError):
+                if (checkout / path).lstat().st_mtime_ns <= set_up_at:
+                    found.append(path)
+    return found
