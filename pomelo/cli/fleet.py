@@ -57,7 +57,7 @@ def register(parser: Parser) -> None:
     _batch_options(retry)
     retry.add_argument(
         "--only",
-        choices=("budget", "trust", "login", "agent", "project", "environment", "failed", "errands"),
+        choices=("budget", "trust", "login", "agent", "project", "environment", "disk", "failed", "errands"),
         help="only the tickets that this has stopped; failed: only those; errands: the pushes and commands that failed",
     )
     verb("diff", _diff, "print what a ticket has changed", "PROJ-12")

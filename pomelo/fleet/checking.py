@@ -10,7 +10,7 @@ from pathlib import Path
 from pomelo.core import platform, processes
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Session, Workspace
-from pomelo.fleet import publishing, stays, watching
+from pomelo.fleet import disks, publishing, stays, watching
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Record
 from pomelo.store.connection import RedisError
@@ -83,5 +83,6 @@ def _run(driver: Driver, command: str, folder: Path, workspace: Workspace) -> sh
         watching.timed_out(driver)
     if finished.status == -signal.SIGKILL:  # from outside: it says nothing about the work
         raise PomeloError("its check was killed", details={"output": finished.output})
-    driver.work.spent_ms += int(finished.seconds * 1000)
+    if not (finished.status and disks.is_to_blame(driver, finished.output)):
+        driver.work.spent_ms += int(finished.seconds * 1000)
     return finished

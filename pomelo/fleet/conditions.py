@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from pomelo.core.errors import PomeloError, Unavailable
-from pomelo.fleet import environments, pauses, wire
+from pomelo.fleet import disks, environments, pauses, wire
 from pomelo.fleet.driver import Driver
 from pomelo.store import sessions
 from pomelo.workspaces import config, projects
 
 LOOK_AGAIN_MS = 3000
-OBSTACLES = ("project", "environment")
+OBSTACLES = ("project", "environment", "disk")
 
 
 def require(driver: Driver) -> None:
-    """Returns if the project's folder and the submitter's environment are there. Otherwise it blocks the ticket.
+    """Returns if the project's folder, the submitter's environment and disk space are there, or blocks the ticket.
 
     A turn that is running is left to end first, and a ticket that was cancelled waits for nothing.
     """
@@ -21,6 +21,7 @@ def require(driver: Driver) -> None:
         return
     _require_project(driver)
     _require_environment(driver)
+    _require_disk(driver)
     if driver.ticket.blocked_on in OBSTACLES:
         pauses.lift(driver.change, [pauses.of_node(driver.batch, driver.home.node)])
         driver.work.probing = False
@@ -46,11 +47,21 @@ def _require_project(driver: Driver) -> None:
 def _require_environment(driver: Driver) -> None:
     try:
         environments.load(driver.home, driver.batch)
+        if not driver.ticket.notice and environments.is_replaced(driver.home, driver.batch):
+            driver.ticket.notice = f"it runs with the variables of {driver.home.node}; a restart lost the submitter's"
     except Unavailable:
         reason = f"the supervisor of {driver.home.node}, which has the batch's environment, does not answer"
         _wait_for(driver, "environment", reason, "pom up")
     except environments.EnvironmentLost as error:
         _wait_for(driver, "environment", error.message)
+
+
+def _require_disk(driver: Driver) -> None:
+    """Closing a ticket removes its clone, which makes room."""
+    reason = disks.shortage(driver)
+    if reason and driver.work.step != "close":
+        _wait_for(driver, "disk", reason)
+    driver.work.needs_free_bytes = 0
 
 
 def _wait_for(driver: Driver, on: wire.NodeObstacle, reason: str, remedy: str = "") -> None:

@@ -110,6 +110,7 @@ def _start_over(change: Change, batch: Batch, record: Record, origin: Origin, ag
 
 def _nudge(change: Change, record: Record, origin: Origin) -> None:
     record.work.wanted, record.work.resend = True, record.ticket.blocked_on == "person"
+    record.work.needs_free_bytes = 0
     if not record.work.start:  # a person may have merged what conflicted
         record.work.base |= origin.tips.get(record.ticket.workspace, {})
     if record.work.task:

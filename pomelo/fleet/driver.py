@@ -18,7 +18,7 @@ from pomelo.store.change import Change
 from pomelo.workspaces import config, projects
 
 MOST_MISHAPS = 4
-LONGEST_PAUSE_S = {"trust": 30, "login": 120, "agent": 30, "project": 4, "environment": 4}
+LONGEST_PAUSE_S = {"trust": 30, "login": 120, "agent": 30, "project": 4, "environment": 4, "disk": 4}
 log = logging.getLogger(__name__)
 
 

@@ -52,6 +52,12 @@ def load(home: Home, batch: Batch) -> dict[str, str]:
     return shell.child_environment(dict(os.environ))
 
 
+def is_replaced(home: Home, batch: Batch) -> bool:
+    """Whether `load` gives the node's variables unchecked, as for a batch of format 1, which has no digests."""
+    vault = batch.vault_on(home.node)
+    return bool(vault) and batch.environment is None and not stack.fetch(home, vault).get("env")
+
+
 def _covers(own: Environment, submitted: Environment) -> bool:
     return own.account == submitted.account and set(submitted.variables) <= set(own.variables)
 

@@ -22,6 +22,7 @@ from pomelo.fleet import (
     closing,
     conditions,
     conversing,
+    disks,
     endings,
     environments,
     ignored,
@@ -89,12 +90,15 @@ def _git_environment(driver: Driver) -> dict[str, str]:
 
 
 def _recover(driver: Driver, error: Exception) -> None:
+    output = error.details.get("output", "") if isinstance(error, PomeloError) else ""
+    if disks.is_to_blame(driver, f"{error}\n{output}"):
+        disks.ask_for_room(driver)
     conditions.require(driver)
     if isinstance(error, snapshots.SigningFailed):  # as when a passphrase expires in the night; the work is sound
         driver.hand_back("agent", error.message)
     reason = str(error) if isinstance(error, PomeloError | OSError) else f"Pomelo failed with {error!r}; see `pom logs`"
-    if isinstance(error, PomeloError) and error.details.get("output"):
-        driver.note("output", error.details["output"])
+    if output:
+        driver.note("output", output)
     with suppress(PomeloError):
         repairs.after_failure(Path(driver.workspace.root), driver.ticket.workspace)
     if driver.work.mishaps and not driver.work.prepared and not driver.work.stop and driver.other_nodes():
@@ -299,6 +303,10 @@ def _await_peers(driver: Driver) -> list[Session]:
 
 
 def _try_again(driver: Driver, talk: Talk, reason: str) -> NoReturn:
+    if driver.work.step in ("check", "commit") and disks.is_to_blame(driver, talk.text or ""):  # it quotes the output
+        disks.ask_for_room(driver)
+        driver.save()
+        raise Again
     conditions.require(driver)  # what failed may have failed for the lack of one of them
     if driver.ticket.attempts >= (driver.record.spec.attempts or DEFAULT_ATTEMPTS):
         driver.fail(reason, f"pom fleet show {endings.naming(driver.record)}")

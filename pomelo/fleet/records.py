@@ -182,6 +182,7 @@ class Work(Model):
     sent_ms: int = 0  # when its latest turn was sent
     mishaps: int = 0
     not_before_ms: int = 0
+    needs_free_bytes: int = 0  # it has run out of disk space with less than this free
     probing: bool = False  # its turn finds out whether a pause can end
     wanted: bool = False  # a person has asked for it, so its agent is not stopped to make room
     resend: bool = False  # a person has asked for its interrupted turn again

@@ -11,7 +11,8 @@ State = Literal["queued", "running", "blocked", "done", "failed", "skipped", "ca
 # In the order of their claim to a person's attention.
 STATES: tuple[State, ...] = ("blocked", "failed", "running", "queued", "skipped", "cancelled", "done")
 FINAL = ("done", "failed", "skipped", "cancelled")
-NodeObstacle = Literal["trust", "login", "agent", "project", "environment"]  # stops all of a batch's tickets on a node
+# Each of these stops all of a batch's tickets on a node.
+NodeObstacle = Literal["trust", "login", "agent", "project", "environment", "disk"]
 Obstacle = Literal["approval", "person", "conflict", "workspace", "node", NodeObstacle]
 BatchOutcome = Literal["unfinished", "done", "failed", "cancelled"]
 Cause = Literal["budget", "trust", "login", "agent"]  # what can end many tickets of a batch alike

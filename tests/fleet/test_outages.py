@@ -11,11 +11,13 @@ import pytest
 from pomelo import Client
 from pomelo.core.errors import TimedOut
 from pomelo.fleet import prompts as fleet_prompts
+from pomelo.fleet.records import Batch
+from pomelo.store.change import Change
 from pomelo.testing import failures
 from pomelo.testing.model import ScriptedModel
 from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.fleet.helpers import files, finish, in_tool, run, states, ticket, turns, when, write
+from tests.fleet.helpers import files, finish, in_tool, run, states, store_of, ticket, turns, when, write
 from tests.support import bash, gate, prompts
 
 UNHEARD_OF = replace(failures.BAD_REQUEST, message="Your plan has lapsed.")
@@ -180,6 +182,19 @@ def test_a_ticket_never_runs_without_the_submitters_environment(project, tmp_pat
     assert project.pom(*blocked.fix.split()[1:], env={"MINE": "again"}).returncode == 0
     assert finish(project, batch).ok
     assert [project.git("show", f"pom/b:{name}.txt") for name in "ab"] == ["again", "again"]
+
+
+def test_a_ticket_says_so_when_a_batch_with_no_record_of_its_variables_has_lost_them(project, tmp_path):
+    listed = [ticket("a", gate(tmp_path / "go"), write("a.txt"))]
+    batch = project.client.fleet.submit(listed, allowed_tools="Bash").batch
+    in_tool(project, "a")
+    store = store_of(project.sandbox)
+    as_in_format_1 = Batch.load(store, batch).model_copy(update={"environment": None, "vault": "lost"})
+    assert store.commit(as_in_format_1.put(Change()))
+    (tmp_path / "go").touch()
+    done = finish(project, batch)["a"]
+    assert done.state == "done"
+    assert "a restart lost the submitter's" in done.notice
 
 
 def test_a_batch_keeps_its_environment_when_the_supervisor_is_killed(project, tmp_path):

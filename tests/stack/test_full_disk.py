@@ -1,9 +1,7 @@
 """POM_HOME on a small disk that fills up. The test runs itself again in a mount namespace, which has that disk."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
@@ -11,13 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pytest
-
 from pomelo.testing.sandbox import Sandbox, eventually
+from tests.small_disk import run_with_small_disk
 from tests.support import failure, gate, prompts, reply
 
 WORK = "work/claude"
-NAMESPACE = ["unshare", "--mount", *["--map-root-user"] * bool(os.geteuid())]
 
 
 @contextmanager
@@ -70,11 +66,7 @@ def story(disk):
 
 
 def test_a_full_disk_is_a_clear_error_and_loses_nothing(tmp_path):
-    mounted = [*NAMESPACE, "sh", "-c", 'mount -t tmpfs -o size=8m none "$0" && exec "$@"', tmp_path]
-    if sys.platform != "linux" or subprocess.run([*mounted, "true"]).returncode:
-        pytest.skip("needs a mount namespace")
-    again = [sys.executable, "-m", "tests.stack.test_full_disk", tmp_path]
-    subprocess.run([*mounted, *again], cwd=Path(__file__).parents[2], check=True)
+    run_with_small_disk("tests.stack.test_full_disk", tmp_path, "8m")
 
 
 if __name__ == "__main__":
