@@ -4,9 +4,11 @@ Refs cannot tell, since an agent may push its commits or keep a second branch on
 """
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from pomelo.fleet.driver import Driver
 from pomelo.workspaces import git
 
 _MAKES_A_COMMIT = re.compile(
@@ -16,13 +18,24 @@ _MAKES_A_COMMIT = re.compile(
 )
 
 
-def agents_commits(checkout: Path, start: str, tips: list[str]) -> list[str]:
-    """The commits in the history of `tips` that were made in this checkout since the ticket's start."""
-    made = _made_in(checkout)
-    if not made:
+def remember(driver: Driver) -> None:
+    """Notes the agent's commits in the ticket, which outlives its clone when it is retried or changes its node."""
+    work = driver.work
+    if not work.borrowed:
+        work.made = sorted(set(work.made).union(*map(_made_in, driver.checkouts.values())))
+
+
+def agents_commits(checkout: Path, start: str, tips: list[str], remembered: list[str]) -> list[str]:
+    """Those in the history of `tips` since `start` that were made in this checkout, or are `remembered`."""
+    return among(checkout, start, tips, _made_in(checkout).union(remembered))
+
+
+def among(repo: Path, start: str, tips: list[str], commits: Collection[str]) -> list[str]:
+    """Those of the commits that are in the history of `tips` since `start`."""
+    if not commits:
         return []
-    gained = git.run(checkout, "rev-list", *tips, "--not", start, "--").split()
-    return [commit for commit in gained if commit in made]
+    gained = git.run(repo, "rev-list", *tips, "--not", start, "--").split()
+    return [commit for commit in gained if commit in commits]
 
 
 def branches_with(checkout: Path, commits: list[str]) -> list[str]:

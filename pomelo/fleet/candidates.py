@@ -139,6 +139,7 @@ def _newest_start(driver: Driver, name: str, tips: list[str]) -> str:
     checkout = driver.checkouts[name]
     start = driver.work.start[name]
     for tip in tips:
-        if git.is_ancestor(checkout, start, tip) and not authorship.agents_commits(checkout, start, [tip]):
+        is_theirs = not authorship.agents_commits(checkout, start, [tip], driver.work.made)
+        if is_theirs and git.is_ancestor(checkout, start, tip):
             start = tip
     return start

@@ -99,7 +99,7 @@ def _capture(driver: Driver, name: str, copied: copies.Copies, needs_signatures:
     head, head_tree = (start, "") if described.returncode else rest
     left_out = copied_into(driver, checkout)
     search = copies.Search(copied, checkout, start)
-    history = _History(checkout, branch, search, left_out, [head, *_being_merged(checkout)])
+    history = _History(checkout, branch, search, left_out, [head, *_being_merged(checkout)], driver.work.made)
     with staging.staged(checkout, left_out) as index:
         tree = index.tree()
         differences = snapshots.differences(checkout, start, tree)
@@ -130,7 +130,7 @@ def _capture(driver: Driver, name: str, copied: copies.Copies, needs_signatures:
         if not history.has_start:
             taken.problems += flaws.of_rewinding(checkout, start, head, tree)
         if head != start or flaws.has_merged(index):
-            theirs = [commit for commit in brought_in if not authorship.agents_commits(checkout, start, [commit])]
+            theirs = [commit for commit in brought_in if not history.agents_commits([commit])]
             taken.problems += flaws.of_conflicts(index, tree, [start, *theirs])
     return taken
 
@@ -150,6 +150,7 @@ class _History:
     search: copies.Search
     left_out: list[str]
     tips: list[str]  # HEAD, and what is being merged into it
+    remembered: list[str]  # the agent's commits, also those of its earlier clones
 
     @cached_property
     def has_start(self) -> bool:
@@ -163,6 +164,9 @@ class _History:
 
     def is_clean(self, commit: str) -> bool:
         return self.search.is_clean(commit, self.left_out)
+
+    def agents_commits(self, tips: list[str]) -> list[str]:
+        return authorship.agents_commits(self.checkout, self.search.start, tips, self.remembered)
 
     def brought_in(self) -> list[str]:
         """The newest commits of other branches that were merged, or that the work was rebased on."""
@@ -182,7 +186,7 @@ class _History:
 
     @cached_property
     def _own_branches(self) -> set[str]:
-        made = authorship.agents_commits(self.checkout, self.search.start, self.tips)
+        made = self.agents_commits(self.tips)
         return {self.branch, git.branch(self.checkout) or self.branch, *authorship.branches_with(self.checkout, made)}
 
     def _own_commits(self, option: str) -> str:

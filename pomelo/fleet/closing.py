@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from pomelo.core.errors import PomeloError
 from pomelo.fleet import (
+    authorship,
     candidates,
     capturing,
     checkpoints,
@@ -67,6 +68,7 @@ def save_unfinished(driver: Driver, outcome: Outcome) -> None:
     work = driver.work
     if work.prepared:
         driver.stop_sessions()
+        authorship.remember(driver)
         captures = capturing.capture(driver)
         work.commits = capturing.commit_all(captures, candidates.message(driver, f"Unfinished: {driver.ticket.id}: "))
         publishing.send(driver, work.commits)

@@ -91,7 +91,7 @@ def _start_over(change: Change, batch: Batch, record: Record, origin: Origin, ag
     """On a new conversation, with all its attempts, time and tokens. What was committed to its branch stays."""
     work, ticket = record.work, record.ticket
     record.work = Work(
-        **work.model_dump(include={"rank", "only_on", "own_branch", "usage"}),
+        **work.model_dump(include={"rank", "only_on", "own_branch", "usage", "made"}),
         base=work.base | origin.tips.get(ticket.workspace, {}),
         submitted_ms=work.submitted_ms,
         earlier=[*work.earlier, *work.commits.values()],

@@ -15,6 +15,7 @@ from pomelo.core.records import Session
 from pomelo.core.settings import Home
 from pomelo.fleet import (
     additions,
+    authorship,
     candidates,
     capturing,
     checking,
@@ -149,6 +150,7 @@ def _turn(driver: Driver) -> None:
     driver.ticket.attempts += not work.talk.free
     work.turns = [*work.turns, turn.turn] if turn.turn not in work.turns else work.turns
     work.talk.turn, work.talk.free = turn.turn, True
+    authorship.remember(driver)
     checkpoints.take(driver, session)
     news = [
         g

@@ -8,7 +8,19 @@ from typing import NoReturn
 
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.records import Checkout
-from pomelo.fleet import capturing, checking, checkpoints, endings, packs, publishing, snapshots, staging, stays, views
+from pomelo.fleet import (
+    authorship,
+    capturing,
+    checking,
+    checkpoints,
+    endings,
+    packs,
+    publishing,
+    snapshots,
+    staging,
+    stays,
+    views,
+)
 from pomelo.fleet.driver import Driver
 from pomelo.fleet.records import Record
 from pomelo.fleet.wire import Commits
@@ -169,7 +181,8 @@ def _starting_point(driver: Driver, tips: Tips) -> Commits:
         checkpoints.fetch(driver)
         return work.checkpoint.heads
     earlier = _followed(driver)
-    work.inputs, start = [work.base, *(other.work.commits for other in earlier)], {}
+    work.inputs = [work.base, *(other.work.commits for other in earlier)]
+    start, heads = {}, {}
     for name, repo in driver.repos.items():
         commits = [commits[name] for commits in work.inputs]
         for commit in commits:
@@ -179,16 +192,22 @@ def _starting_point(driver: Driver, tips: Tips) -> Commits:
         if local and _branch_counts(driver):
             tip = local
         work.before = {**work.before, name: tip}
-        if remote and git.is_ancestor(repo, tip, remote):
-            tip = remote
-        elif remote:  # as after a rebase that is not pushed yet
+        pushed = None  # by its agent in an earlier round: a part of the work, which is yet to be reviewed
+        if remote and not git.is_ancestor(repo, tip, remote):  # as after a rebase that is not pushed yet
             work.passed_over = {**work.passed_over, name: remote}
+        elif remote and authorship.among(repo, tip, [remote], work.made):
+            pushed = remote
+        elif remote:
+            tip = remote
+        message = f"Merge the work that {driver.ticket.id} follows"
         try:
-            start[name] = snapshots.merge(repo, [tip, *commits], f"Merge the work that {driver.ticket.id} follows")
+            start[name] = heads[name] = snapshots.merge(repo, [tip, *commits], message)
+            if pushed:
+                heads[name] = snapshots.merge(repo, [start[name], pushed], message)
         except snapshots.Conflict as conflict:
             _conflict(driver, name, conflict, earlier)
     work.start = start
-    return start
+    return heads
 
 
 def _followed(driver: Driver) -> list[Record]:

@@ -196,6 +196,7 @@ class Work(Model):
     passed_over: Commits = {}  # a tip of origin's branch that had parted from the local one before the ticket
     commits: Commits = {}
     earlier: list[str] = []  # the commits of earlier rounds
+    made: list[str] = []  # the commits that its agent has made, in any round
     unsaved: str | None = None  # a path that no commit holds, so the worktree stays
     borrowed: bool = False
 

@@ -35,6 +35,18 @@ def test_commits_that_the_agent_has_pushed_or_branched_are_judged_as_its_work(pr
         assert status[name].reason.startswith("README.md has an unresolved conflict")
 
 
+def test_what_the_agent_pushed_before_a_retry_is_reviewed_again(project, tmp_path):
+    with_remote(project, tmp_path / "origin.git")
+    project.model.on("^Review this change", "::say VERDICT: CHANGES")
+    project.model.on(r"^Review this change(?s:.*)\+second-work", "::say VERDICT: APPROVE")
+    rounds = bash(f"if [ -e first ]; then {commits('second')}; else {commits('first')} && {PUSH}; fi")
+    status = run(project, ticket("a", rounds), allowed_tools="Bash", review=True, push=True, attempts=1)
+    assert status["a"].reason == "its reviewer asks for changes"
+    status = finish(project, project.client.fleet.retry(status.batch).batch)
+    assert status.ok and status["a"].files_changed == 2
+    assert any("+first-work" in prompt and "+second-work" in prompt for prompt in prompts(project))
+
+
 def test_work_in_a_worktree_that_the_agent_added_is_not_removed_unsaved(pomelo_projects):
     project = pomelo_projects({".gitignore": ".worktrees/\n"})
     adds = "touch a.txt && git worktree add -q .worktrees/side -b side"

@@ -24,6 +24,6 @@ def test_an_agents_commits_are_those_that_it_made_and_none_that_it_fetched(tmp_p
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), **snapshots.NOBODY}
     subprocess.run(["sh", "-ec", HISTORY], cwd=tmp_path, env=env, check=True)
     clone = tmp_path / "clone"
-    made = authorship.agents_commits(clone, "start", ["HEAD"])
+    made = authorship.agents_commits(clone, "start", ["HEAD"], [])
     subjects = {git.run(clone, "log", "-1", "--format=%s", commit) for commit in made}
     assert subjects == {"amended", "merge", "picked", 'Revert "picked"', "plain"}
