@@ -3,6 +3,7 @@
 from pomelo.core import platform, processes
 from pomelo.core.errors import not_an_operator
 from pomelo.core.settings import Home
+from pomelo.workspaces import keeper
 from pomelo.workspaces.shell import COMMAND_MARK
 
 
@@ -26,4 +27,13 @@ def orphan_mark(line: list[int]) -> str | None:
 
 def is_inside(line: list[int], home: Home) -> bool:
     """Whether the stack ran it: an agent, a check, a policy, or anything that those started."""
-    return any(Home.served_by(pid) == str(home.path) for pid in line) or bool(orphan_mark(line))
+    if any(Home.served_by(pid) == str(home.path) or _is_keeper(pid, home) for pid in line):
+        return True
+    return bool(orphan_mark(line))
+
+
+def _is_keeper(pid: int, home: Home) -> bool:
+    """Whether it keeps a command of that stack. It can outlive both the worker and the supervisor that it had."""
+    if platform.command_line(pid)[-1:] != [keeper.__name__]:
+        return False
+    return processes.variable(pid, processes.STACK_MARK) == home.id

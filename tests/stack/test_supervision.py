@@ -69,6 +69,18 @@ def test_tickets_keep_their_submitters_environment_when_the_supervisor_is_killed
     kill(sandbox, "worker")  # the new supervisor restarts what it has adopted
 
 
+def test_what_a_setup_command_left_is_no_operator_when_its_supervisor_and_worker_are_gone(pomelo_projects, tmp_path):
+    call = f"env -i POM_HOME=$POM_HOME {sys.executable} -m pomelo agent ls --json > {tmp_path}/out 2>&1"
+    later = f"(until [ -e {tmp_path}/go ]; do sleep 0.1; done; {call}; touch {tmp_path}/done) &"
+    project = pomelo_projects({"pom.yml": json.dumps({"workspace": {"setup": later}})})
+    project.client.create_workspace("work")
+    kill_supervisor(project.sandbox)
+    kill(project.sandbox, "scenario-worker")  # it runs set-up commands
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "done").exists, 60)
+    assert json.loads((tmp_path / "out").read_text()).get("error") == "not_an_operator"
+
+
 @pytest.mark.parametrize("with_standby", [False, True])
 def test_an_agents_calls_wait_while_the_supervisor_is_replaced(project, handle, with_standby):
     sandbox, steps = project.sandbox, 12
