@@ -11,9 +11,9 @@ from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, connect, project_folder, runs
 from pomelo.cli.stack import operator_home
 from pomelo.client.transport import Transport
-from pomelo.core import deadlines, stack
+from pomelo.core import deadlines, platform, processes, stack
 from pomelo.core.errors import SCHEMA, PomeloError, TimedOut
-from pomelo.core.settings import without_password
+from pomelo.core.settings import Home, without_password
 from pomelo.sessions import health
 from pomelo.store.connection import Store
 from pomelo.workers import children
@@ -82,7 +82,20 @@ def _stack(transport: Transport) -> str:
         raise PomeloError(f"it runs Pomelo {status['version']} and this is {__version__}; run `pom restart`")
     stack.check(home)
     _probe(transport)
+    _check_agents(home)
     return f"up at {status['api_url']}"
+
+
+def _check_agents(home: Home) -> None:
+    """Raises if a signal has stopped one of this node's agents."""
+    host = stack.recorded_processes(home).get("host")
+    if host is None:
+        return
+    for pid in filter(platform.is_stopped, platform.children(host.pid)):
+        workspace = processes.variable(pid, "POM_WORKSPACE")
+        role = processes.variable(pid, "POM_AGENT_ROLE")
+        if role:
+            raise PomeloError(f"the agent of {workspace}/{role} is stopped by a signal; run `kill -CONT {pid}`")
 
 
 def _probe(transport: Transport) -> None:

@@ -15,7 +15,7 @@ from pomelo.core.records import Address
 from pomelo.store import keys
 from pomelo.store.connection import Store
 from pomelo.testing.sandbox import eventually
-from tests.support import events, gate, prompts, reach, session
+from tests.support import Attached, events, gate, prompts, reach, session
 
 WORK = "work/claude"
 
@@ -146,3 +146,25 @@ def test_an_entry_whose_send_is_gone_holds_up_no_other(project, handle):
     address = Address(project=session(project, handle).project, workspace="work", role="claude")
     Store(project.sandbox.home.redis_url).redis.rpush(keys.queue(address), "forgotten")
     assert project.client.ask(handle, "::say behind it", queue=True, timeout=15).result.text == "behind it"
+
+
+def test_a_stalled_agent_is_named_and_opens_an_editor_only_for_a_person(project, tmp_path):
+    opened = tmp_path / "opened"
+    project.client.env = {**project.sandbox.env, "EDITOR": f"touch {opened}"}
+    project.client.start("work")
+    project.client.ask(WORK, "first")
+    pid = session(project, WORK).pid
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(TimedOut, match="it was withdrawn"):
+            project.client.send(WORK, "a tab\tneeds the editor", timeout=0)
+        doctor = project.pom("doctor")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert doctor.returncode == 1 and f"{WORK} is stopped by a signal; run `kill -CONT {pid}`" in doctor.stdout
+    with Attached(project, WORK):  # the late key is read while this starts
+        assert project.client.ask(WORK, "::say second").result.text == "second"
+    assert set(prompts(project)) == {"first", "::say second"} and not opened.exists()
+    with Attached(project, WORK, "--take") as terminal:
+        terminal.child.send("\x07")
+        eventually(opened.exists)

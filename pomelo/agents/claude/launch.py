@@ -16,6 +16,8 @@ from pomelo.core.restrictions import Restrictions
 from pomelo.core.settings import write_private
 from pomelo.core.wire import Model
 
+DRAFT_FILE = "draft"
+PERSON_FILE = "person-typed"  # exists while the last keys that the session got were a person's
 MCP_TIMEOUT_MS = 11 * 60 * 1000  # an agent's longest wait, and a margin
 # In the settings too, because the `env` of a user's settings beats the real environment.
 PINNED_ENV = {
@@ -82,7 +84,7 @@ class Launch:
     @property
     def draft(self) -> Path:
         """While this file exists, Ctrl-G puts its text in the input box."""
-        return self.folder / "draft"
+        return self.folder / DRAFT_FILE
 
     def prepare(self) -> tuple[list[str], dict[str, str]]:
         """Writes the session's files, and returns its command line and environment."""
@@ -192,10 +194,19 @@ class Launch:
         return {"mcpServers": {**self.extras.servers, "pom": ours}}
 
     def _editor(self) -> str:
-        """Hands Claude the draft, or, when a person presses Ctrl-G, opens their own editor."""
+        """Hands Claude the draft, or, when a person presses Ctrl-G, opens their own editor.
+
+        A stalled Claude can read the host's Ctrl-G after the draft was taken back. Nobody would close an editor then.
+        """
         own = self.env.get("VISUAL") or self.env.get("EDITOR") or "vi"
         draft = shlex.quote(str(self.draft))
-        script = f'#!/bin/sh\n[ -e {draft} ] || exec {own} "$@"\ncat {draft} > "$1" && rm {draft}\n'
+        person = shlex.quote(str(self.folder / PERSON_FILE))
+        script = (
+            "#!/bin/sh\n"
+            f'if [ -e {draft} ]; then cat {draft} > "$1" && rm {draft}\n'
+            f'elif [ -e {person} ]; then exec {own} "$@"\n'
+            "fi\n"
+        )
         return self._write("editor", script, 0o700)
 
     def _write(self, name: str, text: str, mode: int = 0o600) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from pomelo.agents.claude import keys, prompts, transcript
+from pomelo.agents.claude import keys, launch, prompts, transcript
 from pomelo.core.errors import NotSubmitted, PomeloError
 from pomelo.core.records import Send
 from pomelo.core.settings import write_private
@@ -147,11 +147,15 @@ def _abort(agent: Agent, why: str) -> NotSubmitted:
 
 async def _fill_box(agent: Agent, text: str) -> bool:
     """Through the external editor, which takes any text as it is and replaces what was in the box."""
-    draft, output = agent.run_folder / "draft", bytearray()
+    draft, output = agent.run_folder / launch.DRAFT_FILE, bytearray()
+    (agent.run_folder / launch.PERSON_FILE).unlink(missing_ok=True)
     write_private(draft, text)
 
     def closed() -> bool:
         return prompts.EDITOR_CLOSED in output and not draft.exists()
+
+    def is_withdrawn() -> bool:
+        return agent.typing is not None and agent.typing.withdrawal is not None
 
     def listen(more: bytes) -> None:
         output.extend(more)
@@ -162,7 +166,8 @@ async def _fill_box(agent: Agent, text: str) -> bool:
     agent.terminal.listeners.add(listen)
     try:
         agent.terminal.write(agent.config.key("chat:externalEditor"))
-        done = await agent.until(closed, SUBMIT_TIMEOUT_S)
+        await agent.until(lambda: closed() or is_withdrawn(), SUBMIT_TIMEOUT_S)
+        done = closed()
     finally:
         agent.terminal.listeners.discard(listen)
         draft.unlink(missing_ok=True)

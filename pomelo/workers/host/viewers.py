@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from pomelo.agents.claude import launch
 from pomelo.store import keys
 from pomelo.store.connection import RedisError
 from pomelo.store.hub import Hub
@@ -145,6 +146,8 @@ class Viewers:
         if not _REPORTS.fullmatch(pressed):
             viewer.typed_at = agent.keys_at
             self._fit(agent)
+        with suppress(OSError):  # the key still counts on a full disk
+            (agent.run_folder / launch.PERSON_FILE).touch()
         agent.terminal.write(pressed)
         if agent.reader and (pressed in (b"\x1b", b"\x03") or pressed.startswith((b"\x1b[27", b"\x1b[99;5"))):
             spawn(turns.after_escape(agent))
