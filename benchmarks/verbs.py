@@ -211,7 +211,7 @@ def starting(w):
         "agent/stop",
         {"handle": PEER},
         celery=lambda: w.task("stop", PEER),
-        before=lambda _: (c.start(**peer), c.ask(PEER, "hello")),
+        before=lambda _: (c.start(**peer), c.ask(PEER, "hello", take=True)),
         done=lambda: c.wait(PEER, until="idle").cause == "killed",
         rounds=3,
     )

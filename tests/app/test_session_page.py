@@ -117,6 +117,8 @@ def test_one_workspace_name_in_two_projects_is_told_apart(browser, pomelo_projec
     workspaces = browser.open(projects[0]).get_by_role("region", name="Workspaces")
     expect(workspaces.get_by_role("link").first).to_be_visible()
     while (more := workspaces.get_by_role("button", name="Show more")).count():
+        shown = workspaces.get_by_role("link").count()
         more.click()
+        expect(workspaces.get_by_role("link")).not_to_have_count(shown)
     for project in projects:
         expect(workspaces.get_by_role("link", name=f"namesake {project_id(project)}")).to_be_visible()

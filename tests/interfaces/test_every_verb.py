@@ -117,6 +117,7 @@ def methods():
 
 
 def test_no_verb_is_missing_from_the_table(tmp_path):
+    (tmp_path / "node").write_text("name")
     served = {
         "command": set(commands()),
         "route": set(app.create(Home(tmp_path)).openapi()["paths"]),

@@ -1,12 +1,15 @@
 """Whatever Claude Code waits for is a request that can be answered, and that ends when a person answers it."""
 
 import json
+import os
+import signal
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.errors import Invalid, Stale
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
@@ -148,3 +151,17 @@ def test_a_request_ends_when_the_users_own_hook_allows_the_call(project, tmp_pat
     reach(project, handle, "tool_use")
     with pytest.raises(Stale):
         project.client.deny(handle, request.id)
+
+
+def test_an_answered_prompt_that_is_slow_to_close_is_no_new_request(project):
+    started = project.client.start("work").session
+    request = project.client.ask(started.handle, bash("touch made")).wait.pending_permission
+    status = ConfigFolder(project.sandbox.env).status
+    eventually(lambda: status(started.pid).get("status") == "waiting")
+    os.kill(started.pid, signal.SIGSTOP)
+    try:
+        project.client.approve(started.handle, request.id)
+        assert project.client.wait(started.handle, timeout=4).reached == "timeout"
+    finally:
+        os.kill(started.pid, signal.SIGCONT)
+    assert project.client.wait(started.handle).stop_reason == "end_turn"

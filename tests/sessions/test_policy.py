@@ -252,3 +252,11 @@ def test_neither_a_second_clone_nor_a_moved_one_escapes_its_policy(pomelo_projec
     failure(origin.pom("ws", "delete", "work", "--json", cwd=strict), 1)
     reply(origin.pom("ws", "delete", "work", "--force", "--json", cwd=strict))
     reply(origin.pom("ws", "create", "work", "--json", cwd=strict))
+
+
+def test_a_policy_that_came_after_the_start_is_not_lost_with_its_file(project, handle):
+    project.write({"pom.yml": CONFIG, "policy.sh": says("deny")})
+    assert calls(project.client.ask(handle, bash("touch ran")).result)[0].denied
+    (project.path / "pom.yml").unlink()
+    assert calls(project.client.ask(handle, bash("touch ran")).result)[0].denied
+    assert not (project.folder("work") / "ran").exists()

@@ -106,6 +106,7 @@ class Agent:
     meter: Meter = field(default_factory=Meter)
     side_work: SideWork = field(init=False)
     dialog_ticks: int = 0  # for how many in a row a dialog has shown that is no request
+    hook_answered_ms: int = 0  # when a hook last decided a dialog, which Claude then has yet to close
     held: dict[str, HeldHook] = field(default_factory=dict)  # by the id of the request
     answers: dict[str, wire.Answered] = field(default_factory=dict)  # the latest, by the id of its call
     queue_changed: bool = True

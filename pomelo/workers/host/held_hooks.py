@@ -17,6 +17,7 @@ from pomelo.workers.host import turns
 from pomelo.workers.host.agent import Agent, HeldHook, spawn
 
 KEYS_EFFECT_S = 0.5  # after which a person's key has shown in Claude's status
+NO_DIALOG_S = 8  # after which a dialog that has not shown never will, even on a busy machine
 
 
 async def hold(
@@ -88,9 +89,12 @@ def _is_decided_elsewhere(agent: Agent, held: HeldHook) -> bool:
     if status.get("status") in (None, "waiting"):
         return False
     left_waiting = bool(status.get("statusUpdatedAt", 0) > held.request.since_ms)
-    if time.monotonic() - held.opened_at < turns.LAG_S:  # its dialog may be about to show
+    age_s = time.monotonic() - held.opened_at
+    if age_s < turns.LAG_S:  # its dialog may be about to show
         return left_waiting and agent.keys_at > held.opened_at
-    return left_waiting or held.agent_id is None  # a hook of the user's can answer before any dialog shows
+    if left_waiting:
+        return True
+    return held.agent_id is None and age_s > NO_DIALOG_S  # a hook of the user's can answer before any dialog shows
 
 
 def _is_for(held: HeldHook, tool_name: str, tool_input: Any) -> bool:

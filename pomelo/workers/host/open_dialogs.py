@@ -2,19 +2,21 @@
 
 from pomelo.agents.claude import keys, screens
 from pomelo.core import wire
+from pomelo.core.durations import now_ms
 from pomelo.core.errors import PomeloError
 from pomelo.sessions import approvals
 from pomelo.workers.host import turns
 from pomelo.workers.host.agent import Agent, spawn
 
 TICKS = 2  # the dialog of a permission shows a moment before its hook arrives
+CLOSING_MS = 15_000  # for which an answered dialog may still show on a busy machine
 
 
 def tick(agent: Agent) -> None:
     """Once a second: makes a request of a dialog that stays, or closes it if nobody is there to answer."""
     withdraw_closed(agent)
     asking = any(request.kind == "agent" for request in agent.session.requests)
-    if not agent.reader or asking or agent.interrupting or not agent.is_in_dialog():
+    if not agent.reader or asking or agent.interrupting or not agent.is_in_dialog() or _is_closing(agent):
         agent.dialog_ticks = 0
         return
     agent.dialog_ticks += 1
@@ -28,6 +30,12 @@ def tick(agent: Agent) -> None:
         turns.catch_up(agent)
         approvals.open_request(agent.machine, "agent", wire.DIALOG, asked)
         agent.save()
+
+
+def _is_closing(agent: Agent) -> bool:
+    """Whether the dialog that shows was there before a hook's last answer, and so is the one that it decided."""
+    opened_ms: int = agent.status().get("statusUpdatedAt", 0)
+    return opened_ms <= agent.hook_answered_ms and now_ms() - agent.hook_answered_ms < CLOSING_MS
 
 
 def withdraw_closed(agent: Agent) -> None:

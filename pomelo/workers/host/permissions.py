@@ -6,6 +6,7 @@ from typing import Any
 from pomelo.agents.claude import elicitation, hooks
 from pomelo.agents.claude.hooks import Hook
 from pomelo.core import requests, wire
+from pomelo.core.durations import now_ms
 from pomelo.core.errors import Invalid, Refused
 from pomelo.core.records import Grant
 from pomelo.sessions import approvals, delegation, guards, orders, policy
@@ -18,7 +19,13 @@ NOBODY_TO_ASK = "This needs an approval, and nobody is there to give one. Go on 
 
 async def ask_policy(agent: Agent, tool_name: str, tool_input: Any) -> policy.Verdict | None:
     asked = policy.question(agent.session, agent.workspace.path, tool_name, tool_input)
-    return await agent.policy.decide(asked, agent.session.had_policy)
+    verdict = await agent.policy.decide(asked, agent.session.had_policy)
+    if (
+        verdict and not agent.session.had_policy and agent.under_policy(if_unknown=False)
+    ):  # it came after the launch, and stays
+        agent.session.had_policy = True
+        agent.save()
+    return verdict
 
 
 async def before_tool(agent: Agent, hook: Hook) -> dict[str, Any]:
@@ -46,6 +53,13 @@ async def before_tool(agent: Agent, hook: Hook) -> dict[str, Any]:
 
 async def prompted(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]]) -> dict[str, Any]:
     """Holds the hook until someone answers. Its dialog shows meanwhile, so a person can answer there too."""
+    reply = await _permission_reply(agent, hook, hung_up)
+    if reply:
+        agent.hook_answered_ms = now_ms()
+    return reply
+
+
+async def _permission_reply(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any]]) -> dict[str, Any]:
     if hook.tool_name != wire.QUESTION and (
         grant := approvals.spend(agent.machine, hook.tool_name, hook.tool_input, "hook")
     ):

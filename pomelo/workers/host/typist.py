@@ -65,7 +65,9 @@ async def deliver(agent: Agent, typing: Typing) -> None:
         if agent.typing is typing:
             agent.typing = None
         if send.status == "typing":
-            agent.dirty, agent.abandoned = True, typing.text
+            agent.dirty = True
+            if typing.entered or agent.abandoned is None:  # else the earlier one is still what could run late
+                agent.abandoned = typing.text
             why = "Claude Code changed its text" if typing.mangled else "Claude Code did not take it"
             if typing.withdrawal and typing.entered:
                 agent.withdrawn = typing.text
