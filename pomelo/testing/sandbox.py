@@ -19,7 +19,7 @@ from pomelo.core.settings import Home
 from pomelo.testing.model import ScriptedModel
 
 T = TypeVar("T")
-TRUSTED_FOLDERS = 300
+TRUSTED_FOLDERS = 1000
 
 
 def eventually(look: Callable[[], T], timeout: float = 20) -> T:
