@@ -26,7 +26,7 @@ def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(b
     client.start("bystander")  # an update must not wipe what is being typed
     expect(page.get_by_role("row", name="bystander/claude")).to_be_visible()
     button(card, "Deny").click()
-    client.wait(handle, until="idle", timeout=20)
+    reach(project, handle, "idle")
     expect(card).to_have_count(0)
     assert "not that file" in calls(client.read(handle).turns[0])[1].result
     assert file.read_text() == "keep\nold line\n"
