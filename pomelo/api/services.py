@@ -39,8 +39,7 @@ class Services:
 
     async def stash(self, **secrets: Any) -> str | None:
         """A reference into this node's vault; None if there is nothing to keep."""
-        kept = {name: value for name, value in secrets.items() if value}
-        return await self.call(stack.stash, self.home, kept) if kept else None
+        return await self.call(stack.stash_given, self.home, secrets)
 
     @asynccontextmanager
     async def within(self, timeout: float | None) -> AsyncIterator[None]:

@@ -249,6 +249,12 @@ def stash(home: Home, secrets: dict[str, Any]) -> str:
     return reference
 
 
+def stash_given(home: Home, secrets: dict[str, Any]) -> str | None:
+    """Stashes the secrets that have a value. None if there is nothing to keep."""
+    kept = {name: value for name, value in secrets.items() if value}
+    return stash(home, kept) if kept else None
+
+
 def fetch(home: Home, reference: str | None) -> dict[str, Any]:
     """Empty on any other node, and after `pom down`."""
     return _call_vault(home, "fetch", reference=reference) if reference else {}

@@ -172,8 +172,7 @@ class Verbs:
         if node != self.home.node:
             mcp_configs.refuse_credentials(files)
             return {"inline": files}
-        kept = {name: value for name, value in {"env": env, **files}.items() if value}
-        return {"vault": stack.stash(self.home, kept)} if kept else {}
+        return {"vault": stack.stash_given(self.home, {"env": env, **files})}
 
     def _wait(self, order: orders.Wait) -> TaskCall:
         if self.caller and order.timeout is None:
