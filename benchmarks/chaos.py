@@ -28,7 +28,7 @@ from measuring import report
 
 from pomelo.core import processes, stack
 from pomelo.fleet import views, wire
-from pomelo.fleet.records import Batch, Record
+from pomelo.fleet.records import Batch, TicketRow
 from pomelo.store import fleet, metrics
 from pomelo.testing import failures, standin
 from pomelo.testing.cluster import Cluster, settled_leftovers
@@ -117,7 +117,7 @@ class Storm:
     def lose(self, node):
         """Keeps it down until its tickets run elsewhere, while every smaller fault strikes around it."""
         store, placed = self.cluster.store, fleet.placed(node.name)
-        eventually(lambda: any(Record.named(store, name).work.checkpoint for name in placed.all(store)), 120)
+        eventually(lambda: any(TicketRow.named(store, name).work.checkpoint for name in placed.all(store)), 120)
         node.kill()
         died, self.faults["kill node"] = time.monotonic(), 1
         orphans = {name.partition(":")[2] for name in placed.all(store)}
@@ -126,7 +126,7 @@ class Storm:
             time.sleep(1.5)
         while orphans:
             assert time.monotonic() - died < STALL_S, f"{orphans} never moved"
-            for record in Record.many(store, self.batch.project, list(orphans)):
+            for record in TicketRow.many(store, self.batch.project, list(orphans)):
                 if record.ended or (record.ticket.node != node.name and record.work.talk.turn):
                     orphans.remove(record.id)
                     self.failovers.append(time.monotonic() - died)

@@ -22,8 +22,11 @@ from sessions import POM, run
 
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.records import Node
-from pomelo.fleet import dispatch, endings, intake, requests, tickets
-from pomelo.fleet.records import Outcome, Record
+from pomelo.fleet import endings, requests
+from pomelo.fleet.intake import submission, tickets
+from pomelo.fleet.progress import Outcome
+from pomelo.fleet.records import TicketRow
+from pomelo.fleet.schedule import dispatch
 from pomelo.store import fleet, nodes, workspaces
 from pomelo.store.change import Change
 from pomelo.testing.cluster import Cluster
@@ -97,15 +100,15 @@ def scheduling():
         store, origin = cluster.store, requests.Origin(commits={"": {"": "0" * 40}})
         workspaces.register_project(store, "p", "n", "/", "none")
         file = tickets.read(requests.Source(tickets=listed(count)))
-        intake.submit(store, file, requests.Settings(), intake.Submitter("p", origin, "n", None), False)
+        submission.submit(store, file, requests.Settings(), submission.Submitter("p", origin, "n", None), False)
 
         def turn_over():
             now = store.now_ms()
             store.commit(nodes.beat(Node(name="n", version="", offered=True, capacity=1, sessions=0), now, []))
             for name in fleet.placed("n").all(store):
-                assert store.commit(endings.end(Change(), Record.named(store, name), Outcome(state="done"), now))
+                assert store.commit(endings.end(Change(), TicketRow.named(store, name), Outcome(state="done"), now))
             with fleet.desk(store) as desk:
-                dispatch.Pass(desk, "n").run()
+                dispatch.DispatchRound(desk, "n").run()
 
         return turn_over, lambda _: fleet.placed("n").size(store) == 1
 
@@ -147,7 +150,7 @@ def bare_script(project, count):
         child.wait()
         impatience.cancel()
         project.git("-C", folder, "add", "--all")
-        project.git("-C", folder, "commit", "--message", "Work")
+        project.git("-C", folder, "commit", "--message", "TicketProgress")
         with one_at_a_time:
             project.git("worktree", "remove", folder)
 

@@ -11,7 +11,7 @@ from pomelo.core.errors import PomeloError, TimedOut
 from pomelo.core.records import Address, Caller
 from pomelo.sessions import reading, waiting
 from pomelo.sessions.verbs import TaskCall, Verbs, WaitParams
-from pomelo.store import parcels, sessions
+from pomelo.store import sessions, transfers
 
 R = TypeVar("R", bound=requests.Scope)
 
@@ -103,7 +103,7 @@ class Agents:
                 params = {"path": call.result_file, "parcel": parcel}
                 try:
                     await self.services.run("fetch_result", node, to.handle, parcel, params)
-                    call.result = await self.services.call(parcels.collect, store, parcel)
+                    call.result = await self.services.call(transfers.collect, store, parcel)
                 except PomeloError:
                     continue  # it stays marked as truncated, with the name of its file
                 call.truncated, call.result_file = False, None

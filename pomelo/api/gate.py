@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pomelo import __version__
 from pomelo.api import pages
-from pomelo.core import passes, rpc
+from pomelo.core import browser_tokens, rpc
 from pomelo.core.errors import Invalid, PomeloError, Unauthorized, Unavailable, not_an_operator
 from pomelo.core.records import Address, Caller
 from pomelo.core.settings import Home
@@ -87,14 +87,16 @@ class Gate:
 
     def _has_secret(self, call: HTTPConnection) -> bool:
         home, path, given = self.home, call.scope["path"], credential(call.scope)
-        if passes.is_token(home, given) or passes.is_valid(home, "app", given):
+        if browser_tokens.is_token(home, given) or browser_tokens.is_valid(home, "app", given):
             return True
         if path == SIGN_IN:
-            return passes.is_valid(home, "link", given)
-        if path == "/" and passes.is_valid(home, "link", call.query_params.get("code", "")):
+            return browser_tokens.is_valid(home, "link", given)
+        if path == "/" and browser_tokens.is_valid(home, "link", call.query_params.get("code", "")):
             return True  # only the page's script uses the code up, so a chat's link preview does not
         is_file = path == "/" or path.startswith("/app/")
-        return is_file and passes.is_valid(home, "files", call.cookies.get(passes.cookie_name(home), ""))
+        return is_file and browser_tokens.is_valid(
+            home, "files", call.cookies.get(browser_tokens.cookie_name(home), "")
+        )
 
     async def _until_hang_up(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A caller that goes away cancels its call, so that no wait stays parked for nobody."""

@@ -9,9 +9,10 @@ from typing import Any
 from pomelo.api.services import Services
 from pomelo.core import deadlines, rpc, stack
 from pomelo.core.errors import PomeloError
-from pomelo.store import jobs, keys
+from pomelo.store import keys
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, explain
+from pomelo.store.queue import jobs
 
 Problem = dict[str, str]  # `name` and `detail`
 

@@ -13,11 +13,12 @@ from pomelo.core import deadlines, stack
 from pomelo.core.errors import PomeloError, Refused, TimedOut
 from pomelo.core.records import Caller
 from pomelo.core.settings import Home
-from pomelo.store import jobs, keys, metrics, nodes
+from pomelo.store import keys, metrics, nodes
 from pomelo.store.change import Change
 from pomelo.store.connection import OUTAGES, RedisError, Store, explain
 from pomelo.store.hub import Hub
-from pomelo.store.jobs import Job
+from pomelo.store.queue import jobs
+from pomelo.store.queue.jobs import Job
 
 P = ParamSpec("P")
 T = TypeVar("T")

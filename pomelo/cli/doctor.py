@@ -16,8 +16,9 @@ from pomelo.core.errors import SCHEMA, PomeloError, TimedOut
 from pomelo.core.settings import Home, without_password
 from pomelo.sessions import health
 from pomelo.store.connection import Store
+from pomelo.vcs import git
 from pomelo.workers import children
-from pomelo.workspaces import config, git
+from pomelo.workspaces import config
 
 NODES_S = 75  # the API gives each node a minute
 

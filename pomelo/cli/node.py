@@ -37,11 +37,14 @@ def register(parser: Parser) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from pomelo.workspaces import offers
+    from pomelo.workspaces import node_projects
 
     home = operator_home()
     home.create()
-    roots = [str(offers.prepare(home, source)) for source in args.project or os.environ.get("POM_PROJECTS", "").split()]
+    roots = [
+        str(node_projects.prepare(home, source))
+        for source in args.project or os.environ.get("POM_PROJECTS", "").split()
+    ]
     env = {**os.environ, "POM_NODE": args.name} if args.name else dict(os.environ)
     if not args.flower and env.get("POM_REDIS_URL"):
         env["POM_FLOWER_PORT"] = "off"

@@ -25,10 +25,10 @@ def register(parser: argparse.ArgumentParser) -> None:
 def _start(args: argparse.Namespace) -> None:
     from pomelo import twins
     from pomelo.core import texts
-    from pomelo.scenarios import typing_slips
+    from pomelo.scenarios import typos
 
     source = str(args.seed or "")
-    data = typing_slips.parse_json(texts.read(args.seed), source) if args.seed else None
+    data = typos.parse_json(texts.read(args.seed), source) if args.seed else None
     seed = twins.load_seed(args.name, data, source)
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # before the server's thread starts, which inherits it

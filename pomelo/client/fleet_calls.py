@@ -14,7 +14,7 @@ from pomelo.core import texts
 from pomelo.core.errors import Invalid, PomeloError
 
 if TYPE_CHECKING:
-    from pomelo.fleet.wire import Pack
+    from pomelo.vcs.wire import Pack
     from pomelo.workspaces.projects import Project
 
 
@@ -40,23 +40,23 @@ class FleetCalls:
         if not (project := self._project()):
             return self.call("submit", **fields)
         from pomelo.core import requests
-        from pomelo.fleet import origins, tickets
+        from pomelo.fleet.intake import submitters, tickets
         from pomelo.fleet.requests import Source
 
         given = {name: value for name in Source.model_fields if (value := fields.pop(name, None)) is not None}
         file = tickets.read(requests.parse(Source, given), partial(_mcp_file, project.root))
-        origin = origins.survey(project, file.bases, file.branches | {self._transport.workspace or ""}, shared=True)
+        origin = submitters.survey(project, file.bases, file.branches | {self._transport.workspace or ""}, shared=True)
         listed = [spec.model_dump(exclude_none=True) for spec in file.specs]
         reply = self.call("submit", **fields, tickets=listed, name=file.name, origin=origin.model_dump())
         return {**reply, "notices": [*file.notices, *reply["notices"]]}
 
     def retry(self, batch: str | None, tickets: list[str], **fields: Any) -> Json:
         if project := self._project():
-            from pomelo.fleet import origins
+            from pomelo.fleet.intake import submitters
 
             listed = self.call("status", batch=batch, tickets=tickets)["tickets"]
             branches = {ticket["workspace"] for ticket in listed if ticket["state"] != "done"}
-            fields["origin"] = origins.survey(project, (), branches, shared=True).model_dump()
+            fields["origin"] = submitters.survey(project, (), branches, shared=True).model_dump()
         return self.receive(self.call("retry", batch=batch, tickets=tickets, **fields))
 
     def receive(self, status: Json) -> Json:
@@ -64,8 +64,8 @@ class FleetCalls:
         project = self._project() if status["counts"]["done"] else None
         if project is None or project.id != status["project"]:
             return status
-        from pomelo.fleet import packs
-        from pomelo.workspaces import git, projects
+        from pomelo.vcs import git, packs
+        from pomelo.workspaces import projects
 
         branches, load = self.call("results", batch=status["batch"])["branches"], partial(self._pack, status["batch"])
         for name, repo in projects.repositories(project.root, project.config).items():
@@ -103,8 +103,8 @@ def _clone(folder: str, named: str | None) -> "Project | None":
 
 
 def _mcp_file(root: Path, config: Path | Json) -> str:
-    from pomelo.fleet import origins
+    from pomelo.fleet.intake import submitters
 
     if not isinstance(config, Path):
         raise Invalid("extra_mcp_config: credentials do not travel to other machines; name a file that each node has")
-    return origins.mcp_file(root, config)
+    return submitters.mcp_file(root, config)

@@ -1,9 +1,12 @@
 """`cancel` and `retry`."""
 
 from pomelo.core.errors import Invalid
-from pomelo.fleet import dispatch, endings, intake, order, views, wire
-from pomelo.fleet.records import Batch, Outcome, Record, Work
+from pomelo.fleet import endings, views, wire
+from pomelo.fleet.intake import submission
+from pomelo.fleet.progress import Outcome, TicketProgress
+from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.requests import Origin, Retry
+from pomelo.fleet.schedule import dependencies, dispatch
 from pomelo.store import fleet
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -18,7 +21,7 @@ def cancel(store: Store, batch: Batch, ids: list[str]) -> None:
         waiting = [ids[first : first + CHUNK] for first in range(0, len(ids), CHUNK)]
         while waiting:
             chunk, change, now = waiting.pop(), Change(), store.now_ms()
-            for record in Record.many(store, batch.project, chunk):
+            for record in TicketRow.many(store, batch.project, chunk):
                 if not record.ended:
                     dispatch.stop(change, record, CANCELLED, now)
             if not desk.commit(batch.keys.announce(fleet.poke(change))):  # a running one got ahead
@@ -28,7 +31,7 @@ def cancel(store: Store, batch: Batch, ids: list[str]) -> None:
 def cancel_revoked(store: Store, project: str, ticket_id: str, task: str) -> None:
     """The task will not run again, so another one stops the agent and saves its work."""
     with fleet.desk(store) as desk:
-        while (record := Record.find(store, project, ticket_id)) and record.work.task == task:
+        while (record := TicketRow.find(store, project, ticket_id)) and record.work.task == task:
             change, now = Change(), store.now_ms()
             record.release(now)
             dispatch.stop(change, record, CANCELLED, now)
@@ -41,10 +44,10 @@ def stuck_in(store: Store, batch: Batch) -> dict[str, wire.Ticket]:
     return {ticket.id: ticket for ticket in rows if ticket.state not in ("done", "running", "queued")}
 
 
-def _to_retry(store: Store, batch: Batch, named: list[str], only: str | None) -> list[Record]:
+def _to_retry(store: Store, batch: Batch, named: list[str], only: str | None) -> list[TicketRow]:
     """The stuck ones that are meant, with those that were skipped for them."""
     stuck = stuck_in(store, batch)
-    records = {record.id: record for record in Record.many(store, batch.project, list(stuck), with_specs=True)}
+    records = {record.id: record for record in TicketRow.many(store, batch.project, list(stuck), with_specs=True)}
     if not named and not only:
         return list(records.values())
     followers: dict[str, list[str]] = {}
@@ -61,13 +64,13 @@ def _to_retry(store: Store, batch: Batch, named: list[str], only: str | None) ->
     return list(chosen.values())
 
 
-def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: intake.Submitter) -> list[str]:
+def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: submission.Submitter) -> list[str]:
     """An ended ticket starts over, a blocked one tries again now, and a failed errand goes on. Returns notices."""
     with fleet.desk(store, 60 + len(Batch.load(store, batch_id).ticket_ids(store)) / 1000) as desk:
         while True:
             batch, change = Batch.load(store, batch_id), Change()
             records = _to_retry(store, batch, named, asked.only)
-            intake.configure(store, change, batch, asked, by)
+            submission.configure(store, change, batch, asked, by)
             if any(record.ended for record in records) and (spent := batch.over_budget(store)):
                 raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")
             again = {record.id for record in records if record.ended}
@@ -83,14 +86,14 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: intak
             )
             for errand in stalled:
                 endings.start_errand(store, change, batch, errand)
-            if desk.commit(intake.activate(store, change, batch, [record.id for record in records])):
+            if desk.commit(submission.activate(store, change, batch, [record.id for record in records])):
                 return [] if records or stalled or unpushed else ["nothing had failed or was blocked"]
 
 
-def _start_over(change: Change, batch: Batch, record: Record, origin: Origin, again: set[str]) -> None:
+def _start_over(change: Change, batch: Batch, record: TicketRow, origin: Origin, again: set[str]) -> None:
     """On a new conversation, with all its attempts, time and tokens. What was committed to its branch stays."""
     work, ticket = record.work, record.ticket
-    record.work = Work(
+    record.work = TicketProgress(
         **work.model_dump(include={"rank", "only_on", "own_branch", "usage", "made"}),
         base=work.base | origin.tips.get(ticket.workspace, {}),
         submitted_ms=work.submitted_ms,
@@ -101,14 +104,14 @@ def _start_over(change: Change, batch: Batch, record: Record, origin: Origin, ag
     record.ticket = wire.Ticket(**kept, batch=batch.id)
     record.keys.details.drop(change, [f"{part}:{record.id}" for part in views.DETAILS])
     earlier = [
-        r for r in Record.many(record.store, record.project, record.spec.after or []) if r.ticket.state != "done"
+        r for r in TicketRow.many(record.store, record.project, record.spec.after or []) if r.ticket.state != "done"
     ]
-    order.line_up(change, record.keys, record.id, [other.id for other in earlier])
+    dependencies.line_up(change, record.keys, record.id, [other.id for other in earlier])
     fleet.ENDED.add(change, {other.name: 0 for other in earlier if other.ended and other.id not in again})
     record.put(change if earlier else record.enqueue(change))
 
 
-def _nudge(change: Change, record: Record, origin: Origin) -> None:
+def _nudge(change: Change, record: TicketRow, origin: Origin) -> None:
     record.work.wanted, record.work.resend = True, record.ticket.blocked_on == "person"
     record.work.needs_free_bytes = 0
     if not record.work.start:  # a person may have merged what conflicted

@@ -5,16 +5,17 @@ import uuid
 from collections.abc import Collection
 
 from pomelo.fleet import wire
-from pomelo.fleet.records import Batch, Outcome, Record
+from pomelo.fleet.progress import Outcome
+from pomelo.fleet.records import Batch, TicketRow
 from pomelo.store import fleet, keys, metrics, nodes, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.store.jobs import Job
+from pomelo.store.queue.jobs import Job
 
 COMMANDS = "commands"  # among an errand's finished steps: all those of pom.yml
 
 
-def end(change: Change, record: Record, outcome: Outcome, now_ms: int) -> Change:
+def end(change: Change, record: TicketRow, outcome: Outcome, now_ms: int) -> Change:
     """The one way to a final state. Whoever calls it pokes the dispatcher."""
     record.release(now_ms)
     fix = outcome.fix
@@ -34,7 +35,7 @@ def end(change: Change, record: Record, outcome: Outcome, now_ms: int) -> Change
     return record.put(fleet.ENDED.add(change, {record.name: now_ms}))
 
 
-def abandon(change: Change, record: Record) -> int:
+def abandon(change: Change, record: TicketRow) -> int:
     """Fences the node that has its worktree, which clears that away when it can. Returns the workspace's epoch."""
     workspace, unchanged = workspaces.snapshot(record.store, record.project, record.ticket.workspace)
     change.include(unchanged)
@@ -47,48 +48,48 @@ def abandon(change: Change, record: Record) -> int:
     return workspace.epoch if workspace else 0
 
 
-def follow_up(store: Store, change: Change, batch: Batch, event: wire.Event, record: Record | None = None) -> None:
+def follow_up(store: Store, change: Change, batch: Batch, event: wire.Event, record: TicketRow | None = None) -> None:
     """Starts an errand for the event, if the batch wants one."""
     away = record is not None and batch.home not in (None, record.ticket.node)
     if event in batch.events or (event == "done" and (batch.push or away)):
         start_errand(store, change, batch, new_errand(event, record))
 
 
-def push_later(change: Change, batch: Batch, record: Record) -> None:
+def push_later(change: Change, batch: Batch, record: TicketRow) -> None:
     """For a ticket that was done under a batch that did not push. The commands of pom.yml have heard of it."""
     errand = new_errand("done", record)
     errand.finished = [COMMANDS]
     start_errand(record.store, change, batch, errand)
 
 
-def push_earlier(store: Store, change: Change, batch: Batch, ids: list[str]) -> list[Record]:
+def push_earlier(store: Store, change: Change, batch: Batch, ids: list[str]) -> list[TicketRow]:
     """Those of the tickets that are done and not pushed, unless an errand is left to do that."""
     pending = {errand.ticket.id for errand in errands(store, batch) if errand.ticket and errand.event == "done"}
-    found = Record.many(store, batch.project, [name for name in ids if name not in pending])
+    found = TicketRow.many(store, batch.project, [name for name in ids if name not in pending])
     unpushed = [record for record in found if record.ticket.state == "done" and not record.ticket.pushed]
     for record in unpushed:
         push_later(change, batch, record)
     return unpushed
 
 
-def announce(change: Change, batch: Batch, record: Record) -> None:
+def announce(change: Change, batch: Batch, record: TicketRow) -> None:
     """Tells of a blocked ticket, once for each reason."""
     if record.work.announced != record.ticket.reason:
         record.work.announced = record.ticket.reason
         follow_up(record.store, batch.keys.announce(change), batch, "blocked", record)
 
 
-def naming(record: Record) -> str:
+def naming(record: TicketRow) -> str:
     """The words that name the ticket in a command."""
     return f"{record.ticket.batch} {'-- ' * record.id.startswith('-')}{shlex.quote(record.id)}"
 
 
-def new_errand(event: wire.Event, record: Record | None) -> wire.Errand:
+def new_errand(event: wire.Event, record: TicketRow | None) -> wire.FollowUp:
     ticket = record.ticket.model_copy() if record else None
-    return wire.Errand(id=uuid.uuid4().hex, event=event, ticket=ticket, node=(ticket and ticket.node) or "")
+    return wire.FollowUp(id=uuid.uuid4().hex, event=event, ticket=ticket, node=(ticket and ticket.node) or "")
 
 
-def start_errand(store: Store, change: Change, batch: Batch, errand: wire.Errand) -> None:
+def start_errand(store: Store, change: Change, batch: Batch, errand: wire.FollowUp) -> None:
     """It runs where the submitter's clone and credentials are, else on any node of the project."""
     if batch.home:
         errand.node = batch.home
@@ -102,13 +103,13 @@ def start_errand(store: Store, change: Change, batch: Batch, errand: wire.Errand
     Job("pomelo.fleet_errand", keys.slow_queue(errand.node), f"{batch.id} {errand.event}", params).submit(change)
 
 
-def errands(store: Store, batch: Batch, named: Collection[str] | None = None) -> list[wire.Errand]:
+def errands(store: Store, batch: Batch, named: Collection[str] | None = None) -> list[wire.FollowUp]:
     """Those of the named tickets, else all."""
-    found = map(wire.Errand.model_validate_json, batch.keys.errands.all(store).values())
+    found = map(wire.FollowUp.model_validate_json, batch.keys.errands.all(store).values())
     return [errand for errand in found if not named or (errand.ticket and errand.ticket.id in named)]
 
 
-def under_way(store: Store, found: list[wire.Errand]) -> bool:
+def under_way(store: Store, found: list[wire.FollowUp]) -> bool:
     """One whose node is down holds nothing up. It runs when the node is back."""
     pending = {errand.node for errand in found if errand.state == "pending"}
     return bool(pending) and any(node.alive and node.name in pending for node in nodes.every(store))

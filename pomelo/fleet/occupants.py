@@ -3,7 +3,7 @@
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
 from pomelo.fleet import control, endings
-from pomelo.fleet.records import Batch, Record
+from pomelo.fleet.records import Batch, TicketRow
 from pomelo.store import fleet
 from pomelo.store.connection import Store
 
@@ -11,7 +11,7 @@ from pomelo.store.connection import Store
 def evict(store: Store, workspace: Workspace, force: bool) -> bool:
     """Cancels the workspace's ticket, which takes `force`. Returns whether that ticket has yet to end."""
     holder = fleet.ProjectKeys(workspace.project).holders.get(store, workspace.name)
-    record = Record.find(store, workspace.project, holder) if holder else None
+    record = TicketRow.find(store, workspace.project, holder) if holder else None
     if record is None or record.ended or not record.work.stay:
         return False
     if not force:

@@ -10,7 +10,8 @@ from pomelo.core import names, requests
 from pomelo.core.errors import Invalid
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model
-from pomelo.fleet.wire import Cause, Commits, Event, NodeObstacle, Pack
+from pomelo.fleet.wire import Cause, Commits, Event, NodeObstacle
+from pomelo.vcs.wire import Pack
 
 MAX_TICKETS = 100_000
 DEFAULT_ATTEMPTS = 3

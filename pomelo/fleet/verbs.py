@@ -14,12 +14,14 @@ from pomelo.core import stack
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.requests import Scope
 from pomelo.core.settings import Home, write_private
-from pomelo.fleet import control, environments, intake, origins, requests, tickets, views, wire
-from pomelo.fleet.records import Batch, Record
+from pomelo.fleet import control, environments, requests, views, wire
+from pomelo.fleet.intake import submission, submitters, tickets
+from pomelo.fleet.records import Batch, TicketRow
 from pomelo.sessions import scopes
 from pomelo.store import workspaces
 from pomelo.store.connection import Store
-from pomelo.workspaces import git, projects
+from pomelo.vcs import git
+from pomelo.workspaces import projects
 
 
 @contextmanager
@@ -47,7 +49,7 @@ class Verbs:
         if not asked.dry_run:
             place.register(self.store, self.home.node)
         by = self._submitter(place, asked, file.bases, file.branches)
-        batch, rows, notices = intake.submit(self.store, file, asked, by, asked.dry_run)
+        batch, rows, notices = submission.submit(self.store, file, asked, by, asked.dry_run)
         return views.render(self.store, batch, rows, asked.limit, notices)
 
     def status(self, asked: requests.Look) -> bytes:
@@ -77,7 +79,7 @@ class Verbs:
     def show(self, asked: requests.Select) -> wire.Detail:
         return views.detail(self._one(asked))
 
-    def kept_diff(self, asked: requests.Select) -> tuple[Record, str | None]:
+    def kept_diff(self, asked: requests.Select) -> tuple[TicketRow, str | None]:
         """None if only the ticket's node can tell."""
         record = self._one(asked)
         kept = record.keys.details.get(self.store, f"diff:{record.id}")
@@ -112,7 +114,7 @@ class Verbs:
             raise NotFound(f"the batch {batch.id} has no ticket {min(strangers)!r}")
         return batch, named
 
-    def _one(self, asked: requests.Select) -> Record:
+    def _one(self, asked: requests.Select) -> TicketRow:
         batch, named = self.select(asked)
         if len(named := named or batch.ticket_ids(self.store)) != 1:
             raise Invalid(f"name one ticket of the batch {batch.id}")
@@ -133,16 +135,16 @@ class Verbs:
         bases: Iterable[str],
         branches: Iterable[str],
         earlier: Batch | None = None,
-    ) -> intake.Submitter:
+    ) -> submission.Submitter:
         """A caller with no clone of its own, such as the app, leaves an earlier batch's home as it is."""
         node, folders = self.home.node, workspaces.project_folders(self.store, place.project)
         if asked.push and (place.local or node in folders):
-            origins.require_remote(place.local or projects.find(folders[node]))
+            submitters.require_remote(place.local or projects.find(folders[node]))
         if asked.origin:
-            return intake.Submitter(place.project, asked.origin, None, None)
+            return submission.Submitter(place.project, asked.origin, None, None)
         if earlier and not place.local and (earlier.home != node or node not in folders):
             origin = requests.Origin(events=earlier.events)
-            return intake.Submitter(place.project, origin, earlier.home, earlier.vault, earlier.environment)
+            return submission.Submitter(place.project, origin, earlier.home, earlier.vault, earlier.environment)
         if not place.local and node not in folders:
             raise NotFound(f"the node {node} does not have the project {place.project}; call one that has it")
         if earlier and earlier.home == node and earlier.root and Path(earlier.root).is_dir():
@@ -151,8 +153,8 @@ class Verbs:
             project = place.local or projects.find(folders[node])
         # Nodes can still join a Redis that is not this stack's own. Without a remote, a pack would hold all history.
         may_grow = bool(os.environ.get("POM_REDIS_URL") and git.attempt(project.root, "remote").stdout)
-        origin = origins.survey(project, bases, branches, shared=may_grow or bool(folders.keys() - {node}))
-        submitter = intake.Submitter(place.project, origin, node, None)
+        origin = submitters.survey(project, bases, branches, shared=may_grow or bool(folders.keys() - {node}))
+        submitter = submission.Submitter(place.project, origin, node, None)
         if asked.env:
             submitter.vault = stack.stash(self.home, {"env": asked.env})
             submitter.environment = environments.describe(self.home, asked.env)
@@ -164,7 +166,7 @@ class Verbs:
     def _mcp_file(self, root: Path, config: Path | dict[str, Any], dry_run: bool) -> str:
         """One that is written into the ticket is kept in a private file of this node, and out of Redis."""
         if isinstance(config, Path):
-            return origins.mcp_file(root, config)
+            return submitters.mcp_file(root, config)
         text = json.dumps(config, sort_keys=True)
         path = self.home.path / "tickets" / f"{hashlib.sha256((self.home.token + text).encode()).hexdigest()[:32]}.mcp"
         if not dry_run:  # anew each time, since `pom gc` goes by its age

@@ -3,10 +3,12 @@
 import msgspec
 
 from pomelo.core.errors import NotFound
-from pomelo.fleet import endings, pauses, wire
-from pomelo.fleet.records import Batch, Record
+from pomelo.fleet import endings, wire
+from pomelo.fleet.records import Batch, TicketRow
+from pomelo.fleet.schedule import pauses
 from pomelo.store import fleet, nodes
 from pomelo.store.connection import Store
+from pomelo.vcs.wire import Pack
 
 DETAILS = ("diff", "output", "review")
 
@@ -17,8 +19,8 @@ def newest(store: Store, project: str) -> Batch:
     return Batch.load(store, found[0])
 
 
-def record(store: Store, project: str, ticket_id: str) -> Record:
-    if found := Record.find(store, project, ticket_id):
+def record(store: Store, project: str, ticket_id: str) -> TicketRow:
+    if found := TicketRow.find(store, project, ticket_id):
         return found
     raise NotFound(f"no batch or ticket {ticket_id!r}; `pom fleet ls` lists the batches")
 
@@ -61,11 +63,11 @@ def batches(store: Store, project: str | None, limit: int, skip: int = 0) -> wir
 
 def blocked(store: Store, project: str | None, limit: int, skip: int = 0) -> wire.Blocked:
     names = [name for name in fleet.BLOCKED.all(store) if project in (None, name.partition(":")[0])]
-    found = filter(None, (Record.named(store, name) for name in names[skip : skip + limit]))
+    found = filter(None, (TicketRow.named(store, name) for name in names[skip : skip + limit]))
     return wire.Blocked(tickets=[wire.BlockedTicket(**r.ticket.model_dump(), project=r.project) for r in found])
 
 
-def detail(found: Record) -> wire.Detail:
+def detail(found: TicketRow) -> wire.Detail:
     output, review = found.keys.details.many(found.store, [f"output:{found.id}", f"review:{found.id}"])
     return wire.Detail(
         ticket=found.ticket,
@@ -85,16 +87,16 @@ def results(store: Store, batch: Batch) -> wire.Results:
     done = [
         msgspec.json.decode(row)["id"] for row in rows(store, batch, batch.ticket_ids(store)) if _mark("done") in row
     ]
-    records = sorted(Record.many(store, batch.project, done), key=lambda found: found.ended_ms)
+    records = sorted(TicketRow.many(store, batch.project, done), key=lambda found: found.ended_ms)
     return wire.Results(branches={r.ticket.workspace: r.work.commits for r in records if not r.work.borrowed})
 
 
-def pack(store: Store, project: str, commit: str) -> wire.Pack | None:
+def pack(store: Store, project: str, commit: str) -> Pack | None:
     stored = fleet.ProjectKeys(project).packs.get(store, commit)
-    return wire.Pack.model_validate_json(stored) if stored else None
+    return Pack.model_validate_json(stored) if stored else None
 
 
-def _location(found: Record) -> str | None:
+def _location(found: TicketRow) -> str | None:
     """Where a ticket's work is. None while it runs, and if it has changed nothing."""
     ticket = found.ticket
     if ticket.blocked_on == "conflict":
@@ -116,17 +118,17 @@ def _location(found: Record) -> str | None:
     return " ".join(sentences) or None
 
 
-def _can_retry(found: Record) -> bool:
+def _can_retry(found: TicketRow) -> bool:
     """A ticket would only be skipped again while one that it follows has ended without being done."""
     if not found.ended:
         return found.ticket.state == "blocked"
     if found.ticket.state == "done":
         return False
-    earlier = Record.many(found.store, found.project, found.spec.after or [])
+    earlier = TicketRow.many(found.store, found.project, found.spec.after or [])
     return not any(other.ended and other.ticket.state != "done" for other in earlier)
 
 
-def _outcome(counts: dict[wire.State, int], errands: list[wire.Errand]) -> wire.BatchOutcome:
+def _outcome(counts: dict[wire.State, int], errands: list[wire.FollowUp]) -> wire.BatchOutcome:
     """Of a batch that has finished. Tickets are skipped for a failure, a cancellation or a spent budget."""
     if counts["failed"] or errands:
         return "failed"

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from pomelo.core.wire import Model, Reply, Usage, omitted
+from pomelo.vcs.wire import Pack
 
 SCHEMA = "pom.fleet/v1"
 State = Literal["queued", "running", "blocked", "done", "failed", "skipped", "cancelled"]
@@ -58,7 +59,7 @@ class Ticket(Model):
     spans: list[Span] | None = omitted()
 
 
-class Errand(Model):
+class FollowUp(Model):
     """What follows an event: bringing a branch to its submitter, pushing it, and the commands of pom.yml."""
 
     id: str
@@ -83,7 +84,7 @@ class Summary(Model):
     tokens: int  # spent under this batch
     budget: int | None
     concurrency: int | None
-    errands: list[Errand] = []
+    errands: list[FollowUp] = []
     notices: list[str] = []
 
     @property
@@ -130,14 +131,6 @@ class Detail(FleetReply):
 class Diff(FleetReply):
     id: str
     diff: str
-
-
-class Pack(Model):
-    """A commit and its objects, for a repository that has the commits that it `needs`."""
-
-    needs: list[str]
-    data: str  # base64
-    lfs: dict[str, str] = {}  # the content of its Git LFS files in base64, by id
 
 
 class Packs(FleetReply):

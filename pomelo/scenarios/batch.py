@@ -23,7 +23,7 @@ from pomelo.scenarios import artifacts, judge
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import Report, RunResult, ScenarioResult, Selection, State, Versioned
 from pomelo.scenarios.scenario import MAX_RUNS, Scenario
-from pomelo.scenarios.typing_slips import is_text
+from pomelo.scenarios.typos import is_text
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"  # pydantic is slow to compile a counted \w
 MAX_TASK_BYTES = 128 * 1024 - len("POME_TASK=") - 1  # Linux's limit on one variable

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import stats
 from pomelo.scenarios.results import Report, ScenarioResult, Versioned
-from pomelo.scenarios.typing_slips import straighten
+from pomelo.scenarios.typos import straighten
 
 ALPHA = 0.05  # the chance, over a whole batch, that the test calls noise a drop
 

@@ -10,7 +10,7 @@ from pomelo.core import documents
 from pomelo.core.hints import suggest
 from pomelo.scenarios.outline import Section
 from pomelo.scenarios.scenario import Runs, Seconds, Threshold
-from pomelo.scenarios.typing_slips import as_yaml
+from pomelo.scenarios.typos import as_yaml
 
 
 def _names(value: Any) -> Any:

@@ -26,7 +26,7 @@ from pomelo.store import keys, nodes, workspaces
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.store.jobs import Job
+from pomelo.store.queue.jobs import Job
 from pomelo.store.scenarios import Hold
 
 # Agents mostly wait for their model, but too many at once meet its rate limits and their own timeouts.

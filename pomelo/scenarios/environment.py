@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import judge
-from pomelo.scenarios.typing_slips import is_text
+from pomelo.scenarios.typos import is_text
 
 _SYSTEM = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TZ|LANG|LANGUAGE|LC_\w+|TMPDIR|TMP|TEMP|VIRTUAL_ENV"

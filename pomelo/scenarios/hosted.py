@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pomelo.agents.claude import offered
+from pomelo.agents.claude import offered_tools
 from pomelo.core import requests, wire
 from pomelo.core.errors import Cancelled, Invalid, PomeloError, from_wire
 from pomelo.core.records import Address, Send, Workspace
@@ -16,7 +16,7 @@ from pomelo.core.settings import Home
 from pomelo.scenarios import command, runner
 from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.results import Outcome
-from pomelo.sessions import orders, waiting
+from pomelo.sessions import host_commands, waiting
 from pomelo.sessions import reading as session_reading
 from pomelo.store import events, sessions, workspaces
 from pomelo.store import scenarios as stored
@@ -59,7 +59,7 @@ class Session:
             finally:
                 self.close()
             transcript = sessions.get(self.store, self.address).transcript
-            had = offered.first_servers(transcript) if transcript else None
+            had = offered_tools.first_servers(transcript) if transcript else None
             if had is not None and (absent := task.twins.twins.keys() - had):
                 raise ToolsMissing(f"Claude Code began its turn without the tools of {min(absent)}")
             return self._outcome(failure)
@@ -100,7 +100,7 @@ class Session:
             permission_mode="dontAsk",
             model=self.batch.model,
         )
-        order = orders.Start(
+        order = host_commands.Start(
             to=self.address,
             request_id=uuid.uuid4().hex,
             workspace=workspace,

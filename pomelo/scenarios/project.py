@@ -8,7 +8,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
 from pomelo.core import documents, hints, texts
 from pomelo.core.errors import Invalid
-from pomelo.scenarios import typing_slips
+from pomelo.scenarios import typos
 from pomelo.scenarios.config import Names, complaint
 from pomelo.scenarios.scenario import Threshold
 
@@ -31,7 +31,7 @@ class Project(BaseModel):
         """`command`, to be run in `cwd`: words that name a file beside the project file lead there."""
         if not self.command or not self.file:
             return None
-        words = split_command(typing_slips.straighten(self.command), f"{self.file}: `command`")
+        words = split_command(typos.straighten(self.command), f"{self.file}: `command`")
         if self.file.parent == cwd:
             return words
         moved = [os.path.join(self.file.parent, word) for word in words]
@@ -72,9 +72,9 @@ def find(*folders: Path) -> Project:
 def read(file: Path) -> Project:
     text = texts.read(file)
     if file.suffix == ".json":
-        values = typing_slips.parse_json(text, str(file))
+        values = typos.parse_json(text, str(file))
     else:
-        values = documents.parse_yaml(typing_slips.as_yaml(text), str(file))
+        values = documents.parse_yaml(typos.as_yaml(text), str(file))
     if not isinstance(values, dict):
         raise Invalid(f'{file}:1: should hold settings, such as {{"twins": ["github"]}}')
     values = {str(key): value for key, value in values.items() if value is not None}

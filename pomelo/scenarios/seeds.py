@@ -12,7 +12,7 @@ import yaml
 from pomelo import twins
 from pomelo.core import hints, texts
 from pomelo.core.errors import Invalid
-from pomelo.scenarios import typing_slips
+from pomelo.scenarios import typos
 from pomelo.scenarios.outline import SEED, SETUP, Outline, Section
 
 _MAX_LOCATED = 1_000_000  # characters; finding a line takes hundreds of bytes of memory for each value
@@ -52,7 +52,7 @@ def by_twin(source: Source | None, names: list[str]) -> dict[str, Any]:
     """Each twin's valid seed, or None for its default. One twin takes a flat seed, several a keyed one."""
     if source is None:
         return dict.fromkeys(names)
-    data = typing_slips.parse_json(source.text, source.file, source.line)
+    data = typos.parse_json(source.text, source.file, source.line)
     if not isinstance(data, dict):
         raise Invalid(f"{source.file}:{source.line}: a seed must be a JSON object")
     data = {key: value for key, value in data.items() if key not in ("_meta", "$schema")}
@@ -107,7 +107,7 @@ def _line(source: Source, path: list[str]) -> int:
     if len(source.text) > _MAX_LOCATED:
         return source.line
     with suppress(yaml.YAMLError, LookupError):
-        node = yaml.compose(typing_slips.as_yaml(source.text), yaml.CSafeLoader)
+        node = yaml.compose(typos.as_yaml(source.text), yaml.CSafeLoader)
         for step in path:
             steps: dict[str, Any] = {}
             if isinstance(node, yaml.MappingNode):

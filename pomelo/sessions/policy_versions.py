@@ -9,7 +9,8 @@ from pathlib import Path
 
 from pomelo.core.errors import PomeloError
 from pomelo.core.restrictions import PolicyFile, PolicyVersion
-from pomelo.workspaces import config, git, shell
+from pomelo.vcs import git
+from pomelo.workspaces import config, shell
 
 MAX_FILES = 200
 MAX_FILES_IN_FOLDER = 30  # a larger folder that a policy names is the project's code, not the policy's

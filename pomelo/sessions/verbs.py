@@ -12,7 +12,7 @@ from pomelo.core.errors import Invalid
 from pomelo.core.records import Address, Caller, Send, Session
 from pomelo.core.settings import Home
 from pomelo.core.wire import Model
-from pomelo.sessions import guards, orders, reading, scopes
+from pomelo.sessions import guards, host_commands, reading, scopes
 from pomelo.store import sessions, workspaces
 from pomelo.store.connection import Store
 from pomelo.workspaces import placing
@@ -21,7 +21,7 @@ QUEUE_TIMEOUT_S = 30 * 60
 
 
 class StartParams(Model):
-    order: orders.Start
+    order: host_commands.Start
 
 
 class SendParams(Model):
@@ -31,13 +31,13 @@ class SendParams(Model):
 
 
 class WaitParams(Model):
-    wait: orders.Wait
+    wait: host_commands.Wait
 
 
 class OrderParams(Model):
     """Of a task that only hands an order to the session's host."""
 
-    order: orders.Answer | orders.Interrupt | orders.Order
+    order: host_commands.Answer | host_commands.Interrupt | host_commands.Order
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Verbs:
     def send(self, asked: requests.Send) -> TaskCall:
         flags = asked.model_dump(include={"take", "as_person", "command", "timeout"})
         to = self.address(asked, "look", **flags)
-        order, session = orders.admit_send(self.store, asked, to, self.caller)
+        order, session = host_commands.admit_send(self.store, asked, to, self.caller)
         timeout = QUEUE_TIMEOUT_S if asked.timeout is None else asked.timeout
         params = SendParams(order=order, detach=asked.detach, timeout=timeout)
         node = None if asked.queue else session.node  # it is in the queue already, so only its task may give up
@@ -111,28 +111,28 @@ class Verbs:
         """The wait of an ask, whose send took `spent_s` of the timeout."""
         if timeout is not None:
             timeout = max(0.0, timeout - spent_s)
-        return self._wait(orders.Wait(to=to, turn=turn, timeout=timeout))
+        return self._wait(host_commands.Wait(to=to, turn=turn, timeout=timeout))
 
     def wait(self, asked: requests.Wait) -> TaskCall:
         to = self.address(asked, "look", timeout=asked.timeout)
-        return self._wait(orders.Wait(to=to, until=asked.until, turn=asked.turn, timeout=asked.timeout))
+        return self._wait(host_commands.Wait(to=to, until=asked.until, turn=asked.turn, timeout=asked.timeout))
 
     def interrupt(self, asked: requests.Driving) -> TaskCall:
         flags: dict[str, Any] = {"take": asked.take, "as_person": asked.as_person}
         session = self._session(asked, "interrupt", **flags)
-        return _for_host("interrupt", session, orders.Interrupt(**self._order_fields(session, asked), **flags))
+        return _for_host("interrupt", session, host_commands.Interrupt(**self._order_fields(session, asked), **flags))
 
     def stop(self, asked: requests.Target) -> TaskCall:
         session = self._session(asked, "stop")
-        return _for_host("stop", session, orders.Order(**self._order_fields(session, asked)))
+        return _for_host("stop", session, host_commands.Order(**self._order_fields(session, asked)))
 
     def release(self, asked: requests.Target) -> TaskCall:
         session = self._session(asked, "operate")
-        return _for_host("release", session, orders.Order(**self._order_fields(session, asked)))
+        return _for_host("release", session, host_commands.Order(**self._order_fields(session, asked)))
 
     def answer(self, asked: requests.Answer) -> TaskCall:
         session = self._session(asked, "answer", as_person=asked.as_person, always=asked.always)
-        return _for_host("answer", session, orders.Answer(**self._order_fields(session, asked), answer=asked))
+        return _for_host("answer", session, host_commands.Answer(**self._order_fields(session, asked), answer=asked))
 
     def address(self, asked: requests.Target, verb: Any, **facts: Any) -> Address:
         """The session that a request names. Refuses what can be refused without reading that session."""
@@ -161,7 +161,7 @@ class Verbs:
         if place.local and workspace.node == node:
             placing.refuse_other_copy(workspace, place.local)
         secrets = self._secrets(workspace.node, asked.env, files)
-        order = orders.start(asked, workspace, self.caller, takeover_of=takeover_of, **secrets)
+        order = host_commands.start(asked, workspace, self.caller, takeover_of=takeover_of, **secrets)
         slow = workspace.status != "ready"
         return TaskCall("start", StartParams(order=order), order.to, order.to.handle, workspace.node, slow)
 
@@ -174,7 +174,7 @@ class Verbs:
             return {"inline": files}
         return {"vault": stack.stash_given(self.home, {"env": env, **files})}
 
-    def _wait(self, order: orders.Wait) -> TaskCall:
+    def _wait(self, order: host_commands.Wait) -> TaskCall:
         if self.caller and order.timeout is None:
             order.timeout = guards.MAX_WAIT_S
         label = order.to.handle
@@ -183,5 +183,5 @@ class Verbs:
         return TaskCall("wait", WaitParams(wait=order), order.to, label, timeout=order.timeout)
 
 
-def _for_host(name: str, session: Session, order: orders.Order) -> TaskCall:
+def _for_host(name: str, session: Session, order: host_commands.Order) -> TaskCall:
     return TaskCall(name, OrderParams(order=order), session.address, session.handle, session.node)

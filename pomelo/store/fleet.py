@@ -41,8 +41,8 @@ from redis.exceptions import WatchError
 
 from pomelo.core.errors import Unavailable
 from pomelo.store.change import SCRIPT, Change
+from pomelo.store.collections import Members, Ranking, Table
 from pomelo.store.connection import Store
-from pomelo.store.fleet_shapes import Members, Ranking, Table
 
 BATCHES = Ranking("pom:fleet:batches")
 ACTIVE = Members("pom:fleet:active")
@@ -118,7 +118,7 @@ class ProjectKeys:
 project_keys = lru_cache(maxsize=64)(ProjectKeys)  # for code that runs once for each ticket
 
 
-class Desk:
+class QueueLock:
     """The right to change the queues. Its commits are refused once it has passed to someone else."""
 
     def __init__(self, store: Store, token: str) -> None:
@@ -153,7 +153,7 @@ def _lapsed() -> Unavailable:
 
 
 @contextmanager
-def desk(store: Store, seconds: float = _LOCK_S, even_when_full: bool = False) -> Iterator[Desk]:
+def desk(store: Store, seconds: float = _LOCK_S, even_when_full: bool = False) -> Iterator[QueueLock]:
     """Waits for the right. `seconds` is how long its holder may take before the first commit."""
     token, milliseconds = uuid.uuid4().hex, int(max(seconds, _LOCK_S) * 1000)
     take = Change().expect(None, "GET", _LOCK).write("SET", _LOCK, token, "PX", milliseconds)
@@ -162,6 +162,6 @@ def desk(store: Store, seconds: float = _LOCK_S, even_when_full: bool = False) -
     while not store.commit(take) and store.redis.get(_LOCK) != token:  # a commit whose reply was lost has taken it
         time.sleep(0.005)
     try:
-        yield Desk(store, token)
+        yield QueueLock(store, token)
     finally:
         store.commit(Change().expect(token, "GET", _LOCK).write("DEL", _LOCK))

@@ -7,7 +7,7 @@ pom:link:NONCE         string  a sign-in link that was used; expires
 
 from collections.abc import Iterable
 
-from pomelo.core import passes
+from pomelo.core import browser_tokens
 from pomelo.core.records import Address, Session, Workspace
 from pomelo.store import keys, workspaces
 from pomelo.store.change import Change
@@ -97,4 +97,6 @@ def projects_with(store: Store, workspace: str) -> list[str]:
 
 def use_link(store: Store, code: str) -> bool:
     """True the first time. The code must be valid."""
-    return bool(store.redis.set(f"pom:link:{passes.nonce(code)}", 1, nx=True, ex=passes.LIFETIMES_S["link"]))
+    return bool(
+        store.redis.set(f"pom:link:{browser_tokens.nonce(code)}", 1, nx=True, ex=browser_tokens.LIFETIMES_S["link"])
+    )

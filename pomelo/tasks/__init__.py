@@ -5,7 +5,7 @@
 Workers import every module of this package.
 """
 
-from pomelo.store.celery_app import app
+from pomelo.store.queue.celery_app import app
 from pomelo.tasks.agents import ask, interrupt, send, start, stop, wait
 
 __all__ = ["app", "ask", "interrupt", "send", "start", "stop", "wait"]

@@ -11,7 +11,7 @@ from pomelo.core.errors import Invalid
 from pomelo.core.records import Address
 from pomelo.sessions import waiting
 from pomelo.sessions.verbs import SendParams, StartParams, Verbs, WaitParams
-from pomelo.store import keys, parcels, sessions
+from pomelo.store import keys, sessions, transfers
 from pomelo.tasks import sending, signatures
 from pomelo.tasks.base import Run, task
 from pomelo.tasks.signatures import SignatureTask
@@ -103,7 +103,7 @@ def fetch_result(run: Run) -> None:
         raise Invalid(f"the full result is no longer on the node {run.home.node}")
     if path.stat().st_size > MAX_RESULT_BYTES:
         raise Invalid(f"a result is larger than the limit of 64 MiB; it is {path} on the node {run.home.node}")
-    parcels.leave(run.store, run.params["parcel"], path.read_bytes().decode(errors="replace"))
+    transfers.leave(run.store, run.params["parcel"], path.read_bytes().decode(errors="replace"))
 
 
 def _verbs(run: Run) -> Verbs:

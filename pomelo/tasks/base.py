@@ -16,11 +16,12 @@ from pomelo.core import rpc
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import Home
 from pomelo.core.wire import Model
-from pomelo.store import history, jobs, nodes
-from pomelo.store.celery_app import app
+from pomelo.store import nodes
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store, explain
-from pomelo.store.jobs import Job
+from pomelo.store.queue import jobs, task_log
+from pomelo.store.queue.celery_app import app
+from pomelo.store.queue.jobs import Job
 
 PATIENCE_S = 60
 SHOWN = ("handle", "turn", "reached", "stop_reason", "state", "cause", "stopped", "deleted", "status", "score")
@@ -123,7 +124,7 @@ class PomeloTask(Task):  # type: ignore[misc]
         recorded = bool(self.request.get(jobs.RECORDED_HEADER))
         if job.id in worker.running or not jobs.claim(worker.store, job, worker.name, recorded):
             raise Ignore
-        job.params.setdefault(history.BEGAN, time.time())
+        job.params.setdefault(task_log.BEGAN, time.time())
         if job.params.get("parked") and jobs.is_abandoned(worker.store, job.id):
             self._end_revoked(worker, job)
         while True:
@@ -151,14 +152,14 @@ class PomeloTask(Task):  # type: ignore[misc]
         raise Ignore
 
     def _end_revoked(self, worker: Worker, job: Job) -> NoReturn:
-        history.end(worker.store, job, worker.name, "revoked")
+        task_log.end(worker.store, job, worker.name, "revoked")
         self.send_event("task-revoked", terminated=False, signum=None, expired=False)
         raise Ignore
 
     def after_return(self, status: str, result: Any, task_id: str, *_: Any) -> None:
         """Celery has stored the result by now."""
         outcome, field = ("succeeded", "result") if status == "SUCCESS" else ("failed", "exception")
-        history.end(_workers[0].store, self.job_of(self.request), _workers[0].name, outcome, **{field: repr(result)})
+        task_log.end(_workers[0].store, self.job_of(self.request), _workers[0].name, outcome, **{field: repr(result)})
         log.info("%s %s [%s]: %r", self.name, self.request.get("argsrepr"), task_id, result)
 
 
@@ -195,6 +196,6 @@ def _record_signature(sender: str, body: Any, headers: dict[str, Any], routing_k
 @signals.task_revoked.connect  # type: ignore[untyped-decorator]
 def _forget_revoked(sender: Any, request: Any, **_: Any) -> None:
     if isinstance(sender, PomeloTask) and _workers:
-        history.end(_workers[0].store, sender.job_of(request), _workers[0].name, "revoked")
+        task_log.end(_workers[0].store, sender.job_of(request), _workers[0].name, "revoked")
         if sender.revoked:  # not on Celery's own thread
             threading.Thread(target=sender.revoked, args=(Run(_workers[0], sender.job_of(request)),)).start()

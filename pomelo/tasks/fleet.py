@@ -3,7 +3,7 @@
 import logging
 
 from pomelo.core.errors import Unavailable
-from pomelo.store import fleet, parcels
+from pomelo.store import fleet, transfers
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError
 from pomelo.tasks.base import Run, leaving, task
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def _replace_dispatcher(run: Run) -> None:
-    from pomelo.fleet.dispatch import ensure_running
+    from pomelo.fleet.schedule.dispatch import ensure_running
 
     with fleet.desk(run.store) as desk:
         desk.commit(ensure_running(run.store, Change()))
@@ -27,13 +27,13 @@ def _cancel_ticket(run: Run) -> None:
 @task("pomelo.fleet_dispatch", revoked=_replace_dispatcher)
 def dispatch(run: Run) -> None:
     """Lives while any batch is active."""
-    from pomelo.fleet.dispatch import RECHECK_MS, Pass
+    from pomelo.fleet.schedule.dispatch import RECHECK_MS, DispatchRound
 
     while fleet.DISPATCHER.get(run.store, "task") == run.id:
         unpoked = fleet.DISPATCHER.holds(Change(), "pokes", fleet.DISPATCHER.get(run.store, "pokes"))
         try:
             with fleet.desk(run.store) as desk:
-                look = Pass(desk, run.home.node)
+                look = DispatchRound(desk, run.home.node)
                 look.run()
                 if not look.more and not fleet.ACTIVE.size(run.store):
                     desk.commit(fleet.DISPATCHER.clear(Change()))
@@ -47,12 +47,12 @@ def dispatch(run: Run) -> None:
 
 @task("pomelo.ticket", revoked=_cancel_ticket)
 def ticket(run: Run) -> dict[str, str]:
-    from pomelo.fleet import life
-    from pomelo.fleet.driver import Wait
+    from pomelo.fleet.run import steps
+    from pomelo.fleet.run.ticket_run import Wait
 
     try:
         name = (run.params["project"], run.params["ticket"])
-        return {"state": life.advance(run.store, run.home, run.host, run.id, name, leaving)}
+        return {"state": steps.advance(run.store, run.home, run.host, run.id, name, leaving)}
     except Wait as wait:
         run.park(wait.change, wait.topics, wait.deadline_ms)
 
@@ -60,25 +60,28 @@ def ticket(run: Run) -> dict[str, str]:
 @task("pomelo.ticket_clear")
 def clear(run: Run) -> None:
     """On a node that has lost a ticket."""
-    from pomelo.fleet import stays
+    from pomelo.fleet.run import worktree_claims
 
-    place = stays.Place(run.home, run.params["project"], run.params["workspace"])
+    place = worktree_claims.Place(run.home, run.params["project"], run.params["workspace"])
     with place.exclusive():
         place.clear_if_lost(run.store, run.host)
 
 
 @task("pomelo.ticket_diff")
 def diff(run: Run) -> None:
-    from pomelo.fleet import capturing, views
-    from pomelo.fleet.driver import Driver
+    from pomelo.fleet import views
+    from pomelo.fleet.run import capturing
+    from pomelo.fleet.run.ticket_run import TicketRun
 
-    driver = Driver(views.record(run.store, run.params["project"], run.params["ticket"]), run.home, run.host)
-    parcels.leave(run.store, run.params["parcel"], capturing.diff(driver))
+    driver = TicketRun(views.record(run.store, run.params["project"], run.params["ticket"]), run.home, run.host)
+    transfers.leave(run.store, run.params["parcel"], capturing.diff(driver))
 
 
 @task("pomelo.fleet_errand")
 def errand(run: Run) -> None:
-    from pomelo.fleet import errands
+    from pomelo.fleet.follow_ups import execution
 
-    if (pause_ms := errands.run(run.store, run.home, run.host, run.params["batch"], run.params["errand"])) is not None:
+    if (
+        pause_ms := execution.run(run.store, run.home, run.host, run.params["batch"], run.params["errand"])
+    ) is not None:
         run.park(Change(), [], run.store.now_ms() + pause_ms)

@@ -1,4 +1,4 @@
-"""`pom gc` on each node's disk. `fleet/collecting.py` has decided what goes."""
+"""`pom gc` on each node's disk. `fleet/gc.py` has decided what goes."""
 
 import shutil
 from contextlib import suppress
@@ -7,13 +7,14 @@ from pathlib import Path
 from pomelo.core.errors import PomeloError
 from pomelo.store import fleet, workspaces
 from pomelo.tasks.base import Run, task
-from pomelo.workspaces import config, git, projects
+from pomelo.vcs import git
+from pomelo.workspaces import config, projects
 
 
 @task("pomelo.gc_files")
 def collect_files(run: Run) -> None:
     """The conversations' folders, the tickets' own files, and the refs that held unfinished work."""
-    from pomelo.fleet import packs
+    from pomelo.vcs import packs
 
     for history in run.params["histories"]:
         shutil.rmtree(run.home.path / "sessions" / history, ignore_errors=True)

@@ -2,7 +2,7 @@
 
 from pomelo.core.records import Address
 from pomelo.sessions import approvals
-from pomelo.store import parcels, sessions, workspaces
+from pomelo.store import sessions, transfers, workspaces
 from pomelo.tasks.base import Run, task
 
 
@@ -14,4 +14,4 @@ def preview(run: Run) -> None:
     session = sessions.get(run.store, Address.from_key(run.params["session"]))
     request = approvals.find(session, run.params["request"])
     folder = workspaces.get(run.store, session.project, session.workspace).path
-    parcels.leave(run.store, run.params["parcel"], previews.preview(request, folder).model_dump_json())
+    transfers.leave(run.store, run.params["parcel"], previews.preview(request, folder).model_dump_json())

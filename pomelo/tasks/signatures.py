@@ -8,8 +8,9 @@ from pomelo.core import mcp_configs, requests, stack
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import Home
 from pomelo.sessions.verbs import TaskCall
-from pomelo.store import jobs, keys, nodes
+from pomelo.store import keys, nodes
 from pomelo.store.connection import Store
+from pomelo.store.queue import jobs
 from pomelo.tasks.base import PomeloTask, Run
 from pomelo.workspaces import projects
 

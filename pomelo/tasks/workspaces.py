@@ -3,7 +3,8 @@
 from pomelo.core import stack, wire
 from pomelo.core.records import Workspace
 from pomelo.tasks.base import Run, task
-from pomelo.workspaces import git, lifecycle, unsaved, worktrees
+from pomelo.vcs import git, worktrees
+from pomelo.workspaces import lifecycle, unsaved
 
 
 @task("pomelo.create_workspace")

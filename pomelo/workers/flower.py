@@ -18,13 +18,14 @@ from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 
-from pomelo.core import passes, rpc
+from pomelo.core import browser_tokens, rpc
 from pomelo.core.settings import Home
-from pomelo.store import history, overview
-from pomelo.store.celery_app import app
+from pomelo.store import overview
 from pomelo.store.connection import Store
+from pomelo.store.queue import task_log
+from pomelo.store.queue.celery_app import app
 from pomelo.workers import serving
-from pomelo.workers.flower_events import Story, shown
+from pomelo.workers.flower_events import FlowerEvents, shown
 
 USER = "pom"
 SCRIPT = files("pomelo.workers").joinpath("flower.js").read_text("utf-8")
@@ -43,7 +44,7 @@ class GuardedFlower(Flower):  # type: ignore[misc]
         if request.path == "/sign-in":
             return self.get_handler_delegate(request, SignIn)
         given = _password(request.headers.get("Authorization", ""))
-        if passes.is_token(self.home, given) or passes.is_valid(self.home, "flower", given):
+        if browser_tokens.is_token(self.home, given) or browser_tokens.is_valid(self.home, "flower", given):
             request.headers["Authorization"] = f"Basic {base64.b64encode(options.basic_auth[0].encode()).decode()}"
         elif request.path != "/healthcheck":
             return self.get_handler_delegate(request, Refusal, {"status": 401})
@@ -85,10 +86,10 @@ class SignIn(web.RequestHandler):
 
     def get(self) -> None:
         home, code = self.application.home, self.get_argument("code", "")
-        if not (passes.is_valid(home, "link", code) and overview.use_link(self.application.store, code)):
+        if not (browser_tokens.is_valid(home, "link", code) and overview.use_link(self.application.store, code)):
             return self.redirect("/tasks")
         self.set_header("Cache-Control", "no-store")
-        script = _script("signIn", USER, passes.issue(home, "flower"))
+        script = _script("signIn", USER, browser_tokens.issue(home, "flower"))
         return self.write(f"<!doctype html><title>Flower</title>{script}")
 
 
@@ -118,7 +119,7 @@ def main(home: Home, listener: socket.socket) -> None:
     options.tasks_columns = "name,args,state,result,received,runtime,worker,uuid"
     store, loop = Store(home.redis_url), IOLoop.current()
     # Pomelo's workers always send events, so Flower need not ask them to every few seconds.
-    story = Story(app, loop, enable_events=False, max_tasks_in_memory=history.KEPT)
+    story = FlowerEvents(app, loop, enable_events=False, max_tasks_in_memory=task_log.KEPT)
     loader = LinkedTemplates(rpc.call(home, "supervisor", "status")["api_url"])
     flower = GuardedFlower(home, store, capp=app, options=options, events=story, template_loader=loader, **settings)
     listener.setblocking(False)

@@ -9,9 +9,9 @@ from typing import Any
 from celery import states
 from flower.events import Events
 
-from pomelo.store import history
 from pomelo.store.connection import RedisError, Store
-from pomelo.store.history import Event
+from pomelo.store.queue import task_log
+from pomelo.store.queue.task_log import Event
 
 CATCH_UP_S = 2
 SILENCE_S = 15  # each worker sends a heartbeat every two seconds
@@ -35,7 +35,7 @@ def shown(event: Event) -> Event:
     return event
 
 
-class Story(Events):  # type: ignore[misc]
+class FlowerEvents(Events):  # type: ignore[misc]
     def run(self) -> None:
         """Flower's own loop would listen for good on a connection that was dropped in silence."""
         while True:
@@ -55,11 +55,11 @@ class Story(Events):  # type: ignore[misc]
         position, rounds_left = "0", 2  # the second finds what began before Flower was listening
         while True:
             try:
-                while page := await asyncio.to_thread(history.ended_after, store, position):
+                while page := await asyncio.to_thread(task_log.ended_after, store, position):
                     position = page[-1][0]
                     self._replay([event for _, event in page])
                 if rounds_left:
-                    pages = history.unfinished(store)
+                    pages = task_log.unfinished(store)
                     while (begun := await asyncio.to_thread(next, pages, None)) is not None:
                         self._replay(begun)
                     rounds_left -= 1

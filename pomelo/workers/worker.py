@@ -22,14 +22,15 @@ from pomelo import tasks
 from pomelo.core import platform, processes
 from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
-from pomelo.sessions import burial
-from pomelo.store import jobs, keys
-from pomelo.store.celery_app import app
+from pomelo.sessions import lost_nodes
+from pomelo.store import keys
 from pomelo.store.change import CLAIM_MS
 from pomelo.store.connection import RedisError
+from pomelo.store.queue import jobs
+from pomelo.store.queue.celery_app import app
 from pomelo.tasks import base
 from pomelo.workers import serving
-from pomelo.workspaces import offers
+from pomelo.workspaces import node_projects
 
 log = logging.getLogger("pomelo.worker")
 
@@ -48,7 +49,7 @@ def sweep_forever(worker: base.Worker) -> None:
             for task_id in revoked - known:
                 jobs.wake(worker.store, task_id)
             if worker.name.startswith("worker@") and time.monotonic() > bury_at:
-                burial.bury_lost(worker.store)
+                lost_nodes.bury_lost(worker.store)
                 bury_at = time.monotonic() + 2
             due_in_ms, restarted = jobs.sweep(worker.store, restarted), None
             pause = min(pause, (due_in_ms or CLAIM_MS) / 1000)
@@ -92,8 +93,8 @@ def offer_forever(worker: base.Worker, roots: list[Path]) -> None:
     while roots:
         for root in roots:
             with suppress(RedisError):
-                offers.refresh(worker.store, worker.home, root)
-        time.sleep(offers.REFRESH_S)
+                node_projects.refresh(worker.store, worker.home, root)
+        time.sleep(node_projects.REFRESH_S)
 
 
 def leave(*_: Any, **__: Any) -> None:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from pomelo.core import documents, requests, texts
 from pomelo.core.errors import Invalid
 from pomelo.core.wire import Model
-from pomelo.workspaces import git
+from pomelo.vcs import git
 
 FILE_NAMES = ("pom.yml", "pom.yaml")
 DEFAULT_POLICY_TIMEOUT_S = 5.0

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
-from pomelo.workspaces import git
+from pomelo.vcs import git
 
 
 def bring(workspace: Workspace, patterns: list[str]) -> list[str]:

@@ -12,7 +12,8 @@ from pomelo.core.settings import Home
 from pomelo.store import workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.workspaces import config, copying, folders, git, projects, shell, submodules, unsaved, worktrees
+from pomelo.vcs import git, submodules, worktrees
+from pomelo.workspaces import config, copying, folders, projects, shell, unsaved
 
 SHOWN_OUTPUT_CHARS = 4000
 

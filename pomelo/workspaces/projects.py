@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pomelo.core.errors import Invalid
-from pomelo.workspaces import config, git
+from pomelo.vcs import git
+from pomelo.workspaces import config
 
 if TYPE_CHECKING:
     from pomelo.store.connection import Store

@@ -24,8 +24,8 @@ import psutil
 from pomelo.core import processes
 from pomelo.core.settings import SECRET_VARIABLES
 from pomelo.core.stopwatch import POLL_S, Stopwatch
+from pomelo.vcs.git import LOCATION_VARIABLES
 from pomelo.workspaces import keeper
-from pomelo.workspaces.git import LOCATION_VARIABLES
 
 COMMAND_MARK = "POM_COMMAND"  # set for these commands and all that they start; its value stands for their owner
 _LAST_WORDS_S = 5

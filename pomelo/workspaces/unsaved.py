@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
-from pomelo.workspaces import copying, folders, worktrees
+from pomelo.vcs import worktrees
+from pomelo.workspaces import copying, folders
 
 
 def refuse_uncommitted(workspace: Workspace) -> None:

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from pomelo.core import passes
+from pomelo.core import browser_tokens
 from pomelo.testing.sandbox import eventually
 from tests.app.helpers import address, button, fetch
 from tests.support import reply
@@ -40,7 +40,7 @@ def test_without_the_secret_every_route_but_healthz_refuses(project, api):
 
 
 def test_another_origin_cannot_post_or_open_a_socket_even_with_a_pass(project, api):
-    held = passes.issue(project.sandbox.home, "app")
+    held = browser_tokens.issue(project.sandbox.home, "app")
     assert fetch(f"{api}/v1/status", held, "POST", Origin=api)[0] == 200
     for origin in ("http://127.0.0.1:1", "null"):
         assert fetch(f"{api}/v1/status", held, "POST", Origin=origin)[0] == 401
@@ -54,9 +54,9 @@ def test_another_origin_cannot_post_or_open_a_socket_even_with_a_pass(project, a
 def test_a_pass_opens_only_what_it_is_for_and_only_for_a_time(project, api, monkeypatch):
     home = project.sandbox.home
     for kind in ("link", "files", "flower"):
-        assert fetch(f"{api}/v1/status", passes.issue(home, kind), "POST")[0] == 401
-    monkeypatch.setitem(passes.LIFETIMES_S, "app", -1)
-    assert fetch(f"{api}/v1/status", passes.issue(home, "app"), "POST")[0] == 401
+        assert fetch(f"{api}/v1/status", browser_tokens.issue(home, kind), "POST")[0] == 401
+    monkeypatch.setitem(browser_tokens.LIFETIMES_S, "app", -1)
+    assert fetch(f"{api}/v1/status", browser_tokens.issue(home, "app"), "POST")[0] == 401
 
 
 def test_pom_app_opens_a_link_that_signs_in_once_and_holds_no_token(browser, project, api, tmp_path):

@@ -21,7 +21,7 @@ ALERTS = Path(__file__).parents[2] / "deploy" / "alerts.yml"
 
 def celery(project, statement):
     """As a user's own program would."""
-    code = f"from pomelo.store.celery_app import app; {statement}"
+    code = f"from pomelo.store.queue.celery_app import app; {statement}"
     subprocess.run([sys.executable, "-c", code], env=project.sandbox.env, cwd=project.path, check=True)
 
 

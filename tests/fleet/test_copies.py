@@ -2,7 +2,7 @@
 
 import pytest
 
-from pomelo.fleet import credentials
+from pomelo.vcs import credentials
 from tests.fleet.helpers import files, run, states, ticket, turns, write
 from tests.support import bash
 

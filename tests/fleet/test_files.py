@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from pomelo.core import names
 from pomelo.core.errors import Invalid
-from pomelo.fleet import branches, notices, prompts, tickets
+from pomelo.fleet.intake import branches, notices, tickets
 from pomelo.fleet.requests import Origin, Source
+from pomelo.fleet.run import prompts
 
 CLEAN = 'id,prompt,after,max_tokens\na,"Fix it, now",,200000\nb,Test it,a,\n'
 MEANT = [{"id": "a", "prompt": "Fix it, now", "max_tokens": 200_000}, {"id": "b", "prompt": "Test it", "after": ["a"]}]

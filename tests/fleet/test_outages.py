@@ -10,8 +10,8 @@ import pytest
 
 from pomelo import Client
 from pomelo.core.errors import TimedOut
-from pomelo.fleet import prompts as fleet_prompts
 from pomelo.fleet.records import Batch
+from pomelo.fleet.run import prompts as fleet_prompts
 from pomelo.store.change import Change
 from pomelo.testing import failures
 from pomelo.testing.model import ScriptedModel

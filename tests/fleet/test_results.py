@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pomelo import Client
-from pomelo.fleet import tickets
+from pomelo.fleet.intake import tickets
 from pomelo.fleet.requests import Source
 from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import ASKS, finish, follow_fix, run, save, ticket, when, with_remote

@@ -1,4 +1,4 @@
-from pomelo.agents.claude import offered
+from pomelo.agents.claude import offered_tools
 from pomelo.scenarios import hosted
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
@@ -21,7 +21,7 @@ def test_claude_works_through_the_twins_tools_alone_and_its_turns_join_the_resul
         # An attempt that began without the tools is thrown away, so only this conversation counts.
         counted = project.client.read(run.session["handle"]).session_id
         (transcript,) = project.sandbox.user_home.glob(f".claude/projects/*/{counted}.jsonl")
-        assert offered.first_servers(str(transcript)) == {"github"}
+        assert offered_tools.first_servers(str(transcript)) == {"github"}
     assert all(name.startswith("mcp__github__") for request in project.model.requests for name in request.tools)
     assert not any("assigns the owner" in body for body in project.model.bodies)
     assert any(hosted.SYSTEM_PROMPT in body for body in project.model.bodies)

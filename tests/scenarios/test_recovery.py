@@ -18,7 +18,7 @@ from pomelo.store import keys, nodes
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.store.jobs import Job
+from pomelo.store.queue.jobs import Job
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.scenarios.helpers import gone, lines, runs_of, workbench
 from tests.support import kill, reply
@@ -149,7 +149,7 @@ def test_another_node_serves_a_runs_artifacts_or_says_that_their_node_is_down(sa
 
 def revoke(sandbox, task):
     """As Flower's Terminate does."""
-    code = f"from pomelo.store.celery_app import app; app.control.revoke({task!r}, terminate=True)"
+    code = f"from pomelo.store.queue.celery_app import app; app.control.revoke({task!r}, terminate=True)"
     subprocess.run([sys.executable, "-c", code], env=sandbox.env, check=True, timeout=30)
 
 

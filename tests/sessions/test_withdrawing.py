@@ -46,7 +46,9 @@ def parked_send(project):
 
 
 def revoke(project, task):
-    code = f"from pomelo.store.celery_app import app; app.control.revoke({task!r}, reply=True, limit=2, timeout=20)"
+    code = (
+        f"from pomelo.store.queue.celery_app import app; app.control.revoke({task!r}, reply=True, limit=2, timeout=20)"
+    )
     subprocess.run([sys.executable, "-c", code], env=project.sandbox.env, check=True)
 
 
@@ -96,7 +98,7 @@ def test_a_revoke_that_comes_after_the_delivery_gives_the_turn(project, handle, 
         try:
             (tmp_path / "go").touch()
             eventually(lambda: "delivered" in prompts(project))
-            code = f"from pomelo.store.celery_app import app; app.control.revoke({task!r}, reply=True, limit=1)"
+            code = f"from pomelo.store.queue.celery_app import app; app.control.revoke({task!r}, reply=True, limit=1)"
             subprocess.run([sys.executable, "-c", code], env=project.sandbox.env, check=True)
         finally:
             os.kill(worker, signal.SIGCONT)

@@ -16,11 +16,11 @@ from pomelo.core import rpc, stack
 from pomelo.core.errors import Died, Invalid, NotFound, PomeloError
 from pomelo.core.records import Address
 from pomelo.core.requests import Send
-from pomelo.sessions import orders
+from pomelo.sessions import host_commands
 from pomelo.store import keys, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.store.jobs import Job, outcome
+from pomelo.store.queue.jobs import Job, outcome
 from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.workers.children import redis_server
@@ -100,13 +100,15 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
     workspace = workspaces.get(cluster.store, cluster.project, "work")
     peers = [agent.peer(f"peer-{number}") for number in range(3)]
     for peer in peers:
-        order = orders.Start(to=peer, caller=agent, request_id=peer.role, workspace=workspace, limits={}, fresh=True)
+        order = host_commands.Start(
+            to=peer, caller=agent, request_id=peer.role, workspace=workspace, limits={}, fresh=True
+        )
         rpc.call(cluster.big.home, "host", "start", **order.model_dump())
 
     def send(number):
         peer = peers[number % 3]
         asked = Send(handle=peer.role, text="hello")
-        order = orders.send(asked, peer, sessions.get(cluster.store, peer).history, agent)
+        order = host_commands.send(asked, peer, sessions.get(cluster.store, peer).history, agent)
         job = Job("pomelo.send", keys.SHARED_QUEUE, "", {"order": order.model_dump()})  # either node's worker takes it
         cluster.store.commit(job.submit(Change()))
         try:

@@ -12,7 +12,7 @@ from pomelo.core import stack
 from pomelo.core.errors import Died, PomeloError
 from pomelo.store import keys
 from pomelo.store.connection import Store
-from pomelo.store.jobs import Job, claim
+from pomelo.store.queue.jobs import Job, claim
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.support import bash, calls, gate, is_gone, kill, mcp, prompts, reach, reply, session
 

@@ -124,7 +124,7 @@ def test_a_call_with_a_timeout_outlasts_an_outage_that_ends_one_without(tmp_path
 
 def test_doctor_names_a_worker_that_runs_but_takes_no_task(project):
     def control(command):
-        program = f"from pomelo.store.celery_app import app; app.control.{command}"
+        program = f"from pomelo.store.queue.celery_app import app; app.control.{command}"
         subprocess.run([sys.executable, "-c", program], env=project.sandbox.env, check=True)
 
     node = project.sandbox.home.node

@@ -3,8 +3,8 @@
 import os
 import subprocess
 
-from pomelo.fleet import authorship, snapshots
-from pomelo.workspaces import git
+from pomelo.fleet.run import authorship
+from pomelo.vcs import git, snapshots
 
 HISTORY = """
 add() { touch $1; git add $1; git commit -qm $1; }

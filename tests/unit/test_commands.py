@@ -9,7 +9,8 @@ import pytest
 
 from pomelo.core.errors import PomeloError
 from pomelo.testing.sandbox import eventually
-from pomelo.workspaces import git, shell
+from pomelo.vcs import git
+from pomelo.workspaces import shell
 from tests.support import is_gone
 
 ENV = {"PATH": os.environ["PATH"]}

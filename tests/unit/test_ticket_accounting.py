@@ -3,10 +3,10 @@
 import pytest
 
 from pomelo.core.wire import TurnError
-from pomelo.fleet import faults, prompts
-from pomelo.fleet.records import WATCH_MS, Talk, Work
+from pomelo.fleet.progress import WATCH_MS, PendingPrompt, TicketProgress
 from pomelo.fleet.requests import Spec
-from pomelo.fleet.session_options import read_only_limits
+from pomelo.fleet.run import faults, prompts
+from pomelo.fleet.run.session_options import read_only_limits
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_an_error_is_classified_by_its_code_status_and_message(code, status, mes
 
 
 def started_work(now_ms):
-    work = Work(base={}, rank=0, submitted_ms=0)
+    work = TicketProgress(base={}, rank=0, submitted_ms=0)
     work.run_clock(now_ms)
     return work
 
@@ -66,4 +66,4 @@ def test_a_long_addition_crowds_no_other_out_of_a_review():
 
 
 def test_a_prompt_that_is_sent_again_does_not_overrule_a_later_turn():
-    assert prompts.repeated("Use Postgres", Talk(repeats=1, overtaken=True)) == prompts.GO_ON
+    assert prompts.repeated("Use Postgres", PendingPrompt(repeats=1, overtaken=True)) == prompts.GO_ON

@@ -11,7 +11,8 @@ from pathlib import Path
 import msgspec
 
 from pomelo.core.records import Workspace
-from pomelo.workspaces import folders, git
+from pomelo.vcs import git
+from pomelo.workspaces import folders
 
 SKIPS_THE_DIALOG = {"CLAUDE_CODE_SANDBOXED": "1"}
 

@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field
 
 from pomelo.api import gate, pages
 from pomelo.api.services import Services, WithServices
-from pomelo.core import passes, requests, rpc
+from pomelo.core import browser_tokens, requests, rpc
 from pomelo.core.errors import NotFound, Unauthorized
 from pomelo.core.records import Session
 from pomelo.sessions import scopes
-from pomelo.store import overview, parcels, sessions
+from pomelo.store import overview, sessions, transfers
 
 router = APIRouter(include_in_schema=False)
 
@@ -54,18 +54,22 @@ async def file(name: str) -> Response:
 def link(services: WithServices) -> dict[str, str | None]:
     """A code that signs one browser in, to the app or to Flower."""
     status = rpc.call(services.home, "supervisor", "status")
-    return {"code": passes.issue(services.home, "link"), "app": status["api_url"], "flower": status["flower_url"]}
+    return {
+        "code": browser_tokens.issue(services.home, "link"),
+        "app": status["api_url"],
+        "flower": status["flower_url"],
+    }
 
 
 @router.post(gate.SIGN_IN)
 def sign_in(request: Request, response: Response, services: WithServices) -> dict[str, str]:
     """Trades a link's code, the token or an earlier pass for a new pass."""
     home, given = services.home, gate.credential(request.scope)
-    if passes.is_valid(home, "link", given) and not overview.use_link(services.store, given):
+    if browser_tokens.is_valid(home, "link", given) and not overview.use_link(services.store, given):
         raise Unauthorized("that link was already used")
-    lifetime = passes.LIFETIMES_S["files"]
-    response.set_cookie(passes.cookie_name(home), passes.issue(home, "files"), lifetime, httponly=True)
-    return {"pass": passes.issue(home, "app")}
+    lifetime = browser_tokens.LIFETIMES_S["files"]
+    response.set_cookie(browser_tokens.cookie_name(home), browser_tokens.issue(home, "files"), lifetime, httponly=True)
+    return {"pass": browser_tokens.issue(home, "app")}
 
 
 @router.post("/v1/app/session")
@@ -101,7 +105,7 @@ async def preview(asked: OneRequest, services: WithServices) -> Response:
     parcel = uuid.uuid4().hex
     params = {"session": found.key, "request": asked.request, "parcel": parcel}
     await services.run("preview", found.node, found.handle, parcel, params)
-    return Response(await services.call(parcels.collect, services.store, parcel), media_type="application/json")
+    return Response(await services.call(transfers.collect, services.store, parcel), media_type="application/json")
 
 
 @router.post("/v1/app/fleets")

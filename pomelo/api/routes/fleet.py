@@ -11,7 +11,7 @@ from pomelo.api.services import Services, WithServices
 from pomelo.fleet import requests, views, wire
 from pomelo.fleet.records import Batch
 from pomelo.fleet.verbs import Verbs
-from pomelo.store import parcels
+from pomelo.store import transfers
 
 router = APIRouter(prefix="/v1/fleet", tags=["fleet"])
 RECHECK_S = 2
@@ -89,7 +89,7 @@ async def diff(asked: requests.Select, services: WithServices) -> wire.Diff:
         parcel, ticket = uuid.uuid4().hex, record.ticket
         params = {"project": record.project, "ticket": ticket.id, "parcel": parcel}
         await services.run("ticket_diff", ticket.node, ticket.workspace, parcel, params, slow=True)
-        text = await services.call(parcels.collect, services.store, parcel)
+        text = await services.call(transfers.collect, services.store, parcel)
     return wire.Diff(id=record.id, diff=text)
 
 

@@ -17,7 +17,7 @@ from pomelo.core.records import Session
 from pomelo.store import workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError
-from pomelo.store.hosting import HostStore
+from pomelo.store.host_store import HostStore
 
 # Redis syncs its own file once a second, so a crash of it can forget what it has confirmed.
 KEEP_STORED_S = 5

@@ -7,7 +7,7 @@ from typing import Any
 from pomelo.core import wire
 from pomelo.core.errors import Died, Unauthorized, from_wire, not_an_operator
 from pomelo.core.records import Address, Send, Session
-from pomelo.sessions import guards, orders
+from pomelo.sessions import guards, host_commands
 from pomelo.sessions.machine import lease_of
 from pomelo.store.connection import RedisError, explain
 from pomelo.workers import identity
@@ -58,7 +58,7 @@ class Operations:
         return next((agent.session.address for agent in found), None)
 
     async def do_start(self, **order: Any) -> wire.Started:
-        return await self.starts.start(orders.Start(**order))
+        return await self.starts.start(host_commands.Start(**order))
 
     async def do_send(self, **send: Any) -> Send:
         return (await self.sends.submit(Send(**send))).model_copy(update={"text": ""})
@@ -67,7 +67,7 @@ class Operations:
         await self.sends.withdraw(send_id, from_wire(error))
 
     async def do_interrupt(self, **fields: Any) -> wire.Interrupted:
-        order = orders.Interrupt(**fields)
+        order = host_commands.Interrupt(**fields)
         agent = await self._running(order, "interrupt", take=order.take, as_person=order.as_person)
         if order.take:
             agent.machine.hand_to(lease_of(None))
@@ -75,7 +75,7 @@ class Operations:
         return wire.Interrupted(handle=order.to.handle, interrupted=await turns.interrupt(agent))
 
     async def do_answer(self, **fields: Any) -> wire.Answered:
-        order = orders.Answer(**fields)
+        order = host_commands.Answer(**fields)
         agent = await self._running(order, "answer", always=order.answer.always)
         if order.request_id not in agent.answers:  # a repeat of the call gets the same reply, not `stale`
             approver = self.registry.agents.get(order.caller.key) if order.caller else None
@@ -83,7 +83,7 @@ class Operations:
         return agent.answers[order.request_id]
 
     async def do_stop(self, **fields: Any) -> wire.Stopped:
-        order = orders.Order(**fields)
+        order = host_commands.Order(**fields)
         session = await self._admitted(order, "stop")
         if agent := self.registry.agents.get(order.to.key):
             await asyncio.wait([deaths.end(self.registry, agent, "killed")])
@@ -99,7 +99,7 @@ class Operations:
         await asyncio.gather(*(self.do_stop(to=session.address, request_id="") for session in here))
 
     async def do_release(self, **fields: Any) -> wire.Leased:
-        order = orders.Order(**fields)
+        order = host_commands.Order(**fields)
         async with self.registry.lock(order.to):
             await self._admitted(order, "operate")
             machine = await self.registry.machine(order.to)
@@ -107,12 +107,12 @@ class Operations:
             await self.registry.save(machine)
         return wire.Leased(handle=order.to.handle, holder=order.to.holder, lease=machine.session.lease.driver)
 
-    async def _admitted(self, order: orders.Order, verb: Any, **flags: Any) -> Session:
+    async def _admitted(self, order: host_commands.Order, verb: Any, **flags: Any) -> Session:
         session = (await self.registry.machine(order.to)).session
         guards.check(guards.Attempt(verb, order.caller, session.project, session.workspace, session, **flags))
         return session
 
-    async def _running(self, order: orders.Order, verb: str, **flags: bool) -> Agent:
+    async def _running(self, order: host_commands.Order, verb: str, **flags: bool) -> Agent:
         session = await self._admitted(order, verb, **flags)
         if agent := self.registry.agents.get(order.to.key):
             return agent

@@ -9,7 +9,7 @@ from pomelo.core import requests, wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import Invalid, Refused
 from pomelo.core.records import Grant
-from pomelo.sessions import approvals, delegation, guards, orders, policy
+from pomelo.sessions import approvals, delegation, guards, host_commands, policy
 from pomelo.sessions.machine import name_of
 from pomelo.workers.host import held_hooks, open_dialogs, turns
 from pomelo.workers.host.agent import Agent
@@ -80,7 +80,7 @@ async def elicited(agent: Agent, hook: Hook, hung_up: Callable[[], Awaitable[Any
     return await held_hooks.hold(agent, hook, wire.ELICITATION, elicitation.request(hook), hung_up)
 
 
-async def answer(agent: Agent, order: orders.Answer, approver: Agent | None) -> wire.Answered:
+async def answer(agent: Agent, order: host_commands.Answer, approver: Agent | None) -> wire.Answered:
     asked, session = order.answer, agent.session
 
     def admitted(request_id: str | None) -> wire.Permission:

@@ -8,7 +8,7 @@ from pomelo.core.records import Address, Session
 from pomelo.core.settings import Home
 from pomelo.sessions.machine import Machine
 from pomelo.store import sessions
-from pomelo.store.hosting import HostStore
+from pomelo.store.host_store import HostStore
 from pomelo.workers.host.agent import Agent
 from pomelo.workers.host.journal import Journal
 

@@ -18,7 +18,7 @@ from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused, fr
 from pomelo.core.records import Address, Lease, Send, Session
 from pomelo.core.requests import Limits
 from pomelo.core.restrictions import Restrictions
-from pomelo.sessions import delegation, guards, orders
+from pomelo.sessions import delegation, guards, host_commands
 from pomelo.sessions.machine import Machine, lease_of
 from pomelo.store import sessions
 from pomelo.workers.host import deaths, startup
@@ -47,7 +47,7 @@ class Starts:
     launcher: Launcher
     sends: Sends
 
-    async def start(self, order: orders.Start) -> wire.Started:
+    async def start(self, order: host_commands.Start) -> wire.Started:
         async with self.registry.lock(order.to):
             agent, notices = await self._admit(order)
             session = agent.session
@@ -76,7 +76,7 @@ class Starts:
                 notices.append(f"the MCP server {name} did not connect, so {session.handle} lacks its tools")
         return wire.Started(session=session.view(now_ms()), turn=turn, notice="; ".join(notices) or None)
 
-    async def _admit(self, order: orders.Start) -> tuple[Agent, list[str]]:
+    async def _admit(self, order: host_commands.Start) -> tuple[Agent, list[str]]:
         roles = await self.registry.roles(order.to)
         repeated = next((s for s in roles.values() if s.start_id == order.request_id), None)
         if repeated:
@@ -103,7 +103,7 @@ class Starts:
             await self._check_agent(order, known, roles)
         return await self._launch(order, known, roles)
 
-    async def _reuse(self, order: orders.Start, agent: Agent) -> list[str]:
+    async def _reuse(self, order: host_commands.Start, agent: Agent) -> list[str]:
         session = agent.session
         if order.takeover_of:
             if order.takeover_of != session.session_id:
@@ -124,7 +124,7 @@ class Starts:
             raise Invalid(f"{session.handle} waits at its trust prompt with other options; stop it first")
         return [f"{session.handle} was running, so it keeps its own {', '.join(sorted(other))}"] if other else []
 
-    async def _check_agent(self, order: orders.Start, known: Session | None, roles: dict[str, Session]) -> None:
+    async def _check_agent(self, order: host_commands.Start, known: Session | None, roles: dict[str, Session]) -> None:
         guards.check(
             guards.Attempt("start", order.caller, order.to.project, order.to.workspace, known, trust=order.trust)
         )
@@ -142,7 +142,7 @@ class Starts:
             guards.check(self.sends.attempt(send, None, (await self.registry.store.send_ages(order.caller))[0]))
 
     async def _launch(
-        self, order: orders.Start, known: Session | None, roles: dict[str, Session]
+        self, order: host_commands.Start, known: Session | None, roles: dict[str, Session]
     ) -> tuple[Agent, list[str]]:
         settings = (await off_loop(config.load, Path(order.workspace.root))).agents
         resumed = None if order.fresh else known
@@ -198,7 +198,7 @@ class Starts:
         extras.ticket = (await off_loop(self.launcher.extras, parent.session.history)).ticket
         return _Setup(parent.env, parent.policy.restrictions)
 
-    async def _from_operator(self, order: orders.Start, session: Session, extras: Extras) -> _Setup:
+    async def _from_operator(self, order: host_commands.Start, session: Session, extras: Extras) -> _Setup:
         """A resumed session that is given no environment gets the one that it had."""
         stashed = await self._stashed(order)
         extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
@@ -221,10 +221,10 @@ class Starts:
             )
         return setup
 
-    async def _stashed(self, order: orders.Start) -> dict[str, Any]:
+    async def _stashed(self, order: host_commands.Start) -> dict[str, Any]:
         return await off_loop(stack.fetch, self.registry.home, order.vault) or order.inline
 
-    def _new_session(self, order: orders.Start, lease: Lease) -> Session:
+    def _new_session(self, order: host_commands.Start, lease: Lease) -> Session:
         conversation = str(uuid.uuid4())
         return Session(
             **order.to.model_dump(),
@@ -238,7 +238,7 @@ class Starts:
             started_by=order.caller.role if order.caller else None,
         )
 
-    def _first_send(self, order: orders.Start, session: Session) -> Send | None:
+    def _first_send(self, order: host_commands.Start, session: Session) -> Send | None:
         if order.prompt is None:
             return None
         # Until the agent is ready, the same prompt again is the same turn: that is a retry with --trust.
@@ -270,7 +270,7 @@ class Starts:
         return send.turn
 
 
-def _lease(order: orders.Start, resumed: Session | None) -> Lease:
+def _lease(order: host_commands.Start, resumed: Session | None) -> Lease:
     """Whoever starts a session drives it, except that a resumed one stays with the agent that drove it."""
     if order.takeover_of or order.cli != "claude":
         return PERSON
@@ -281,7 +281,7 @@ def _lease(order: orders.Start, resumed: Session | None) -> Lease:
     return lease_of(order.caller)
 
 
-def _limits(order: orders.Start, earlier: Limits) -> Limits:
+def _limits(order: host_commands.Start, earlier: Limits) -> Limits:
     limits = earlier.model_copy(update=order.limits.stated())
     if order.side:
         return Limits(**{"permission_mode": SIDE_MODES[order.side], **limits.stated()})

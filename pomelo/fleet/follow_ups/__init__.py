@@ -1,0 +1,1 @@
+"""The pushes and commands that run after a ticket or a batch has reached a state."""

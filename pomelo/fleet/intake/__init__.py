@@ -1,0 +1,1 @@
+"""Reading a file of tickets, and storing it as a batch."""

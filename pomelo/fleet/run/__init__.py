@@ -1,0 +1,1 @@
+"""The steps of a ticket on the node that runs it."""

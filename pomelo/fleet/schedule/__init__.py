@@ -1,0 +1,1 @@
+"""Deciding which ticket runs when and on which node."""

@@ -1,0 +1,1 @@
+"""Git: repositories, checkouts, snapshots, packs and the scan for secrets."""
