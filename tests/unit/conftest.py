@@ -1,0 +1,39 @@
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import redis
+
+from pomelo.store.connection import Store
+from pomelo.testing.sandbox import eventually
+
+
+@pytest.fixture(scope="session")
+def redis_server_url():
+    """A plain redis-server that keeps nothing on disk."""
+    folder = Path(tempfile.mkdtemp(prefix="pom-"))  # pytest's own folders are too long for a socket
+    socket = folder / "redis.sock"
+    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", "", "--dir", folder]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            eventually(socket.exists)
+            yield f"unix://{socket}"
+        finally:
+            server.kill()
+            shutil.rmtree(folder)
+
+
+@pytest.fixture
+def redis_url(redis_server_url):
+    """The address of an empty Redis."""
+    with redis.Redis.from_url(redis_server_url) as client:
+        client.flushall()
+    return redis_server_url
+
+
+@pytest.fixture
+def redis_store(redis_url):
+    """A store on an empty Redis, with no worker behind it."""
+    return Store(redis_url)
