@@ -77,7 +77,8 @@ class Session(Address):
     epoch: int
     cli: str = "claude"
     session_id: str
-    history: str  # names the turns and the node's files; unlike session_id it outlives /clear
+    # Names its turns and its files on the node. Unlike session_id, it outlives /clear.
+    conversation_id: str = Field(validation_alias="history", serialization_alias="history")
     limits: Limits
     lease: Lease
     previous_lease: Lease | None = None

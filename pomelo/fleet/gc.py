@@ -129,7 +129,7 @@ class Collector:
             if (change := gc.erase(self.store, workspace, found)) and (self.dry_run or self.store.commit(change)):
                 self.counts.workspaces += 1
                 self.counts.turns += sum(session.turn for session in found)
-                self.histories[project] += [session.history for session in found]
+                self.histories[project] += [session.conversation_id for session in found]
 
     def _commit(self, desk: fleet.QueueLock, change: Change) -> None:
         if not self.dry_run:

@@ -96,7 +96,7 @@ class Wait(Model):
 def admit_send(store: Store, asked: requests.Send, to: Address, caller: Caller = None) -> tuple[Send, Session]:
     """A queued send takes its place in line here, before any task can overtake another."""
     session = sessions.get(store, to)
-    order = send(asked, to, session.history, caller)
+    order = send(asked, to, session.conversation_id, caller)
     if asked.timeout is not None and not asked.detach:
         order.deadline_ms = store.now_ms() + int(max(asked.timeout, deadlines.SHORTEST_S) * 1000)
     if asked.queue and sessions.send_snapshot(store, order.id)[0] is None:

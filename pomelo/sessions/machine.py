@@ -107,7 +107,7 @@ class Machine:
         self.announce("message", **sender, turn=turn.turn, depth=turn.depth, origin=origin, chars=len(send.text))
         send.status, send.turn, self.session.typing = "typed", turn.turn, None
         self.session.last_sent = turn.turn
-        sessions.put_send(self.change, send, self.session.history)
+        sessions.put_send(self.change, send, self.session.conversation_id)
         return self._begin(turn, prompt_id, offset)
 
     def begin_own_turn(self, prompt: str, by_person: bool, prompt_id: str | None, offset: int) -> wire.Turn:

@@ -18,11 +18,11 @@ def erase(store: Store, workspace: Workspace, its_sessions: list[Session]) -> Ch
     if current != workspace:
         return None
     for session in its_sessions:
-        turns = keys.turns(session.history)
+        turns = keys.turns(session.conversation_id)
         sends = store.redis.hmget(turns, [f"{number}:send" for number in range(session.turn + 1)])
         for send_id in filter(None, [*sends, *store.redis.lrange(keys.queue(session), 0, -1)]):
             change.write("DEL", keys.send(send_id))
-        shown = [keys.live(session.history, session.turn - back) for back in (0, 1)]
+        shown = [keys.live(session.conversation_id, session.turn - back) for back in (0, 1)]
         change.write("DEL", turns, keys.queue(session), keys.rate(session), *shown)
         for index in overview.KEPT:
             change.write("ZREM", index, session.key)

@@ -60,7 +60,7 @@ class HostStore:
         return found
 
     async def turn_head(self, session: Session) -> wire.Turn:
-        return wire.Turn.model_validate_json(await self.redis.hget(keys.turns(session.history), session.turn))
+        return wire.Turn.model_validate_json(await self.redis.hget(keys.turns(session.conversation_id), session.turn))
 
     async def now_ms(self) -> int:
         return to_ms(await self.redis.time())

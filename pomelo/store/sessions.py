@@ -74,7 +74,7 @@ def archive(change: Change, session: Session) -> None:
 
 def put_turn(change: Change, session: Session, turn: wire.Turn, changed: Iterable[int] = (), head: bool = True) -> None:
     """Writes only the items at the `changed` places, so that a long turn costs no more than its length."""
-    key, number = keys.turns(session.history), turn.turn
+    key, number = keys.turns(session.conversation_id), turn.turn
     if head:
         change.write("HSET", key, number, turn.model_dump_json(exclude={"items"}))
     if turn.items:
@@ -85,12 +85,12 @@ def put_turn(change: Change, session: Session, turn: wire.Turn, changed: Iterabl
 
 def turn_head(store: Store, session: Session, number: int) -> wire.Turn | None:
     """A turn without its items."""
-    stored = store.redis.hget(keys.turns(session.history), number)
+    stored = store.redis.hget(keys.turns(session.conversation_id), number)
     return wire.Turn.model_validate_json(stored) if stored else None
 
 
 def turns(store: Store, session: Session, numbers: Sequence[int]) -> list[wire.Turn]:
-    key = keys.turns(session.history)
+    key = keys.turns(session.conversation_id)
     heads = store.redis.hmget(key, [name for n in numbers for name in (n, f"{n}:count")]) if numbers else []
     found = [
         (n, head, int(count or 0)) for n, head, count in zip(numbers, heads[::2], heads[1::2], strict=True) if head
@@ -105,18 +105,18 @@ def turns(store: Store, session: Session, numbers: Sequence[int]) -> list[wire.T
 
 def show_text(change: Change, session: Session, piece: dict[str, object]) -> None:
     """Text as the agent displays it. It is published but kept out of the stream, which it would flood."""
-    key = keys.live(session.history, session.turn)
+    key = keys.live(session.conversation_id, session.turn)
     line = event_line(
         session.workspace, "live_text", role=session.role, session_id=session.session_id, turn=session.turn, **piece
     )
     change.write("RPUSH", key, msgspec.json.encode(piece).decode()).write("EXPIRE", key, LIVE_TTL_S)
-    change.write("DEL", keys.live(session.history, session.turn - 2))
+    change.write("DEL", keys.live(session.conversation_id, session.turn - 2))
     change.write("PUBLISH", keys.workspace(session.project, session.workspace, "events"), line)
 
 
 def shown_text(store: Store, session: Session, turn: int) -> wire.Live:
     messages: dict[str, wire.LiveMessage] = {}
-    for piece in map(msgspec.json.decode, store.redis.lrange(keys.live(session.history, turn), 0, -1)):
+    for piece in map(msgspec.json.decode, store.redis.lrange(keys.live(session.conversation_id, turn), 0, -1)):
         name = piece["message_id"]
         message = messages.setdefault(name, wire.LiveMessage(message_id=name, text="", final=False))
         message.text += piece["delta"]

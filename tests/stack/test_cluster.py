@@ -108,7 +108,7 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
     def send(number):
         peer = peers[number % 3]
         asked = Send(handle=peer.role, text="hello")
-        order = host_commands.send(asked, peer, sessions.get(cluster.store, peer).history, agent)
+        order = host_commands.send(asked, peer, sessions.get(cluster.store, peer).conversation_id, agent)
         job = Job("pomelo.send", keys.SHARED_QUEUE, "", {"order": order.model_dump()})  # either node's worker takes it
         cluster.store.commit(job.submit(Change()))
         try:

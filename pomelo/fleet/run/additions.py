@@ -12,7 +12,7 @@ def of_ticket(driver: TicketRun) -> list[str]:
     work = driver.work
     dated = []
     for session in sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace]):
-        if session.history in work.foreign or session.role in (REVIEWER, API_TESTER):
+        if session.conversation_id in work.foreign or session.role in (REVIEWER, API_TESTER):
             continue
         for turn in sessions.turns(driver.store, session, range(1, session.turn + 1)):
             sent_by_pomelo = session.role == driver.main.role and turn.turn in work.own_turns

@@ -166,7 +166,7 @@ def _start(driver: TicketRun, to: Address, model: str | None) -> None:
     except Died as error:
         driver.mishap(error.message)
     except NeedsTrust:
-        work.histories[to.role] = sessions.get(driver.store, to).history  # a person may start it to answer
+        work.histories[to.role] = sessions.get(driver.store, to).conversation_id  # a person may start it to answer
         reason = f"Claude Code asks whether you trust {driver.workspace.root}"
         driver.hand_back("trust", reason)
     except PomeloError as error:
@@ -174,7 +174,7 @@ def _start(driver: TicketRun, to: Address, model: str | None) -> None:
         if not work.mishaps:  # such as a start that the machine slept through
             driver.mishap(error.message)
         driver.hand_back("agent", error.message, "pom doctor")
-    work.histories[to.role] = sessions.get(driver.store, to).history
+    work.histories[to.role] = sessions.get(driver.store, to).conversation_id
     driver.ticket.handle = driver.main.handle
     driver.save()
 

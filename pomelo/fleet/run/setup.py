@@ -25,7 +25,9 @@ def prepare(driver: TicketRun, place: worktree_claims.Place) -> None:
     place.clear(driver.host)  # a set-up that was cut short begins again, as does a ticket that comes back
     earlier = sessions.of_workspaces(driver.store, workspace.project, [workspace.name])
     work.foreign = [
-        session.history for session in earlier if session.history not in (*work.usage, *work.histories.values())
+        session.conversation_id
+        for session in earlier
+        if session.conversation_id not in (*work.usage, *work.histories.values())
     ]
     if work.kept and (live := next((session for session in earlier if session.alive), None)):
         fix = f"pom agent stop {shlex.quote(live.handle)}"

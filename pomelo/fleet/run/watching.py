@@ -21,7 +21,7 @@ def look(driver: TicketRun, to: Address) -> Session:
     """The session as it is now. It also counts the tokens of all the ticket's sessions."""
     count_usage(driver)
     session, driver.seen = sessions.snapshot(driver.store, to)
-    if session.history != driver.work.histories.get(to.role):
+    if session.conversation_id != driver.work.histories.get(to.role):
         driver.fail(f"someone opened another conversation as {to.handle}")
     return session
 
@@ -29,8 +29,8 @@ def look(driver: TicketRun, to: Address) -> Session:
 def count_usage(driver: TicketRun) -> None:
     work = driver.work
     for session in sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace]):
-        if session.history not in work.foreign and wire.tokens(session.spent):
-            work.usage[session.history] = session.spent
+        if session.conversation_id not in work.foreign and wire.tokens(session.spent):
+            work.usage[session.conversation_id] = session.spent
     driver.ticket.usage = sum(work.usage.values(), Usage())
 
 

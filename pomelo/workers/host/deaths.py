@@ -173,7 +173,7 @@ async def recover(registry: Registry) -> None:
             machine.fail_send(send, error, untyped=False)
         if running := session.current:
             machine.turn = await registry.store.turn_head(session)
-            results = conversation_folder(registry.home, session.history) / "results"
+            results = conversation_folder(registry.home, session.conversation_id) / "results"
             path, meter = session.transcript or "", Meter()
             machine.turn.usage, machine.turn.added_prompts = wire.Usage(), []  # it is read again from its start
             reader = TurnReader(machine.turn, running.prompt_id, Transcript(path, running.offset), results, meter)
@@ -185,7 +185,7 @@ async def recover(registry: Registry) -> None:
             if reader.is_whole:
                 machine.end_turn("Stop", "end_turn")
         death = _exit("it ended with its host, which", host_status)
-        death.screen = _take_screen(conversation_folder(registry.home, session.history))
+        death.screen = _take_screen(conversation_folder(registry.home, session.conversation_id))
         machine.died("crashed", death)
         await registry.save(machine)
 

@@ -64,7 +64,7 @@ class Launcher:
             shell.child_environment(env),
             secret=secrets.token_urlsafe(32),
             mark=deaths.mark_prefix(home) + run_id,
-            folder=deaths.conversation_folder(home, session.history),
+            folder=deaths.conversation_folder(home, session.conversation_id),
             run_folder=home.run / "agents" / run_id,  # a plain path: Claude splits VISUAL at blanks
             extra_stop_hook=files.has_stop_hook(extras.settings or {}),
         )

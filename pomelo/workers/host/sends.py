@@ -196,7 +196,7 @@ class Sends:
                 return
         else:
             if send is not None and send.status == "queued":  # Redis forgot its outcome in a crash
-                sessions.put_send(change, self._recent[send_id], session.history)
+                sessions.put_send(change, self._recent[send_id], session.conversation_id)
             else:
                 sessions.dequeue(change, session, send_id)
             if await self.store.commit(change.wake(sessions.topic(session, "idle"))):

@@ -113,7 +113,7 @@ class Starts:
         elif order.fresh and (order.caller or session.state != "needs_trust"):
             raise Invalid(f"{session.handle} is running; stop it first, or pick another role")
         other = {name for name, value in order.limits.stated().items() if getattr(session.limits, name) != value}
-        kept = await off_loop(self.launcher.extras, session.history)
+        kept = await off_loop(self.launcher.extras, session.conversation_id)
         stashed = await self._stashed(order)
         given = {
             "system_prompt": order.system_prompt,
@@ -152,7 +152,7 @@ class Starts:
         machine = Machine(resumed.model_copy(deep=True) if resumed else self._new_session(order, lease))
         machine.hand_to(lease)
         session = machine.session
-        extras = await off_loop(self.launcher.extras, session.history)
+        extras = await off_loop(self.launcher.extras, session.conversation_id)
         extras.system_prompt = order.system_prompt or extras.system_prompt
         continued = resumed
         if order.side and not resumed and names.MAIN_ROLE in roles:
@@ -173,7 +173,7 @@ class Starts:
         session.start_id, session.node, session.epoch = order.request_id, self.registry.home.node, order.workspace.epoch
         if continued:
             setup.notices += await off_loop(_check_conversation, continued, session.node, setup.env)
-        if known and known.history != session.history:
+        if known and known.conversation_id != session.conversation_id:
             await self.sends.fail_queue(known)
             sessions.archive(machine.change, known)
         agent = await self.launcher.launch(machine, order.workspace, extras, setup.env, setup.held)
@@ -183,7 +183,7 @@ class Starts:
     async def _join_ticket(self, main: Session, session: Session, extras: Extras) -> None:
         """A session that is opened beside a ticket's agent works on that ticket's files, and so has its bans."""
         if main.ticket and main.alive:
-            extras.ticket = (await off_loop(self.launcher.extras, main.history)).ticket
+            extras.ticket = (await off_loop(self.launcher.extras, main.conversation_id)).ticket
             bans = [*(main.limits.disallowed_tools or []), *(session.limits.disallowed_tools or [])]
             session.limits.disallowed_tools = list(dict.fromkeys(bans))
 
@@ -195,7 +195,7 @@ class Starts:
         session.limits = delegation.within(parent.session.limits, session.limits)
         session.vault, session.ticket = parent.session.vault, parent.session.ticket
         session.had_policy |= parent.session.had_policy
-        extras.ticket = (await off_loop(self.launcher.extras, parent.session.history)).ticket
+        extras.ticket = (await off_loop(self.launcher.extras, parent.session.conversation_id)).ticket
         return _Setup(parent.env, parent.policy.restrictions)
 
     async def _from_operator(self, order: host_commands.Start, session: Session, extras: Extras) -> _Setup:
@@ -232,7 +232,7 @@ class Starts:
             epoch=order.workspace.epoch,
             cli=order.cli,
             session_id=conversation if order.cli == "claude" else "",
-            history=conversation,
+            conversation_id=conversation,
             limits=Limits(),
             lease=lease,
             started_by=order.caller.role if order.caller else None,
@@ -243,7 +243,7 @@ class Starts:
             return None
         # Until the agent is ready, the same prompt again is the same turn: that is a retry with --trust.
         unready = session.state in ("starting", "needs_trust") or session.start_id == order.request_id
-        identity = f"{session.history}\0{session.start_id if unready else order.request_id}\0{order.prompt}"
+        identity = f"{session.conversation_id}\0{session.start_id if unready else order.request_id}\0{order.prompt}"
         send_id = hashlib.sha256(identity.encode()).hexdigest()[:32]
         queue = unready and not order.caller
         return Send(
