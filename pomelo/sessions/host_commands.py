@@ -47,6 +47,40 @@ class Answer(Order):
     answer: requests.Answer
 
 
+class Stop(Order):
+    """Ends a session."""
+
+
+class Release(Order):
+    """Hands a session back from a person to its earlier driver."""
+
+
+class StopWorkspace(Model):
+    """Ends every session of a workspace."""
+
+    project: str
+    workspace: str
+
+
+class Withdraw(Model):
+    """Fails a send that has not been typed yet."""
+
+    send_id: str
+    error: dict[str, Any]  # as `PomeloError.to_wire` gives it
+
+
+class Identify(Model):
+    """Asks which session a caller is: by its processes if `line` is given, else by its MCP secret."""
+
+    line: list[int] | None = None  # the caller's pid and those of its ancestors
+    secret: str = ""
+    lists_tools: bool = False  # the agent is asking for its MCP tools, so it has them from now on
+
+
+class Ping(Model):
+    """Asks for the host's pid. The host answers once it has reached Redis."""
+
+
 def start_role(asked: requests.Start) -> str:
     return asked.agent if asked.agent != "claude" else asked.side or asked.role or names.MAIN_ROLE
 

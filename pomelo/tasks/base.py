@@ -12,16 +12,17 @@ from celery import Task, signals
 from celery.app.task import Context
 from celery.exceptions import Ignore
 
-from pomelo.core import rpc
-from pomelo.core.errors import PomeloError, Unavailable
+from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
 from pomelo.core.wire import Model
+from pomelo.sessions.host_client import HostClient
 from pomelo.store import nodes
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store, explain
 from pomelo.store.queue import jobs, task_log
 from pomelo.store.queue.celery_app import app
 from pomelo.store.queue.jobs import Job
+from pomelo.store.queue.task_type import ParamsT, TaskType
 
 PATIENCE_S = 60
 SHOWN = ("handle", "turn", "reached", "stop_reason", "state", "cause", "stopped", "deleted", "status", "score")
@@ -60,6 +61,7 @@ class Run:
     def __init__(self, worker: Worker, job: Job) -> None:
         self.job, self.id, self.params = job, job.id, job.params
         self.store, self.home = worker.store, worker.home
+        self.host = HostClient(worker.home, retry_for_s=PATIENCE_S)
         self.lost_node: str | None = job.params.pop(jobs.STRANDED, None)
 
     def move_to(self, queue: str) -> None:
@@ -74,18 +76,6 @@ class Run:
         """Frees the thread until a topic is woken or Redis's clock passes the deadline. `unchanged` commits with it."""
         self.params["parked"] = True
         raise _Leave(self.job.park(unchanged, topics, deadline_ms), deadline_ms is not None)
-
-    def host(self, operation: str, order: Model | None = None, **arguments: Any) -> Any:
-        """Calls this node's host, and waits out its restart."""
-        arguments |= order.model_dump(mode="json") if order else {}
-        deadline = time.monotonic() + PATIENCE_S
-        while True:
-            try:
-                return rpc.call(self.home, "host", operation, **arguments)
-            except Unavailable:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)
 
 
 class Result:
@@ -173,6 +163,21 @@ def task(name: str, base: type[PomeloTask] = PomeloTask, **options: Any) -> Call
         run.__doc__ = work.__doc__
         functions = {key: staticmethod(value) if callable(value) else value for key, value in options.items()}
         return app.task(name=name, base=base, bind=True, shared=False, work=staticmethod(work), **functions)(run)
+
+    return register
+
+
+def implements(
+    kind: TaskType[ParamsT, Any], revoked: Callable[[Run, ParamsT], None] | None = None, ignore_result: bool = False
+) -> Callable[[Callable[[Run, ParamsT], Any]], Any]:
+    """Make `work(run, params)` the Celery task of that type. It may run more than once, so it must do its work once."""
+
+    def with_params(function: Callable[[Run, ParamsT], Any]) -> Callable[[Run], Any]:
+        return lambda run: function(run, kind.params.model_validate(run.params))
+
+    def register(work: Callable[[Run, ParamsT], Any]) -> Any:
+        on_revoke = with_params(revoked) if revoked else None
+        return task(kind.name, revoked=on_revoke, ignore_result=ignore_result)(with_params(work))
 
     return register
 

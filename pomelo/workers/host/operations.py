@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pomelo.core import wire
 from pomelo.core.errors import Died, Unauthorized, from_wire, not_an_operator
 from pomelo.core.records import Address, Send, Session
-from pomelo.sessions import guards, host_commands
+from pomelo.sessions import guards, host_client, host_commands
+from pomelo.sessions.host_client import CommandT, Operation, ReplyT
 from pomelo.sessions.machine import lease_of
 from pomelo.store.connection import RedisError, explain
 from pomelo.workers import identity
@@ -20,103 +22,126 @@ from pomelo.workers.host.starts import Starts
 
 
 class Operations:
-    """Each `do_*` method is one operation of `rpc.call(home, "host", ...)`."""
+    """Carries out the operations that `sessions/host_client.py` declares, with one method for each."""
 
     def __init__(self, registry: Registry, hook_url: str, mcp_url: str) -> None:
         self.registry = registry
         self.sends = Sends(registry)
         self.starts = Starts(registry, Launcher(registry, hook_url, mcp_url, self._changed), self.sends)
         self.closing = False
+        self._handlers: dict[str, Callable[[dict[str, Any]], Awaitable[object]]] = {}
+        self._serve(host_client.PING, self.ping)
+        self._serve(host_client.IDENTIFY, self.identify)
+        self._serve(host_client.START, self.starts.start)
+        self._serve(host_client.SEND, self.send)
+        self._serve(host_client.WITHDRAW, self.withdraw)
+        self._serve(host_client.INTERRUPT, self.interrupt)
+        self._serve(host_client.ANSWER, self.answer)
+        self._serve(host_client.STOP, self.stop)
+        self._serve(host_client.STOP_WORKSPACE, self.stop_workspace)
+        self._serve(host_client.RELEASE, self.release)
 
-    async def handle(self, pid: int, operation: str, arguments: dict[str, Any]) -> Any:
+    def _serve(self, operation: Operation[CommandT, ReplyT], method: Callable[[CommandT], Awaitable[ReplyT]]) -> None:
+        self._handlers[operation.name] = lambda fields: method(operation.command.model_validate(fields))
+
+    async def handle(self, pid: int, operation: str, fields: dict[str, Any]) -> object:
+        """Answer one call from the process `pid`. No process that this host started may call it."""
         if os.getpid() in identity.ancestry(pid):
             raise not_an_operator()
         try:
-            result = await getattr(self, f"do_{operation}")(**arguments)
-            if operation != "identify":
+            reply = await self._handlers[operation](fields)
+            if operation != host_client.IDENTIFY.name:
                 await self.registry.journal.flushed(patiently=True)  # the caller's next read must see it
         except RedisError as error:
             raise explain(error) from None
-        return result.model_dump(mode="json") if isinstance(result, wire.Model) else result
+        if isinstance(reply, wire.Model):
+            return reply.model_dump(mode="json")
+        return reply
 
-    async def do_ping(self) -> int:
+    async def ping(self, command: host_commands.Ping) -> int:
         return os.getpid()
 
-    async def do_identify(
-        self, line: list[int] | None = None, secret: str = "", lists_tools: bool = False
-    ) -> Address | None:
-        """The session that a line of processes, or an MCP call's secret, belongs to."""
-        if line is None:
-            if (agent := self.registry.by_secret.get(secret)) is None:
-                raise Unauthorized("no session has that secret")
-            if lists_tools:
-                agent.has_tools = True
-                agent.notify()
-            return agent.session.address
-        mark = identity.orphan_mark(line)
-        found = (agent for agent in self.registry.agents.values() if agent.terminal.pid in line or agent.mark == mark)
-        return next((agent.session.address for agent in found), None)
+    async def identify(self, command: host_commands.Identify) -> Address | None:
+        if command.line is None:
+            return self._session_of_secret(command.secret, command.lists_tools)
+        return self._session_of_process(command.line)
 
-    async def do_start(self, **order: Any) -> wire.Started:
-        return await self.starts.start(host_commands.Start(**order))
+    async def send(self, send: Send) -> Send:
+        record = await self.sends.submit(send)
+        return record.model_copy(update={"text": ""})
 
-    async def do_send(self, **send: Any) -> Send:
-        return (await self.sends.submit(Send(**send))).model_copy(update={"text": ""})
+    async def withdraw(self, command: host_commands.Withdraw) -> None:
+        await self.sends.withdraw(command.send_id, from_wire(command.error))
 
-    async def do_withdraw(self, send_id: str, error: dict[str, Any]) -> None:
-        await self.sends.withdraw(send_id, from_wire(error))
-
-    async def do_interrupt(self, **fields: Any) -> wire.Interrupted:
-        order = host_commands.Interrupt(**fields)
-        agent = await self._running(order, "interrupt", take=order.take, as_person=order.as_person)
-        if order.take:
+    async def interrupt(self, command: host_commands.Interrupt) -> wire.Interrupted:
+        agent = await self._running(command, "interrupt", take=command.take, as_person=command.as_person)
+        if command.take:
             agent.machine.hand_to(lease_of(None))
             agent.save()
-        return wire.Interrupted(handle=order.to.handle, interrupted=await turns.interrupt(agent))
+        interrupted = await turns.interrupt(agent)
+        return wire.Interrupted(handle=command.to.handle, interrupted=interrupted)
 
-    async def do_answer(self, **fields: Any) -> wire.Answered:
-        order = host_commands.Answer(**fields)
-        agent = await self._running(order, "answer", always=order.answer.always)
-        if order.request_id not in agent.answers:  # a repeat of the call gets the same reply, not `stale`
-            approver = self.registry.agents.get(order.caller.key) if order.caller else None
-            agent.answers = {order.request_id: await permissions.answer(agent, order, approver)}
-        return agent.answers[order.request_id]
+    async def answer(self, command: host_commands.Answer) -> wire.Answered:
+        agent = await self._running(command, "answer", always=command.answer.always)
+        if command.request_id not in agent.answers:  # a repeat of the call gets the same reply, not `stale`
+            approver = self.registry.agents.get(command.caller.key) if command.caller else None
+            agent.answers = {command.request_id: await permissions.answer(agent, command, approver)}
+        return agent.answers[command.request_id]
 
-    async def do_stop(self, **fields: Any) -> wire.Stopped:
-        order = host_commands.Order(**fields)
-        session = await self._admitted(order, "stop")
-        if agent := self.registry.agents.get(order.to.key):
+    async def stop(self, command: host_commands.Stop) -> wire.Stopped:
+        session = await self._admitted(command, "stop")
+        agent = self.registry.agents.get(command.to.key)
+        if agent:
             await asyncio.wait([deaths.end(self.registry, agent, "killed")])
         await self.sends.fail_queue(session)
-        return wire.Stopped(stopped=order.to.handle)
+        return wire.Stopped(stopped=command.to.handle)
 
-    async def do_stop_workspace(self, project: str, workspace: str) -> None:
-        here = [
-            a.session
-            for a in self.registry.agents.values()
-            if (a.session.project, a.session.workspace) == (project, workspace)
-        ]
-        await asyncio.gather(*(self.do_stop(to=session.address, request_id="") for session in here))
+    async def stop_workspace(self, command: host_commands.StopWorkspace) -> None:
+        stops = []
+        for agent in self.registry.agents.values():
+            to = agent.session.address
+            if to.project == command.project and to.workspace == command.workspace:
+                stops.append(self.stop(host_commands.Stop(to=to, request_id="")))
+        await asyncio.gather(*stops)
 
-    async def do_release(self, **fields: Any) -> wire.Leased:
-        order = host_commands.Order(**fields)
-        async with self.registry.lock(order.to):
-            await self._admitted(order, "operate")
-            machine = await self.registry.machine(order.to)
+    async def release(self, command: host_commands.Release) -> wire.Leased:
+        to = command.to
+        async with self.registry.lock(to):
+            await self._admitted(command, "operate")
+            machine = await self.registry.machine(to)
             machine.release()
             await self.registry.save(machine)
-        return wire.Leased(handle=order.to.handle, holder=order.to.holder, lease=machine.session.lease.driver)
+        return wire.Leased(handle=to.handle, holder=to.holder, lease=machine.session.lease.driver)
 
-    async def _admitted(self, order: host_commands.Order, verb: Any, **flags: Any) -> Session:
-        session = (await self.registry.machine(order.to)).session
-        guards.check(guards.Attempt(verb, order.caller, session.project, session.workspace, session, **flags))
+    def _session_of_secret(self, secret: str, lists_tools: bool) -> Address:
+        agent = self.registry.by_secret.get(secret)
+        if agent is None:
+            raise Unauthorized("no session has that secret")
+        if lists_tools:
+            agent.has_tools = True
+            agent.notify()
+        return agent.session.address
+
+    def _session_of_process(self, ancestry: list[int]) -> Address | None:
+        mark = identity.orphan_mark(ancestry)
+        for agent in self.registry.agents.values():
+            if agent.terminal.pid in ancestry or agent.mark == mark:
+                return agent.session.address
+        return None
+
+    async def _admitted(self, command: host_commands.Order, verb: Any, **flags: Any) -> Session:
+        """Return the session that the command is for, if the guard rails let its caller do that."""
+        session = (await self.registry.machine(command.to)).session
+        guards.check(guards.Attempt(verb, command.caller, session.project, session.workspace, session, **flags))
         return session
 
-    async def _running(self, order: host_commands.Order, verb: str, **flags: bool) -> Agent:
-        session = await self._admitted(order, verb, **flags)
-        if agent := self.registry.agents.get(order.to.key):
-            return agent
-        raise Died(f"{session.handle} has died ({session.cause})", details={"cause": session.cause})
+    async def _running(self, command: host_commands.Order, verb: str, **flags: bool) -> Agent:
+        """Return the live agent that an admitted command is for, or raise Died."""
+        session = await self._admitted(command, verb, **flags)
+        agent = self.registry.agents.get(command.to.key)
+        if agent is None:
+            raise Died(f"{session.handle} has died ({session.cause})", details={"cause": session.cause})
+        return agent
 
     def _changed(self, agent: Agent) -> None:
         if agent.session.alive:
