@@ -14,6 +14,7 @@ from pomelo.agents.claude.files import ConfigFolder
 from pomelo.agents.claude.side_work import SideWork
 from pomelo.agents.claude.transcript import TurnReader
 from pomelo.agents.claude.usage import Meter
+from pomelo.agents.terminal import Terminal
 from pomelo.core import processes, wire
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Send, Session, Workspace
@@ -21,7 +22,6 @@ from pomelo.sessions.machine import Machine
 from pomelo.workers.host.journal import Journal
 from pomelo.workers.host.session_instructions import SessionInstructions
 from pomelo.workers.host.session_policy import SessionPolicy
-from pomelo.workers.host.terminal import Terminal
 from pomelo.workspaces import config
 
 FROZEN_POLL_S = 0.1

@@ -15,6 +15,7 @@ import pexpect
 from pomelo.agents.claude import files, rules, trust
 from pomelo.agents.claude.hooks import PERMISSION_TIMEOUT_S, Hook
 from pomelo.agents.claude.launch import Extras, Launch
+from pomelo.agents.terminal import Terminal
 from pomelo.core import processes
 from pomelo.core.errors import Invalid, PomeloError
 from pomelo.core.records import Workspace
@@ -25,7 +26,6 @@ from pomelo.sessions.machine import Machine
 from pomelo.workers.host import deaths, events, startup
 from pomelo.workers.host.agent import Agent, spawn
 from pomelo.workers.host.registry import Registry
-from pomelo.workers.host.terminal import Terminal
 from pomelo.workspaces import config, shell
 
 T = TypeVar("T")

@@ -13,12 +13,13 @@ from typing import Any
 
 import msgspec
 
+from pomelo.agents import terminal
 from pomelo.agents.claude import launch
 from pomelo.store import keys
 from pomelo.store.connection import RedisError
 from pomelo.store.hub import Hub
 from pomelo.store.terminals import OUTPUT, STATUS
-from pomelo.workers.host import held_hooks, terminal, turns
+from pomelo.workers.host import held_hooks, turns
 from pomelo.workers.host.agent import Agent, spawn
 from pomelo.workers.host.registry import Registry
 
