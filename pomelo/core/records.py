@@ -109,6 +109,11 @@ class Session(Address):
         return self.state != "died"
 
     @property
+    def drivable(self) -> bool:
+        """Whether Pomelo drives the session's agent CLI. One that is only hosted for a person has no session id."""
+        return bool(self.session_id)
+
+    @property
     def running(self) -> bool:
         return self.state in (*WORKING, "awaiting_input")
 
@@ -143,10 +148,10 @@ class Session(Address):
             workspace=self.workspace,
             role=self.role,
             holder=self.holder,
-            driver="claude" if self.cli == "claude" else "none",
+            driver=self.cli if self.drivable else "none",
             session_id=self.session_id,
             alive=self.alive,
-            drivable=self.cli == "claude",
+            drivable=self.drivable,
             state=self.state,
             turn=self.turn,
             last_event=self.last_event,

@@ -138,7 +138,7 @@ class Session(Model):
     workspace: str
     role: str
     holder: str
-    driver: Literal["claude", "none"]
+    driver: str  # the name of its agent CLI, or "none" if that is only hosted for a person
     session_id: str
     alive: bool
     drivable: bool

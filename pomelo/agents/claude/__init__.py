@@ -1,1 +1,1 @@
-"""Claude Code: launching it, typing to it, its dialogs, hooks and transcript."""
+"""Claude Code. `cli.ClaudeCode` is the way in; nothing outside `pomelo.agents` imports this package."""

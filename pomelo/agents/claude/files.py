@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,13 @@ class ConfigFolder:
         return _read(self.path / "sessions" / f"{pid}.json")
 
     def transcript(self, session_id: str) -> Path | None:
-        """None until the conversation's first turn."""
-        return next(self.path.glob(f"projects/*/{session_id}.jsonl"), None) if session_id else None
+        """Return the file that holds a conversation, or None until its first turn."""
+        return next(self.transcripts(session_id), None)
+
+    def transcripts(self, session_id: str) -> Iterator[Path]:
+        """Yield every copy of a conversation. There is one for each folder in which it was restored."""
+        if session_id:
+            yield from self.path.glob(f"projects/*/{session_id}.jsonl")
 
     def new_transcript(self, cwd: str, session_id: str) -> Path:
         """Where to put a conversation from another machine, so that it resumes in `cwd`."""

@@ -15,7 +15,7 @@ from pomelo.core.errors import Invalid
 from pomelo.core.restrictions import Rules
 from pomelo.core.wire import Model
 
-FILE_NAMES = (".claude/settings.json", ".claude/settings.local.json")
+FILE_NAMES: tuple[str, ...] = (".claude/settings.json", ".claude/settings.local.json")
 _RULE = re.compile(r"[\w*][\w.*-]*(\(.*\))?", re.DOTALL)
 _PATH_RULE = re.compile(r"(Read|Edit)\((.+)\)", re.DOTALL)
 _ALSO_COVERS = {"Read": ("Bash", "Glob", "Grep"), "Edit": ("Bash", "NotebookEdit", "Write"), "Task": ("Agent",)}
@@ -28,6 +28,11 @@ class _Permissions(Model):
 
 class _Settings(Model):
     permissions: _Permissions = _Permissions()
+
+
+def tool_of(rule: str) -> str:
+    """Return the tool that a rule is about: `Bash` for `Bash(git diff:*)`."""
+    return rule.partition("(")[0]
 
 
 def read(folder: Path, place: str) -> list[Rules]:

@@ -2,7 +2,23 @@
 
 from typing import Any
 
-# They reach other sessions with no guard rail, move the agent out of its workspace, or end its conversation.
+from pomelo.agents.cli import ToolKind, ToolUse
+from pomelo.core import wire
+
+MCP_PREFIX = "mcp__"
+READING = ("Read", "Grep", "Glob")
+EDITING = ("Edit", "Write", "NotebookEdit")
+# The field of each file tool's input that holds its path.
+_PATH_FIELDS = {
+    "Read": "file_path",
+    "Grep": "path",
+    "Glob": "path",
+    "Edit": "file_path",
+    "Write": "file_path",
+    "NotebookEdit": "notebook_path",
+}
+
+# These tools reach other sessions with no guard rail, move the agent out of its workspace, or end its conversation.
 LEAVING = (
     "EndConversation",
     "EnterWorktree",
@@ -12,7 +28,7 @@ LEAVING = (
     "SendMessage",
     "ThreadsSendMessage",
 )
-# They leave work for after the turn, or wait for an event that starts another.
+# These leave work for after the turn, or wait for an event that starts another.
 DEFERRING = (
     "CronCreate",
     "CronDelete",
@@ -27,7 +43,7 @@ DEFERRING = (
     "Yield",
     "wait",
 )
-# They put the session in a state that only a person can end, or offer a person something and wait.
+# These put the session in a state that only a person can end, or offer a person something and wait.
 NEEDING_A_PERSON = (
     "EnterPlanMode",
     "OfferChromeSetup",
@@ -41,7 +57,7 @@ NEEDING_A_PERSON = (
     "propose_skills",
     "request_computer",
 )
-# They end within the turn. One that needs an approval or an answer raises an ordinary request.
+# These end within the turn. One that needs an approval or an answer raises an ordinary request.
 _WITHIN_THE_TURN = """
     Agent Artifact ArtifactCheck ArtifactComments ArtifactData AskUserQuestion Bash CodeHost DesignSync Edit
     ExitPlanMode FetchInboxMessage GetGoal GetTask GitStatusCheck Glob Grep LSP ListConnectors ListMcpResourcesTool
@@ -55,8 +71,41 @@ _WITHIN_THE_TURN = """
 KNOWN = frozenset([*LEAVING, *DEFERRING, *NEEDING_A_PERSON, *_WITHIN_THE_TURN.split()])
 
 
+def classify(tool_name: str, tool_input: Any) -> ToolUse:
+    """Return what a call of one of Claude's tools does."""
+    kind = _kind(tool_name)
+    if not isinstance(tool_input, dict):
+        return ToolUse(kind, tool_name, tool_input, subject=tool_name)
+
+    subject = tool_input.get("command") or tool_input.get("file_path") or tool_input.get("url") or tool_name
+    if kind == "shell":
+        # A model rewords its description of a command when it makes the call again.
+        arguments = _without(tool_input, "description")
+        return ToolUse(kind, tool_name, arguments, str(subject), command=tool_input.get("command"))
+
+    paths: tuple[str, ...] = ()
+    path_field = _PATH_FIELDS.get(tool_name)
+    if path_field in tool_input:
+        paths = (str(tool_input[path_field]),)
+    return ToolUse(kind, tool_name, tool_input, str(subject), paths=paths)
+
+
+def _kind(tool_name: str) -> ToolKind:
+    if tool_name == "Bash":
+        return "shell"
+    if tool_name in READING:
+        return "read"
+    if tool_name in EDITING:
+        return "edit"
+    if tool_name == wire.QUESTION:
+        return "question"
+    if tool_name.startswith(MCP_PREFIX):
+        return "mcp"
+    return "other"
+
+
 def withheld(unattended: bool, background_tasks: bool) -> list[str]:
-    """The tools that a session is not offered."""
+    """Return the tools that a session is not offered."""
     names = list(LEAVING)
     if not background_tasks:
         names += DEFERRING
@@ -66,7 +115,14 @@ def withheld(unattended: bool, background_tasks: bool) -> list[str]:
 
 
 def kept_in_workspace(tool_name: str, tool_input: Any) -> dict[str, Any] | None:
-    """The input with which a subagent works in its parent's folder, if it was to get a worktree or another machine."""
+    """Return the input that keeps a subagent in its parent's folder, if the call asks for a worktree or a machine.
+
+    Return None for any other call, whose input stays as it is.
+    """
     if tool_name != "Agent" or not isinstance(tool_input, dict) or "isolation" not in tool_input:
         return None
-    return {name: value for name, value in tool_input.items() if name != "isolation"}
+    return _without(tool_input, "isolation")
+
+
+def _without(tool_input: dict[str, Any], field: str) -> dict[str, Any]:
+    return {name: value for name, value in tool_input.items() if name != field}
