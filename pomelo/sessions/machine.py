@@ -8,7 +8,7 @@ from pomelo.core import wire
 from pomelo.core.durations import now_ms, timestamp
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Caller, Lease, RunningTurn, Send, Session
-from pomelo.store import metrics, sessions
+from pomelo.store import metrics, sessions, turns
 from pomelo.store.change import Change
 
 CLASSES: dict[wire.Driver, wire.Origin] = {"person": "human", "orchestrator": "orchestrator", "agent": "agent"}
@@ -122,7 +122,7 @@ class Machine:
         self.turn, turn.started_at = turn, timestamp(time.time())
         self.session.turn, self.session.reason = turn.turn, None
         self.session.current = RunningTurn(depth=turn.depth, origin=turn.origin, prompt_id=prompt_id, offset=offset)
-        sessions.put_turn(self.change, self.session, turn)
+        turns.put(self.change, self.session, turn)
         self.note("UserPromptSubmit", "thinking", prompt_chars=len(turn.prompt))
         return turn
 
@@ -131,7 +131,7 @@ class Machine:
         turn, running = self.turn, self.session.current
         if not turn or not running:
             return
-        sessions.put_turn(self.change, self.session, turn, changed)
+        turns.put(self.change, self.session, turn, changed)
         if turn.usage != running.usage:
             running.usage = turn.usage
             self.wake("usage")
@@ -181,7 +181,7 @@ class Machine:
         turn.retrying = None
         self.session.usage += turn.usage
         self.drop_prompts()
-        sessions.put_turn(self.change, self.session, turn)
+        turns.put(self.change, self.session, turn)
         metrics.count_turn(self.change, turn)
         self.wake(turn.turn)
         return True

@@ -1,6 +1,7 @@
 """A change to Redis: what must still hold, and what is then written, emitted, submitted and woken, in one step."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -27,6 +28,19 @@ class Change:
         """Any Redis command of up to 7,000 words."""
         self.parts["writes"].append([str(word) for word in command])
         return self
+
+    _expect = expect
+    _write = write
+
+    def _write_many(self, command: str, key: str, words: Sequence[str | int]) -> "Change":
+        """Add `command key *words` for any number of words, as several commands if need be. No pair is split."""
+        for first in range(0, len(words), 4000):
+            self._write(command, key, *words[first : first + 4000])
+        return self
+
+    def probe(self) -> "Change":
+        """Add a small write, so that the commit fails if Redis no longer takes changes."""
+        return self._write("SET", keys.PROBE, "", "EX", 1)
 
     def even_when_full(self) -> "Change":
         """Lets it commit over `maxmemory`. Redis judges a script by its first write, and allows one that deletes."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import redis
@@ -72,12 +73,35 @@ class Store:
         pool = _CheckedPool.from_url(url, decode_responses=True, retry=retry, socket_timeout=timeout_s, **_OPTIONS)
         # Any: redis-py types each reply as the union of its sync and async forms.
         self.redis: Any = redis.Redis.from_pool(pool)
+        self._redis = self.redis
         self.channel_prefix = channel_prefix(self.redis)
         self._commit = self.redis.register_script(SCRIPT)
 
     def commit(self, change: Change) -> bool:
         """False, with nothing changed, if something that it expects no longer holds."""
         return bool(self._commit(args=change.arguments(self.channel_prefix)))
+
+    def _commit_in_bulk(self, change: Change, guard: str, value: str) -> bool:
+        """Commit a large change that expects nothing, if the string at the key `guard` is still `value`.
+
+        Its writes bypass Lua, whose garbage would slow every later script.
+        """
+        assert "expects" not in change.parts
+        with self._redis.pipeline() as pipe, suppress(redis.WatchError):
+            pipe.watch(guard)
+            if pipe.get(guard) == value:
+                pipe.multi()
+                for write in change.parts.pop("writes", []):
+                    if write[0] == "PUBLISH":
+                        change.write(*write)  # the script knows the channel's prefix
+                    else:
+                        pipe.execute_command(*write)
+                pipe.eval(SCRIPT, 0, *change.arguments(self.channel_prefix)).execute()
+                return True
+        return False
+
+    def _read_at_once(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        return self.read_at_once(commands)
 
     def read_at_once(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
         """The replies to read commands, all of one instant.

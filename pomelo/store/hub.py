@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+from pomelo.store import keys
 from pomelo.store.change import SCRIPT, Change
 from pomelo.store.connection import PING_S, RedisError, channel_prefix, connect_async
 
@@ -31,6 +32,10 @@ class Hub:
     async def get(self, key: str) -> bytes | None:
         value: bytes | None = await self.redis.get(key)
         return value
+
+    async def result(self, task_id: str) -> bytes | None:
+        """Return a task's stored result, for `jobs.outcome`, or None if it has none yet."""
+        return await self.get(keys.result(task_id))
 
     async def publish(self, channel: str, message: bytes) -> int:
         return int(await self.redis.publish(self._prefix + channel, message))

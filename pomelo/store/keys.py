@@ -94,6 +94,18 @@ def parcel(parcel_id: str) -> str:
     return f"pom:parcel:{parcel_id}"
 
 
+def fleet_project(project_id: str, part: str) -> str:
+    return f"pom:fleet:project:{project_id}:{part}"
+
+
+def checkpoint(project_id: str, ticket: str) -> str:
+    return fleet_project(project_id, f"checkpoint:{ticket}")
+
+
+def scenario_batch(batch: str, part: str = "") -> str:
+    return f"pom:scenario:{batch}" + (part and f":{part}")
+
+
 def job(task_id: str) -> str:
     return f"pom:job:{task_id}"
 

@@ -72,17 +72,6 @@ def archive(change: Change, session: Session) -> None:
     change.write("HSET", past, session.session_id, session.model_dump_json())
 
 
-def put_turn(change: Change, session: Session, turn: wire.Turn, changed: Iterable[int] = (), head: bool = True) -> None:
-    """Writes only the items at the `changed` places, so that a long turn costs no more than its length."""
-    key, number = keys.turns(session.conversation_id), turn.turn
-    if head:
-        change.write("HSET", key, number, turn.model_dump_json(exclude={"items"}))
-    if turn.items:
-        change.write("HSET", key, f"{number}:count", len(turn.items))
-    for place in changed:
-        change.write("HSET", key, f"{number}:{place}", turn.items[place].model_dump_json())
-
-
 def turn_head(store: Store, session: Session, number: int) -> wire.Turn | None:
     """A turn without its items."""
     stored = store.redis.hget(keys.turns(session.conversation_id), number)

@@ -96,6 +96,16 @@ def count_running(store: Store, owner: str) -> int:
     return found.count(["running", owner])
 
 
+def drop(change: Change, task_id: str) -> Change:
+    """Have the change delete a task's record, so that no message of the task is run again."""
+    return change.job("drop", task_id)
+
+
+def has_result(store: Store, task_id: str) -> bool:
+    """Return whether Celery holds a result of the task. It does for a day after the task ended or was revoked."""
+    return bool(store.redis.exists(keys.result(task_id)))
+
+
 def drop_if_waiting(store: Store, task_id: str) -> bool:
     """False if a worker has claimed it, now or before."""
     return store.commit(Change().expect(0, "HEXISTS", keys.job(task_id), "owner").job("drop", task_id))

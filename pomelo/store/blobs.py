@@ -1,0 +1,87 @@
+"""Large values: the items of turns, a ticket's diff, output and review, git packs, checkpoints and artifacts.
+
+A value is written and deleted as part of a Change. Only this module knows where a value is kept, which is a field of
+a Redis hash.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from pomelo.store import keys
+from pomelo.store.change import Change
+from pomelo.store.connection import Store
+
+TicketText = Literal["diff", "output", "review"]
+TICKET_TEXTS: tuple[TicketText, ...] = ("diff", "output", "review")
+
+
+class Blob(NamedTuple):
+    """The name of one large value. The functions below make these."""
+
+    key: str
+    field: str
+
+
+def turn_item(conversation_id: str, turn: int, place: int) -> Blob:
+    """Name one item of a turn, such as a tool call with its result."""
+    return Blob(keys.turns(conversation_id), f"{turn}:{place}")
+
+
+def ticket_text(project: str, ticket: str, kind: TicketText) -> Blob:
+    """Name a ticket's diff, the output of its check, or its review."""
+    return Blob(keys.fleet_project(project, "details"), f"{kind}:{ticket}")
+
+
+def pack(project: str, commit: str) -> Blob:
+    """Name the git pack that carries a commit to another clone."""
+    return Blob(keys.fleet_project(project, "packs"), commit)
+
+
+def checkpoint_pack(project: str, ticket: str, commit: str) -> Blob:
+    """Name the git pack of one snapshot in a ticket's checkpoint."""
+    return Blob(keys.checkpoint(project, ticket), commit)
+
+
+def checkpoint_piece(project: str, ticket: str, number: int) -> Blob:
+    """Name one piece of the conversation in a ticket's checkpoint."""
+    return Blob(keys.checkpoint(project, ticket), str(number))
+
+
+def write(change: Change, blob: Blob, text: str) -> Change:
+    """Have the change store a value, in place of any earlier one of that name."""
+    return change._write("HSET", blob.key, blob.field, text)
+
+
+def read(store: Store, blob: Blob) -> str | None:
+    """Return a value, or None if there is none of that name."""
+    text: str | None = store._redis.hget(blob.key, blob.field)
+    return text
+
+
+def read_many(store: Store, wanted: Sequence[Blob]) -> list[str | None]:
+    """Return the values in the order of their names. Those of one conversation or ticket take one round trip."""
+    found: dict[Blob, str | None] = {}
+    for key, fields in _fields_by_key(wanted).items():
+        for field, text in zip(fields, store._redis.hmget(key, fields), strict=True):
+            found[Blob(key, field)] = text
+    return [found[blob] for blob in wanted]
+
+
+def delete(change: Change, unwanted: Iterable[Blob]) -> Change:
+    """Have the change delete these values. One that does not exist is passed over."""
+    for key, fields in _fields_by_key(unwanted).items():
+        change._write_many("HDEL", key, fields)
+    return change
+
+
+def delete_checkpoint(change: Change, project: str, ticket: str) -> Change:
+    """Have the change delete every pack and piece of a ticket's checkpoint."""
+    return change._write("DEL", keys.checkpoint(project, ticket))
+
+
+def _fields_by_key(blobs: Iterable[Blob]) -> dict[str, list[str]]:
+    fields = defaultdict(list)
+    for blob in blobs:
+        fields[blob.key].append(blob.field)
+    return fields
