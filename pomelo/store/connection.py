@@ -73,7 +73,7 @@ class Store:
         pool = _CheckedPool.from_url(url, decode_responses=True, retry=retry, socket_timeout=timeout_s, **_OPTIONS)
         # Any: redis-py types each reply as the union of its sync and async forms.
         self.redis: Any = redis.Redis.from_pool(pool)
-        self._redis = self.redis
+        self._redis: Any = self.redis
         self.channel_prefix = channel_prefix(self.redis)
         self._commit = self.redis.register_script(SCRIPT)
 

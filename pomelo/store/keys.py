@@ -90,8 +90,8 @@ def send(send_id: str) -> str:
     return f"pom:send:{send_id}"
 
 
-def parcel(parcel_id: str) -> str:
-    return f"pom:parcel:{parcel_id}"
+def transfer(transfer_id: str) -> str:
+    return f"pom:parcel:{transfer_id}"
 
 
 def fleet_project(project_id: str, part: str) -> str:
