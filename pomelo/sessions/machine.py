@@ -256,6 +256,17 @@ class Machine:
         self.note("UserPromptSubmit", "thinking", prompt_chars=len(turn.prompt))
         return turn
 
+    def name_turn(self, prompt_id: str | None) -> None:
+        """Record the agent CLI's id of the running turn's prompt, if that was not known when the turn began."""
+        if self.session.current:
+            self.session.current.prompt_id = prompt_id
+
+    def reopen_turn(self, turn: wire.Turn) -> None:
+        """Take up the turn that ran when the last host crashed, so that it can be read again from its start."""
+        self.turn = turn
+        turn.usage = wire.Usage()
+        turn.added_prompts = []
+
     def show_text(self, message_id: str, index: int, delta: str, final: bool) -> None:
         """Pass on a piece of a message that the agent is displaying, for `read --live` and `watch`."""
         piece: dict[str, object] = {"message_id": message_id, "index": index, "final": final, "delta": delta}
