@@ -19,6 +19,11 @@ def variable(pid: int, name: str) -> str | None:
         return None
 
 
+def with_variable(name: str, value: str) -> list[int]:
+    """Return the processes whose environment has that value. This reads every process of the machine."""
+    return [pid for pid in psutil.pids() if variable(pid, name) == value]
+
+
 def has_ended(pid: int) -> bool:
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

@@ -3,33 +3,32 @@
 import fcntl
 import os
 import re
-import selectors
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from pomelo.core.errors import PomeloError
-from pomelo.core.stopwatch import POLL_S, Stopwatch
+from pomelo.runner import direct
+from pomelo.runner.command import GIT_LOCATION_VARIABLES, Command
 
-# A stack that was started from a git hook inherits these, and they would point every call at one repository.
-LOCATION_VARIABLES = (
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_INDEX_FILE",
-    "GIT_COMMON_DIR",
-    "GIT_PREFIX",
-    "GIT_OBJECT_DIRECTORY",
-)
 SOURCE_FILE = "pomelo-source"  # in the git folder of a private clone; it names the repository that was cloned
 TIMEOUT_S = 1800  # a checkout can download gigabytes
 MOST_ERROR_CHARS = 4000
 USAGE_STATUS = 129  # git exits with this when it does not know an option
 PLAIN_FETCH = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc", "--no-write-fetch-head")
 _environment: ContextVar[Callable[[], Mapping[str, str]]] = ContextVar("environment", default=lambda: os.environ)
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a git command ended, and what it printed."""
+
+    returncode: int
+    stdout: str
+    stderr: str
 
 
 @contextmanager
@@ -44,11 +43,10 @@ def environment(load: Callable[[], Mapping[str, str]]) -> Iterator[None]:
 
 def attempt(
     folder: str | Path, *arguments: str, env: dict[str, str] | None = None, timeout: float = TIMEOUT_S
-) -> subprocess.CompletedProcess[str]:
+) -> Result:
     """Runs git, and returns however it ends. `env` adds to the environment."""
-    done = _execute(folder, arguments, b"", env, timeout)
-    stdout = done.stdout.decode(errors="replace")
-    return subprocess.CompletedProcess(done.args, done.returncode, stdout, done.stderr.decode(errors="replace"))
+    status, stdout, stderr = _execute(folder, arguments, b"", env, timeout)
+    return Result(status, stdout.decode(errors="replace"), stderr)
 
 
 def run(folder: str | Path, *arguments: str, env: dict[str, str] | None = None) -> str:
@@ -63,12 +61,12 @@ def pipe(
     timeout: float = TIMEOUT_S,
 ) -> bytes:
     """Returns git's output, or raises all that it said: the cause is often on a line before its own `fatal:`."""
-    done = _execute(folder, arguments, stdin, env, timeout)
-    if done.returncode:
-        said = complaint((done.stderr or done.stdout).decode(errors="replace"))
+    status, stdout, stderr = _execute(folder, arguments, stdin, env, timeout)
+    if status:
+        said = complaint(stderr or stdout.decode(errors="replace"))
         verb = next(word for word in arguments if word != "-c" and "=" not in word)
         raise PomeloError(f"git {verb} failed in {folder}: {said or 'no message'}")
-    return done.stdout
+    return stdout
 
 
 def complaint(output: str) -> str:
@@ -79,44 +77,23 @@ def complaint(output: str) -> str:
 
 def _execute(
     folder: str | Path, arguments: tuple[str, ...], stdin: bytes, env: dict[str, str] | None, timeout: float
-) -> subprocess.CompletedProcess[bytes]:
-    inherited = {name: value for name, value in _environment.get()().items() if name not in LOCATION_VARIABLES}
-    env = {**inherited, "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(env or {})}
-    command = ["git", "-C", str(folder), *arguments]
-    # A daemon that a hook or a signing program starts would keep a pipe for stderr open.
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as errors:
-        source.write(stdin)
-        source.seek(0)
-        try:
-            process = subprocess.Popen(command, env=env, stdin=source, stdout=subprocess.PIPE, stderr=errors)
-        except FileNotFoundError:
-            raise PomeloError("git is not installed, or not on PATH") from None
-        with process:
-            output = _read_within(process, timeout)
-        errors.seek(0)
-        if output is None:
-            return subprocess.CompletedProcess(command, process.returncode or 1, b"", errors.read() + b"\ntimed out")
-        return subprocess.CompletedProcess(command, process.returncode, output, errors.read())
-
-
-def _read_within(process: subprocess.Popen[bytes], timeout: float) -> bytes | None:
-    """The process's output once it has closed that. At the timeout its whole tree is ended, and this is None."""
-    assert process.stdout
-    stopwatch = Stopwatch()
-    chunks = []
-    with selectors.PollSelector() as selector:
-        selector.register(process.stdout, selectors.EVENT_READ)
-        while stopwatch.elapsed() < timeout:
-            if selector.select(POLL_S):
-                chunks.append(os.read(process.stdout.fileno(), 1024 * 1024))
-                if not chunks[-1]:
-                    return b"".join(chunks)
-            elif process.poll() is not None and not selector.select(0):
-                return b"".join(chunks)
-    from pomelo.core import processes  # a client loads this module too, and seldom needs psutil
-
-    processes.end_trees([process.pid])
-    return None
+) -> tuple[int, bytes, str]:
+    """Return git's exit status, its stdout and its stderr."""
+    load_environment = _environment.get()
+    variables = {name: value for name, value in load_environment().items() if name not in GIT_LOCATION_VARIABLES}
+    variables.update(GIT_TERMINAL_PROMPT="0", LC_ALL="C")
+    variables.update(env or {})
+    # With -C, a folder that is missing is an error of git's own, and not taken for a missing git.
+    command = Command(["git", "-C", str(folder), *arguments], None, variables)
+    try:
+        captured = direct.run(command, timeout, stdin)
+    except FileNotFoundError as error:
+        if error.filename != "git":
+            raise
+        raise PomeloError("git is not installed, or not on PATH") from None
+    if captured.timed_out:
+        return captured.status or 1, b"", captured.stderr.text() + "\ntimed out"
+    return captured.status, captured.stdout.data(), captured.stderr.text()
 
 
 def commit_of(folder: str | Path, revision: str) -> str | None:

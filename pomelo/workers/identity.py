@@ -3,8 +3,8 @@
 from pomelo.core import platform, processes
 from pomelo.core.errors import not_an_operator
 from pomelo.core.settings import Home
-from pomelo.workspaces import keeper
-from pomelo.workspaces.shell import COMMAND_MARK
+from pomelo.runner import keeper
+from pomelo.runner.command import COMMAND_MARK
 
 
 def ancestry(pid: int) -> list[int]:

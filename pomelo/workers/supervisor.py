@@ -26,11 +26,11 @@ from pomelo.core import platform, processes, rpc, stack
 from pomelo.core.errors import Invalid, PomeloError, not_an_operator
 from pomelo.core.processes import STACK_MARK
 from pomelo.core.settings import Home, without_password
+from pomelo.runner.command import COMMAND_MARK
 from pomelo.workers import children, housekeeping, identity, serving, standby
 from pomelo.workers.children import Child
 from pomelo.workers.standby import Inheritance, Standby
 from pomelo.workers.vault import Secrets, Vault
-from pomelo.workspaces.shell import COMMAND_MARK
 
 DEFAULT_PORTS = {"api": 7411, "flower": 5555}
 UNIX_SOCKETS = ("supervisor", "api", "host", "redis")

@@ -16,74 +16,56 @@ from contextlib import suppress
 from typing import IO
 
 from pomelo.core import platform
+from pomelo.runner.output import Output
 
-KEPT_BYTES = 16 * 1024  # of each end of the output
-GAP = "\n[Pomelo left out the middle of this output.]\n"
+MOST_OUTPUT_BYTES = 32 * 1024
 _CHUNK_BYTES = 64 * 1024
 _MOST_PENDING_CHUNKS = 16  # the largest pipe holds no more
 
 
-class CappedOutput:
-    """The start and the end of a stream of any length."""
-
-    def __init__(self) -> None:
-        self._start = b""
-        self._end = b""
-        self._is_cut = False
-
-    def add(self, data: bytes) -> None:
-        room = KEPT_BYTES - len(self._start)
-        self._start += data[:room]
-        self._end += data[room:]
-        if len(self._end) > KEPT_BYTES:
-            self._end = self._end[-KEPT_BYTES:]
-            self._is_cut = True
-
-    def text(self) -> str:
-        if self._is_cut:
-            return self._start.decode(errors="replace") + GAP + self._end.decode(errors="replace")
-        return (self._start + self._end).decode(errors="replace")
-
-
 def main() -> None:
-    order = json.loads(sys.stdin.buffer.readline())
+    request = json.loads(sys.stdin.buffer.readline())
     platform.adopt_orphans()
     output_pipe, output_end = os.pipe()
     try:
         command = subprocess.Popen(
-            ["/bin/sh", "-c", order["command"]],
-            cwd=order["folder"],
-            env=order["env"],
+            request["argv"],
+            cwd=request["folder"],
+            env=request["env"],
             stdin=subprocess.PIPE,
             stdout=output_end,
             stderr=output_end,
             start_new_session=True,
         )
     except OSError as error:
-        return _report(127, str(error))
+        _report(127, str(error))
+        return
     os.close(output_end)
-    threading.Thread(target=_feed, args=(command.stdin, base64.b64decode(order["stdin"])), daemon=True).start()
+    stdin = base64.b64decode(request["stdin"])
+    threading.Thread(target=_feed, args=(command.stdin, stdin), daemon=True).start()
     ended_pipe, ended_end = os.pipe()
     reaper = threading.Thread(target=_reap, args=(command.pid, ended_end))
     reaper.start()
     output = _collect(command.pid, output_pipe, ended_pipe)
-    _report(int(os.read(ended_pipe, 16)), output.text())
-    while os.read(output_pipe, _CHUNK_BYTES):  # a server that it left would die of writing to a closed pipe
+    status = int(os.read(ended_pipe, 16))
+    _report(status, output.text())
+    # A server that the command left would die of writing to a closed pipe.
+    while os.read(output_pipe, _CHUNK_BYTES):
         pass
     reaper.join()
 
 
-def _collect(pid: int, output_pipe: int, ended_pipe: int) -> CappedOutput:
-    """Reads the output until the command has ended."""
-    output = CappedOutput()
-    lifeline = sys.stdin.fileno()
-    watched = [output_pipe, ended_pipe, lifeline]
+def _collect(pid: int, output_pipe: int, ended_pipe: int) -> Output:
+    """Read the command's output until it has ended. End it if the keeper's caller goes away."""
+    output = Output(MOST_OUTPUT_BYTES)
+    caller_pipe = sys.stdin.fileno()
+    watched = [output_pipe, ended_pipe, caller_pipe]
     while True:
         ready = select.select(watched, [], [])[0]
         if ended_pipe in ready:
             break
-        if lifeline in ready:
-            watched.remove(lifeline)
+        if caller_pipe in ready:
+            watched.remove(caller_pipe)
             _end_command(pid)
         if output_pipe in ready:
             data = os.read(output_pipe, _CHUNK_BYTES)
@@ -108,7 +90,7 @@ def _feed(stdin: IO[bytes], data: bytes) -> None:
 
 
 def _reap(command: int, ended_end: int) -> None:
-    """Collects children until there is none, and passes the command's own exit status on."""
+    """Collect children until there is none, and write the command's own exit status to `ended_end`."""
     with suppress(ChildProcessError):
         while True:
             pid, status = os.wait()
@@ -127,8 +109,9 @@ def _may_have_descendants() -> bool:
 
 
 def _report(status: int, output: str) -> None:
-    with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w") as report:
-        json.dump({"status": status, "output": output, "left_processes": _may_have_descendants()}, report)
+    report = {"status": status, "output": output, "left_processes": _may_have_descendants()}
+    with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w") as stdout:
+        json.dump(report, stdout)
 
 
 if __name__ == "__main__":
