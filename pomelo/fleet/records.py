@@ -1,5 +1,6 @@
 """What Redis holds about batches and tickets, and the one way in which a ticket changes."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from pomelo.core.errors import NotFound
 from pomelo.core.records import Workspace
 from pomelo.core.requests import PermissionMode
 from pomelo.core.restrictions import Restrictions
-from pomelo.core.wire import Model
+from pomelo.core.wire import Model, Usage
 from pomelo.fleet import wire
 from pomelo.fleet.progress import Outcome, TicketProgress
 from pomelo.fleet.requests import Spec
@@ -19,6 +20,7 @@ from pomelo.store import fleet, workspaces
 from pomelo.store.change import Change
 from pomelo.store.collections import Members, read_across
 from pomelo.store.connection import Store
+from pomelo.store.tickets import TicketName
 
 
 class Environment(Model):
@@ -46,6 +48,10 @@ class Batch(Model):
     events: list[wire.Event] = []
     created_ms: int
     ended_ms: int | None = None
+
+    @property
+    def submitter_node(self) -> str | None:
+        return self.home
 
     @property
     def keys(self) -> fleet.BatchKeys:
@@ -143,8 +149,21 @@ class TicketRow:
         return self.ticket.id
 
     @property
-    def name(self) -> str:
-        return f"{self.project}:{self.id}"
+    def name(self) -> TicketName:
+        return TicketName(self.project, self.id)
+
+    @property
+    def command_words(self) -> str:
+        """The batch and the id as a shell command such as `pom fleet retry` takes them."""
+        quoted_id = shlex.quote(self.id)
+        if self.id.startswith("-"):
+            return f"{self.ticket.batch} -- {quoted_id}"
+        return f"{self.ticket.batch} {quoted_id}"
+
+    @property
+    def unsaved_tokens(self) -> int:
+        """The tokens that the ticket has spent since it was last saved, which its batch has yet to count."""
+        return wire.tokens(self.ticket.usage) - self.saved_tokens
 
     @property
     def ended(self) -> bool:
@@ -175,7 +194,7 @@ class TicketRow:
         self.keys.revisions.put(change, {self.id: self.revision})
         self.keys.tickets.put(change, {self.id: self.ticket.model_dump_json()})
         self.keys.work.put(change, {self.id: self.work.model_dump_json(exclude_defaults=True)})
-        change.write("PUBLISH", fleet.CHANGED, self.name)
+        change.write("PUBLISH", fleet.CHANGED, str(self.name))
         sets, tokens = self._sets(), wire.tokens(self.ticket.usage)
         for members, name in sets - self.saved_sets:
             members.add(change, [name])
@@ -195,6 +214,47 @@ class TicketRow:
         ticket.state, ticket.reason, ticket.fix, ticket.blocked_on = state, reason, fix, on
         ticket.step = ticket.step if state == "running" else None
 
+    def show_running(self, step: str) -> None:
+        self.show("running")
+        self.ticket.step = step
+
+    def show_queued(self, reason: str | None = None) -> None:
+        self.show("queued", reason)
+
+    def show_blocked(self, on: wire.Obstacle, reason: str, fix: str) -> None:
+        self.show("blocked", reason, fix, on)
+
+    def show_pause(self, reason: str) -> None:
+        """Say why a running ticket gets no further. A blocked one keeps its own reason."""
+        if self.ticket.state == "running":
+            self.ticket.reason = f"paused: {reason}"
+
+    def count_attempt(self) -> None:
+        self.ticket.attempts += 1
+
+    def record_usage(self, usage: Usage) -> None:
+        self.ticket.usage = usage
+
+    def record_notice(self, notice: str | None) -> None:
+        self.ticket.notice = notice
+
+    def record_handle(self, handle: str) -> None:
+        self.ticket.handle = handle
+
+    def record_result(self, commit: str | None, files_changed: int) -> None:
+        self.ticket.commit = commit
+        self.ticket.files_changed = files_changed
+
+    def record_worktree(self, path: str) -> None:
+        """Note that the ticket's files stay at this path after its end."""
+        self.ticket.worktree = path
+
+    def restore_from(self, earlier: Ticket) -> None:
+        """Take over what a receipt says of the ticket's attempts, tokens and session."""
+        self.ticket.attempts = earlier.attempts
+        self.ticket.usage = earlier.usage
+        self.ticket.handle = earlier.handle
+
     def release(self, now_ms: int) -> None:
         """It gives up its task and its slot, and keeps its worktree."""
         self.work.task, self.work.waiting, self.work.clock_ms = None, False, 0
@@ -207,9 +267,9 @@ class TicketRow:
         return fleet.BatchKeys(self.ticket.batch).ready.add(change, {self.id: rank})
 
     def _sets(self) -> set[tuple[Members, str]]:
-        found = {(fleet.BLOCKED, self.name)} if self.ticket.state == "blocked" else set()
+        found = {(fleet.BLOCKED, str(self.name))} if self.ticket.state == "blocked" else set()
         if self.work.task and (node := self.ticket.node):
-            found.add((fleet.placed(node), self.name))
+            found.add((fleet.placed(node), str(self.name)))
             if not self.work.waiting:
-                found |= {(fleet.slots(node), self.name), (fleet.BatchKeys(self.ticket.batch).slots, self.id)}
+                found |= {(fleet.slots(node), str(self.name)), (fleet.BatchKeys(self.ticket.batch).slots, self.id)}
         return found
