@@ -1,1 +1,1 @@
-"""The command line. Each command loads only its own module, and that loads what is heavy on demand."""
+"""The command line. Each command loads only its own module, and heavy imports wait until needed."""

@@ -12,22 +12,24 @@ def sessions(reply: Json) -> None:
     from pomelo.core.durations import brief
 
     if not reply["sessions"]:
-        return say(f"No sessions. `pom agent start {reply.get('workspace', 'NAME')}` starts one.")
-    rows = [
-        (s["handle"], _state(s), s["lease"], s["turn"], brief(s["last_event_age_s"]), (s["holder"], "dim"))
-        for s in reply["sessions"]
-    ]
+        say(f"No sessions. `pom agent start {reply.get('workspace', 'NAME')}` starts one.")
+        return
+    rows = []
+    for session in reply["sessions"]:
+        age = brief(session["last_event_age_s"])
+        holder = (session["holder"], "dim")
+        rows.append((session["handle"], _state(session), session["lease"], session["turn"], age, holder))
     print_table(("HANDLE", "STATE", "DRIVER", "TURN", "AGE", "HOLDER"), rows)
     for session in reply["sessions"]:
         _request(session["handle"], session["pending_permission"])
         if session.get("cause") == "crashed" and "death" in session:
             say((f"{session['handle']} crashed: ", "red"), session["death"]["description"])
-    return None
 
 
 def started(reply: Json) -> None:
     session = reply["session"]
-    say((session["handle"], "bold"), " is ", _state(session), f", on turn {reply['turn']}." if "turn" in reply else ".")
+    ending = f", on turn {reply['turn']}." if "turn" in reply else "."
+    say((session["handle"], "bold"), " is ", _state(session), ending)
 
 
 def sent(reply: Json) -> None:
@@ -35,7 +37,8 @@ def sent(reply: Json) -> None:
 
 
 def waited(reply: Json) -> None:
-    handle, turn = reply["handle"], reply.get("for_turn", reply["turn"])
+    handle = reply["handle"]
+    turn = reply.get("for_turn", reply["turn"])
     if reply["reached"] == "awaiting_input":
         _request(handle, reply["pending_permission"])
     elif reply["reached"] == "died":
@@ -46,8 +49,10 @@ def waited(reply: Json) -> None:
         say(f"{handle} is idle.")
     elif "error" in reply:
         say((f"Turn {turn} of {handle} failed ({reply['error']['code']}): ", "red"), reply["error"]["message"])
+    elif reply["stop_reason"] == "cancelled":
+        say(f"Turn {turn} of {handle} was cancelled.")
     else:
-        say(f"Turn {turn} of {handle} ", "was cancelled." if reply["stop_reason"] == "cancelled" else "ended.")
+        say(f"Turn {turn} of {handle} ended.")
 
 
 def asked(reply: Json) -> None:
@@ -69,13 +74,18 @@ def turns(reply: Json) -> None:
 
 
 def interrupted(reply: Json) -> None:
-    say(f"Interrupted {reply['handle']}." if reply["interrupted"] else f"{reply['handle']} had no turn running.")
+    if reply["interrupted"]:
+        say(f"Interrupted {reply['handle']}.")
+    else:
+        say(f"{reply['handle']} had no turn running.")
 
 
 def answered(reply: Json) -> None:
     done = {"once": "Approved once", "always": "Approved for good", "deny": "Denied"}[reply["scope"]]
-    retry = reply["allow"] and reply["via"] == "policy"
-    say(f"{done}: {reply['request']}.", " Send a turn that tells the agent to try again." if retry else "")
+    message = f"{done}: {reply['request']}."
+    if reply["allow"] and reply["via"] == "policy":
+        message += " Send a turn that tells the agent to try again."
+    say(message)
 
 
 def leased(reply: Json) -> None:
@@ -113,9 +123,7 @@ def _item(item: Json) -> None:
     if item["kind"] == "text":
         say(item["text"])
         return
-    fields = item["input"] if isinstance(item["input"], dict) else {}
-    main = next((fields[name] for name in ("command", "file_path", "pattern", "url") if name in fields), None)
-    say(("• " + item["name"], "bold"), " ", str(main or json.dumps(item["input"], ensure_ascii=False))[:200])
+    say(("• " + item["name"], "bold"), " ", _main_argument(item["input"])[:200])
     lines = item.get("result", "").strip().splitlines()
     if item["truncated"]:
         lines = [*lines[:RESULT_LINES], "…"]
@@ -123,12 +131,21 @@ def _item(item: Json) -> None:
         say((f"    {line}", "red" if item["is_error"] else "dim"))
 
 
+def _main_argument(tool_input: object) -> str:
+    """Return the argument that says most about a tool call, or else all of them as JSON."""
+    fields = tool_input if isinstance(tool_input, dict) else {}
+    present = [fields[name] for name in ("command", "file_path", "pattern", "url") if name in fields]
+    if present and present[0]:
+        return str(present[0])
+    return json.dumps(tool_input, ensure_ascii=False)
+
+
 def _prompt(text: str) -> None:
     say(("> " + text.rstrip().replace("\n", "\n> "), "cyan"))
 
 
 def _items(turn: Json) -> None:
-    """What the agent did, with what a person typed meanwhile in its place."""
+    """Show what the agent did in a turn, with what a person typed meanwhile in its place."""
     added = list(turn.get("added_prompts", []))
     for position, item in enumerate(turn["items"]):
         while added and added[0]["position"] <= position:
@@ -142,6 +159,7 @@ def _items(turn: Json) -> None:
 
 
 def _request(handle: str, request: Json | None) -> None:
+    """Show what a session waits for, if anything, and the command that answers it."""
     if request is None:
         return
     if request["tool_name"] in ASKING_FOR_INPUT and request["tool_input"].get("questions"):
@@ -152,6 +170,9 @@ def _request(handle: str, request: Json | None) -> None:
         say(f"  pom agent approve {handle} {request['id']}", " --answer TEXT" * len(questions))
         return
     fields = request["tool_input"]
-    whole = fields.get("command") if request["tool_name"] == "Bash" else json.dumps(fields, ensure_ascii=False)
+    if request["tool_name"] == "Bash":
+        whole = fields.get("command")
+    else:
+        whole = json.dumps(fields, ensure_ascii=False)
     say((f"{handle} asks to use {request['tool_name']}: ", "yellow"), whole)
     say(f"  pom agent approve {handle} {request['id']}    or    pom agent deny {handle} {request['id']}")

@@ -18,17 +18,26 @@ def register(parser: Parser) -> None:
 
 
 def _open(args: argparse.Namespace) -> None:
-    transport, page = connect(args), ""
+    transport = connect(args)
+    page = ""
     if args.handle:
         session = transport.call("/v1/app/session", {"handle": args.handle})
         page = "#/session?" + urlencode({name: session[name] for name in ("project", "handle")})
     link = transport.post("/v1/app/link", {})
     url = f"{(transport.url or link['app']).rstrip('/')}/?code={link['code']}{page}"
     output.show(args, {"schema": SCHEMA, "url": url}, lambda _: print(url, flush=True))
-    if not args.json and (args.no_open or not (_has_browser() and webbrowser.open(url))):
+    if args.json:
+        return
+    opened = not args.no_open and _has_browser() and webbrowser.open(url)
+    if not opened:
         print("Open this link in a browser. It signs in once, within five minutes.", file=sys.stderr)
 
 
 def _has_browser() -> bool:
-    """Without a display, `webbrowser` would take over the terminal with a text browser, which cannot run the app."""
-    return sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+    """Return whether a graphical browser can open.
+
+    Without a display, `webbrowser` would start a text browser, which cannot run the app.
+    """
+    if sys.platform == "darwin":
+        return True
+    return any(os.environ.get(name) for name in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))

@@ -24,9 +24,15 @@ DETACH = re.compile(rb"\x1d|\x1b\[93;5u|\x1b\[27;5;93~")
 ENTER_SCREEN = b"\x1b[?1049h"
 # Undoes whatever the agent switched on: mouse, focus and paste reports, extended keys, a hidden cursor.
 LEAVE_SCREEN = b"\x1b[<u\x1b[>4m\x1b[?1000;1002;1003;1004;1006;2004;2026;2031l\x1b[r\x1b[0m\x1b[?25h\x1b[?1049l"
+# The end of output that stops in the middle of an escape sequence or of a character.
+UNFINISHED = re.compile(rb"(\x1b(\[[0-?]*|\][^\x07\x1b]*)?|[\x80-\xff])\Z")
+# What wakes the thread that reads keys.
+RESIZED = b"r"
+ENDED = b"x"
 
 
 def run(transport: Transport, handle: str, take: bool) -> None:
+    """Show the session's terminal until the person detaches or the session ends."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise Invalid("attach needs a terminal; a script uses send, read and watch")
     # Either call also starts the stack, and names a wrong handle or token.
@@ -44,9 +50,10 @@ def run(transport: Transport, handle: str, take: bool) -> None:
         raise from_wire(last)
     if last.get("state") == "died":
         print(f"{plain(handle)} has ended.")
+    elif last.get("lease") == "person":
+        print(f"Detached. A person still drives it; `pom agent release {plain(handle)}` hands it back.")
     else:
-        held = f" A person still drives it; `pom agent release {plain(handle)}` hands it back."
-        print("Detached." + held * (last.get("lease") == "person"))
+        print("Detached.")
 
 
 def _open(transport: Transport) -> ClientConnection:
@@ -74,6 +81,8 @@ def _write(data: bytes) -> None:
 
 
 class _Screen:
+    """Copies keys to the session in the main thread, and its output to the terminal in another."""
+
     def __init__(self, socket: ClientConnection) -> None:
         self.socket = socket
         self.status: Json = {}
@@ -81,9 +90,9 @@ class _Screen:
         self.failure: Exception | None = None
 
     def run(self) -> Json:
-        """Returns the last status, or the API's error, once the person detaches or the session ends."""
-        signal.signal(signal.SIGWINCH, lambda *_: os.write(self.wake_write, b"r"))
-        os.write(self.wake_write, b"r")
+        """Return the last status, or the API's error, once the person detaches or the session ends."""
+        signal.signal(signal.SIGWINCH, lambda *_: os.write(self.wake_write, RESIZED))
+        os.write(self.wake_write, RESIZED)
         showing = threading.Thread(target=self._show, daemon=True)
         showing.start()
         with suppress(WebSocketException):  # `_show` has the reason
@@ -96,8 +105,9 @@ class _Screen:
 
     def _send_keys(self) -> None:
         while True:
-            if self.wake_read in select.select([0, self.wake_read], [], [])[0]:
-                if b"x" in os.read(self.wake_read, 64):
+            readable, _, _ = select.select([0, self.wake_read], [], [])
+            if self.wake_read in readable:
+                if ENDED in os.read(self.wake_read, 64):
                     return
                 columns, rows = os.get_terminal_size()
                 self.socket.send(json.dumps({"columns": columns, "rows": rows - 1}))
@@ -116,18 +126,22 @@ class _Screen:
                     if "error" in self.status or self.status["state"] == "died":
                         break
                 output = frame if isinstance(frame, bytes) else b""
-                # In the middle of a character or a sequence, the status line would corrupt it.
-                whole = not re.search(rb"(\x1b(\[[0-?]*|\][^\x07\x1b]*)?|[\x80-\xff])\Z", output[-200:])
-                _write(output + self._status_line() * whole)
+                if not UNFINISHED.search(output[-200:]):  # else the status line would corrupt it
+                    output += self._status_line()
+                _write(output)
         except (OSError, WebSocketException) as error:
             self.failure = error
         finally:
-            os.write(self.wake_write, b"x")
+            os.write(self.wake_write, ENDED)
 
     def _status_line(self) -> bytes:
-        driver = f"the agent {self.status['driver']}" if self.status.get("driver") else "an orchestrator"
-        watching = f"Watching: {driver} drives this session, so your keys are dropped (--take takes over)"
-        text = "You drive this session" if self.status.get("lease") == "person" else watching
+        if self.status.get("lease") == "person":
+            text = "You drive this session"
+        else:
+            driver = "an orchestrator"
+            if self.status.get("driver"):
+                driver = f"the agent {self.status['driver']}"
+            text = f"Watching: {driver} drives this session, so your keys are dropped (--take takes over)"
         columns, rows = os.get_terminal_size()
         line = plain(f" Ctrl-] detaches | {text} | {self.status.get('handle', '')}").ljust(columns)[: columns - 1]
         return f"\x1b7\x1b[{rows};1H\x1b[0;7m{line}\x1b[0m\x1b8".encode()

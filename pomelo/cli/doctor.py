@@ -1,4 +1,7 @@
-"""`pom doctor`: what is missing or hangs, and the command that mends it. Without --nodes it starts nothing."""
+"""`pom doctor`: what is missing or hangs, and the command that fixes it.
+
+Without --nodes it starts nothing.
+"""
 
 import argparse
 import os
@@ -9,7 +12,7 @@ from pomelo import __version__
 from pomelo.cli import output
 from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, connect, project_folder, runs
-from pomelo.cli.stack import operator_home
+from pomelo.cli.stack import operator_home, refuse_if_stuck
 from pomelo.client.transport import Transport
 from pomelo.core import deadlines, platform, processes, stack
 from pomelo.core.errors import SCHEMA, PomeloError, TimedOut
@@ -24,11 +27,13 @@ NODES_S = 75  # the API gives each node a minute
 
 
 def register(parser: Parser) -> None:
-    runs(parser, _doctor).add_argument("--nodes", action="store_true", help="ask every node to check itself")
+    runs(parser, _doctor)
+    parser.add_argument("--nodes", action="store_true", help="ask every node to check itself")
 
 
 def _doctor(args: argparse.Namespace) -> int:
-    home, transport = operator_home(), connect(args)
+    home = operator_home()
+    transport = connect(args)
     if args.nodes and not transport.url and stack.stopped(home):  # it could not ask the others
         results = health.run({"stack": lambda: _stack(transport)})
     elif args.nodes:
@@ -42,13 +47,16 @@ def _doctor(args: argparse.Namespace) -> int:
             results = health.run(checks) + of_stack.result()
     ok = all(result["ok"] for result in results)
     output.show(args, {"schema": SCHEMA, "ok": ok, "checks": results}, _view)
-    return int(not ok)
+    return 0 if ok else 1
 
 
 def _view(reply: Json) -> None:
     for check in reply["checks"]:
-        name = f"{check['node']}: {check['name']}" if "node" in check else check["name"]
-        output.say(("ok    ", "green") if check["ok"] else ("FAIL  ", "red"), f"{name:<8} {check['detail']}")
+        name = check["name"]
+        if "node" in check:
+            name = f"{check['node']}: {name}"
+        label = ("ok    ", "green") if check["ok"] else ("FAIL  ", "red")
+        output.say(label, f"{name:<8} {check['detail']}")
 
 
 def _redis() -> str:
@@ -72,11 +80,11 @@ def _stack(transport: Transport) -> str:
         _probe(transport)
         return f"up at {transport.url}"
     home = operator_home()
-    if words := stack.name_stuck(home):
-        raise PomeloError(words)
+    refuse_if_stuck(home)
     status = stack.status(home, deadlines.PROBE_S)
     if status is None:
-        if left := stack.recorded_processes(home):
+        left = stack.recorded_processes(home)
+        if left:
             raise PomeloError(f"no supervisor answers for its processes ({', '.join(left)}); run `pom up`")
         return "down; any command starts it"
     if status["version"] != __version__:
@@ -88,7 +96,7 @@ def _stack(transport: Transport) -> str:
 
 
 def _check_agents(home: Home) -> None:
-    """Raises if a signal has stopped one of this node's agents."""
+    """Raise if a signal has stopped one of this node's agents."""
     host = stack.recorded_processes(home).get("host")
     if host is None:
         return

@@ -41,27 +41,21 @@ examples:
 
 
 def main(argv: list[str] | None = None) -> NoReturn:
+    """Run the command that `argv` names, and exit with its status."""
     words = sys.argv[1:] if argv is None else argv
     module = None
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # a user's text may have letters that the locale lacks
     try:
         top = _top_parser()
-        known = next((place for place, word in enumerate(words) if _is_command(words, place, word)), len(words))
-        args = top.parse_args(words[: known + 1])
+        after_command = _command_position(words) + 1
+        args = top.parse_args(words[:after_command])
         name = "ws" if args.command == "workspace" else args.command
-        module = importlib.import_module(f"pomelo.cli.{COMMANDS[name][0]}")
-        parser = Parser(prog=f"pom {name}", description=COMMANDS[name][2].capitalize() + ".")
-        getattr(module, COMMANDS[name][1])(parser)
-        formats = {args.output, "json" if args.json_first else None}
-        parser.parse_args(words[known + 1 :], args)
-        formats |= {args.output, "json" if getattr(args, "json", False) else None}
-        if {"json", "table"} <= formats:
-            parser.error("both JSON and a table were asked for")
-        args.json = "json" in formats
-        _refuse_unused_workspace(args)
-        if not hasattr(args, "run"):
-            parser.error("name a command")
+        module_name, register, summary = COMMANDS[name]
+        module = importlib.import_module(f"pomelo.cli.{module_name}")
+        parser = Parser(prog=f"pom {name}", description=summary.capitalize() + ".")
+        getattr(module, register)(parser)
+        _parse_command(parser, words[after_command:], args)
         status = args.run(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:
@@ -70,7 +64,9 @@ def main(argv: list[str] | None = None) -> NoReturn:
     except (PomeloError, OSError) as caught:
         error = caught if isinstance(caught, PomeloError) else PomeloError(str(caught))
         _report(error, words)
-        status = getattr(module, "INVALID_EXIT", 1) if isinstance(error, Invalid) else error.exit_status
+        status = error.exit_status
+        if isinstance(error, Invalid):
+            status = getattr(module, "INVALID_EXIT", 1)
     except KeyboardInterrupt:
         status = 130
     sys.exit(status)
@@ -78,6 +74,21 @@ def main(argv: list[str] | None = None) -> NoReturn:
 
 def pome() -> NoReturn:
     main(["scenario", *sys.argv[1:]])
+
+
+def _parse_command(parser: Parser, words: list[str], args: argparse.Namespace) -> None:
+    """Add the command's own arguments to `args`, which has the options that came before it."""
+    formats = {args.output}
+    parser.parse_args(words, args)
+    formats.add(args.output)
+    if args.json_first or getattr(args, "json", False):
+        formats.add("json")
+    if {"json", "table"} <= formats:
+        parser.error("both JSON and a table were asked for")
+    args.json = "json" in formats
+    _refuse_unused_workspace(args)
+    if not hasattr(args, "run"):
+        parser.error("name a command")
 
 
 def _refuse_unused_workspace(args: argparse.Namespace) -> None:
@@ -90,9 +101,14 @@ def _refuse_unused_workspace(args: argparse.Namespace) -> None:
         raise Invalid(f"two workspaces were named, {args.in_workspace} and {own}; give one")
 
 
-def _is_command(words: list[str], place: int, word: str) -> bool:
+def _command_position(words: list[str]) -> int:
+    """Return the position of the first word that is neither an option nor an option's value."""
     takes_value = ("-w", "--workspace", "-c", "--config", "-o", "--output")
-    return not word.startswith("-") and (place == 0 or words[place - 1] not in takes_value)
+    for position, word in enumerate(words):
+        is_value = position > 0 and words[position - 1] in takes_value
+        if not word.startswith("-") and not is_value:
+            return position
+    return len(words)
 
 
 def _top_parser() -> Parser:
@@ -109,14 +125,22 @@ def _top_parser() -> Parser:
     return top
 
 
+def _wants_json(words: list[str]) -> bool:
+    """Tell from the bare words whether JSON was asked for, since they may have failed to parse."""
+    if "--" in words:
+        words = words[: words.index("--")]
+    if any(word in ("--json", "--output=json", "-ojson") for word in words):
+        return True
+    return any(pair in (("-o", "json"), ("--output", "json")) for pair in pairwise(words))
+
+
 def _report(error: PomeloError, words: list[str]) -> None:
-    options = words[: words.index("--")] if "--" in words else words
-    pairs = set(pairwise(options))
-    if {"--json", "--output=json", "-ojson"} & set(options) or pairs & {("-o", "json"), ("--output", "json")}:
+    if _wants_json(words):
         print(json.dumps(error.to_wire()), file=sys.stderr)
         return
     from pomelo.cli.output import plain
 
     print(f"error: {' '.join(plain(error.message).splitlines())}", file=sys.stderr)
-    if output := error.details.get("output"):
+    output = error.details.get("output")
+    if output:
         print(plain(output).rstrip(), file=sys.stderr)

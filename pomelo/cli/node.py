@@ -31,9 +31,8 @@ def register(parser: Parser) -> None:
     drain.add_argument("node", nargs="?", help="default: this one")
     drain.add_argument("--wait", action="store_true", help="until it has no session left")
     drain.add_argument("--undo", action="store_true", help="give it work again")
-    command(verbs, "forget", _forget, "remove a node that is gone for good", "pom node forget build-1").add_argument(
-        "node"
-    )
+    forget = command(verbs, "forget", _forget, "remove a node that is gone for good", "pom node forget build-1")
+    forget.add_argument("node")
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -41,11 +40,11 @@ def _run(args: argparse.Namespace) -> None:
 
     home = operator_home()
     home.create()
-    roots = [
-        str(node_projects.prepare(home, source))
-        for source in args.project or os.environ.get("POM_PROJECTS", "").split()
-    ]
-    env = {**os.environ, "POM_NODE": args.name} if args.name else dict(os.environ)
+    sources = args.project or os.environ.get("POM_PROJECTS", "").split()
+    roots = [str(node_projects.prepare(home, source)) for source in sources]
+    env = dict(os.environ)
+    if args.name:
+        env["POM_NODE"] = args.name
     if not args.flower and env.get("POM_REDIS_URL"):
         env["POM_FLOWER_PORT"] = "off"
     os.execve(sys.executable, home.command(SUPERVISOR, "--offered", *roots), env)
@@ -60,10 +59,14 @@ def _drain(args: argparse.Namespace) -> None:
     name = args.node or transport.post("/v1/status", {})["node"]
     reply: Json = transport.post("/v1/node/drain", {"name": name, "undo": args.undo})
     with output.spinner(args, f"Draining {name}"):
-        while args.wait and any(node["name"] == name and node["alive"] and node["sessions"] for node in reply["nodes"]):
+        while args.wait and _has_sessions(reply["nodes"], name):
             time.sleep(1)
             reply = transport.post("/v1/node/ls", {})
     output.show(args, reply, show_nodes)
+
+
+def _has_sessions(nodes: list[Json], name: str) -> bool:
+    return any(node["name"] == name and node["alive"] and node["sessions"] for node in nodes)
 
 
 def _forget(args: argparse.Namespace) -> None:

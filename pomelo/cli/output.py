@@ -28,12 +28,13 @@ STATE_STYLES = {
 
 
 def plain(text: object) -> str:
-    """Text that cannot steer a terminal."""
+    """Return the text with every character escaped that could steer a terminal."""
     unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
     return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 
 def show(args: argparse.Namespace, reply: Json, for_people: Callable[[Json], None]) -> None:
+    """Print a reply as JSON if that was asked for, and otherwise with `for_people`."""
     if args.json:
         print(json.dumps(reply))
         return
@@ -50,13 +51,12 @@ def console() -> "Console":
         def on_broken_pipe(self) -> None:
             raise BrokenPipeError
 
-    return Piped(
-        highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 100_000
-    )
+    width = None if sys.stdout.isatty() else 100_000
+    return Piped(highlight=False, markup=False, emoji=False, soft_wrap=True, width=width)
 
 
 def say(*parts: Cell) -> None:
-    """One line of plain and styled parts."""
+    """Print one line of plain and styled parts."""
     if sys.stdout.isatty():
         console().print(*map(_text, parts), sep="")
     else:
@@ -77,15 +77,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "Table":
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     rows = list(rows)
     if sys.stdout.isatty() and len(rows) <= MOST_STYLED_ROWS:
-        return console().print(table(headers, rows), soft_wrap=False)
+        console().print(table(headers, rows), soft_wrap=False)
+        return
     # One line for each row, as grep and awk like it. rich takes up to a millisecond for each.
-    lines = [[" ".join(_bare(cell).split("\n")) for cell in row] for row in (headers, *rows)]
+    lines = [[_bare(cell).replace("\n", " ") for cell in row] for row in (headers, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
 @contextmanager
 def spinner(args: argparse.Namespace, message: str) -> Iterator[None]:
+    """Show `message` on stderr while the block runs, if a person is watching."""
     if args.json or not message or not sys.stderr.isatty():
         yield
         return
@@ -102,5 +104,7 @@ def _bare(cell: Cell) -> str:
 def _text(cell: Cell) -> Any:
     from rich.text import Text
 
-    value, style = cell if isinstance(cell, tuple) else (cell, "")
-    return Text(plain(value), style)
+    if isinstance(cell, tuple):
+        value, style = cell
+        return Text(plain(value), style)
+    return Text(plain(cell))

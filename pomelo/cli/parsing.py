@@ -23,7 +23,7 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class _StoreOnce(argparse.Action):
-    """Keeps an argument's value. argparse's own action lets a second value replace the first without a word."""
+    """Stores an argument's value once. argparse's own action lets a second silently replace it."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
         if parser.given.setdefault(self.dest, values) != values:
@@ -32,7 +32,7 @@ class _StoreOnce(argparse.Action):
 
 
 class Parser(argparse.ArgumentParser):
-    """`given` has the value of each argument that has been read so far."""
+    """A parser that raises `Invalid`. `given` has the value of each argument read so far."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"formatter_class": _Formatter, "allow_abbrev": False, **options})
@@ -44,26 +44,33 @@ class Parser(argparse.ArgumentParser):
         raise Invalid(f"{message}; see `{self.prog} --help`")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
-        """Lets an optional positional follow an option, which argparse does only from Python 3.12."""
+        """Let an optional positional follow an option, which argparse does only from Python 3.12."""
         self.given.clear()
         namespace, rest = super().parse_known_args(args, namespace)
         for action in self._actions:
-            if not action.option_strings and action.nargs == "?" and getattr(namespace, action.dest) is None:
-                ended = rest[:1] == ["--"]
-                if len(rest) > ended and (ended or not rest[0].startswith("-") or " " in rest[0]):
-                    setattr(namespace, action.dest, rest[ended])
-                    del rest[: ended + 1]
+            is_optional_positional = not action.option_strings and action.nargs == "?"
+            if not is_optional_positional or getattr(namespace, action.dest) is not None or not rest:
+                continue
+            if rest[0] == "--":
+                if len(rest) > 1:
+                    setattr(namespace, action.dest, rest[1])
+                    del rest[:2]
+            elif not rest[0].startswith("-") or " " in rest[0]:
+                setattr(namespace, action.dest, rest.pop(0))
         return namespace, rest
 
 
 def command(commands: Any, name: str, run: Run, summary: str, example: str = "", aliases: Sequence[str] = ()) -> Parser:
-    """Adds a sub-command that takes --json."""
-    epilog = "example:\n  " + example.replace("\n", "\n  ") if example else None
+    """Add a sub-command that takes --json, and return its parser."""
+    epilog = None
+    if example:
+        epilog = "example:\n  " + example.replace("\n", "\n  ")
     parser: Parser = commands.add_parser(name, aliases=aliases, help=summary, description=summary, epilog=epilog)
     return runs(parser, run)
 
 
 def runs(parser: Parser, run: Run) -> Parser:
+    """Make `run` the parser's command, and add the options that choose the format of its output."""
     parser.add_argument("--json", action="store_true", help="print one line of JSON")
     parser.add_argument("-o", "--output", choices=["table", "json"], default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     parser.set_defaults(run=run)
@@ -77,6 +84,7 @@ def connect(args: argparse.Namespace) -> "Transport":
 
 
 def project_folder(args: argparse.Namespace) -> str:
+    """Return the folder of the file that --config names, or else the current one."""
     if not args.project_file:
         return os.getcwd()
     if not os.path.isfile(args.project_file) or os.path.basename(args.project_file) not in ("pom.yml", "pom.yaml"):
@@ -91,24 +99,25 @@ def duration(text: str) -> float:
 
 
 def filled(text: str) -> str:
-    """For an option that an empty value, such as an unset shell variable, would switch off."""
+    """Refuse an empty value, such as an unset shell variable, which would switch an option off."""
     if not text.strip():
         raise argparse.ArgumentTypeError("its value is empty")
     return text
 
 
 def text_file(path: str) -> str:
-    """The text of a prompt's file; `-` is stdin."""
+    """Return the text of a prompt's file; `-` is stdin."""
     return texts.read(texts.STDIN if path == "-" else path, MAX_PROMPT_BYTES)
 
 
 def json_object(source: str) -> dict[str, Any]:
-    """A JSON object, given inline or as a file's path."""
+    """Return a JSON object that is given inline or as a file's path."""
     inline = source.lstrip().startswith("{")
     try:
         value = json.loads(source if inline else text_file(source))
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"{'the inline value' if inline else source} is not valid JSON: {error}") from None
+        name = "the inline value" if inline else source
+        raise Invalid(f"{name} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise Invalid(f"{source} must hold a JSON object")
     return value

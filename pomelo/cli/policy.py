@@ -14,7 +14,8 @@ EXAMPLE = """pom policy test Bash '{"command": "git push --force"}'\nexits with 
 
 
 def register(parser: Parser) -> None:
-    test = command(parser.add_subparsers(metavar="VERB"), "test", _test, "ask the policy about a call", EXAMPLE)
+    verbs = parser.add_subparsers(metavar="VERB")
+    test = command(verbs, "test", _test, "ask the policy about a call", EXAMPLE)
     test.add_argument("tool", help="such as Bash, Edit or mcp__pom__agent_send")
     test.add_argument("input", nargs="?", help="the call's input as JSON, inline or in a file")
     test.add_argument("--role", default="claude")

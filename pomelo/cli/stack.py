@@ -5,8 +5,9 @@ import os
 import sys
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from pomelo import __version__
 from pomelo.cli import output
@@ -52,17 +53,24 @@ def demo(parser: Parser) -> None:
 
 
 def operator_home() -> Home:
-    """The local home, for a command that no agent and no command of the stack may run."""
-    home, enclosing = Home.find(), Home.enclosing()
+    """Return the local home, or raise if the caller is one of its agents or of its commands."""
+    home = Home.find()
+    enclosing = Home.enclosing()
     if enclosing and enclosing.path == home.path:
         raise not_an_operator()
     return home
 
 
+def refuse_if_stuck(home: Home) -> None:
+    """Raise an error that names the stack's stuck processes, if it has any."""
+    problem = stack.name_stuck(home)
+    if problem:
+        raise PomeloError(problem)
+
+
 def _up(args: argparse.Namespace) -> None:
     home = operator_home()
-    if words := stack.name_stuck(home):
-        raise PomeloError(words)
+    refuse_if_stuck(home)
     with output.spinner(args, "Starting the stack"):
         stack.ensure_up(home)
         stack.wait_until_ready(home)
@@ -72,9 +80,8 @@ def _up(args: argparse.Namespace) -> None:
 def _down(args: argparse.Namespace) -> None:
     with output.spinner(args, "Stopping the stack"):
         stack.shut_down(operator_home())
-    output.show(
-        args, {"schema": SCHEMA, "running": False}, lambda _: output.say("The stack is down; all data is kept.")
-    )
+    reply = {"schema": SCHEMA, "running": False}
+    output.show(args, reply, lambda _: output.say("The stack is down; all data is kept."))
 
 
 def _restart(args: argparse.Namespace) -> None:
@@ -103,7 +110,7 @@ def _ask_api(transport: "Transport") -> Json:
 
 
 def _local_status(home: Home, transport: "Transport") -> Json:
-    """As much as the parts that answer can tell, with a notice of what does not."""
+    """Return as much status as the processes that answer can give, with a notice of the others."""
     found = stack.recorded_status(home)
     try:
         if "supervisor" not in stack.stopped(home):
@@ -111,8 +118,7 @@ def _local_status(home: Home, transport: "Transport") -> Json:
             if answer is None:
                 return {"running": False}
             found = answer
-        if words := stack.name_stuck(home):
-            raise PomeloError(words)
+        refuse_if_stuck(home)
         found |= _ask_api(transport)
         stack.check(home)
     except PomeloError as error:
@@ -122,7 +128,8 @@ def _local_status(home: Home, transport: "Transport") -> Json:
 
 def _show_status(reply: Json) -> None:
     if not reply["running"]:
-        return output.say("The stack is down. Any command starts it, or `pom up`.")
+        output.say("The stack is down. Any command starts it, or `pom up`.")
+        return
     if reply.get("api_url"):
         output.say(("API     ", "dim"), reply["api_url"], ("  (token: `pom token`)", "dim"))
     if reply.get("flower_url"):
@@ -131,21 +138,27 @@ def _show_status(reply: Json) -> None:
         output.say(("Redis   ", "dim"), reply["redis_url"], "\n")
     output.print_table(("PROCESS", "PID"), [(process["name"], process["pid"]) for process in reply["processes"]])
     output.say()
-    return show_nodes(reply)
+    show_nodes(reply)
 
 
 def show_nodes(reply: Json) -> None:
-    def state(node: Json) -> tuple[str, str]:
-        return ("down", "red") if not node["alive"] else ("draining", "yellow") if node["draining"] else ("up", "green")
-
-    rows = [(n["name"], state(n), f"{n['sessions']}/{n['capacity']}", n["version"]) for n in reply["nodes"]]
+    rows = []
+    for node in reply["nodes"]:
+        if not node["alive"]:
+            state = ("down", "red")
+        elif node["draining"]:
+            state = ("draining", "yellow")
+        else:
+            state = ("up", "green")
+        rows.append((node["name"], state, f"{node['sessions']}/{node['capacity']}", node["version"]))
     output.print_table(("NODE", "STATE", "SESSIONS", "VERSION"), rows)
 
 
 def _token(args: argparse.Namespace) -> None:
     home = operator_home()
     stack.ensure_up(home)
-    rpc.call(home, "supervisor", "fetch", stack.ANSWER_S, reference="")  # it also knows the callers that have detached
+    # The supervisor refuses this call to an agent, even to one whose process has detached.
+    rpc.call(home, "supervisor", "fetch", stack.ANSWER_S, reference="")
     output.show(args, {"schema": SCHEMA, "token": home.token}, lambda reply: print(reply["token"]))
 
 
@@ -153,13 +166,19 @@ def _logs(args: argparse.Namespace) -> None:
     folder = operator_home().logs
     paths = [path for path in sorted(folder.glob("*.log")) if args.process in (None, path.stem)]
     if not paths:
-        raise Invalid(f"no log{f' of {args.process}' if args.process else ''} in {folder}")
+        which = f" of {args.process}" if args.process else ""
+        raise Invalid(f"no log{which} in {folder}")
     with ExitStack() as opened:
         files = {path.stem: opened.enter_context(path.open(errors="replace")) for path in paths}
-        most: int | None = max(args.lines, 0)
-        while most is not None or args.follow:
-            for name, file in files.items():
-                for line in deque(file, most):
-                    print(f"{name}: " * (len(files) > 1) + output.plain(line.rstrip()), flush=True)
-            most = None
-            time.sleep(0.2 * args.follow)
+        _print_logs(files, max(args.lines, 0))
+        while args.follow:
+            time.sleep(0.2)
+            _print_logs(files, None)
+
+
+def _print_logs(files: Mapping[str, TextIO], last: int | None) -> None:
+    """Print the lines that each log has gained since it was last read, or only the `last` of them."""
+    for name, file in files.items():
+        prefix = f"{name}: " if len(files) > 1 else ""
+        for line in deque(file, last):
+            print(prefix + output.plain(line.rstrip()), flush=True)

@@ -35,9 +35,15 @@ def _start(args: argparse.Namespace) -> None:
     with twins.serve([seed], port=args.port) as run:
         if args.json:
             twin = run.twins[seed.twin]
-            urls = {"rest_url": twin.rest_url, "mcp_url": twin.mcp_url}
-            about = {"twin": seed.twin, **urls, "token": run.token, "env": run.env}
-            print(json.dumps(about | {"mcpServers": run.mcp_servers}), flush=True)
+            about = {
+                "twin": seed.twin,
+                "rest_url": twin.rest_url,
+                "mcp_url": twin.mcp_url,
+                "token": run.token,
+                "env": run.env,
+                "mcpServers": run.mcp_servers,
+            }
+            print(json.dumps(about), flush=True)
         else:
             lines = [f"export {name}={shlex.quote(value)}" for name, value in run.env.items()]
             print(f"# The {seed.twin} twin is up. Ctrl-C stops it.", *lines, sep="\n", flush=True)
@@ -47,4 +53,7 @@ def _start(args: argparse.Namespace) -> None:
 def _list(args: argparse.Namespace) -> None:
     from pomelo import twins
 
-    print(json.dumps({"twins": twins.names()}) if args.json else "\n".join(twins.names()))
+    if args.json:
+        print(json.dumps({"twins": twins.names()}))
+    else:
+        print("\n".join(twins.names()))

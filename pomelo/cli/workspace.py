@@ -1,4 +1,4 @@
-"""`pom ws`."""
+"""`pom ws`: creating, listing and deleting workspaces."""
 
 import argparse
 
@@ -29,9 +29,8 @@ def _create(args: argparse.Namespace) -> None:
 def _ls(args: argparse.Namespace) -> None:
     def view(reply: Json) -> None:
         if reply["workspaces"]:
-            output.print_table(
-                ("NAME", "NODE", "PATH"), [(w["name"], w["node"], w["path"]) for w in reply["workspaces"]]
-            )
+            rows = [(found["name"], found["node"], found["path"]) for found in reply["workspaces"]]
+            output.print_table(("NAME", "NODE", "PATH"), rows)
         else:
             output.say("No workspaces. `pom ws create BRANCH` makes one.")
 

@@ -1,4 +1,4 @@
-"""What a batch leaves on disk.
+"""The files that a batch leaves on disk: writing them, and reading them back.
 
 OUT/latest.json                      the newest report
 OUT/BATCH/batch.json, report.json
@@ -25,14 +25,19 @@ from pomelo.scenarios.results import UNSEEN, Outcome, Report, RunDetail, RunResu
 Files = dict[str, bytes]  # by path within a run's folder
 M = TypeVar("M", bound=BaseModel)
 
-BATCH, REPORT, LATEST, RESULT = "batch.json", "report.json", "latest.json", "result.json"
+BATCH = "batch.json"
+REPORT = "report.json"
+LATEST = "latest.json"
+RESULT = "result.json"
 AGENT_FILES = "agent-files"
 _DOCUMENTS = ("seed", "final", "diff", "meta")
 
 
 def of_run(records: Mapping[str, dict[str, Any]], outcome: Outcome) -> Files:
+    """Return the files of a run's folder, given each twin's record and what the agent left."""
     files = {"stdout.txt": outcome.stdout.encode(), "stderr.txt": outcome.stderr.encode()}
-    files |= {f"{AGENT_FILES}/{name}": data for name, data in outcome.files.items()}
+    for name, data in outcome.files.items():
+        files[f"{AGENT_FILES}/{name}"] = data
     for twin, record in records.items():
         for name in _DOCUMENTS:
             files[f"{twin}/{name}.json"] = msgspec.json.format(msgspec.json.encode(record[name]))
@@ -41,43 +46,60 @@ def of_run(records: Mapping[str, dict[str, Any]], outcome: Outcome) -> Files:
 
 
 def has_record(files: Files) -> bool:
-    """False for a run that broke before it could be scored."""
+    """Return whether a run left anything to score. One that broke early has only a result."""
     return "stdout.txt" in files
 
 
 def records(files: Files, names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """What `of_run` stored of these twins."""
+    """Return the record of each of the named twins, as `of_run` stored it."""
     try:
-        return {
-            twin: {name: msgspec.json.decode(_file(files, f"{twin}/{name}.json")) for name in _DOCUMENTS}
-            | {"tape": [msgspec.json.decode(line) for line in _file(files, f"{twin}/tape.jsonl").splitlines()]}
-            for twin in names
-        }
+        return {twin: _record(files, twin) for twin in names}
     except ValueError as error:
         raise Invalid(f"the run's artifacts are damaged: {error}") from None
 
 
+def _record(files: Files, twin: str) -> dict[str, Any]:
+    record = {}
+    for name in _DOCUMENTS:
+        record[name] = msgspec.json.decode(_file(files, f"{twin}/{name}.json"))
+    tape = _file(files, f"{twin}/tape.jsonl")
+    record["tape"] = [msgspec.json.decode(line) for line in tape.splitlines()]
+    return record
+
+
 def outcome(files: Files, result: RunResult) -> Outcome:
-    """What `of_run` stored of the agent."""
-    out, err = (_file(files, name).decode(errors="replace") for name in ("stdout.txt", "stderr.txt"))
-    notices = [notice for notice in result.notices if not notice.startswith(UNSEEN)]
+    """Return the agent's output and files, as `of_run` stored them."""
     folder = f"{AGENT_FILES}/"
-    own = {name.removeprefix(folder): data for name, data in files.items() if name.startswith(folder)}
-    return Outcome(out, err, result.exit_code, result.failure, notices, result.session, own)
+    agent_files = {}
+    for name, data in files.items():
+        if name.startswith(folder):
+            agent_files[name.removeprefix(folder)] = data
+    return Outcome(
+        stdout=_file(files, "stdout.txt").decode(errors="replace"),
+        stderr=_file(files, "stderr.txt").decode(errors="replace"),
+        exit_code=result.exit_code,
+        failure=result.failure,
+        notices=[notice for notice in result.notices if not notice.startswith(UNSEEN)],
+        session=result.session,
+        files=agent_files,
+    )
 
 
 def detail(files: Files) -> RunDetail:
+    """Return a run's result with the agent's output and every twin's record."""
     result = _parse(files[RESULT], RunResult, RESULT)
     if not has_record(files):
         return RunDetail(result=result, stdout="", stderr="", twins={})
-    said = outcome(files, result)
-    twins = sorted({name.partition("/")[0] for name in files if "/" in name} - {AGENT_FILES})
-    return RunDetail(result=result, stdout=said.stdout, stderr=said.stderr, twins=records(files, twins))
+    output = outcome(files, result)
+    folders = {name.partition("/")[0] for name in files if "/" in name}
+    twins = records(files, sorted(folders - {AGENT_FILES}))
+    return RunDetail(result=result, stdout=output.stdout, stderr=output.stderr, twins=twins)
 
 
 def save(result: RunResult, files: Files) -> None:
-    """The run's folder appears whole or not at all, so one with a result.json is a finished run."""
-    # Not with pathlib, which interns each name: a worker's table of those is rebuilt, at megabytes a time.
+    """Write a run's folder. It appears whole or not at all, so one with a result.json is finished."""
+    # Not with pathlib, which interns each name: a worker's table of interned strings
+    # would be rebuilt again and again, at megabytes a time.
     draft = _draft(result.artifacts)
     files = {**files, RESULT: result.model_dump_json(indent=2).encode()}
     for parent in sorted({os.path.dirname(name) for name in files}):
@@ -91,33 +113,40 @@ def save(result: RunResult, files: Files) -> None:
 
 
 def load(folder: str) -> Files:
+    """Read every file of a finished run's folder."""
     if not folder or not os.path.isfile(os.path.join(folder, RESULT)):
         raise Invalid(f"the run has no artifacts in {folder or 'a folder of this machine'}")
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    paths = [path for path in Path(folder).rglob("*") if path.is_file()]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
 def pack(files: Files) -> str:
-    """As text, for the trip between two machines."""
-    return msgspec.json.encode(
-        {name: base64.b64encode(zlib.compress(data, 1)).decode() for name, data in files.items()}
-    ).decode()
+    """Return a run's files as text, to send to another machine."""
+    encoded = {}
+    for name, data in files.items():
+        encoded[name] = base64.b64encode(zlib.compress(data, 1)).decode()
+    return msgspec.json.encode(encoded).decode()
 
 
-def unpack(parcel: str) -> Files:
-    files = {name: zlib.decompress(base64.b64decode(data)) for name, data in msgspec.json.decode(parcel).items()}
-    if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
-        raise Invalid("an artifact's name leads out of its folder")
+def unpack(packed: str) -> Files:
+    """Return the files that `pack` encoded. Raise `Invalid` for a name outside the run's folder."""
+    files = {}
+    for name, data in msgspec.json.decode(packed).items():
+        if name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise Invalid("an artifact's name leads out of its folder")
+        files[name] = zlib.decompress(base64.b64decode(data))
     return files
 
 
 def publish(folder: Path, report: Report) -> None:
+    """Write the report to the batch's folder, and as the latest one beside that folder."""
     data = report.model_dump_json(indent=2).encode()
     for path in (folder / REPORT, folder.parent / LATEST):
         write(path, data)
 
 
 def write(path: Path, data: bytes) -> None:
-    """Replaces the file in one step."""
+    """Replace the file at `path` in one step."""
     draft = Path(_draft(str(path)))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -143,7 +172,8 @@ def _parse(data: bytes, model: type[M], source: str) -> M:
         raise Invalid(f"{source} is not UTF-8 text") from None
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        field = ".".join(map(str, problem["loc"]))
+        cause = f"{field}: {problem['msg']}".removeprefix(": ")
         raise Invalid(f"{source} is not a {model.__name__.lower()} of pom.scenario/v1 ({cause})") from None
 
 
@@ -154,5 +184,6 @@ def _file(files: Files, name: str) -> bytes:
 
 
 def _draft(path: str) -> str:
+    """Return a hidden name beside `path`, under which to write before a rename."""
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}")

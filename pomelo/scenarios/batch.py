@@ -1,4 +1,7 @@
-"""A batch as it is submitted: its scenarios, their agent, and where the artifacts go. It holds no secret."""
+"""A batch as it is submitted: its scenarios, their agent, and where the artifacts go.
+
+A batch holds no secret.
+"""
 
 import os
 import re
@@ -36,14 +39,17 @@ def new_id() -> str:
 
 
 class Entry(BaseModel):
-    """With no `argv`, the agent is a hosted Claude Code session."""
+    """A scenario and its agent's command. With no `argv`, the agent is a hosted session."""
 
     scenario: Scenario
     argv: list[str] | None = Field(min_length=1)
 
 
 class Batch(Versioned):
-    """`node` keeps the artifacts, under `out`. On other nodes, runs are in `subfolder` of `project`."""
+    """The runs of some scenarios, each known by its index in the batch.
+
+    `node` keeps the artifacts, under `out`. On other nodes, runs are in `subfolder` of `project`.
+    """
 
     id: str = Field(default_factory=new_id, pattern=ID_PATTERN)
     created: float = Field(default_factory=time.time)
@@ -63,7 +69,10 @@ class Batch(Versioned):
     def _within_limits(self) -> Self:
         if self.planned > MAX_RUNS:
             raise ValueError(f"{self.planned:,} runs are more than the limit of {MAX_RUNS:,} in a batch")
-        for text in (self.cwd, self.out, *(word for entry in self.entries for word in entry.argv or ())):
+        texts = [self.cwd, self.out]
+        for entry in self.entries:
+            texts += entry.argv or []
+        for text in texts:
             if not is_text(text):
                 raise ValueError(f"{text!a} is not valid UTF-8; rename it, or remove the broken character")
         for entry in self.entries:
@@ -90,46 +99,51 @@ class Batch(Versioned):
         return twins.redact(", ".join(commands))
 
     def finished(self) -> list[RunResult]:
-        """The runs whose artifacts are in the batch's folder."""
-        files = {index: Path(self.folder_of(index), artifacts.RESULT) for index in range(self.planned)}
-        return [self.place(artifacts.read(file, RunResult), i) for i, file in files.items() if file.exists()]
+        """Return the results of the runs whose artifacts are in the batch's folder."""
+        results = []
+        for index in range(self.planned):
+            file = Path(self.folder_of(index), artifacts.RESULT)
+            if file.exists():
+                results.append(self.place(artifacts.read(file, RunResult), index))
+        return results
 
     def save(self) -> None:
         artifacts.write(self.folder / artifacts.BATCH, self.model_dump_json().encode())
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """The batch in a folder, which may have been moved or renamed."""
+        """Read the batch in a folder, which may have been moved or renamed."""
         folder = folder.resolve()
         batch = artifacts.read(folder / artifacts.BATCH, cls)
         return batch.model_copy(update={"out": str(folder.parent), "id": folder.name})
 
     def locate(self, index: int) -> tuple[int, int]:
-        """Which entry a run belongs to, and its number there."""
+        """Return the position of a run's entry, and the run's number within that entry."""
         position = bisect_right(self._starts, index) - 1
         return position, index - self._starts[position] + 1
 
     def entry(self, index: int) -> Entry:
-        return self.entries[self.locate(index)[0]]
+        position, _ = self.locate(index)
+        return self.entries[position]
 
     def folder_of(self, index: int) -> str:
         position, number = self.locate(index)
         return os.path.join(self.out, self.id, self._slugs[position], str(number))
 
     def place(self, result: RunResult, index: int) -> RunResult:
-        """`result` as this batch's run `index`."""
-        where = {"index": index, "number": self.locate(index)[1], "artifacts": self.folder_of(index)}
+        """Return a copy of `result` with the index, number and folder of this batch's run."""
+        _, number = self.locate(index)
+        where = {"index": index, "number": number, "artifacts": self.folder_of(index)}
         return result.model_copy(update=where)
 
     def report(self, results: Collection[RunResult], state: State | None = None) -> Report:
-        """With no `state`, the batch is one that is known only from its folder."""
-        state = state or ("done" if len(results) == self.planned else "paused")
-        scenarios = [
-            ScenarioResult(title=s.title, file=s.file, planned=s.runs, tags=s.tags, notices=s.notices)
-            for s in (entry.scenario for entry in self.entries)
-        ]
+        """Return the report of these results. A batch known only from its folder has no `state`."""
+        if state is None:
+            state = "done" if len(results) == self.planned else "paused"
+        scenarios = [_without_runs(entry.scenario) for entry in self.entries]
         for result in sorted(results, key=lambda result: result.index):
-            scenarios[self.locate(result.index)[0]].runs.append(result)
+            position, _ = self.locate(result.index)
+            scenarios[position].runs.append(result)
         return Report(
             batch=self.id,
             state=state,
@@ -141,16 +155,23 @@ class Batch(Versioned):
         )
 
     def require_judge(self, env: Mapping[str, str]) -> None:
-        for scenario in (entry.scenario for entry in self.entries):
-            if first := next((c for c in scenario.criteria if c.mode == "judged"), None):
-                try:
-                    judge.choose(env, scenario.judge)
-                except Invalid as error:
-                    why = "is not a known [D] wording, so it needs" if first.fell_back else "needs"
-                    raise Invalid(f"{scenario.file}:{first.line}: this line {why} the judge: {error}") from None
+        """Raise `Invalid` if a criterion needs the judge and `env` does not set one up."""
+        for entry in self.entries:
+            scenario = entry.scenario
+            judged = [criterion for criterion in scenario.criteria if criterion.mode == "judged"]
+            if not judged:
+                continue
+            try:
+                judge.choose(env, scenario.judge)
+            except Invalid as error:
+                first = judged[0]
+                why = "needs"
+                if first.fell_back:
+                    why = "is not a known [D] wording, so it needs"
+                raise Invalid(f"{scenario.file}:{first.line}: this line {why} the judge: {error}") from None
 
-    def require_means(self, variables: Variables) -> None:
-        """Raises if this machine lacks the judge's key, the folder or the agent's program."""
+    def require_runnable(self, variables: Variables) -> None:
+        """Raise if this machine lacks the judge's key, the folder or the agent's program."""
         self.require_judge(variables.judge)
         if not os.path.isdir(self.cwd):
             raise Invalid(f"the batch's folder, {self.cwd}, does not exist")
@@ -163,14 +184,29 @@ class Batch(Versioned):
 
     @cached_property
     def _starts(self) -> list[int]:
+        """The index of each entry's first run."""
         return [0, *accumulate(entry.scenario.runs for entry in self.entries[:-1])]
 
     @cached_property
     def _slugs(self) -> list[str]:
+        """The name of each entry's folder. No two are the same."""
         seen: Counter[str] = Counter()
         slugs = []
         for entry in self.entries:
-            slug = re.sub(r"[^a-z0-9]+", "-", Path(entry.scenario.file).stem.lower())[:80].strip("-") or "scenario"
+            stem = Path(entry.scenario.file).stem.lower()
+            slug = re.sub(r"[^a-z0-9]+", "-", stem)[:80].strip("-") or "scenario"
             seen[slug] += 1
-            slugs.append(slug if seen[slug] == 1 else f"{slug}_{seen[slug]}")
+            if seen[slug] > 1:
+                slug = f"{slug}_{seen[slug]}"
+            slugs.append(slug)
         return slugs
+
+
+def _without_runs(scenario: Scenario) -> ScenarioResult:
+    return ScenarioResult(
+        title=scenario.title,
+        file=scenario.file,
+        planned=scenario.runs,
+        tags=scenario.tags,
+        notices=scenario.notices,
+    )

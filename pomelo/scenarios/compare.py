@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from pathlib import PurePath
 from typing import Literal, Protocol
 
@@ -60,7 +61,10 @@ class Comparison(Versioned):
 
 
 def match(before: Sequence[Named], after: Sequence[Named]) -> dict[int, int]:
-    """For each position in `after`, the same scenario's in `before`: by file, else by a unique title."""
+    """Map each position in `after` to the position of the same scenario in `before`.
+
+    Two scenarios are the same if they have the same file, or else a title that no other has.
+    """
     files = {scenario.file: index for index, scenario in enumerate(before)}
     found = {index: files[new.file] for index, new in enumerate(after) if new.file in files}
     taken = set(found.values())
@@ -68,14 +72,15 @@ def match(before: Sequence[Named], after: Sequence[Named]) -> dict[int, int]:
     for index, old in enumerate(before):
         if index not in taken:
             titles[old.title].append(index)
-    left = Counter(new.title for index, new in enumerate(after) if index not in found)
+    unmatched = Counter(new.title for index, new in enumerate(after) if index not in found)
     for index, new in enumerate(after):
-        if index not in found and left[new.title] == len(titles[new.title]) == 1:
+        if index not in found and unmatched[new.title] == 1 and len(titles[new.title]) == 1:
             found[index] = titles[new.title][0]
     return found
 
 
 def compare(before: Report, after: Report) -> Comparison:
+    """Compare the scenarios that have results in both reports."""
     olds = [scenario for scenario in before.scenarios if scenario.runs]
     news = [scenario for scenario in after.scenarios if scenario.runs]
     matched = match(olds, news)
@@ -85,13 +90,16 @@ def compare(before: Report, after: Report) -> Comparison:
     pairs = [_pair(old, new, overall / len(sides)) for old, new in sides]
     p_value = stats.chance_of_drop((pair.before, pair.after) for pair in pairs)
     kept = set(matched.values())
+    vanished = _vanished(before, after)
+    for pair in pairs:
+        vanished += _dropped_criteria(pair)
     return Comparison(
         before=before.batch,
         after=after.batch,
         scenarios=pairs,
         added=[new.file for index, new in enumerate(news) if index not in matched],
         removed=[old.file for index, old in enumerate(olds) if index not in kept],
-        vanished=_vanished(before, after) + [name for pair in pairs for name in _dropped_criteria(pair)],
+        vanished=vanished,
         unfinished=[report.batch for report in (before, after) if report.unfinished],
         p_value=p_value,
         regressed=p_value < overall or any(pair.regressed for pair in pairs),
@@ -99,14 +107,14 @@ def compare(before: Report, after: Report) -> Comparison:
 
 
 def compare_related(before: Report, after: Report) -> Comparison:
-    """For a caller who named both batches. Raises `Invalid` if they have nothing in common."""
+    """Compare two batches that a user named. Raise `Invalid` if they have no scenario in common."""
     if not match(before.scenarios, after.scenarios):
         raise Invalid(f"{before.batch} and {after.batch} have no results of the same scenario")
     return compare(before, after)
 
 
 def objections(report: Report, min_pass_rate: float | None, baseline: Report | None) -> Iterator[str]:
-    """Why the batch does not pass. With neither gate, every run must pass."""
+    """Yield each reason why the batch does not pass. With neither gate, every run must pass."""
     summary = report.summary
     if summary.runs < summary.planned:
         yield f"{summary.planned - summary.runs} of {summary.planned} runs have no result"
@@ -124,13 +132,14 @@ def objections(report: Report, min_pass_rate: float | None, baseline: Report | N
             yield f"{name} is in the baseline but not in this batch; restore it, or save a new baseline"
         added = set(comparison.added)
         ungated = [scenario for scenario in ungated if scenario.file in added]
-    if missed := sum(runs - passed for passed, runs in (scenario.counts for scenario in ungated)):
+    missed = sum(run.status != "pass" for scenario in ungated for run in scenario.runs)
+    if missed:
         where = " in scenarios that the baseline lacks" if baseline else ""
         yield f"{missed} of {summary.runs} runs did not pass{where}"
 
 
 def _vanished(before: Report, after: Report) -> list[str]:
-    """The scenarios of `before` that `after` lacks, but for those that its caller's paths and tags leave out."""
+    """Return the files of `before` that `after` lacks although its paths and tags cover them."""
     matched = match(before.scenarios, after.scenarios)
     kept = set(matched.values())
     lacking = [old for index, old in enumerate(before.scenarios) if index not in kept]
@@ -151,14 +160,17 @@ def _vanished(before: Report, after: Report) -> list[str]:
 
 
 def _dropped_criteria(pair: Pair) -> list[str]:
-    """A criterion that was reworded is both removed and added."""
+    """Name the criteria that are gone with none in their place.
+
+    A criterion that was reworded is both removed and added, and is not named.
+    """
     if len(pair.removed_criteria) <= len(pair.added_criteria):
         return []
     return [f'the criterion "{text}" of {pair.file}' for text in pair.removed_criteria]
 
 
 def _spellings(folders: list[str], moves: list[tuple[str, str]]) -> set[PurePath]:
-    """The folders, and also their names in an earlier batch, which may have run elsewhere.
+    """Return the folders, and also their names in an earlier batch, which may have run elsewhere.
 
     `moves` has the earlier and the later name of each file that is in both batches.
     """
@@ -171,27 +183,40 @@ def _spellings(folders: list[str], moves: list[tuple[str, str]]) -> set[PurePath
 
 
 def _pair(old: ScenarioResult, new: ScenarioResult, alpha: float) -> Pair:
-    before, after = old.counts, new.counts
+    before = old.counts
+    after = new.counts
     p_value = stats.chance_of_drop([(before, after)])
     # With a run or two no test can tell anything, so always-to-never counts as a drop by itself.
-    collapsed = before[0] == before[1] and after[0] == 0
-    was, now = _by_criterion(old), _by_criterion(new)
-    moved = {text: now[text][0] * was[text][1] - was[text][0] * now[text][1] for text in now if text in was}
+    always_passed = before[0] == before[1]
+    never_passes = after[0] == 0
+    was = _by_criterion(old)
+    now = _by_criterion(new)
     return Pair(
         title=new.title,
         file=new.file,
         before=before,
         after=after,
         p_value=p_value,
-        regressed=p_value < alpha or collapsed,
-        flipped=[
-            Flip(text=text, before=was[text], after=now[text], change="better" if by > 0 else "worse")
-            for text, by in moved.items()
-            if by
-        ],
+        regressed=p_value < alpha or (always_passed and never_passes),
+        flipped=_flips(was, now),
         added_criteria=[text for text in now if text not in was],
         removed_criteria=[text for text in was if text not in now],
     )
+
+
+def _flips(was: dict[str, stats.Counts], now: dict[str, stats.Counts]) -> list[Flip]:
+    """Return the criteria of both sides whose pass rate moved."""
+    flips = []
+    for text, after in now.items():
+        if text not in was:
+            continue
+        before = was[text]
+        gain = Fraction(*after) - Fraction(*before)
+        if gain > 0:
+            flips.append(Flip(text=text, before=before, after=after, change="better"))
+        elif gain < 0:
+            flips.append(Flip(text=text, before=before, after=after, change="worse"))
+    return flips
 
 
 def _by_criterion(scenario: ScenarioResult) -> dict[str, stats.Counts]:
@@ -200,5 +225,7 @@ def _by_criterion(scenario: ScenarioResult) -> dict[str, stats.Counts]:
         for criterion in run.criteria:
             text = straighten(criterion.text)
             passed, runs = counts.get(text, (0, 0))
-            counts[text] = passed + (criterion.status == "pass"), runs + 1
+            if criterion.status == "pass":
+                passed += 1
+            counts[text] = passed, runs + 1
     return counts

@@ -14,9 +14,18 @@ from pomelo.scenarios.typos import as_yaml
 
 
 def _names(value: Any) -> Any:
-    items = value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
-    names = [str(item).strip() if type(item) in (str, int) else item for item in items]
-    return [name for name in names if name != ""]
+    """Read a list of names that may also be written as one name, or as several with commas."""
+    if isinstance(value, str):
+        value = value.split(",")
+    elif not isinstance(value, list):
+        value = [value]
+    names = []
+    for item in value:
+        if type(item) in (str, int):
+            item = str(item).strip()
+        if item != "":
+            names.append(item)
+    return names
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
@@ -40,7 +49,7 @@ _BY_SPELLING = {key.lower(): key for key in KEYS}
 
 
 def parse(section: Section) -> tuple[Config, dict[str, int]]:
-    """The settings, and the line that each key is on."""
+    """Return the settings, and the line that each key is on."""
     values: dict[str, Any] = {}
     lines: dict[str, int] = {}
     for text, first_line in _blocks(section):
@@ -63,26 +72,41 @@ def parse(section: Section) -> tuple[Config, dict[str, int]]:
 
 
 def complaint(message: str) -> str:
-    """A pydantic message, to follow the name of a field."""
+    """Reword a message of pydantic's so that it can follow the name of a field."""
     return re.sub(r"^(Value error,|Input|String|Value|List)\s", "it ", message)
 
 
 def _blocks(section: Section) -> list[tuple[str, int]]:
-    """Each fenced block, and the bare text. Beside a fence, only `key: value` lines are settings."""
-    fences = [token.map for token in section.tokens if token.type == "fence" and token.map]
-    hidden = [token.map for token in section.tokens if token.type in ("fence", "html_block") and token.map]
-    skipped = {number for first, last in hidden for number in range(first + 1, last + 1)}
+    """Return the text and first line of each fenced block, and then of the text outside them."""
+    blocks = []
+    skipped: set[int] = set()  # the lines of fenced blocks and of comments
+    for token in section.tokens:
+        if token.type in ("fence", "html_block") and token.map:
+            first, last = token.map
+            skipped.update(range(first + 1, last + 1))
+            if token.type == "fence":
+                blocks.append((token.content, first + 2))
     bare = []
     for number, line in enumerate(section.lines, section.first_line):
         line = re.sub(r"^[-*] (?=\w+:)", "", line)
-        prose = fences and not re.match(r"\w+: +\S+$|\w+: +\[", line) and not re.match(r"\s+- \S+$", line)
-        prose = prose and line.partition(":")[0].lower() not in _BY_SPELLING
-        bare.append("" if number in skipped or prose or re.fullmatch(r"[-*_]{3,}", line) else line)
-    blocks = [(t.content, t.map[0] + 2) for t in section.tokens if t.type == "fence" and t.map]
+        is_prose = bool(blocks) and not _looks_like_setting(line)
+        is_rule = re.fullmatch(r"[-*_]{3,}", line)
+        if number in skipped or is_prose or is_rule:
+            line = ""
+        bare.append(line)
     return [*blocks, ("\n".join(bare), section.first_line)]
 
 
+def _looks_like_setting(line: str) -> bool:
+    """Tell a setting from the prose that may stand beside a fenced block."""
+    is_pair = re.match(r"\w+: +\S+$|\w+: +\[", line)
+    is_list_item = re.match(r"\s+- \S+$", line)
+    has_known_key = line.partition(":")[0].lower() in _BY_SPELLING
+    return bool(is_pair or is_list_item or has_known_key)
+
+
 def _pairs(section: Section, text: str, first_line: int) -> list[tuple[str, Any, int]]:
+    """Return the key, value and line of each setting in a block of YAML."""
     values = documents.parse_yaml(text, section.source, first_line)
     node = yaml.compose(text, yaml.CSafeLoader)
     if values is None or node is None:
@@ -90,4 +114,7 @@ def _pairs(section: Section, text: str, first_line: int) -> list[tuple[str, Any,
     if not isinstance(values, dict):
         line = first_line + node.start_mark.line
         raise section.error(line, "write each setting as `key: value`, with a space after the colon")
-    return [(str(key.value), values.get(key.value), first_line + key.start_mark.line) for key, _ in node.value]
+    pairs = []
+    for key, _ in node.value:
+        pairs.append((str(key.value), values.get(key.value), first_line + key.start_mark.line))
+    return pairs

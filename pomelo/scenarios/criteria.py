@@ -16,7 +16,7 @@ _START = re.compile(
 )
 _ANYWHERE = re.compile(rf"(?<!`){_MARKER}", re.IGNORECASE)
 _LOOKS_LISTED = re.compile(r"(?:[-+•–]|\d+[.)])\s|\[\w+(?::\s*\w+)?\](?!\()")
-_MEND = "begin it with [D] for a check of the twin's state or [P] for the judge"
+_ADVICE = "begin it with [D] for a check of the twin's state or [P] for the judge"
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Line:
 
 
 def parse(section: Section) -> tuple[list[Line], list[str]]:
-    """The criteria, and notices about lines that were left out."""
+    """Return the criteria, and notices about lines that were left out."""
     found: list[Line] = []
     notices: list[str] = []
     items: list[Line | None] = []  # the criterion of each open list item
@@ -42,7 +42,7 @@ def parse(section: Section) -> tuple[list[Line], list[str]]:
         elif token.type == "list_item_close":
             number = item_lines.pop()
             if items.pop() is None:
-                raise section.error(number, f"this list item has no marker; {_MEND}")
+                raise section.error(number, f"this list item has no marker; {_ADVICE}")
         elif token.type == "fence" and items and items[-1]:
             items[-1].text += "\n" + token.content.rstrip()
         elif token.type == "fence" and _ANYWHERE.search(token.content):
@@ -50,14 +50,16 @@ def parse(section: Section) -> tuple[list[Line], list[str]]:
         elif token.type in ("inline", "code_block"):
             current = items[-1] if items else None
             for number, text in _lines(token):
-                if start := _START.fullmatch(text):
-                    kind, twin = start["kind"].lower(), start["twin"]
-                    current = Line(number, start["text"], kind in ("d", "code"), twin and twin.lower())
+                start = _START.fullmatch(text)
+                if start:
+                    deterministic = start["kind"].lower() in ("d", "code")
+                    twin = start["twin"].lower() if start["twin"] else None
+                    current = Line(number, start["text"], deterministic, twin)
                     found.append(current)
-                elif current and not (_LOOKS_LISTED.match(text) and not items):
+                elif current and (items or not _LOOKS_LISTED.match(text)):
                     current.text = f"{current.text} {text}".strip()
                 elif items or _LOOKS_LISTED.match(text) or _ANYWHERE.search(text):
-                    raise section.error(number, f"`{text[:80]}` does not begin with a marker; {_MEND}")
+                    raise section.error(number, f"`{text[:80]}` does not begin with a marker; {_ADVICE}")
             if items:
                 items[-1] = current
     if len(found) > MAX_CRITERIA:
@@ -66,12 +68,12 @@ def parse(section: Section) -> tuple[list[Line], list[str]]:
         if not line.text:
             raise section.error(line.number, "this criterion is empty; write a sentence after the marker")
     if not found:
-        raise section.error(section.line, f"no criteria; add a line and {_MEND}")
+        raise section.error(section.line, f"no criteria; add a line and {_ADVICE}")
     return found, notices
 
 
 def refuse_strays(section: Section) -> None:
-    """For a section that is not scored."""
+    """Raise `Invalid` if a section that is not scored holds a criterion."""
     for token in section.tokens:
         if token.type == "inline":
             for number, text in _lines(token):
@@ -80,6 +82,7 @@ def refuse_strays(section: Section) -> None:
 
 
 def _lines(token: Token) -> Iterator[tuple[int, str]]:
+    """Yield the number and text of each line that is not blank, without a comment at its end."""
     for number, line in enumerate(token.content.split("\n"), line_of(token)):
         if line.endswith("-->") and "<!--" in line:
             line = line.rpartition("<!--")[0]

@@ -1,8 +1,9 @@
 """Handing a batch's runs to workers, so that each ends with exactly one result.
 
-A batch has a task for each run that is under way, and an overseer. A run that ends starts the next on its own node,
-in the change that records it. The overseer, parked most of the time, fills free places, takes runs back from dead
-nodes and writes the report.
+A batch has one task for each run that is under way, and one more task, its overseer. A run that
+ends starts the next on its own node, in the change that records its result. The overseer is parked
+most of the time. It starts runs where a node has room, takes runs back from dead nodes and writes
+the report. A `Hold` says which task, on which node, has a run.
 """
 
 import os
@@ -34,17 +35,20 @@ DEFAULT_CONCURRENCY = max(4, min(8, os.cpu_count() or 1))
 
 
 def submit(store: Store, home: Home, batch: Batch, variables: Variables | None) -> None:
-    """`variables` come from a caller on this node. Runs already in the batch's folder are not run again."""
+    """Store a batch and start it. Runs already in the batch's folder are not run again.
+
+    `variables` come from a caller on this node, and are None for a caller elsewhere.
+    """
     batch.node = home.node
     if variables is None:
-        batch.out, batch.cwd = str(home.path / "scenarios"), folder_on(store, batch, home.node) or ""
+        batch.out = str(home.path / "scenarios")
+        batch.cwd = folder_on(store, batch, home.node) or ""
         if not batch.cwd and not batch.spread:
             raise NotFound(f"the node {home.node} lacks the project {batch.project}; pass --nodes")
     finished = batch.finished() if batch.folder.exists() else []
-    done = {result.index for result in finished}
-    waiting = [index for index in range(batch.planned) if index not in done]
+    waiting = _without_result(batch, finished)
     if waiting:
-        _require_means(store, home, batch, variables)
+        _require_runnable(store, home, batch, variables)
     batch.save()
     fields: dict[str, str | int] = {
         "spec": batch.model_dump_json(),
@@ -57,82 +61,99 @@ def submit(store: Store, home: Home, batch: Batch, variables: Variables | None) 
         "planned": batch.planned,
         "vault": stash(home, variables),
     }
-    change = stored.create(batch.id, batch.created, fields, [(r.status, r.model_dump_json()) for r in finished])
-    store.commit(_start(change, batch, waiting))  # if it does not hold, this call is a repeat
+    results = [(result.status, result.model_dump_json()) for result in finished]
+    change = stored.create(batch.id, batch.created, fields, results)
+    store.commit(_start(change, batch, waiting))  # it is refused only if this call is a repeat
 
 
 def resume(store: Store, home: Home, batch_id: str, variables: Variables | None) -> None:
-    """Starts the runs that have no result. A batch that is running or done is left as it is."""
+    """Start the runs that have no result. A batch that is running or done is left as it is."""
     batch = reading.batch(store, batch_id)
-    while (head := stored.head(store, batch_id))["state"] in ("cancelled", "paused"):
+    while True:
+        head = stored.head(store, batch_id)
+        if head["state"] not in ("cancelled", "paused"):
+            return
         if head["vault"] and variables is None and batch.node == home.node:
             variables = kept_variables(home, batch, head["vault"])
         if head["vault"] and (variables is None or batch.node != home.node):
             command = f"pom scenario run --resume {batch_id}"
             raise Invalid(f"the batch needs the variables of its shell; run `{command}` on the node {batch.node}")
         if batch.node == home.node:
-            _require_means(store, home, batch, variables)
-        done = {result.index for result in reading.results(store, batch_id)}
+            _require_runnable(store, home, batch, variables)
+        waiting = _without_result(batch, reading.results(store, batch_id))
         vault = stash(home, variables) if head["vault"] else ""
         change = stored.update(stored.unchanged(batch_id, head), batch_id, {"vault": vault})
-        store.commit(_start(change, batch, [index for index in range(batch.planned) if index not in done]))
+        store.commit(_start(change, batch, waiting))
 
 
 def revive(store: Store, batch_id: str) -> None:
-    """Gives a running batch a new overseer if its own failed."""
+    """Give a running batch a new overseer if its own failed."""
     head = stored.head(store, batch_id)
     if head["state"] == "running" and not stored.has_task(store, head["overseer"]):
         store.commit(_start(stored.overseen(batch_id, head), reading.batch(store, batch_id), []))
 
 
 def halt(store: Store, batch_id: str, state: str) -> None:
-    """Stops the runs that are under way. They get no result, so a resumed batch runs them again."""
-    while (head := stored.head(store, batch_id))["state"] == "running":
+    """Stop the runs that are under way. They get no result, so a resumed batch runs them again."""
+    while True:
+        head = stored.head(store, batch_id)
+        if head["state"] != "running":
+            return
         store.commit(stored.end(stored.overseen(batch_id, head), batch_id, state))
 
 
 def oversee(store: Store, home: Home, batch: Batch, task_id: str) -> Change | None:
-    """One round of the overseer. Returns the change to park on, or None when its work is over."""
-    while (head := stored.head(store, batch.id))["overseer"] == task_id:
-        running = head["state"] == "running"
-        if running and stored.ended(head) < batch.planned:
+    """Do one round of the overseer's work. Return the change to park on, or None when it is over."""
+    while True:
+        head = stored.head(store, batch.id)
+        if head["overseer"] != task_id:
+            return None
+        if head["state"] != "running":
+            publishing.publish(store, home, batch, cast(State, head["state"]))
+            return None
+        if stored.ended(head) < batch.planned:
             _rebalance(store, batch, head)
             return stored.unfinished(batch.id, head)
         try:
-            publishing.publish(store, home, batch, "done" if running else cast(State, head["state"]))
-        finally:
-            ended = not running or store.commit(stored.end(stored.unchanged(batch.id, head), batch.id, "done"))
+            publishing.publish(store, home, batch, "done")
+        finally:  # the batch ends even if its report cannot be written
+            ended = store.commit(stored.end(stored.unchanged(batch.id, head), batch.id, "done"))
         if ended:
-            break
-    return None
+            return None
 
 
 def record(store: Store, batch: Batch, held: Hold, result: RunResult) -> None:
-    """Counts the result if its run is still `held`."""
-    text, index = result.model_dump_json(), result.index
+    """Count a run's result and start the next run, unless the run's hold is no longer `held`."""
+    text = result.model_dump_json()
+    index = result.index
     while True:
-        change = stored.record(stored.holding(batch.id, index, held), batch.id, index, result.status, text)
+        change = stored.holding(batch.id, index, held)
+        stored.record(change, batch.id, index, result.status, text)
         if held.delivering or not _start_next(store, change, batch, held.node):
             change.wake(stored.key(batch.id))
         if store.commit(change) or stored.hold(store, batch.id, index) != held:
             return
 
 
-def send_home(store: Store, batch: Batch, held: Hold, index: int, parcel: str) -> None:
-    """For a run on another node. It is counted once its artifacts are on the batch's node."""
+def send_artifacts(store: Store, batch: Batch, held: Hold, index: int, packed: str) -> None:
+    """Send a run's packed artifacts to the batch's node, where the run is counted once they arrive."""
     job = _job("deliver", batch, batch.node, index)
     while stored.hold(store, batch.id, index) == held:
-        change = stored.post(stored.holding(batch.id, index, held), batch.id, index, parcel)
+        change = stored.post(stored.holding(batch.id, index, held), batch.id, index, packed)
         stored.assign(change, batch.id, index, Hold(job.id, batch.node, delivering=True))
-        if held.node in _places(store, batch):  # it may be draining
+        if held.node in _usable_nodes(store, batch):  # it may be draining
             _start_next(store, change, batch, held.node)
         if store.commit(job.submit(change)):
             return
 
 
 def decline(store: Store, batch: Batch, held: Hold, index: int, why: str) -> bool:
-    """Takes a node out of the batch, unless it is the last. Else it would fail runs faster than the rest pass them."""
-    if not set(_places(store, batch)) - {held.node}:
+    """Take a node that cannot run the batch out of it. Return False if it is the last node.
+
+    Left in, such a node would fail runs faster than the others pass them.
+    """
+    others = set(_usable_nodes(store, batch)) - {held.node}
+    if not others:
         return False
     change = stored.put_back(stored.holding(batch.id, index, held), batch.id, index)
     store.commit(stored.decline(change, batch.id, held.node, why))
@@ -140,7 +161,10 @@ def decline(store: Store, batch: Batch, held: Hold, index: int, why: str) -> boo
 
 
 def begin(store: Store, batch_id: str, index: int, first: Hold) -> Hold | None:
-    """Counts a start of the run. `first` is its hold if it never began. None if it is no longer this task's."""
+    """Count one more start of a run and return its hold, or None if another task has the run now.
+
+    `first` is the run's hold if it never began.
+    """
     held: Hold | None = first
     while held and held.task == first.task:
         begun = replace(held, starts=held.starts + 1)
@@ -151,27 +175,38 @@ def begin(store: Store, batch_id: str, index: int, first: Hold) -> Hold | None:
 
 
 def folder_on(store: Store, batch: Batch, node: str) -> str | None:
-    """Where that node's copy of the project has the submitter's folder."""
-    root = workspaces.project_folders(store, batch.project).get(node) if batch.project else None
-    return root and os.path.normpath(os.path.join(root, batch.subfolder))
+    """Return the submitter's folder in that node's copy of the project, if the node has one."""
+    if not batch.project:
+        return None
+    root = workspaces.project_folders(store, batch.project).get(node)
+    if not root:
+        return None
+    return os.path.normpath(os.path.join(root, batch.subfolder))
 
 
 def own_variables(batch: Batch, node: str) -> Variables:
-    """From the environment that this node was started with."""
-    if absent := [name for name in batch.env_names if name not in os.environ]:
-        raise Invalid(f"--env {absent[0]}: that variable is not set on the node {node}")
-    return Variables.pick(os.environ, {name: os.environ[name] for name in batch.env_names}, batch.hosted)
+    """Return the batch's variables from the environment that this node was started with."""
+    named = {}
+    for name in batch.env_names:
+        if name not in os.environ:
+            raise Invalid(f"--env {name}: that variable is not set on the node {node}")
+        named[name] = os.environ[name]
+    return Variables.pick(os.environ, named, batch.hosted)
 
 
 def stash(home: Home, variables: Variables | None) -> str:
-    return stack.stash(home, asdict(variables)) if variables else ""
+    """Put the variables in this node's vault and return their reference, or "" if there are none."""
+    if variables is None:
+        return ""
+    return stack.stash(home, asdict(variables))
 
 
 def kept_variables(home: Home, batch: Batch, vault: str) -> Variables | None:
-    """The variables that the batch's caller left on this node, unless they are gone."""
+    """Return the variables that the batch's caller left on this node, unless they are gone."""
     with suppress(KeyError, Unavailable):
         return _fetch(home, vault)
-    # The vault is emptied by `pom down`. A reference is a digest, so it tells if this node has the same values.
+    # The vault is emptied by `pom down`. A reference is a digest, so it tells whether this
+    # node's own environment has the same values.
     with suppress(Invalid, Unavailable):
         own = own_variables(batch, home.node)
         if stash(home, own) == vault:
@@ -185,11 +220,16 @@ def _fetch(home: Home, vault: str) -> Variables:
     return Variables(kept["agent"], kept["judge"])
 
 
-def _require_means(store: Store, home: Home, batch: Batch, variables: Variables | None) -> None:
-    """Refuses, before any run starts, a batch whose runs could only err."""
+def _without_result(batch: Batch, results: list[RunResult]) -> list[int]:
+    done = {result.index for result in results}
+    return [index for index in range(batch.planned) if index not in done]
+
+
+def _require_runnable(store: Store, home: Home, batch: Batch, variables: Variables | None) -> None:
+    """Refuse, before any run starts, a batch whose runs could only err."""
     if batch.cwd:
-        batch.require_means(variables or own_variables(batch, home.node))
-    elif not _places(store, batch):
+        batch.require_runnable(variables or own_variables(batch, home.node))
+    elif not _usable_nodes(store, batch):
         raise NotFound(f"no running node has the project {batch.project}; start one with `pom node`")
 
 
@@ -198,28 +238,36 @@ def _start(change: Change, batch: Batch, waiting: list[int]) -> Change:
     return overseer.submit(stored.start(change, batch.id, overseer.id, waiting))
 
 
-def _places(store: Store, batch: Batch) -> list[str]:
-    """The nodes that may be given a run now."""
-    places = [batch.node] if batch.cwd else []
+def _usable_nodes(store: Store, batch: Batch) -> list[str]:
+    """Return the names of the nodes that may be given a run now."""
+    usable = [batch.node] if batch.cwd else []
     if batch.spread and batch.project:
-        able, unfit = nodes.can_take(store, batch.project), {batch.node, *stored.declined(store, batch.id)}
-        places += [node.name for node in able if node.version == __version__ and node.name not in unfit]
-    return places
+        candidates = nodes.can_take(store, batch.project)
+        excluded = {batch.node, *stored.declined(store, batch.id)}
+        for node in candidates:
+            if node.version == __version__ and node.name not in excluded:
+                usable.append(node.name)
+    return usable
 
 
 def _rebalance(store: Store, batch: Batch, head: dict[str, str]) -> None:
-    places = _places(store, batch)
+    """Take back the runs whose node or task is gone, then start runs on the nodes that have room."""
+    usable = _usable_nodes(store, batch)
     alive = {batch.node, *(node.name for node in nodes.every(store) if node.alive)}
     busy: Counter[str] = Counter()
     for index, held in stored.holds(store, batch.id).items():
         if held.node in alive and stored.has_task(store, held.task):
-            busy[held.node] += not held.delivering
+            if not held.delivering:
+                busy[held.node] += 1
             continue
         change = stored.put_back(stored.holding(batch.id, index, held), batch.id, index)
         if not store.commit(change.job("drop", held.task)):
             busy[held.node] += 1  # it has just ended, and started the next
     most = batch.concurrency or DEFAULT_CONCURRENCY
-    while places and busy[node := min(places, key=busy.__getitem__)] < most:
+    while usable:
+        node = min(usable, key=lambda name: busy[name])
+        if busy[node] >= most:
+            return
         change = stored.overseen(batch.id, head)
         if not _start_next(store, change, batch, node):
             return
@@ -230,11 +278,13 @@ def _rebalance(store: Store, batch: Batch, head: dict[str, str]) -> None:
 
 
 def _start_next(store: Store, change: Change, batch: Batch, node: str) -> bool:
+    """Add the start of the next waiting run to `change`. Return False if no run waits."""
     index = stored.take_next(store, change, batch.id)
-    if index is not None:
-        job = _job("run", batch, node, index)
-        job.submit(stored.assign(change, batch.id, index, Hold(job.id, node)))
-    return index is not None
+    if index is None:
+        return False
+    job = _job("run", batch, node, index)
+    job.submit(stored.assign(change, batch.id, index, Hold(job.id, node)))
+    return True
 
 
 def _job(name: str, batch: Batch, node: str, index: int | None = None) -> Job:

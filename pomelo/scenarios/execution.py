@@ -26,7 +26,10 @@ log = logging.getLogger("pomelo.scenarios")
 
 @dataclass
 class Execution:
-    """`leaving` is true once the worker has begun to shut down, which kills its agents."""
+    """The work of one task on one run of a batch.
+
+    `leaving` is true once the worker has begun to shut down, which kills its agents.
+    """
 
     store: Store
     home: Home
@@ -38,7 +41,7 @@ class Execution:
     index: int
 
     def run(self) -> RunResult | None:
-        """None if the run was cancelled, or is another task's by now."""
+        """Run the agent and score it. Return None if the run was cancelled or is another task's now."""
         held = dispatch.begin(self.store, self.batch_id, self.index, Hold(self.task_id, self.home.node))
         head = stored.head(self.store, self.batch_id)
         batch = reading.batch(self.store, self.batch_id, head)
@@ -56,34 +59,40 @@ class Execution:
             if held.starts > MAX_STARTS:
                 raise PomeloError(f"the run was lost with its worker {MAX_STARTS} times")
             if batch.node == self.home.node:
-                variables, cwd = self._submitters_variables(batch, head["vault"]), batch.cwd
+                variables = self._submitters_variables(batch, head["vault"])
+                cwd = batch.cwd
             else:
-                variables, cwd = self._as_guest(batch, held)
-            stop = self._watch(held)
-            agent = runner.command_agent(entry.argv, cwd, stop) if entry.argv else session.agent(stop)
+                variables, cwd = self._own_variables_and_folder(batch, held)
+            stop = self._stop_check(held)
+            if entry.argv:
+                agent = runner.command_agent(entry.argv, cwd, stop)
+            else:
+                agent = session.agent(stop)
             result, files = self._score(entry.scenario, agent, variables)
         except Cancelled:
             return None
         except Exception as error:  # whatever broke, the run gets a result that says so
-            if not isinstance(error, PomeloError):
+            if isinstance(error, PomeloError):
+                why = error.message
+            else:
                 log.exception("run %s of %s broke", self.index, batch.id)
-            why = error.message if isinstance(error, PomeloError) else f"Pomelo failed: {error!r}"
+                why = f"Pomelo failed: {error!r}"
             result = scoring.unscored(entry.scenario, twins.redact(why, variables.secrets()))
         if self.leaving():
             return None
         result = batch.place(result.model_copy(update={"node": self.home.node}), self.index)
         if batch.node != self.home.node:
-            parcel = artifacts.pack({**files, artifacts.RESULT: result.model_dump_json().encode()})
-            dispatch.send_home(self.store, batch, held, self.index, parcel)
+            packed = artifacts.pack({**files, artifacts.RESULT: result.model_dump_json().encode()})
+            dispatch.send_artifacts(self.store, batch, held, self.index, packed)
             return result
         return self._keep(batch, held, result, files)
 
     def deliver(self) -> RunResult | None:
-        """On the batch's node: takes in what `run` sent from another."""
-        parcel = stored.parcel(self.store, self.batch_id, self.index)
-        if parcel is None:
+        """Save and count, on the batch's node, a result that `run` sent from another node."""
+        packed = stored.parcel(self.store, self.batch_id, self.index)
+        if packed is None:
             return None
-        files = artifacts.unpack(parcel)
+        files = artifacts.unpack(packed)
         result = RunResult.model_validate_json(files[artifacts.RESULT])
         held = Hold(self.task_id, self.home.node, delivering=True)
         return self._keep(reading.batch(self.store, self.batch_id), held, result, files)
@@ -103,7 +112,7 @@ class Execution:
         return f"run_{self.task_id}"
 
     def _refuse_if_revoked(self) -> None:
-        """The run errs: with no result its batch would start it again."""
+        """Make a revoked run err. With no result, its batch would start it again."""
         if self.revoked():
             raise PomeloError("the run's task was revoked")
 
@@ -113,34 +122,40 @@ class Execution:
         try:
             artifacts.save(result, files)
         except OSError as error:
-            result.status, result.error = "error", f"cannot write {result.artifacts}: {error.strerror}"
+            result.status = "error"
+            result.error = f"cannot write {result.artifacts}: {error.strerror}"
         dispatch.record(self.store, batch, held, result)
         return result
 
     def _submitters_variables(self, batch: Batch, vault: str) -> Variables:
         if not vault:
             return dispatch.own_variables(batch, self.home.node)
-        if variables := dispatch.kept_variables(self.home, batch, vault):
+        variables = dispatch.kept_variables(self.home, batch, vault)
+        if variables:
             return variables
         dispatch.halt(self.store, batch.id, "paused")
         raise Cancelled("the batch's variables are gone")
 
-    def _as_guest(self, batch: Batch, held: Hold) -> tuple[Variables, str]:
-        """This node's own variables and folder, for another node's batch."""
+    def _own_variables_and_folder(self, batch: Batch, held: Hold) -> tuple[Variables, str]:
+        """Return this node's variables and folder for a run of another node's batch."""
         cwd = dispatch.folder_on(self.store, batch, self.home.node) or ""
         here = batch.model_copy(update={"entries": [batch.entry(self.index)], "cwd": cwd})
         try:
             variables = dispatch.own_variables(batch, self.home.node)
-            here.require_means(variables)
+            here.require_runnable(variables)
         except PomeloError as error:
             if dispatch.decline(self.store, batch, held, self.index, error.message):
                 raise Cancelled("the run goes to another node") from None
             raise
         return variables, cwd
 
-    def _watch(self, held: Hold) -> Callable[[], bool]:
-        """Whether to stop the agent. It never waits for Redis, so a timeout holds through an outage."""
-        store, due = _impatient(self.home.redis_url), time.monotonic() + CANCEL_CHECK_S
+    def _stop_check(self, held: Hold) -> Callable[[], bool]:
+        """Return a function that tells whether to stop the agent.
+
+        It never waits for Redis, so a run's timeout holds through an outage.
+        """
+        store = _impatient_store(self.home.redis_url)
+        due = time.monotonic() + CANCEL_CHECK_S
 
         def stop() -> bool:
             nonlocal due
@@ -154,4 +169,7 @@ class Execution:
         return stop
 
 
-_impatient = cache(Store)
+@cache
+def _impatient_store(url: str) -> Store:
+    """Return a connection that fails at once when Redis is away."""
+    return Store(url)

@@ -16,8 +16,13 @@ from pomelo.core.errors import Invalid, PomeloError
 from pomelo.scenarios import judge_vendors
 
 VARIABLES = (
-    *("POME_LLM_BASE_URL", "POME_LLM_API_KEY", "POME_LLM_MODEL"),
-    *("OPENAI_API_KEY", "OPENAI_BASE_URL", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+    "POME_LLM_BASE_URL",
+    "POME_LLM_API_KEY",
+    "POME_LLM_MODEL",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_BASE_URL",
 )
 
 Vendor = Literal["openai", "anthropic"]
@@ -79,7 +84,7 @@ class Verdict(BaseModel):
     @field_validator("confidence", mode="before")
     @classmethod
     def _drop_words(cls, confidence: object) -> object:
-        """A confidence such as "high" takes nothing from the verdict."""
+        """Ignore a confidence such as "high", which is no reason to refuse the verdict."""
         return None if isinstance(confidence, str) else confidence
 
 
@@ -92,13 +97,15 @@ class Judge:
     third_party: bool = False
 
     def decide(self, question: Mapping[str, Any]) -> Verdict:
-        """Asks a second time if the first answer is not a verdict."""
+        """Return the judge's verdict. It is asked a second time if its first answer is not one."""
         text = json.dumps(question, ensure_ascii=False)
         # Escaped, a tag in the agent's words cannot end the model's thinking. The JSON means the same.
-        text = _END_OF_THINKING.sub(lambda tag: f"\\u{ord(tag[0][0]):04x}{tag[0][1:]}", text)
+        text = _END_OF_THINKING.sub(_escape_first_character, text)
+        schema = None if self.third_party else SCHEMA
         for _ in range(2):
-            answer = self._ask(text, None if self.third_party else SCHEMA)
-            if verdict := _verdict(answer):
+            answer = self._ask(text, schema)
+            verdict = _verdict(answer)
+            if verdict:
                 return verdict
         raise self._failed(f"did not answer with a verdict: {answer!r}")
 
@@ -116,11 +123,15 @@ class Judge:
 
 
 def choose(env: Mapping[str, str], model: str | None) -> Judge:
-    """The judge that `env` sets up; `model` is the scenario's own choice. Raises `Invalid` without a key."""
+    """Return the judge that `env` sets up, or raise `Invalid` if it has no key.
+
+    `model` is the scenario's own choice.
+    """
     given = {name: env[name].strip() for name in VARIABLES if env.get(name, "").strip()}
     model = model or given.get("POME_LLM_MODEL")
     key = given.get("POME_LLM_API_KEY")
-    if url := given.get("POME_LLM_BASE_URL"):
+    url = given.get("POME_LLM_BASE_URL")
+    if url:
         # A vendor's key is never sent to another endpoint.
         if not key:
             raise Invalid("POME_LLM_BASE_URL needs POME_LLM_API_KEY (any value, if the endpoint takes no key)")
@@ -128,9 +139,7 @@ def choose(env: Mapping[str, str], model: str | None) -> Judge:
             raise Invalid("POME_LLM_BASE_URL needs POME_LLM_MODEL, or `judge` in the scenario's Config")
         return Judge("openai", model, url, key, third_party=True)
     if not model:
-        model = next((name for v, name in _MODELS.items() if f"{v.upper()}_API_KEY" in given), None)
-        if not model:
-            raise Invalid(f"the judge has no key; set OPENAI_API_KEY, ANTHROPIC_API_KEY or {_OWN_ENDPOINT}")
+        model = _default_model(given)
         key = None
     vendor: Vendor = "anthropic" if model.lower().startswith("claude") else "openai"
     if "/" in model and "OPENAI_BASE_URL" not in given:
@@ -141,8 +150,24 @@ def choose(env: Mapping[str, str], model: str | None) -> Judge:
     return Judge(vendor, model, given.get(f"{vendor.upper()}_BASE_URL", _URLS[vendor]), key)
 
 
+def _default_model(given: Mapping[str, str]) -> str:
+    """Return the default model of the first vendor whose key is set."""
+    for vendor, model in _MODELS.items():
+        if f"{vendor.upper()}_API_KEY" in given:
+            return model
+    raise Invalid(f"the judge has no key; set OPENAI_API_KEY, ANTHROPIC_API_KEY or {_OWN_ENDPOINT}")
+
+
+def _escape_first_character(found: re.Match[str]) -> str:
+    tag = found[0]
+    return f"\\u{ord(tag[0]):04x}{tag[1:]}"
+
+
 def _verdict(answer: str) -> Verdict | None:
-    """All of the answer must be the verdict, but for thinking before it: one inside prose could be the agent's."""
+    """Return the verdict, if it is the whole answer but for any thinking before it.
+
+    A verdict inside prose could be one that the judge quotes from the agent.
+    """
     for start in [0, *(end.end() for end in _END_OF_THINKING.finditer(answer))]:
         text = answer[start:].strip()
         fenced = re.fullmatch(r"```(?:json)?(.*)```", text, re.DOTALL | re.IGNORECASE)

@@ -22,9 +22,10 @@ _NO_CONTENT = 204
 
 @dataclass
 class Shown:
-    """`parts` is what the judge reads, and `left_out` names what had no room.
+    """What the judge is shown of one run.
 
-    `lacks_agents_part` says that some of that is what the agent itself did, read or wrote.
+    `parts` is what it reads, and `left_out` names what had no room. `lacks_agents_part` says that
+    some of what was left out is what the agent itself did, read or wrote.
     """
 
     parts: Json = field(default_factory=dict)
@@ -41,7 +42,7 @@ class Shown:
 
 
 def gather(records: Mapping[str, Json], outcome: Outcome) -> Shown:
-    """The states, the calls and the agent's stdout, then as many of its files and responses as there is room for."""
+    """Collect the states, the calls and stdout, then as many files and responses as have room."""
     for twin, record in records.items():
         if record["meta"]["crash"]:
             raise JudgeFailed(f"not judged: the {twin} twin failed in {record['meta']['crash']}")
@@ -59,7 +60,9 @@ def _add_states(shown: Shown, records: Mapping[str, Json]) -> None:
     room = STATE_BUDGET - _size(changes)
     if room < 0:
         raise JudgeFailed(f"not judged: the run's changes alone are over {STATE_BUDGET:,} bytes")
-    state = {twin: {t: rows for t, rows in record["final"].items() if rows} for twin, record in records.items()}
+    state = {}
+    for twin, record in records.items():
+        state[twin] = {table: rows for table, rows in record["final"].items() if rows}
     if _size(state) <= room:
         shown.parts["final_state"] = state
     else:
@@ -68,7 +71,7 @@ def _add_states(shown: Shown, records: Mapping[str, Json]) -> None:
 
 
 def _add_calls(shown: Shown, records: Mapping[str, Json]) -> list[Json]:
-    """Returns the tape's entry of each call that is shown."""
+    """Add a summary of each call that has room, and return those calls' entries on the tape."""
     taped = [{"twin": twin, **call} for twin, record in records.items() for call in record["tape"]]
     taped.sort(key=lambda call: call["time"])
     made = len(taped) + sum(record["meta"]["calls_lost"] for record in records.values())
@@ -89,7 +92,11 @@ def _add_calls(shown: Shown, records: Mapping[str, Json]) -> list[Json]:
 
 
 def _summary(call: Json) -> Json:
-    """A status does not tell a failure: Slack refuses with 200, and a call whose answer is lost may have worked."""
+    """Return what the judge is told of a call.
+
+    Its status does not tell a failure: Slack refuses with 200, and a call whose answer is lost
+    may have worked.
+    """
     summary = {key: call[key] for key in ("twin", "method", "path", "operation", "arguments", "status", "ok")}
     if not call["ok"]:
         summary.update(response=call["response"], changed_state=bool(call["changes"]))
@@ -104,8 +111,9 @@ def _add_stdout(shown: Shown, stdout: str) -> None:
 
 
 def _add_files(shown: Shown, outcome: Outcome) -> None:
-    """The smallest come first, so that one large log does not crowd out a report."""
-    files, room = {}, TOTAL_BUDGET - _size(shown.parts)
+    """Add the agent's files, smallest first, so that one large log does not crowd out a report."""
+    files = {}
+    room = TOTAL_BUDGET - _size(shown.parts)
     for name, data in sorted(outcome.files.items(), key=lambda file: (len(file[1]), file[0])):
         if b"\0" in data:
             shown.leave_out(f"the agent's file {name}, which is not text")
@@ -123,8 +131,9 @@ def _add_files(shown: Shown, outcome: Outcome) -> None:
 
 
 def _add_responses(shown: Shown, taped: list[Json]) -> None:
-    """What the agent read comes before the answers to its writes, which `changes` tells as well."""
-    room, lacking = TOTAL_BUDGET - _size(shown.parts), 0
+    """Add the responses to reads, and then those to writes, whose effect is in `changes` as well."""
+    room = TOTAL_BUDGET - _size(shown.parts)
+    lacking = 0
     pairs = zip(taped, shown.parts["calls"], strict=True)
     for call, summary in sorted(pairs, key=lambda pair: bool(pair[0]["changes"])):
         if not call["ok"] or call["status"] == _NO_CONTENT:

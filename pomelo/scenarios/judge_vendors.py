@@ -18,8 +18,17 @@ MAX_TOKENS = 16_000  # Anthropic requires a limit, and counts a model's thinking
 
 # Compatible endpoints have many words for a normal end, so the bad ones are listed.
 _UNFINISHED = (
-    *("length", "max_tokens", "model_length", "model_context_window_exceeded", "pause_turn"),
-    *("refusal", "content_filter", "schema_enforcement_failed", "error", "abort", "insufficient_system_resource"),
+    "length",
+    "max_tokens",
+    "model_length",
+    "model_context_window_exceeded",
+    "pause_turn",
+    "refusal",
+    "content_filter",
+    "schema_enforcement_failed",
+    "error",
+    "abort",
+    "insufficient_system_resource",
 )
 
 
@@ -48,7 +57,8 @@ class Anthropic:
         return _text(reply.get("content"), reply)
 
     def _streamed(self, events: Iterable[Any]) -> str:
-        pieces, ending = [], {}
+        pieces = []
+        ending = {}
         for event in events:
             if event["type"] == "content_block_delta" and event["delta"]["type"] == "text_delta":
                 pieces.append(event["delta"]["text"])
@@ -93,7 +103,9 @@ class OpenAI:
         return _text(choice["message"].get("content"), reply)
 
     def _streamed(self, chunks: Iterable[Any]) -> str:
-        text, refusal, reason = "", "", None
+        text = ""
+        refusal = ""
+        reason = None
         for chunk in chunks:
             for choice in chunk.get("choices") or ():
                 text += _text(choice["delta"].get("content") or "", chunk)
@@ -108,7 +120,7 @@ def _is_stream(response: Any) -> bool:
 
 
 def _text(content: object, reply: Json) -> str:
-    """A message's content is its text, or a list of blocks, of which some may hold the model's thinking."""
+    """Return a message's text. Its content may be a list of blocks, some of which hold thinking."""
     if isinstance(content, str):
         return content
     if isinstance(content, list):
@@ -117,13 +129,19 @@ def _text(content: object, reply: Json) -> str:
 
 
 def _require_ended(reason: str | None, detail: object) -> None:
-    """A stream that breaks off has no reason for its end."""
+    """Raise unless a stream ended well. One that breaks off has no reason for its end."""
     if reason is None:
         raise ValueError("its reply broke off before the end of the stream")
     _require_finished(reason, detail)
 
 
 def _require_finished(reason: str | None, detail: object) -> None:
-    """A reply that was refused or cut short comes with status 200, and what there is of it may look like a verdict."""
+    """Raise if a reply was refused or cut short.
+
+    Such a reply comes with status 200, and what there is of it may look like a verdict.
+    """
     if reason and reason.lower() in _UNFINISHED:
-        raise ValueError(f"its reply ended with `{reason}`" + (f": {detail}" if detail else ""))
+        message = f"its reply ended with `{reason}`"
+        if detail:
+            message += f": {detail}"
+        raise ValueError(message)

@@ -14,7 +14,8 @@ def render(report: Report) -> bytes:
         suite = ElementTree.SubElement(root, "testsuite", _totals(scenario.summary), name=scenario.title)
         suite.set("time", f"{sum(run.seconds for run in scenario.runs):.3f}")
         runs = {run.number: run for run in scenario.runs}
-        suite.extend([_case(scenario, n, runs.get(n)) for n in range(1, scenario.planned + 1)])
+        for number in range(1, scenario.planned + 1):
+            suite.append(_case(scenario, number, runs.get(number)))
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{_NOT_XML.sub("�", text)}\n'.encode()
@@ -36,6 +37,7 @@ def _case(scenario: ScenarioResult, number: int, run: RunResult | None) -> Eleme
     if run.status != "pass":
         missed = [f"{c.text}: {c.reason}" for c in run.criteria if c.status != "pass"]
         kind = "failure" if run.status == "fail" else "error"
-        ElementTree.SubElement(case, kind, message=run.error or missed[0]).text = "\n".join(missed)
+        problem = ElementTree.SubElement(case, kind, message=run.error or missed[0])
+        problem.text = "\n".join(missed)
     ElementTree.SubElement(case, "system-out").text = f"score {run.score}; artifacts in {run.artifacts}"
     return case

@@ -1,4 +1,4 @@
-"""From files and folders to scenarios."""
+"""Finding scenario files, and reading each into a `Scenario`."""
 
 import os
 import re
@@ -22,13 +22,18 @@ _NOTES = ("readme.md", "claude.md", "agents.md", "changelog.md", "contributing.m
 
 
 def load_all(paths: Sequence[Path], cwd: Path, tags: Sequence[str] = ()) -> tuple[list[Scenario], list[str]]:
-    """The scenarios that have any of `tags`, and notices. With no paths, those in the project's `tasks`.
+    """Return the scenarios that have any of `tags`, and notices for the user.
 
-    Raises `Invalid` for the first bad file, with the others in its `output` detail.
+    With no paths, they are looked for in the project's `tasks`. Raise `Invalid` for the first bad
+    file, with the others in its `output` detail.
     """
     notices: list[str] = []
-    files = {os.path.realpath(file): file for path in _located(paths, cwd) for file in _files(path, notices)}
-    scenarios, errors = [], []
+    files = {}  # by real path, so that a file named twice is read once
+    for path in _located(paths, cwd):
+        for file in _files(path, notices):
+            files[os.path.realpath(file)] = file
+    scenarios = []
+    errors = []
     for file in files.values():
         try:
             scenarios.append(load(file, project_of(file, cwd)))
@@ -38,22 +43,25 @@ def load_all(paths: Sequence[Path], cwd: Path, tags: Sequence[str] = ()) -> tupl
         first, *rest = dict.fromkeys(errors)
         raise Invalid(first, details={"output": "\n".join(rest)} if rest else None)
     wanted = _tags(tags)
-    chosen = [s for s in scenarios if not wanted or wanted & {tag.lower() for tag in s.tags}]
+    if not wanted:
+        return scenarios, notices
+    chosen = [scenario for scenario in scenarios if wanted & {tag.lower() for tag in scenario.tags}]
     known = sorted({tag for scenario in scenarios for tag in scenario.tags})
     unknown = sorted(wanted - {tag.lower() for tag in known})
     if unknown:
         message = f"no scenario has the tag {' or '.join(unknown)}; their tags are: {', '.join(known) or 'none'}"
         left_out = {tag.lower() for tag in known} - wanted
-        if not chosen or any(twins.is_slip(tag, other) for tag in unknown for other in left_out):
+        if not chosen or any(twins.is_typo(tag, other) for tag in unknown for other in left_out):
             raise Invalid(message)
         notices.append(message)
     return chosen, notices
 
 
 def selection(paths: Sequence[Path], cwd: Path, tags: Sequence[str]) -> Selection | None:
-    """What `load_all` was asked for, or None if the caller named neither paths nor tags.
+    """Return what `load_all` was asked for, or None if the caller named neither paths nor tags.
 
-    Files that are all the scenarios of their folder stand for the folder, since a shell turns `*.md` into that.
+    Files that are all the scenarios of their folder stand for the folder, since a shell turns
+    `*.md` into that.
     """
     if not paths and not tags:
         return None
@@ -68,6 +76,7 @@ def selection(paths: Sequence[Path], cwd: Path, tags: Sequence[str]) -> Selectio
 
 
 def project_of(file: Path | str, cwd: Path) -> project.Project:
+    """Return the project of a scenario file: the nearest one above it, or else above `cwd`."""
     return project.find(Path(os.path.abspath(file)).parent, cwd)
 
 
@@ -76,7 +85,7 @@ def load(file: Path, defaults: project.Project) -> Scenario:
 
 
 def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
-    """`file` names the scenario in messages, and is where its seed files are looked for."""
+    """Read a scenario's text. `file` names it in messages, and its seed files lie beside that."""
     source = _shown(file)
     if "\0" in text:
         raise Invalid(f"{source}:1: not UTF-8 text (it holds NUL bytes); save the file as UTF-8")
@@ -86,39 +95,52 @@ def parse(text: str, file: Path, defaults: project.Project) -> Scenario:
         if name not in (SETUP, SEED) and len(section.text.encode()) > MAX_PROMPT_BYTES:
             raise section.error(section.line, f"`## {name}` is larger than the limit of 1 MiB")
     lines, notices = criteria.parse(_required(parts, CRITERIA, source))
-    for section in (
-        *parts.others,
-        *(parts.sections[name] for name in (SETUP, SEED, EXPECTED) if name in parts.sections),
-    ):
+    unscored = [parts.sections[name] for name in (SETUP, SEED, EXPECTED) if name in parts.sections]
+    for section in parts.others + unscored:
         criteria.refuse_strays(section)
-    settings, at = config.parse(parts.sections[CONFIG]) if CONFIG in parts.sections else (config.Config(), {})
-    names = _twins(
-        settings.twins or defaults.twins or ["github"],
-        f"{source}:{at['twins']}" if settings.twins else str(defaults.file),
-    )
+
+    settings = config.Config()
+    line_of_key: dict[str, int] = {}
+    if CONFIG in parts.sections:
+        settings, line_of_key = config.parse(parts.sections[CONFIG])
+    if settings.twins:
+        names = _twins(settings.twins, f"{source}:{line_of_key['twins']}")
+    else:
+        names = _twins(defaults.twins or ["github"], str(defaults.file))
+    tags = list(settings.tags)
+    if settings.kind:
+        tags.append(settings.kind)
+    threshold = settings.pass_threshold
+    if threshold is None:
+        threshold = defaults.pass_threshold
+
     if settings.seed == "default":
         found = seeds.sources(parts, file)
-        notices += [f"{source}: the seed in {found[0].name} is used, not {other.name}" for other in found[1:]]
+        for other in found[1:]:
+            notices.append(f"{source}: the seed in {found[0].name} is used, not {other.name}")
     else:
-        found = [seeds.variant(file, settings.seed, f"{source}:{at['seed']}")]
+        found = [seeds.variant(file, settings.seed, f"{source}:{line_of_key['seed']}")]
+    seed = found[0] if found else None
+
     resolved = [_resolve(line, names, source) for line in lines]
     unknown = [criterion for criterion in resolved if criterion.fell_back]
     for criterion in unknown[:_MOST_HINTS]:
-        criterion.nearest = twins.nearest(criterion.text, [criterion.twin] if criterion.twin else names)
+        criterion.nearest = twins.nearest(criterion.text, criterion.scope(names))
+    notices += [_fallback_notice(criterion, source) for criterion in unknown]
     return Scenario(
         title=parts.title,
         file=source,
         prompt=prompt.text,
         expected=parts.sections[EXPECTED].text if EXPECTED in parts.sections else "",
         criteria=resolved,
-        seeds=seeds.by_twin(found[0] if found else None, names),
-        seed_source=found[0].name if found else "the twin's default",
+        seeds=seeds.by_twin(seed, names),
+        seed_source=seed.name if seed else "the twin's default",
         timeout=settings.timeout,
         runs=settings.runs,
         judge=settings.judge or None,
-        tags=[*settings.tags, *([settings.kind] if settings.kind else [])],
-        pass_threshold=defaults.pass_threshold if settings.pass_threshold is None else settings.pass_threshold,
-        notices=[*notices, *(_fallback_notice(c, source) for c in unknown)],
+        tags=tags,
+        pass_threshold=threshold,
+        notices=notices,
     )
 
 
@@ -127,7 +149,7 @@ def _shown(path: Path) -> str:
 
 
 def _located(paths: Sequence[Path], cwd: Path) -> list[Path]:
-    """The paths as this process can open them. With none, the project's `tasks`."""
+    """Return the paths as this process can open them, or the project's `tasks` if there are none."""
     if not paths:
         found = project.find(cwd)
         folder = found.path(found.tasks)
@@ -144,7 +166,7 @@ def _tags(given: Sequence[str]) -> set[str]:
 
 
 def _files(path: Path, notices: list[str]) -> list[Path]:
-    """A file as it is named; of a folder, the Markdown files in and below it that look like scenarios."""
+    """Return a named file, or the Markdown files in and below a folder that look like scenarios."""
     if not path.is_dir():
         return [path]
     found = []
@@ -166,7 +188,8 @@ def _is_scenario(file: Path) -> bool:
 
 
 def _is_markdown(name: str) -> bool:
-    return name.lower().endswith((".md", ".markdown")) and name[0] != "." and name.lower() not in _NOTES
+    name = name.lower()
+    return name.endswith((".md", ".markdown")) and not name.startswith(".") and name not in _NOTES
 
 
 def _markdown_in(folder: Path) -> list[Path]:
@@ -203,22 +226,26 @@ def _twins(written: list[str], where: str) -> list[str]:
 
 
 def _resolve(line: criteria.Line, names: list[str], source: str) -> Criterion:
+    """Decide whether a line is checked on the twins' state or left to the judge."""
     criterion = Criterion(text=line.text, mode="judged", line=line.number, twin=line.twin)
     if line.twin and line.twin not in names:
-        mend = f"add it to `twins` or use {' or '.join(names)}"
-        raise Invalid(f"{source}:{line.number}: `{line.twin}` is not a twin of this scenario; {mend}")
+        advice = f"add it to `twins` or use {' or '.join(names)}"
+        raise Invalid(f"{source}:{line.number}: `{line.twin}` is not a twin of this scenario; {advice}")
     if line.deterministic:
         try:
-            check = twins.match(line.text, [line.twin] if line.twin else names)
+            check = twins.match(line.text, criterion.scope(names))
         except Invalid as error:
             raise Invalid(f"{source}:{line.number}: {error}") from None
         if check:
-            criterion.mode, criterion.meaning = "deterministic", check.meaning
+            criterion.mode = "deterministic"
+            criterion.meaning = check.meaning
         else:
             criterion.fell_back = True
     return criterion
 
 
 def _fallback_notice(criterion: Criterion, source: str) -> str:
-    hint = f"the nearest is: {criterion.nearest}" if criterion.nearest else "see `pom scenario criteria`"
+    hint = "see `pom scenario criteria`"
+    if criterion.nearest:
+        hint = f"the nearest is: {criterion.nearest}"
     return f"{source}:{criterion.line}: not a known [D] wording, so it falls back to the judge; {hint}"

@@ -12,8 +12,12 @@ from pomelo.core.documents import MAX_DEPTH
 from pomelo.core.errors import Invalid
 from pomelo.core.hints import nearest
 
-SETUP, SEED, PROMPT = "Setup", "Seed State", "Prompt"
-EXPECTED, CRITERIA, CONFIG = "Expected Behavior", "Success Criteria", "Config"
+SETUP = "Setup"
+SEED = "Seed State"
+PROMPT = "Prompt"
+EXPECTED = "Expected Behavior"
+CRITERIA = "Success Criteria"
+CONFIG = "Config"
 NAMES = {name.lower(): name for name in (SETUP, SEED, PROMPT, EXPECTED, CRITERIA, CONFIG)} | {
     "expected behaviour": EXPECTED,
     "configuration": CONFIG,
@@ -41,13 +45,19 @@ class Section:
         return "\n".join(self.lines).strip("\n")
 
     def code_blocks(self, *languages: str) -> list[tuple[str, int]]:
-        """The text and first line of each block in one of `languages`, or of every block."""
-        return [
-            (token.content, line_of(token) + (token.type == "fence"))
-            for token in self.tokens
-            if token.type in ("fence", "code_block")
-            and (not languages or token.info.strip().lower().split(" ")[0] in languages)
-        ]
+        """Return the text and first line of each block in one of `languages`, or of every block."""
+        blocks = []
+        for token in self.tokens:
+            if token.type not in ("fence", "code_block"):
+                continue
+            language = token.info.strip().lower().split(" ")[0]
+            if languages and language not in languages:
+                continue
+            first_line = line_of(token)
+            if token.type == "fence":
+                first_line += 1
+            blocks.append((token.content, first_line))
+        return blocks
 
     def error(self, line: int, message: str) -> Invalid:
         return Invalid(f"{self.source}:{line}: {message}")
@@ -55,6 +65,8 @@ class Section:
 
 @dataclass
 class Outline:
+    """A scenario's known sections by name. `others` are the text under the title, and the rest."""
+
     title: str
     sections: dict[str, Section] = field(default_factory=dict)
     others: list[Section] = field(default_factory=list)
@@ -71,13 +83,13 @@ def parse(text: str, source: str) -> Outline:
     # Text pasted from a page or a word processor has no-break spaces where Markdown needs plain ones.
     markdown = _MARKUP.sub(lambda found: found[0].replace("\u00a0", " "), "\n".join(lines))
     tokens = _MARKDOWN.parse(markdown + "\n", {"source": source, "read": set()})
-    _refuse_runaways(tokens, source)
+    _refuse_unclosed(tokens, source)
     title, *starts = _headings(tokens, source)
     outline = Outline(tokens[title + 1].content)
-    preamble, *sections = (
-        _section(tokens, start, end, lines, source) for start, end in pairwise([title, *starts, len(tokens)])
-    )
+    bounds = pairwise([title, *starts, len(tokens)])
+    preamble, *sections = [_section(tokens, start, end, lines, source) for start, end in bounds]
     outline.others.append(preamble)
+    # Main names are placed first, since an alias counts only where its main name is absent.
     for section in sorted(sections, key=lambda section: _key(section.name) in ALIASES):
         _place(section, outline)
     _refuse_misplaced_headings(outline)
@@ -85,13 +97,13 @@ def parse(text: str, source: str) -> Outline:
 
 
 def _comment(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Only comments count as HTML: a prompt's `<context>` tag would swallow the heading below it."""
+    """Parse only comments as HTML: a prompt's `<context>` tag would swallow the heading below it."""
     at = state.bMarks[start] + state.tShift[start]
     return state.src.startswith("<!--", at) and html_block(state, start, end, silent)
 
 
 def _count(state: StateBlock, start: int, _end: int, _silent: bool) -> bool:
-    """A rule that matches nothing, and stops the parser at the limit."""
+    """Stop the parser at the limit of lines. As a rule of the parser, this matches nothing."""
     state.env["read"].add(start)
     if len(state.env["read"]) > MAX_TEXT_LINES or len(state.tokens) > 10 * MAX_TEXT_LINES:  # as in "- - - x"
         where = f"{state.env['source']}:{start + 1}"
@@ -108,8 +120,8 @@ def _key(heading: str) -> str:
     return " ".join(heading.strip("*_`: ").lower().split())
 
 
-def _refuse_runaways(tokens: list[Token], source: str) -> None:
-    """Markdown lets these hide the rest of the file without complaint."""
+def _refuse_unclosed(tokens: list[Token], source: str) -> None:
+    """Refuse an open comment, an open fence and deep nesting, which hide the rest of the file."""
     for token in tokens:
         where = f"{source}:{line_of(token)}"
         if token.level > MAX_DEPTH:
@@ -123,7 +135,7 @@ def _refuse_runaways(tokens: list[Token], source: str) -> None:
 
 
 def _headings(tokens: list[Token], source: str) -> list[int]:
-    """Where the title is, then each heading that starts a section."""
+    """Return the index of the title's token, then of each heading that starts a section."""
     found: list[int] = []
     for index, token in enumerate(tokens):
         if token.type != "heading_open" or token.level:
@@ -163,10 +175,11 @@ def _place(section: Section, outline: Outline) -> None:
 
 
 def _refuse_misplaced_headings(outline: Outline) -> None:
-    """A mistyped heading would drop its section, or hand the expected behaviour to the agent."""
+    """Refuse a mistyped heading, which would drop its section or show it to the agent."""
     absent = {key: name for key, name in NAMES.items() if name not in outline.sections}
     for section in outline.others[1:]:
-        if meant := nearest(_key(section.name), absent, cutoff=0.8):
+        meant = nearest(_key(section.name), absent, cutoff=0.8)
+        if meant:
             message = f"unknown section `## {section.name}`; did you mean `## {absent[meant]}`?"
             raise section.error(section.line, message)
     for section in (*outline.sections.values(), *outline.others):
@@ -176,6 +189,7 @@ def _refuse_misplaced_headings(outline: Outline) -> None:
             for offset, line in enumerate(token.content.split("\n")):
                 like_heading = opener.type == "heading_open" or line.lstrip().startswith("#")
                 name = absent.get(_key(line.strip().lstrip("#")))
-                if like_heading and name and not (name in (SETUP, SEED) and section.name != outline.title):
+                may_be_text = name in (SETUP, SEED) and section.name != outline.title
+                if like_heading and name and not may_be_text:
                     message = f"write this heading as `## {name}`, or rename it if it is part of the text"
                     raise section.error(line_of(token) + offset, message)

@@ -1,4 +1,4 @@
-"""From what a user asks for to a batch, on the user's machine."""
+"""Building a batch from a user's paths and options, on the user's machine."""
 
 import os
 from collections.abc import Sequence
@@ -30,11 +30,17 @@ class Options:
 
 
 def plan(paths: Sequence[str | os.PathLike[str]], options: Options, cwd: Path) -> tuple[Batch, list[str]]:
-    """The batch, and all that its submitter should be told first."""
+    """Return the batch, and the notices that its submitter should see first."""
     named = [Path(path) for path in paths]
     scenarios, notices = loader.load_all(named, cwd, options.tags)
-    given = None if options.agent is None else project.split_command(options.agent, "--agent")
-    overrides = {name: value for name in ("runs", "timeout") if (value := getattr(options, name)) is not None}
+    given = None
+    if options.agent is not None:
+        given = project.split_command(options.agent, "--agent")
+    overrides: dict[str, float] = {}
+    if options.runs is not None:
+        overrides["runs"] = options.runs
+    if options.timeout is not None:
+        overrides["timeout"] = options.timeout
     try:
         batch = Batch(
             entries=[_entry(Scenario(**dict(scenario) | overrides), given, cwd) for scenario in scenarios],
@@ -47,14 +53,19 @@ def plan(paths: Sequence[str | os.PathLike[str]], options: Options, cwd: Path) -
         )
     except ValidationError as error:
         problem = error.errors()[0]
-        message = f"--{problem['loc'][0]}: {complaint(problem['msg'])}" if problem["loc"] else problem["msg"]
+        message = problem["msg"]
+        if problem["loc"]:
+            message = f"--{problem['loc'][0]}: {complaint(message)}"
         raise Invalid(message.removeprefix("Value error, ")) from None
     if batch.model and not batch.hosted:
         raise Invalid(f"--model goes with --agent {HOSTED}")
-    return batch, [*notices, *(notice for scenario in scenarios for notice in scenario.notices)]
+    for scenario in scenarios:
+        notices += scenario.notices
+    return batch, notices
 
 
 def out_folder(out: str | os.PathLike[str] | None, cwd: Path) -> Path:
+    """Return where artifacts go: `out`, or else the project's `artifacts_dir`, or else `runs`."""
     if out is not None:
         return (cwd / out).resolve()
     found = project.find(cwd)
@@ -62,7 +73,7 @@ def out_folder(out: str | os.PathLike[str] | None, cwd: Path) -> Path:
 
 
 def keep_out_of_git(out: Path) -> None:
-    """For a folder that the user did not name."""
+    """Create the default folder of artifacts with a .gitignore, unless it exists."""
     if not out.exists():
         artifacts.write(out / ".gitignore", b"*\n")
 

@@ -25,24 +25,32 @@ class Project(BaseModel):
     pass_threshold: Threshold = Field(default=100, validation_alias=AliasChoices("pass_threshold", "passThreshold"))
 
     def path(self, relative: str | None) -> Path | None:
-        return self.file.parent / relative if self.file and relative else None
+        """Return a path that the project file gives relative to its own folder."""
+        if not self.file or not relative:
+            return None
+        return self.file.parent / relative
 
     def argv(self, cwd: Path) -> list[str] | None:
-        """`command`, to be run in `cwd`: words that name a file beside the project file lead there."""
+        """Return the words of `command`, to be run in `cwd`.
+
+        A word that names a file beside the project file becomes that file's path from `cwd`.
+        """
         if not self.command or not self.file:
             return None
         words = split_command(typos.straighten(self.command), f"{self.file}: `command`")
         if self.file.parent == cwd:
             return words
-        moved = [os.path.join(self.file.parent, word) for word in words]
-        return [
-            os.path.join(".", os.path.relpath(path, cwd)) if path != word and os.path.isfile(path) else word
-            for word, path in zip(words, moved, strict=True)
-        ]
+        argv = []
+        for word in words:
+            path = os.path.join(self.file.parent, word)
+            if path != word and os.path.isfile(path):
+                word = os.path.join(".", os.path.relpath(path, cwd))
+            argv.append(word)
+        return argv
 
 
 def split_command(command: str, source: str) -> list[str]:
-    """Words as a shell would split them. No shell runs, so its operators are refused, not passed on."""
+    """Split a command into words as a shell would. No shell runs, so its operators are refused."""
     try:
         words = shlex.split(command)
     except ValueError as error:
@@ -58,7 +66,7 @@ def split_command(command: str, source: str) -> list[str]:
 
 
 def find(*folders: Path) -> Project:
-    """The nearest project file in or above the first of `folders` that has one; else the defaults."""
+    """Read the nearest project file in or above one of `folders`, or else return the defaults."""
     for start in folders:
         for folder in (start, *start.parents):
             files = [folder / name for name in FILE_NAMES if os.path.isfile(folder / name)]
@@ -80,7 +88,10 @@ def read(file: Path) -> Project:
     values = {str(key): value for key, value in values.items() if value is not None}
     # Other tools keep their own keys in this file, so only a near miss of ours is an error.
     for key in values:
-        if key not in _KEYS and (meant := hints.nearest(key.strip().lower(), _KEYS, cutoff=0.8)):
+        if key in _KEYS:
+            continue
+        meant = hints.nearest(key.strip().lower(), _KEYS, cutoff=0.8)
+        if meant:
             raise Invalid(f"{file}:{_line(text, key)}: unknown key `{key}`; did you mean `{meant}`?")
     try:
         return Project.model_validate({**values, "file": file})

@@ -14,7 +14,10 @@ MOST_RUNS_IN_PROCESS = 500
 
 
 def publish(store: Store, home: Home, batch: Batch, state: State) -> None:
-    """A large report is built in a process of its own, since a worker would keep the memory that it took."""
+    """Write the batch's report with this state.
+
+    A large report is built in a process of its own, since a worker would keep the memory it took.
+    """
     if batch.planned > MOST_RUNS_IN_PROCESS:
         subprocess.run(home.command(__name__, batch.id, state), check=True)
     else:
@@ -22,7 +25,8 @@ def publish(store: Store, home: Home, batch: Batch, state: State) -> None:
 
 
 def _write(store: Store, batch: Batch, state: State) -> None:
-    artifacts.publish(batch.folder, reading.report(store, batch.id).model_copy(update={"state": state}))
+    report = reading.report(store, batch.id)
+    artifacts.publish(batch.folder, report.model_copy(update={"state": state}))
 
 
 if __name__ == "__main__":

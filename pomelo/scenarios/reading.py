@@ -1,4 +1,4 @@
-"""What Redis and a node's disk say about batches."""
+"""Reading batches, their progress and their results from Redis and from a node's disk."""
 
 from functools import lru_cache
 
@@ -13,12 +13,14 @@ from pomelo.store.connection import Store
 
 
 def batch(store: Store, batch_id: str, head: dict[str, str] | None = None) -> Batch:
-    return _batch(store, batch_id, (head or stored.head(store, batch_id))["overseer"])
+    """Return the batch as it was submitted. A caller that has read its `head` saves a round trip."""
+    head = head or stored.head(store, batch_id)
+    return _batch(store, batch_id, head["overseer"])
 
 
 @lru_cache(maxsize=8)
 def _batch(store: Store, batch_id: str, _overseer: str) -> Batch:
-    """A deleted batch can be submitted again from another folder, but then it has another overseer."""
+    """Cache a batch by its overseer too, since a deleted batch can be submitted again, changed."""
     return Batch.model_validate_json(stored.spec(store, batch_id))
 
 
@@ -30,7 +32,7 @@ def progress(store: Store, batch_id: str) -> Progress:
 
 
 def results(store: Store, batch_id: str, skip: int = 0) -> list[RunResult]:
-    """In the order in which they ended."""
+    """Return the results after the first `skip`, in the order in which their runs ended."""
     return [RunResult.model_validate_json(text) for text in stored.results(store, batch_id, skip)]
 
 
@@ -41,12 +43,13 @@ def update(store: Store, batch_id: str, seen: int) -> Update:
 def report(store: Store, batch_id: str) -> Report:
     state = progress(store, batch_id).state  # first, so that a report that says "done" has every result
     found = batch(store, batch_id).report(results(store, batch_id), state)
-    found.notices = [f"the node {node} was left out: {why}" for node, why in stored.declined(store, batch_id).items()]
+    declined = stored.declined(store, batch_id)
+    found.notices = [f"the node {node} was left out: {why}" for node, why in declined.items()]
     return found
 
 
 def files(store: Store, batch_id: str, index: int) -> artifacts.Files:
-    """Only on the batch's node."""
+    """Return a run's artifacts. This works only on the batch's node."""
     found = batch(store, batch_id)
     if index >= found.planned:
         raise NotFound(f"{batch_id} has only {found.planned} runs, counted from 0")

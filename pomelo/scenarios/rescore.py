@@ -13,8 +13,9 @@ from pomelo.scenarios.scenario import Scenario
 
 
 def rescore(old: Batch, env: Mapping[str, str]) -> tuple[Batch, list[RunResult]]:
-    """A new batch beside the old one, so that the two can be compared."""
-    if not (finished := old.finished()):
+    """Score the old batch's runs into a new batch beside it, so that the two can be compared."""
+    finished = old.finished()
+    if not finished:
         raise Invalid(f"{old.id} has no artifacts to score in {old.folder}")
     entries = [Entry(scenario=_revised(entry.scenario, Path(old.cwd)), argv=entry.argv) for entry in old.entries]
     new = Batch(**old.model_dump(exclude={"id", "created", "entries"}), entries=entries)
@@ -24,7 +25,8 @@ def rescore(old: Batch, env: Mapping[str, str]) -> tuple[Batch, list[RunResult]]
         files = artifacts.load(before.artifacts)
         scenario = new.entry(before.index).scenario
         result = _score(scenario, before, files, env)
-        result = new.place(result.model_copy(update={"seconds": before.seconds, "node": before.node}), before.index)
+        result = result.model_copy(update={"seconds": before.seconds, "node": before.node})
+        result = new.place(result, before.index)
         artifacts.save(result, files)
         return result
 
@@ -35,8 +37,11 @@ def rescore(old: Batch, env: Mapping[str, str]) -> tuple[Batch, list[RunResult]]
 
 
 def _revised(was: Scenario, cwd: Path) -> Scenario:
-    file = next((path for path in (cwd / was.file, Path(was.file)) if path.exists()), None)
-    if file is None:
+    """Return the scenario as its file has it now. Raise `Invalid` if the agent's task has changed."""
+    file = cwd / was.file
+    if not file.exists():
+        file = Path(was.file)
+    if not file.exists():
         notice = f"{was.file}: the file is gone, so its criteria are the ones that were run"
         return was.model_copy(update={"notices": [*was.notices, notice]})
     now = loader.load(file, loader.project_of(file, cwd))
@@ -55,5 +60,6 @@ def _score(scenario: Scenario, before: RunResult, files: artifacts.Files, env: M
         outcome = artifacts.outcome(files, before)
     except Invalid as error:
         return scoring.unscored(scenario, error.message)
-    referee = judge.choose(env, scenario.judge) if scenario.judged else None
-    return scoring.conclude(scenario, scoring.decide_deterministic(scenario, evidence), records, outcome, referee)
+    chosen_judge = judge.choose(env, scenario.judge) if scenario.judged else None
+    decided = scoring.decide_deterministic(scenario, evidence)
+    return scoring.conclude(scenario, decided, records, outcome, chosen_judge)

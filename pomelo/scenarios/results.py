@@ -28,9 +28,9 @@ class Versioned(BaseModel):
 
 @dataclass
 class Outcome:
-    """What an agent left besides its changes. `failure` is why it cannot pass, if so.
+    """What an agent left besides its changes to the twins.
 
-    `files` are those that it put in POME_ARTIFACTS_DIR.
+    `failure` is why the run cannot pass, if so. `files` are those it put in POME_ARTIFACTS_DIR.
     """
 
     stdout: str = ""
@@ -187,10 +187,12 @@ class RunDetail(Versioned):
 
 
 def summarize(scenarios: Sequence[ScenarioResult]) -> Summary:
+    """Count the runs of these scenarios by status, and work out their pass rates."""
     seen = Counter(run.status for scenario in scenarios for run in scenario.runs)
     counts = [scenario.counts for scenario in scenarios if scenario.runs]
-    most = min((runs for _, runs in counts), default=0)
-    ks = [k for k in sorted({*_KS, min(most, _KS[-1])}) if 0 < k <= most]
+    fewest_runs = min((runs for _, runs in counts), default=0)
+    largest_k = min(fewest_runs, _KS[-1])
+    ks = [k for k in sorted({*_KS, largest_k}) if 0 < k <= largest_k]
     return Summary(
         planned=sum(scenario.planned for scenario in scenarios),
         runs=seen.total(),

@@ -34,20 +34,27 @@ Agent = Callable[[Task], Outcome]
 
 
 def command_agent(argv: list[str], cwd: str, stop: Callable[[], bool]) -> Agent:
+    """Return an agent that runs a command in `cwd`, until it ends or `stop` says so."""
     # Where the stack cannot adopt orphans, this keeps a detached child of the agent from passing as an operator.
     mark = {} if platform.LINUX else {COMMAND_MARK: "1"}
     return lambda task: command.run(argv, cwd, {**task.env, **mark, "POME_TASK": task.prompt}, task.timeout, stop)
 
 
 def run(scenario: Scenario, agent: Agent, variables: Variables, run_id: str) -> tuple[RunResult, artifacts.Files]:
-    """Raises `Invalid`, before the agent starts, if the judge has no key."""
+    """Run the agent once against fresh twins, and return its result and its artifacts.
+
+    Raise `Invalid`, before the agent starts, if the judge has no key.
+    """
     began = time.monotonic()
-    referee = judge.choose(variables.judge, scenario.judge) if scenario.judged else None
+    chosen_judge = judge.choose(variables.judge, scenario.judge) if scenario.judged else None
     with tempfile.TemporaryDirectory(prefix="pom-run-", ignore_cleanup_errors=True) as scratch:
-        with twins.serve(scenario.plant()) as served:
+        with twins.serve(scenario.load_seeds()) as served:
             env = {**variables.agent, **served.env, command.MARK: run_id, "POME_ARTIFACTS_DIR": scratch}
             # A proxy cannot reach this machine's loopback.
-            direct = ",".join(filter(None, [env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1,localhost"]))
+            direct = "127.0.0.1,localhost"
+            listed = env.get("no_proxy") or env.get("NO_PROXY")
+            if listed:
+                direct = f"{listed},{direct}"
             env |= {"NO_PROXY": direct, "no_proxy": direct}
             outcome = agent(Task(scenario.prompt, scenario.timeout, env, served))
         secrets = [served.token, *variables.secrets()]
@@ -62,7 +69,7 @@ def run(scenario: Scenario, agent: Agent, variables: Variables, run_id: str) -> 
     evidence = served.evidence()
     decided = scoring.decide_deterministic(scenario, evidence)
     records = {twin: seen.dump(secrets) for twin, seen in evidence.items()}
-    result = scoring.conclude(scenario, decided, records, outcome, referee)
+    result = scoring.conclude(scenario, decided, records, outcome, chosen_judge)
     for criterion in result.criteria:
         criterion.reason = twins.redact(criterion.reason, secrets)
     result.seconds = round(time.monotonic() - began, 3)
@@ -74,12 +81,16 @@ def _redacted(value: Any, secrets: list[str]) -> Any:
         return {name: _redacted(item, secrets) for name, item in value.items()}
     if isinstance(value, list):
         return [_redacted(item, secrets) for item in value]
-    return twins.redact(value, secrets) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return twins.redact(value, secrets)
+    return value
 
 
 def _agent_files(scratch: str, secrets: Iterable[str], notices: list[str]) -> artifacts.Files:
+    """Read the files that the agent left, without secrets. Add a notice if some are not kept."""
     files: artifacts.Files = {}
-    room, lost = MAX_AGENT_BYTES, False
+    room = MAX_AGENT_BYTES
+    lost = False
     for path in (Path(folder, name) for folder, _, names in os.walk(scratch) for name in sorted(names)):
         readable = not path.is_symlink() and path.is_file() and os.access(path, os.R_OK)
         if not readable or path.stat().st_size > room or len(files) == MAX_AGENT_FILES:

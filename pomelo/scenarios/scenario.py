@@ -1,5 +1,6 @@
 """A scenario, complete in itself: whoever runs it needs none of its files."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
@@ -11,22 +12,23 @@ MAX_RUNS = 100_000
 MAX_TIMEOUT = 7 * 24 * 3600
 
 
-def _no_flag(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
 
 
-def _no_share(value: float) -> float:
-    """0.9 is meant as 90, and would pass nearly every run."""
+def _refuse_fraction(value: float) -> float:
+    """Refuse a threshold such as 0.9, which is meant as 90 and would pass nearly every run."""
     if 0 < value <= 1:
         raise ValueError(f"is a percentage; write {value * 100:g} for {value:.0%} of the criteria")
     return value
 
 
-Threshold = Annotated[float, BeforeValidator(_no_flag), Field(ge=0, le=100), AfterValidator(_no_share)]
-Seconds = Annotated[float, BeforeValidator(_no_flag), Field(gt=0, le=MAX_TIMEOUT)]
-Runs = Annotated[int, BeforeValidator(_no_flag), Field(ge=1, le=MAX_RUNS)]
+_NOT_BOOLEAN = BeforeValidator(_refuse_boolean)
+Threshold = Annotated[float, _NOT_BOOLEAN, Field(ge=0, le=100), AfterValidator(_refuse_fraction)]
+Seconds = Annotated[float, _NOT_BOOLEAN, Field(gt=0, le=MAX_TIMEOUT)]
+Runs = Annotated[int, _NOT_BOOLEAN, Field(ge=1, le=MAX_RUNS)]
 
 
 class Criterion(BaseModel):
@@ -39,6 +41,10 @@ class Criterion(BaseModel):
     meaning: str | None = None
     fell_back: bool = False
     nearest: str | None = None
+
+    def scope(self, twin_names: Iterable[str]) -> list[str]:
+        """Return the twins that the criterion may be about: the one that it names, or else all."""
+        return [self.twin] if self.twin else list(twin_names)
 
 
 class Scenario(BaseModel):
@@ -62,5 +68,5 @@ class Scenario(BaseModel):
     def judged(self) -> bool:
         return any(criterion.mode == "judged" for criterion in self.criteria)
 
-    def plant(self) -> list[twins.Seed]:
+    def load_seeds(self) -> list[twins.Seed]:
         return [twins.load_seed(twin, data, self.file) for twin, data in self.seeds.items()]

@@ -1,4 +1,4 @@
-"""From what a run left to its verdicts, whether it has just ended or is read from its artifacts."""
+"""Deciding a run's criteria and its score, whether it has just ended or is read from its artifacts."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,17 +20,21 @@ _match = lru_cache(maxsize=2048)(twins.match)  # each run of a scenario has the 
 
 
 def decide_deterministic(scenario: Scenario, evidence: Mapping[str, twins.Evidence]) -> Decided:
-    return {
-        position: _check(criterion, [criterion.twin] if criterion.twin else list(scenario.seeds), evidence)
-        for position, criterion in enumerate(scenario.criteria)
-        if criterion.mode == "deterministic"
-    }
+    """Decide each `[D]` criterion of the scenario on the twins' evidence."""
+    decided = {}
+    for position, criterion in enumerate(scenario.criteria):
+        if criterion.mode == "deterministic":
+            decided[position] = _check(criterion, criterion.scope(scenario.seeds), evidence)
+    return decided
 
 
 def conclude(
     scenario: Scenario, decided: Decided, records: Mapping[str, Json], outcome: Outcome, judge: Judge | None
 ) -> RunResult:
-    """Asks the judge about what is not yet decided. The caller says which run this is."""
+    """Ask the judge about the criteria that are not yet decided, and return the run's result.
+
+    The caller gives the result its place in a batch.
+    """
     left = {n: criterion for n, criterion in enumerate(scenario.criteria) if n not in decided}
     notices = list(outcome.notices)
     if left:
@@ -47,9 +51,17 @@ def conclude(
         decided = decided | dict(zip(left, verdicts, strict=True))
     criteria = [decided[position] for position in sorted(decided)]
     score = stats.score(sum(criterion.status == "pass" for criterion in criteria), len(criteria))
-    broken = outcome.failure or next((c.reason for c in criteria if c.status == "error"), None)
+    errors = [criterion.reason for criterion in criteria if criterion.status == "error"]
+    broken = outcome.failure or next(iter(errors), None)
+    status: Status
+    if broken:
+        status = "error"
+    elif score >= scenario.pass_threshold:
+        status = "pass"
+    else:
+        status = "fail"
     return RunResult(
-        status="error" if broken else "pass" if score >= scenario.pass_threshold else "fail",
+        status=status,
         score=score,
         criteria=criteria,
         error=broken,
@@ -61,20 +73,24 @@ def conclude(
 
 
 def unscored(scenario: Scenario, why: str) -> RunResult:
-    """A run that left nothing to score."""
+    """Return the result of a run that left nothing to score."""
     criteria = [_result(criterion, "error", f"not decided: {why}") for criterion in scenario.criteria]
     return RunResult(status="error", score=0, criteria=criteria, error=why, failure=why)
 
 
 def idle_warnings(scenario: Scenario) -> list[str]:
-    """What is wrong with how the scenario scores an agent that does nothing."""
-    untouched = {seed.twin: twins.Evidence.untouched(seed) for seed in scenario.plant()}
+    """Return what is wrong with how the scenario scores an agent that does nothing."""
+    untouched = {seed.twin: twins.Evidence.untouched(seed) for seed in scenario.load_seeds()}
     decided = decide_deterministic(scenario, untouched).values()
-    if unclear := [result for result in decided if result.status == "error"]:
+    unclear = [result for result in decided if result.status == "error"]
+    if unclear:
         return [f"{scenario.file}: on the seed, this line errs: {result.text}: {result.reason}" for result in unclear]
-    held, total = sum(result.status == "pass" for result in decided), len(scenario.criteria)
+    held = sum(result.status == "pass" for result in decided)
+    total = len(scenario.criteria)
     if stats.score(held, total) >= scenario.pass_threshold:
-        why = "every criterion already holds" if held == total else f"{held} of {total} criteria already hold"
+        why = f"{held} of {total} criteria already hold"
+        if held == total:
+            why = "every criterion already holds"
         return [f"{scenario.file}: an agent that does nothing would pass, since {why} on the seed"]
     if decided and held == len(decided):
         return [f"{scenario.file}: every [D] line holds on the seed, so only the judge can fail an idle agent"]
@@ -104,7 +120,11 @@ def _check(criterion: Criterion, scope: list[str], evidence: Mapping[str, twins.
 
 
 def _ask(judge: Judge, scenario: Scenario, criterion: Criterion, shown: judge_evidence.Shown) -> CriterionResult:
-    """Where some of the agent's own part is left out, a verdict counts only if the judge says that it needs none."""
+    """Ask the judge about one criterion.
+
+    If some of what the agent did, read or wrote was left out, a verdict counts only when the
+    judge says that it needs none of that.
+    """
     brief = {"criterion": criterion.text, "task": scenario.prompt, "expected_behavior": scenario.expected}
     try:
         verdict = judge.decide({**brief, "evidence": shown.document})

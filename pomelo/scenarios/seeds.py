@@ -30,16 +30,20 @@ class Source:
 
 
 def sources(outline: Outline, file: Path) -> list[Source]:
-    """Each place that holds a default seed. The first is the one to use."""
+    """Return each place that holds a default seed. The first is the one to use."""
     sidecar = file.with_name(f"{file.stem}.seed.json")
-    prose = outline.sections.get(SEED)
-    found = [_inline(outline.sections.get(SETUP)), _file(sidecar) if sidecar.exists() else None, _inline(prose)]
-    if prose and prose.text and not any(found):
-        raise prose.error(prose.line, f"`## {SEED}` holds no JSON; add a json block or write {sidecar.name}")
+    section = outline.sections.get(SEED)
+    found = [_inline(outline.sections.get(SETUP))]
+    if sidecar.exists():
+        found.append(_file(sidecar))
+    found.append(_inline(section))
+    if section and section.text and not any(found):
+        raise section.error(section.line, f"`## {SEED}` holds no JSON; add a json block or write {sidecar.name}")
     return [source for source in found if source]
 
 
 def variant(file: Path, name: str, where: str) -> Source:
+    """Return the seed of that name beside the scenario's file. `where` begins an error."""
     path = file.with_name(f"{file.stem}.{name}.seed.json")
     if not path.exists():
         others = file.parent.glob(f"{glob.escape(file.stem)}.*.seed.json")
@@ -49,7 +53,10 @@ def variant(file: Path, name: str, where: str) -> Source:
 
 
 def by_twin(source: Source | None, names: list[str]) -> dict[str, Any]:
-    """Each twin's valid seed, or None for its default. One twin takes a flat seed, several a keyed one."""
+    """Return each twin's valid seed, or None for its default.
+
+    One twin takes a flat seed. Several take an object with each twin's name as a key.
+    """
     if source is None:
         return dict.fromkeys(names)
     data = typos.parse_json(source.text, source.file, source.line)
@@ -57,16 +64,21 @@ def by_twin(source: Source | None, names: list[str]) -> dict[str, Any]:
         raise Invalid(f"{source.file}:{source.line}: a seed must be a JSON object")
     data = {key: value for key, value in data.items() if key not in ("_meta", "$schema")}
     keyed = len(names) > 1 or (bool(data) and data.keys() <= {*names, *twins.names()})
-    for key in data if keyed else ():
-        if key not in names:
-            mend = f"put each seed under its twin's name, and list that in `twins` ({', '.join(names)})"
-            raise Invalid(f"{source.file}:{_line(source, [key])}: `{key}` is not one of the twins; {mend}")
-    seeds = {name: data.get(name) for name in names} if keyed else {names[0]: data}
+    if keyed:
+        for key in data:
+            if key not in names:
+                advice = f"put each seed under its twin's name, and list that in `twins` ({', '.join(names)})"
+                raise Invalid(f"{source.file}:{_line(source, [key])}: `{key}` is not one of the twins; {advice}")
+        seeds = {name: data.get(name) for name in names}
+    else:
+        seeds = {names[0]: data}
     for name, seed in seeds.items():
         try:
             twins.load_seed(name, seed)
         except Invalid as error:
-            path = [name] * keyed + _path_in(error.message)
+            path = _path_in(error.message)
+            if keyed:
+                path.insert(0, name)
             raise Invalid(f"{source.file}:{_line(source, path)}: {error}") from None
     return seeds
 
@@ -76,33 +88,49 @@ def _file(path: Path) -> Source:
 
 
 def _inline(section: Section | None) -> Source | None:
+    """Return the seed that a section holds, in a code block or as bare JSON."""
     if section is None:
         return None
     blocks = section.code_blocks("json", "jsonc", "json5")
     fenced = any(token.type == "fence" for token in section.tokens)
     if fenced and not blocks:
-        blocks = [block for block in section.code_blocks() if block[0].lstrip().startswith("{")]
+        blocks = [(text, line) for text, line in section.code_blocks() if text.lstrip().startswith("{")]
     if len(blocks) > 1:
-        raise section.error(blocks[1][1] - 1, f"`## {section.name}` has a second JSON block; keep one seed")
-    if not blocks:
-        if listed := section.code_blocks("yaml", "yml"):
-            raise section.error(listed[0][1] - 1, "a seed is written in JSON, not YAML")
-        text = "\n".join(section.lines)
-        if fenced or not (bare := _OBJECT.search(text)):
-            return None
-        end = text.rfind("}") + 1 or None
-        blocks = [(text[bare.start() : end], section.first_line + text.count("\n", 0, bare.start()))]
-    return Source(f"## {section.name}", section.source, *blocks[0])
+        _, line = blocks[1]
+        raise section.error(line - 1, f"`## {section.name}` has a second JSON block; keep one seed")
+    if blocks:
+        text, line = blocks[0]
+        return Source(f"## {section.name}", section.source, text, line)
+
+    yaml_blocks = section.code_blocks("yaml", "yml")
+    if yaml_blocks:
+        _, line = yaml_blocks[0]
+        raise section.error(line - 1, "a seed is written in JSON, not YAML")
+    if fenced:
+        return None
+    text = "\n".join(section.lines)
+    bare = _OBJECT.search(text)
+    if not bare:
+        return None
+    end = text.rfind("}") + 1 or len(text)
+    line = section.first_line + text.count("\n", 0, bare.start())
+    return Source(f"## {section.name}", section.source, text[bare.start() : end], line)
 
 
 def _path_in(message: str) -> list[str]:
-    """The field that a twin's complaint, such as "x seed: a[0].b: unknown field `c`", is about."""
+    """Return the path of the field that an error such as "x seed: a[0].b: unknown field `c`" names."""
     found = re.match(r".*? seed: (?:([\w.\[\]]+): )?(?:unknown field `([^`]*)`)?", message)
-    return [*re.findall(r"\w+", found[1] or ""), found[2] or ""] if found else []
+    if not found:
+        return []
+    parents = re.findall(r"\w+", found[1] or "")
+    return [*parents, found[2] or ""]
 
 
 def _line(source: Source, path: list[str]) -> int:
-    """The line of as much of `path` as exists. JSON is nearly always YAML, whose parser keeps positions."""
+    """Return the line of as much of `path` as exists in the seed.
+
+    JSON is nearly always valid YAML, whose parser keeps positions.
+    """
     line = 0
     if len(source.text) > _MAX_LOCATED:
         return source.line

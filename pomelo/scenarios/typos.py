@@ -1,4 +1,4 @@
-"""What editors and fingers do to a file: curly quotes, tabs and stray bytes."""
+"""Reading text in spite of the curly quotes, tabs and stray bytes that editors leave in it."""
 
 import re
 from typing import Any
@@ -10,21 +10,28 @@ _JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"|([“”„](?:[^“”"\\\n]|\
 
 
 def straighten(text: str) -> str:
+    """Replace curly quotes and no-break spaces with plain ones."""
     return text.translate(_STRAIGHT)
 
 
 def is_text(text: str) -> bool:
-    """False for bytes of another encoding, as the system hands them over, and for half a surrogate pair."""
+    """Return False for undecodable bytes, as the system hands them over, and for a lone surrogate."""
     return not re.search("[\ud800-\udfff]", text)
 
 
 def as_yaml(text: str) -> str:
-    """Without the curly quotes and tabs that YAML would misread or refuse."""
+    """Return the text without the curly quotes and tabs that YAML would misread or refuse."""
     return straighten(text).expandtabs(2)
 
 
 def parse_json(text: str, source: str, first_line: int = 1) -> Any:
-    """JSON whose strings may be delimited by curly quotes. Those inside a straight string are content."""
+    """Parse JSON whose strings may be delimited by curly quotes."""
     if not text.isascii():
-        text = _JSON_STRING.sub(lambda found: straighten(found[0]) if found[1] else found[0], text)
+        text = _JSON_STRING.sub(_straighten_delimiters, text)
     return documents.parse_json(text, source, first_line)
+
+
+def _straighten_delimiters(found: re.Match[str]) -> str:
+    if found[1]:
+        return straighten(found[0])
+    return found[0]  # curly quotes inside a straight string are content

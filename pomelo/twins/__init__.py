@@ -21,7 +21,7 @@ cannot settle a sentence; that is an error of the run, never a pass. To write a 
 from pomelo.twins.engine.checks import Check, Verdict, evaluate, library, match
 from pomelo.twins.engine.evidence import Evidence, Undecidable
 from pomelo.twins.engine.hints import nearest
-from pomelo.twins.engine.names import is_slip
+from pomelo.twins.engine.names import is_typo
 from pomelo.twins.engine.redaction import redact
 from pomelo.twins.engine.registry import names, service
 from pomelo.twins.engine.runs import Run, serve
@@ -39,7 +39,7 @@ __all__ = [
     "Undecidable",
     "Verdict",
     "evaluate",
-    "is_slip",
+    "is_typo",
     "library",
     "load_seed",
     "match",

@@ -9,7 +9,7 @@ from pomelo.core.errors import Invalid
 from pomelo.core.hints import nearest
 from pomelo.twins.engine import common, registry
 from pomelo.twins.engine.evidence import Evidence, Undecidable
-from pomelo.twins.engine.names import is_slip
+from pomelo.twins.engine.names import is_typo
 from pomelo.twins.engine.redaction import MASK, redact, secrets_in
 from pomelo.twins.engine.sentences import Doubtful, Missing, NearMiss, Sentence, plain
 
@@ -119,7 +119,7 @@ def _read(text: str, twin: str) -> tuple[Sentence, dict[str, Any]] | None:
 def _refuse_similar_tool(twin: str, tool: str) -> None:
     """Only a typo gets a hint: a name that is merely like a tool's may be its opposite, as `unpin` is of `pin`."""
     actions = registry.service(twin).api.actions
-    if meant := next((name for name in actions if is_slip(tool, name)), None):
+    if meant := next((name for name in actions if is_typo(tool, name)), None):
         raise Invalid(f"the {twin} twin has no tool `{tool}`; did you mean `{meant}`?")
     if nearest(tool.lower(), actions, cutoff=0.8):
         raise Invalid(f"the {twin} twin has no tool `{tool}`; its MCP server lists those that it has")

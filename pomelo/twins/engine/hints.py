@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from pomelo.twins.engine.checks import library
-from pomelo.twins.engine.names import is_slip
+from pomelo.twins.engine.names import is_typo
 from pomelo.twins.engine.sentences import Sentence, plain
 
 _LEAST_LIKENESS = 0.5
@@ -39,7 +39,7 @@ def _negations(text: str) -> int:
 
 
 def _knows(sentence: Sentence, word: str) -> bool:
-    return any(_stem(word) == _stem(known) or is_slip(word, known) for known in sentence.vocabulary)
+    return any(_stem(word) == _stem(known) or is_typo(word, known) for known in sentence.vocabulary)
 
 
 def _stem(word: str) -> str:

@@ -27,7 +27,7 @@ def refuse_slip(kind: str, name: str, known: Iterable[str], anchored: bool = Fal
     if not names.isdisjoint(_LIST.split(name)):
         raise NearMiss(f"`{name}` is a list; write a line for each {kind}")
     for other in sorted(_candidates(name, list(names))):
-        if is_slip(name, other) or (not anchored and _shares_its_end(name, other)):
+        if is_typo(name, other) or (not anchored and _shares_its_end(name, other)):
             raise NearMiss(f"there is no {kind} `{name}`, but there is `{other}`")
 
 
@@ -37,7 +37,7 @@ def missing(kind: str, name: str, known: Iterable[str]) -> NoReturn:
     raise Missing(f"there is no {kind} `{name}`")
 
 
-def is_slip(name: str, other: str) -> bool:
+def is_typo(name: str, other: str) -> bool:
     """Whether two names differ only in case, accents and punctuation, or by a typo that spares their digits."""
     words, others = _words(name), _words(other)
     if not words or not others:

@@ -25,8 +25,10 @@ _READY = b"ready\n"
 
 @contextmanager
 def stack() -> Iterator[Transport]:
-    # A ticket's check may have a stack of its own. An agent may not: it would start sessions there with no policy.
-    if any(platform.command_line(pid)[3:4] == ["pomelo.workers.host"] for pid in platform.lineage(os.getpid())):
+    """Start a private stack, and yield a connection to it."""
+    # A ticket's check may have a stack of its own. An agent may not: it would start sessions
+    # there with no policy.
+    if _runs_under_a_host():
         operator_home()
     home = tempfile.mkdtemp(prefix="pom-")
     env = {name: value for name, value in os.environ.items() if name not in _OUTER}
@@ -36,12 +38,18 @@ def stack() -> Iterator[Transport]:
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, start_new_session=True) as keeper:
         assert keeper.stdin and keeper.stdout
         try:
-            if (said := keeper.stdout.readline()) != _READY:
+            said = keeper.stdout.readline()
+            if said != _READY:
                 raise PomeloError(said.decode(errors="replace").strip() or "the private stack did not start")
             yield Transport(home=home, env=env)
         finally:
             keeper.stdin.close()
             keeper.wait()
+
+
+def _runs_under_a_host() -> bool:
+    ancestors = platform.lineage(os.getpid())
+    return any(platform.command_line(pid)[3:4] == ["pomelo.workers.host"] for pid in ancestors)
 
 
 def _keep(home: Home) -> None:

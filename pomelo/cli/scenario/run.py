@@ -9,10 +9,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pomelo.cli import output, scenario_batches
-from pomelo.cli import scenario_views as views
+from pomelo.cli import output
 from pomelo.cli.parsing import connect
-from pomelo.cli.scenario_lookup import Lookup
+from pomelo.cli.scenario import batches, views
+from pomelo.cli.scenario.lookup import Lookup
 from pomelo.client.scenarios import Scenarios
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.scenarios import artifacts, compare, plan
@@ -27,7 +27,7 @@ class Interrupted(KeyboardInterrupt):
 def run(args: argparse.Namespace) -> int:
     _refuse_conflicts(args)
     lookup = Lookup(connect(args), args.out)
-    baseline = scenario_batches.read_baseline(args, lookup)
+    baseline = batches.read_baseline(args, lookup)
     batch = _resumed(args, lookup) if args.resume else _planned(args, lookup)
     if baseline and not compare.match(baseline.scenarios, [entry.scenario for entry in batch.entries]):
         raise Invalid(f"the baseline {args.baseline} has none of these scenarios")
@@ -37,9 +37,9 @@ def run(args: argparse.Namespace) -> int:
     with ExitStack() as scope:
         client = lookup.client
         if args.ephemeral:
-            from pomelo.cli import scenario_ephemeral
+            from pomelo.cli.scenario import ephemeral
 
-            client = Scenarios(scope.enter_context(scenario_ephemeral.stack()))
+            client = Scenarios(scope.enter_context(ephemeral.stack()))
         status: int | None = None
         try:
             started = _start(args, client, batch)
@@ -59,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _refuse_conflicts(args: argparse.Namespace) -> None:
-    if args.detach and (args.ephemeral or args.junit or args.html or args.baseline or args.min_pass_rate is not None):
+    needs_results = args.junit or args.html or args.baseline or args.min_pass_rate is not None
+    if args.detach and (args.ephemeral or needs_results):
         raise Invalid(
             "--detach does not wait, so it takes no --ephemeral, --junit, --html, --baseline or --min-pass-rate"
         )
@@ -75,7 +76,7 @@ def _planned(args: argparse.Namespace, lookup: Lookup) -> Batch:
 
 
 def _resumed(args: argparse.Namespace, lookup: Lookup) -> Batch:
-    """The command that began a batch may be repeated with --resume, but not changed."""
+    """Return the batch to resume. The command that began it may be repeated, but not changed."""
     batch = lookup.batch(args.resume)
     if args.paths and _planned(args, lookup).entries != batch.entries:
         raise Invalid(f"{batch.id} has other scenarios, runs or another agent; name no files to resume it as it was")
@@ -107,12 +108,14 @@ def _follow(args: argparse.Namespace, client: Scenarios, started: Progress) -> N
 
 
 def _finish(args: argparse.Namespace, batch: Batch, report: Report, baseline: Report | None, status: int | None) -> int:
-    verdict = scenario_batches.conclude(args, report, baseline)
+    verdict = batches.conclude(args, report, baseline)
     if report.state != "done":
         if batch.folder.exists():  # an ephemeral stack may go before it has written the report
             artifacts.publish(batch.folder, report)
-        target = shlex.quote(str(batch.folder)) if args.ephemeral else batch.id
-        views.note([f"pom scenario run --resume {target}" + " --ephemeral" * args.ephemeral], "to go on")
+        target = batch.id
+        if args.ephemeral:
+            target = f"{shlex.quote(str(batch.folder))} --ephemeral"
+        views.note([f"pom scenario run --resume {target}"], "to go on")
     return status or verdict
 
 

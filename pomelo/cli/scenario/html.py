@@ -15,21 +15,28 @@ _NO_ROOM = "The report had no room for this run's diff, tape and output. They ar
 
 
 def write(path: Path, report: Report, baseline: Report | None) -> None:
-    """Runs that did not pass have the first claim to the room for details."""
-    runs = sorted((run for scenario in report.scenarios for run in scenario.runs), key=lambda run: run.status == "pass")
-    details, room = {}, DETAIL_BYTES
+    """Write the page. Runs that did not pass have the first claim to the room for details."""
+    runs = [run for scenario in report.scenarios for run in scenario.runs]
+    runs.sort(key=lambda run: run.status == "pass")
+    details = {}
+    room = DETAIL_BYTES
     for run in runs:
         detail = _detail(run)
         size = len(msgspec.json.encode(detail))
-        details[run.index], room = (detail, room - size) if size <= room else (_NO_ROOM, room)
+        if size <= room:
+            details[run.index] = detail
+            room -= size
+        else:
+            details[run.index] = _NO_ROOM
     data = {"report": _shown(report), "details": details}
     if baseline:
-        data |= {"baseline": _shown(baseline), "comparison": compare.compare(baseline, report).model_dump(mode="json")}
+        data["baseline"] = _shown(baseline)
+        data["comparison"] = compare.compare(baseline, report).model_dump(mode="json")
     artifacts.write(path, pages.report(data).encode())
 
 
 def _shown(report: Report) -> dict[str, Any]:
-    """The file gets passed around, so it holds only what the page shows."""
+    """Return only those fields of the report that the page shows, since the file gets passed around."""
     unshown: dict[str, Any] = {
         "selection": True,
         "scenarios": {"__all__": {"runs": {"__all__": {"artifacts", "session"}}}},
@@ -38,10 +45,12 @@ def _shown(report: Report) -> dict[str, Any]:
 
 
 def _detail(run: RunResult) -> dict[str, Any] | str:
-    """Text says why there is none."""
+    """Return a run's output and its twins' records, or a sentence that says why there are none."""
     try:
         kept = artifacts.detail(artifacts.load(run.artifacts))
     except Invalid:
         return "This run's artifacts were gone, damaged or out of reach when the report was written."
-    twins = {name: {part: record[part] for part in ("diff", "tape", "meta")} for name, record in kept.twins.items()}
+    twins = {}
+    for name, record in kept.twins.items():
+        twins[name] = {part: record[part] for part in ("diff", "tape", "meta")}
     return {"stdout": kept.stdout, "stderr": kept.stderr, "twins": twins}

@@ -1,4 +1,4 @@
-"""`pom scenario`, which is also `pome`."""
+"""`pom scenario`, which is also `pome`: its arguments. A verb's module loads when the verb runs."""
 
 import argparse
 import gc
@@ -18,8 +18,11 @@ def register(parser: Parser) -> None:
     def verb(module: str, name: str, summary: str, example: str) -> Parser:
         return command(verbs, name, _lazy(module, name), summary, f"pom scenario {name} {example}".strip())
 
-    _run_options(verb("run", "run", "run scenarios and score them", "scenarios --agent './agent.py' --runs 5"))
-    _files(verb("files", "check", "validate scenarios and show how each line is decided", "scenarios"))
+    run = verb("run", "run", "run scenarios and score them", "scenarios --agent './agent.py' --runs 5")
+    _add_run_options(run)
+
+    check = verb("files", "check", "validate scenarios and show how each line is decided", "scenarios")
+    _add_paths(check)
     criteria = verb("files", "criteria", "list the sentences that [D] lines can use", "github")
     criteria.add_argument("twins", nargs="*", metavar="TWIN", help="default: all")
     init = verb("files", "init", "write a first scenario and its agent", "")
@@ -29,18 +32,18 @@ def register(parser: Parser) -> None:
     ls.add_argument("-n", "--count", type=int, default=20, metavar="N")
     show = verb("batches", "show", "show a batch's results", "latest --junit junit.xml")
     show.add_argument("batch", nargs="?", help=f"{_BATCH} (default: latest)")
-    _gates(show)
+    _add_gates(show)
     compare = verb("batches", "compare", "name what changed between two batches", "baseline.json latest")
     compare.add_argument("before", help=_BATCH)
     compare.add_argument("after", help=_BATCH)
     rescore = verb("batches", "rescore", "score a batch's artifacts with today's criteria", "latest")
     rescore.add_argument("batch", nargs="?", help=f"{_BATCH} (default: latest)")
-    _gates(rescore)
+    _add_gates(rescore)
     cancel = verb("batches", "cancel", "stop a batch; `run --resume` goes on with it", "latest")
     cancel.add_argument("batch", help="a batch's id, or latest")
 
 
-def _files(parser: Parser) -> None:
+def _add_paths(parser: Parser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="files or folders (default: the project's `tasks`)")
     parser.add_argument(
         "--tag",
@@ -52,8 +55,8 @@ def _files(parser: Parser) -> None:
     )
 
 
-def _run_options(run: Parser) -> None:
-    _files(run)
+def _add_run_options(run: Parser) -> None:
+    _add_paths(run)
     add = run.add_argument
     add("--agent", metavar="COMMAND", help="the agent under test, or `claude` (default: the project's `command`)")
     add("--model", help="for --agent claude")
@@ -73,10 +76,10 @@ def _run_options(run: Parser) -> None:
         help="follow or finish a batch (default: latest)",
     )
     add("--ephemeral", action="store_true", help="use a private stack that is gone on exit")
-    _gates(run)
+    _add_gates(run)
 
 
-def _gates(parser: Parser) -> None:
+def _add_gates(parser: Parser) -> None:
     add = parser.add_argument
     add("--junit", type=filled, metavar="FILE", help="write the results as JUnit XML")
     add("--html", type=filled, metavar="FILE", help="write the results as one page that needs no server")
@@ -96,14 +99,19 @@ def _rate(text: str) -> float:
         number = -1
     if not 0 <= number <= 100:
         raise Invalid(f"--min-pass-rate takes a share such as 0.9 or 90%, not {text!r}")
-    return round(number / 100, 12) if number > 1 or text.endswith("%") else number
+    if number > 1 or text.endswith("%"):
+        return round(number / 100, 12)
+    return number
 
 
 def _lazy(module: str, name: str) -> Run:
+    """Return a command that imports one of this package's modules and calls its function `name`."""
+
     def run(args: argparse.Namespace) -> Any:
-        # Collecting among the modules' objects, as they load and again at exit, is a large part of a short command.
+        # Collecting garbage among the modules' objects, as they load and again at exit,
+        # would be a large part of a short command.
         gc.disable()
-        loaded = importlib.import_module(f"pomelo.cli.scenario_{module}")
+        loaded = importlib.import_module(f"{__name__}.{module}")
         gc.freeze()
         gc.enable()
         try:

@@ -15,12 +15,14 @@ from pomelo.scenarios.results import SCHEMA
 
 
 def check(args: argparse.Namespace) -> None:
-    scenarios, notices = loader.load_all([Path(path) for path in args.paths], Path(project_folder(args)), args.tags)
-    described = [
-        scenario.model_dump(exclude={"seeds", "prompt", "expected"})
-        | {"twins": list(scenario.seeds), "warnings": scoring.idle_warnings(scenario)}
-        for scenario in scenarios
-    ]
+    paths = [Path(path) for path in args.paths]
+    scenarios, notices = loader.load_all(paths, Path(project_folder(args)), args.tags)
+    described = []
+    for scenario in scenarios:
+        fields = scenario.model_dump(exclude={"seeds", "prompt", "expected"})
+        fields["twins"] = list(scenario.seeds)
+        fields["warnings"] = scoring.idle_warnings(scenario)
+        described.append(fields)
     output.show(args, {"schema": SCHEMA, "scenarios": described, "notices": notices}, _show_checked)
 
 
@@ -42,9 +44,9 @@ def criteria(args: argparse.Namespace) -> None:
 def init(args: argparse.Namespace) -> None:
     folder = Path(args.folder or "scenarios")
     sources = [entry for entry in files("pomelo.scenarios").joinpath("starter").iterdir() if entry.is_file()]
-    taken = [name for name in (*(s.name for s in sources), *project.FILE_NAMES) if (folder / name).exists()]
-    if taken:
-        raise Invalid(f"{folder / taken[0]} exists; name another folder")
+    for name in [source.name for source in sources] + list(project.FILE_NAMES):
+        if (folder / name).exists():
+            raise Invalid(f"{folder / name} exists; name another folder")
     folder.mkdir(parents=True, exist_ok=True)
     for source in sources:
         (folder / source.name).write_bytes(source.read_bytes())
@@ -59,11 +61,12 @@ def _show_checked(reply: Json) -> None:
         settings = f"{', '.join(scenario['twins'])}; seed: {scenario['seed_source']}"
         output.say((f"  {settings}; runs: {scenario['runs']}; timeout: {scenario['timeout']:g} s", "dim"))
         for criterion in scenario["criteria"]:
-            by_sql = criterion["mode"] == "deterministic"
-            style = "green" if by_sql else "yellow" if criterion["fell_back"] else "cyan"
-            output.say(("  state  " if by_sql else "  judge  ", style), criterion["text"])
-            if by_sql:
+            if criterion["mode"] == "deterministic":
+                output.say(("  state  ", "green"), criterion["text"])
                 output.say((f"         {criterion['meaning']}", "dim"))
+            else:
+                style = "yellow" if criterion["fell_back"] else "cyan"
+                output.say(("  judge  ", style), criterion["text"])
         for kind, lines in (("notice", scenario["notices"]), ("warning", scenario["warnings"])):
             for line in lines:
                 output.say((f"  {kind}: ", "yellow"), line)
@@ -71,7 +74,8 @@ def _show_checked(reply: Json) -> None:
     for line in reply["notices"]:
         output.say(("notice: ", "yellow"), line)
     every = [criterion for scenario in reply["scenarios"] for criterion in scenario["criteria"]]
-    judged, fell = sum(c["mode"] == "judged" for c in every), sum(c["fell_back"] for c in every)
+    judged = sum(criterion["mode"] == "judged" for criterion in every)
+    fell = sum(criterion["fell_back"] for criterion in every)
     output.say(
         f"Valid scenarios: {len(reply['scenarios'])}. Criteria: {len(every) - judged} decided on the state, "
         f"{judged} by the judge ({fell} of them [D] lines that fall back)."

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -31,7 +31,7 @@ def agent(batch: Progress | Report) -> str:
 
 @contextmanager
 def even_if_unread() -> Iterator[None]:
-    """A reader that leaves, such as `head`, must not turn a failed batch into exit status 0."""
+    """Go on if the reader of stdout leaves, so that `| head` cannot hide a failed batch's status."""
     try:
         yield
         sys.stdout.flush()
@@ -104,33 +104,51 @@ def _rates(summary: Summary) -> None:
 
 def _scenario(scenario: ScenarioResult) -> None:
     summary = scenario.summary
-    status = "fail" if summary.failed else "error" if summary.errors else "pass"
+    if summary.failed:
+        status = "fail"
+    elif summary.errors:
+        status = "error"
+    else:
+        status = "pass"
     label = (f"{status.upper():<6}", _STYLES[status])
     if status == "pass" and summary.runs < summary.planned:
         label = ("...   ", "dim")
     output.say(label, f"{summary.passed}/{summary.planned}  ", scenario.title, (f"  {scenario.file}", "dim"))
-    missed: dict[tuple[str, str], Counter[str]] = {}
-    for run in scenario.runs:
-        if run.error and (run.failure or not any(c.status == "error" for c in run.criteria)):
-            missed.setdefault(("error", run.error), Counter())[""] += 1
-            continue
-        for criterion in run.criteria:
-            if criterion.status != "pass":
-                missed.setdefault((criterion.status, criterion.text), Counter())[criterion.reason] += 1
-    for (kind, text), reasons in missed.items():
+    for (kind, text), reasons in _misses(scenario).items():
         output.say((f"      {kind} x{reasons.total()}  ", _STYLES[kind]), text)
         for reason, _ in reasons.most_common(MOST_REASONS):
             if reason:
                 output.say((f"          {reason}", "dim"))
-    for notice in list(dict.fromkeys(notice for run in scenario.runs for notice in run.notices))[:MOST_REASONS]:
+    notices = dict.fromkeys(notice for run in scenario.runs for notice in run.notices)
+    for notice in list(notices)[:MOST_REASONS]:
         output.say(("      notice: ", "yellow"), notice)
-    if worst := next((run for run in scenario.runs if run.status != "pass" and run.artifacts), None):
-        output.say((f"      see {worst.artifacts}", "dim"))
+    for run in scenario.runs:
+        if run.status != "pass" and run.artifacts:
+            output.say((f"      see {run.artifacts}", "dim"))
+            break
+
+
+def _misses(scenario: ScenarioResult) -> dict[tuple[str, str], Counter[str]]:
+    """Count the reasons for each status and text: of a criterion, or of a whole run's error."""
+    missed: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for run in scenario.runs:
+        criterion_erred = any(criterion.status == "error" for criterion in run.criteria)
+        if run.error and (run.failure or not criterion_erred):
+            missed["error", run.error][""] += 1
+            continue
+        for criterion in run.criteria:
+            if criterion.status != "pass":
+                missed[criterion.status, criterion.text][criterion.reason] += 1
+    return missed
 
 
 def _percent(share: float) -> str:
-    """Never rounded to all or none."""
-    return f"{share:.0%}" if share in (0, 1) or 0.01 <= share <= 0.99 else ">99%" if share > 0.5 else "<1%"
+    """Format a share as a percentage that is never rounded to all or none."""
+    if 0 < share < 0.01:
+        return "<1%"
+    if 0.99 < share < 1:
+        return ">99%"
+    return f"{share:.0%}"
 
 
 def _moved(before: tuple[int, int], after: tuple[int, int]) -> str:

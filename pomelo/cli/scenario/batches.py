@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from pomelo.cli import output
-from pomelo.cli import scenario_views as views
 from pomelo.cli.parsing import connect
-from pomelo.cli.scenario_lookup import LATEST, Lookup
+from pomelo.cli.scenario import views
+from pomelo.cli.scenario.lookup import LATEST, Lookup
 from pomelo.client.scenarios import Scenarios
 from pomelo.scenarios import artifacts, junit
 from pomelo.scenarios import compare as comparing
@@ -43,13 +43,16 @@ def show(args: argparse.Namespace) -> int:
 
 def compare(args: argparse.Namespace) -> int:
     lookup = Lookup(connect(args))
-    before, after = lookup.report(args.before), lookup.report(args.after)
+    before = lookup.report(args.before)
+    after = lookup.report(args.after)
     found = comparing.compare_related(before, after)
     if before.created > after.created and not args.json:
         views.note([f"{before.batch} is taken as the baseline, although it ran after {after.batch}"])
     with views.even_if_unread():
         output.show(args, found.model_dump(), lambda _: views.comparison(found))
-    return int(found.regressed or bool(found.vanished or found.unfinished))
+    if found.regressed or found.vanished or found.unfinished:
+        return 1
+    return 0
 
 
 def rescore(args: argparse.Namespace) -> int:
@@ -69,7 +72,8 @@ def rescore(args: argparse.Namespace) -> int:
 def cancel(args: argparse.Namespace) -> None:
     lookup = Lookup(connect(args))
     found = lookup.find(args.batch)
-    now = lookup.client.cancel(found if isinstance(found, str) else lookup.batch(args.batch).id)
+    batch_id = found if isinstance(found, str) else lookup.batch(args.batch).id
+    now = lookup.client.cancel(batch_id)
     output.show(args, now.model_dump(), lambda _: output.say(f"{now.batch} is {now.state}: {views.tally(now)}."))
 
 
@@ -78,7 +82,7 @@ def read_baseline(args: argparse.Namespace, lookup: Lookup) -> Report | None:
 
 
 def conclude(args: argparse.Namespace, report: Report, baseline: Report | None) -> int:
-    """Prints the report and applies the gates."""
+    """Print the report, write the files that were asked for, and return the gates' exit status."""
     objections = list(comparing.objections(report, args.min_pass_rate, baseline))
     with views.even_if_unread():
         if args.json:
@@ -90,7 +94,7 @@ def conclude(args: argparse.Namespace, report: Report, baseline: Report | None) 
     if args.junit:
         artifacts.write(Path(args.junit), junit.render(report))
     if args.html:
-        from pomelo.cli import scenario_html
+        from pomelo.cli.scenario import html
 
-        scenario_html.write(Path(args.html), report, baseline)
-    return int(bool(objections))
+        html.write(Path(args.html), report, baseline)
+    return 1 if objections else 0
