@@ -170,9 +170,8 @@ def _request(handle: str, request: Json | None) -> None:
         say(f"  pom agent approve {handle} {request['id']}", " --answer TEXT" * len(questions))
         return
     fields = request["tool_input"]
+    whole = json.dumps(fields, ensure_ascii=False)
     if request["tool_name"] == "Bash":
         whole = fields.get("command")
-    else:
-        whole = json.dumps(fields, ensure_ascii=False)
     say((f"{handle} asks to use {request['tool_name']}: ", "yellow"), whole)
     say(f"  pom agent approve {handle} {request['id']}    or    pom agent deny {handle} {request['id']}")

@@ -13,9 +13,10 @@ from pomelo import __version__
 from pomelo.cli import output
 from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, connect, runs
-from pomelo.core import rpc, stack
+from pomelo.core import stack
 from pomelo.core.errors import SCHEMA, Invalid, PomeloError, not_an_operator
 from pomelo.core.settings import Home
+from pomelo.core.supervisor_client import SupervisorClient
 
 if TYPE_CHECKING:
     from pomelo.client.transport import Transport
@@ -89,7 +90,7 @@ def _restart(args: argparse.Namespace) -> None:
     stack.revive_supervisor(home)
     if stack.status(home):
         with output.spinner(args, "Restarting"):
-            rpc.call(home, "supervisor", "restart", python=sys.executable, version=__version__)
+            SupervisorClient(home).restart(sys.executable, __version__)
     _up(args)
 
 
@@ -158,7 +159,7 @@ def _token(args: argparse.Namespace) -> None:
     home = operator_home()
     stack.ensure_up(home)
     # The supervisor refuses this call to an agent, even to one whose process has detached.
-    rpc.call(home, "supervisor", "fetch", stack.ANSWER_S, reference="")
+    SupervisorClient(home, stack.ANSWER_S).fetch("")
     output.show(args, {"schema": SCHEMA, "token": home.token}, lambda reply: print(reply["token"]))
 
 

@@ -19,15 +19,18 @@ from pomelo import __version__
 from pomelo.core import stack
 from pomelo.core.errors import Invalid, NotFound, Unavailable
 from pomelo.core.settings import Home
-from pomelo.scenarios import publishing, reading
+from pomelo.scenarios import publishing, reading, task_types
 from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import RunResult, State
-from pomelo.store import keys, nodes, workspaces
+from pomelo.scenarios.task_types import BatchParams, RunParams
+from pomelo.store import nodes, workspaces
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.queue import jobs, queues
 from pomelo.store.queue.jobs import Job
+from pomelo.store.queue.task_type import TaskType
 from pomelo.store.scenarios import Hold
 
 # Agents mostly wait for their model, but too many at once meet its rate limits and their own timeouts.
@@ -61,7 +64,7 @@ def submit(store: Store, home: Home, batch: Batch, variables: Variables | None) 
         "planned": batch.planned,
         "vault": stash(home, variables),
     }
-    results = [(result.status, result.model_dump_json()) for result in finished]
+    results: list[tuple[str, str]] = [(result.status, result.model_dump_json()) for result in finished]
     change = stored.create(batch.id, batch.created, fields, results)
     store.commit(_start(change, batch, waiting))  # it is refused only if this call is a repeat
 
@@ -137,7 +140,7 @@ def record(store: Store, batch: Batch, held: Hold, result: RunResult) -> None:
 
 def send_artifacts(store: Store, batch: Batch, held: Hold, index: int, packed: str) -> None:
     """Send a run's packed artifacts to the batch's node, where the run is counted once they arrive."""
-    job = _job("deliver", batch, batch.node, index)
+    job = _run_job(task_types.DELIVER, batch, batch.node, index)
     while stored.hold(store, batch.id, index) == held:
         change = stored.post(stored.holding(batch.id, index, held), batch.id, index, packed)
         stored.assign(change, batch.id, index, Hold(job.id, batch.node, delivering=True))
@@ -234,7 +237,7 @@ def _require_runnable(store: Store, home: Home, batch: Batch, variables: Variabl
 
 
 def _start(change: Change, batch: Batch, waiting: list[int]) -> Change:
-    overseer = _job("batch", batch, batch.node)
+    overseer = task_types.OVERSEE.job(BatchParams(batch=batch.id), queues.slow(batch.node), batch.id)
     return overseer.submit(stored.start(change, batch.id, overseer.id, waiting))
 
 
@@ -261,7 +264,7 @@ def _rebalance(store: Store, batch: Batch, head: dict[str, str]) -> None:
                 busy[held.node] += 1
             continue
         change = stored.put_back(stored.holding(batch.id, index, held), batch.id, index)
-        if not store.commit(change.job("drop", held.task)):
+        if not store.commit(jobs.drop(change, held.task)):
             busy[held.node] += 1  # it has just ended, and started the next
     most = batch.concurrency or DEFAULT_CONCURRENCY
     while usable:
@@ -282,12 +285,11 @@ def _start_next(store: Store, change: Change, batch: Batch, node: str) -> bool:
     index = stored.take_next(store, change, batch.id)
     if index is None:
         return False
-    job = _job("run", batch, node, index)
+    job = _run_job(task_types.RUN, batch, node, index)
     job.submit(stored.assign(change, batch.id, index, Hold(job.id, node)))
     return True
 
 
-def _job(name: str, batch: Batch, node: str, index: int | None = None) -> Job:
-    label = batch.id if index is None else f"{batch.id} run {index + 1}"
-    params = {"batch": batch.id, "index": index}
-    return Job(f"pomelo.scenario.{name}", keys.slow_queue(node), label, params)
+def _run_job(task_type: TaskType[RunParams, None], batch: Batch, node: str, index: int) -> Job:
+    params = RunParams(batch=batch.id, index=index)
+    return task_type.job(params, queues.slow(node), f"{batch.id} run {index + 1}")

@@ -15,6 +15,7 @@ from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import RunResult
 from pomelo.scenarios.scenario import Scenario
+from pomelo.sessions.host_client import HostClient
 from pomelo.store import scenarios as stored
 from pomelo.store.connection import RedisError, Store
 from pomelo.store.scenarios import Hold
@@ -33,7 +34,7 @@ class Execution:
 
     store: Store
     home: Home
-    host: hosted.Host
+    host: HostClient
     leaving: Callable[[], bool]
     revoked: Callable[[], bool]
     task_id: str
@@ -46,7 +47,7 @@ class Execution:
         head = stored.head(self.store, self.batch_id)
         batch = reading.batch(self.store, self.batch_id, head)
         entry = batch.entry(self.index)
-        session = hosted.Session(self.store, self.home, self.host, batch, self.task_id)
+        session = hosted.HostedSession(self.store, self.home, self.host, batch, self.task_id)
         if held is None or held.starts > 1:  # an earlier start may have left its agent running
             command.end_strays(self._run_id)
             session.close()
@@ -64,10 +65,9 @@ class Execution:
             else:
                 variables, cwd = self._own_variables_and_folder(batch, held)
             stop = self._stop_check(held)
+            agent = session.agent(stop)
             if entry.argv:
                 agent = runner.command_agent(entry.argv, cwd, stop)
-            else:
-                agent = session.agent(stop)
             result, files = self._score(entry.scenario, agent, variables)
         except Cancelled:
             return None

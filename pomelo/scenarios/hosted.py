@@ -6,25 +6,23 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from pomelo.agents.claude import offered_tools
 from pomelo.core import requests, wire
 from pomelo.core.errors import Cancelled, Invalid, PomeloError, from_wire
-from pomelo.core.records import Address, Send, Workspace
+from pomelo.core.records import Address, Workspace
 from pomelo.core.settings import Home
 from pomelo.scenarios import command, runner
 from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.results import Outcome
 from pomelo.sessions import host_commands, waiting
 from pomelo.sessions import reading as session_reading
+from pomelo.sessions.host_client import HostClient
 from pomelo.store import events, sessions, workspaces
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.workspaces import projects
-
-Host = Callable[..., Any]  # calls an operation of this node's host
 
 NO_PROJECT = "pom-scenarios"  # holds the sessions of batches from outside any project
 ROLE = "run"
@@ -33,16 +31,16 @@ SYSTEM_PROMPT = "In this session you have no files and no peers. Do the task wit
 
 
 class ToolsMissing(PomeloError):
-    """The agent could not have acted, and would pass every prohibition. The run is worth another try."""
+    """The agent lacked the twins' tools, so it would pass every prohibition. The run is tried again."""
 
 
 @dataclass
-class Session:
-    """Each run has a workspace of its own, with no checkout. Its turns outlive it, like any other's."""
+class HostedSession:
+    """The session of one run, in a workspace of its own with no checkout. Its turns outlive it."""
 
     store: Store
     home: Home
-    host: Host
+    host: HostClient
     batch: Batch
     task_id: str
 
@@ -52,35 +50,48 @@ class Session:
         return Address(project=project, workspace=f"scenario-{self.task_id[:8]}", role=ROLE)
 
     def agent(self, stop: Callable[[], bool]) -> runner.Agent:
+        """Return an agent that does its task in this session, until it ends or `stop` says so."""
+
         def drive(task: runner.Task) -> Outcome:
             try:
                 self._start(task)
-                failure = self._await(self._prompt(task), task.timeout, stop)
+                turn = self._prompt(task)
+                failure = self._await(turn, task.timeout, stop)
             finally:
                 self.close()
-            transcript = sessions.get(self.store, self.address).transcript
-            had = offered_tools.first_servers(transcript) if transcript else None
-            if had is not None and (absent := task.twins.twins.keys() - had):
-                raise ToolsMissing(f"Claude Code began its turn without the tools of {min(absent)}")
+            self._require_tools(task)
             return self._outcome(failure)
 
         return drive
 
     def close(self) -> None:
+        """Stop the session and delete its workspace, if it has one."""
         to = self.address
         if workspaces.snapshot(self.store, to.project, to.workspace)[0]:
-            self.host("stop_workspace", project=to.project, workspace=to.workspace)
-            self.store.commit(workspaces.put(Change(), self._workspace().model_copy(update={"status": "deleted"})))
+            self.host.stop_workspace(to.project, to.workspace)
+            deleted = self._workspace().model_copy(update={"status": "deleted"})
+            self.store.commit(workspaces.put(Change(), deleted))
+
+    def _require_tools(self, task: runner.Task) -> None:
+        """Raise `ToolsMissing` if the agent began its turn without the tools of some twin."""
+        transcript = sessions.get(self.store, self.address).transcript
+        had = offered_tools.first_servers(transcript) if transcript else None
+        if had is None:
+            return
+        absent = task.twins.twins.keys() - had
+        if absent:
+            raise ToolsMissing(f"Claude Code began its turn without the tools of {min(absent)}")
 
     def _workspace(self) -> Workspace:
-        # One empty folder serves every run, so Claude Code asks to trust it only once.
-        folder, to = str(self.home.path / "scenario-desk"), self.address
+        # One empty folder serves every run, so the agent asks to trust it only once.
+        folder = str(self.home.path / "scenario-desk")
+        to = self.address
         return Workspace(
             project=to.project, name=to.workspace, node=self.home.node, root=folder, path=folder, status="ready"
         )
 
     def _register(self, workspace: Workspace) -> None:
-        """The app and `pom gc` find sessions only through the projects that a node has."""
+        """Register the session's project on this node, or the app and `pom gc` would not find it."""
         if not self.batch.project:
             workspaces.register_project(self.store, NO_PROJECT, self.home.node, workspace.path, "none")
         elif self.home.node not in workspaces.project_folders(self.store, self.batch.project):
@@ -100,7 +111,7 @@ class Session:
             permission_mode="dontAsk",
             model=self.batch.model,
         )
-        order = host_commands.Start(
+        start = host_commands.Start(
             to=self.address,
             request_id=uuid.uuid4().hex,
             workspace=workspace,
@@ -111,23 +122,24 @@ class Session:
             inline={"env": task.env, "mcp_config": {"mcpServers": servers}},  # over the host's socket, not Redis
         )
         try:
-            self.host("start", order)
+            self.host.start(start)
         except PomeloError as error:
             raise PomeloError(f"the agent did not start: {error}") from None
 
     def _prompt(self, task: runner.Task) -> int | None:
+        """Send the task once the agent has listed every twin's tools, and return its turn's number."""
         for name, twin in task.twins.twins.items():
             if not twin.tools_listed.wait(CONNECT_TIMEOUT_S):
                 raise ToolsMissing(f"Claude Code did not connect to the {name} twin")
-        send_id = uuid.uuid4().hex
-        sent = Send(**self.host("send", Send(id=send_id, request_id=send_id, to=self.address, text=task.prompt)))
+        sent = self.host.send_prompt(self.address, task.prompt, uuid.uuid4().hex)
         if sent.error:
             raise from_wire(sent.error)
         return sent.turn
 
     def _await(self, turn: int | None, timeout: float, stop: Callable[[], bool]) -> str | None:
-        """Why the turn did not end well, if it did not."""
-        to, deadline = self.address, time.monotonic() + timeout
+        """Wait for the turn to end. Return why it did not end well, or None if it did."""
+        to = self.address
+        deadline = time.monotonic() + timeout
         while True:
             seq = events.last_seq(self.store, to.project, to.workspace)
             seen = waiting.look(self.store, to, "turn-end", turn)
@@ -140,8 +152,11 @@ class Session:
             stored.await_event(self.store, to.project, to.workspace, seq, 200)
         if seen.stop_reason == "end_turn":
             return None
+        failure = f"the agent's turn ended with {seen.stop_reason or seen.reached}"
         detail = seen.error.message if seen.error else seen.cause
-        return f"the agent's turn ended with {seen.stop_reason or seen.reached}" + (f": {detail}" if detail else "")
+        if detail:
+            failure += f": {detail}"
+        return failure
 
     def _outcome(self, failure: str | None) -> Outcome:
         to = self.address
@@ -149,7 +164,11 @@ class Session:
         if len(read.turns) > 1:
             failure = failure or "someone else also prompted the agent"
         usage = sum((turn.usage for turn in read.turns), wire.Usage())
-        session: dict[str, Any] = {"handle": to.handle, "project": to.project, "usage": usage.model_dump()}
-        session["turns"] = [turn.model_dump(mode="json") for turn in read.turns]
+        session = {
+            "handle": to.handle,
+            "project": to.project,
+            "usage": usage.model_dump(),
+            "turns": [turn.model_dump(mode="json") for turn in read.turns],
+        }
         said = [item.text for turn in read.turns for item in turn.items if isinstance(item, wire.Text)]
         return Outcome(stdout="\n\n".join(said), failure=failure, session=session)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -36,7 +37,7 @@ def plan(paths: Sequence[str | os.PathLike[str]], options: Options, cwd: Path) -
     given = None
     if options.agent is not None:
         given = project.split_command(options.agent, "--agent")
-    overrides: dict[str, float] = {}
+    overrides: dict[str, Any] = {}
     if options.runs is not None:
         overrides["runs"] = options.runs
     if options.timeout is not None:
