@@ -8,6 +8,7 @@ from pomelo.cli import output
 from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, command, json_object, project_folder
 from pomelo.core.errors import SCHEMA, Invalid
+from pomelo.core.names import MAIN_ROLE
 
 EXITS = {"allow": 0, "ask": 3, "deny": 6}
 EXAMPLE = """pom policy test Bash '{"command": "git push --force"}'\nexits with 0 for allow, 3 for ask, 6 for deny"""
@@ -18,7 +19,7 @@ def register(parser: Parser) -> None:
     test = command(verbs, "test", _test, "ask the policy about a call", EXAMPLE)
     test.add_argument("tool", help="such as Bash, Edit or mcp__pom__agent_send")
     test.add_argument("input", nargs="?", help="the call's input as JSON, inline or in a file")
-    test.add_argument("--role", default="claude")
+    test.add_argument("--role", default=MAIN_ROLE)
     test.add_argument("--origin", choices=["human", "orchestrator", "agent"], default="orchestrator")
 
 

@@ -20,7 +20,7 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 
 from pomelo import twins
-from pomelo.agents.claude import binary
+from pomelo.agents import registry
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import artifacts, judge
 from pomelo.scenarios.environment import Variables
@@ -31,7 +31,6 @@ from pomelo.scenarios.typos import is_text
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"  # pydantic is slow to compile a counted \w
 MAX_TASK_BYTES = 128 * 1024 - len("POME_TASK=") - 1  # Linux's limit on one variable
 MAX_CONCURRENCY = 64  # the threads of a scenario-worker
-HOSTED = "claude"
 
 
 def new_id() -> str:
@@ -95,7 +94,7 @@ class Batch(Versioned):
     @property
     def agent(self) -> str:
         """The agent's command, to show. Scenarios of several projects may each have their own."""
-        commands = dict.fromkeys(shlex.join(entry.argv or [HOSTED]) for entry in self.entries)
+        commands = dict.fromkeys(shlex.join(entry.argv or [registry.default_name()]) for entry in self.entries)
         return twins.redact(", ".join(commands))
 
     def finished(self) -> list[RunResult]:
@@ -176,7 +175,7 @@ class Batch(Versioned):
         if not os.path.isdir(self.cwd):
             raise Invalid(f"the batch's folder, {self.cwd}, does not exist")
         if self.hosted:
-            binary.find(variables.agent)
+            registry.default().find_program(variables.agent)
         for program in {entry.argv[0] for entry in self.entries if entry.argv}:
             name = os.path.join(self.cwd, program) if "/" in program else program
             if not shutil.which(name, path=variables.agent.get("PATH")):

@@ -1,4 +1,4 @@
-"""`--agent claude`: a hosted session whose only tools are the twins'."""
+"""A scenario's agent as a hosted session of an agent CLI, whose only tools are the twins'."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pomelo.agents.claude import offered_tools
+from pomelo.agents import registry
 from pomelo.core import requests, wire
 from pomelo.core.errors import Cancelled, Invalid, PomeloError, from_wire
 from pomelo.core.records import Address, Workspace
@@ -74,13 +74,13 @@ class HostedSession:
 
     def _require_tools(self, task: runner.Task) -> None:
         """Raise `ToolsMissing` if the agent began its turn without the tools of some twin."""
-        transcript = sessions.get(self.store, self.address).transcript
-        had = offered_tools.first_servers(transcript) if transcript else None
+        cli = registry.default()
+        had = cli.first_turn_servers(sessions.get(self.store, self.address))
         if had is None:
             return
         absent = task.twins.twins.keys() - had
         if absent:
-            raise ToolsMissing(f"Claude Code began its turn without the tools of {min(absent)}")
+            raise ToolsMissing(f"{cli.title} began its turn without the tools of {min(absent)}")
 
     def _workspace(self) -> Workspace:
         # One empty folder serves every run, so the agent asks to trust it only once.
@@ -104,18 +104,14 @@ class HostedSession:
         self._register(workspace)
         self.store.commit(workspaces.put(Change(), workspace))
         servers = {name: {**server, "alwaysLoad": True} for name, server in task.twins.mcp_servers.items()}
-        limits = requests.Limits(
-            tools=[],
-            allowed_tools=[f"mcp__{name}" for name in servers],
-            disallowed_tools=["mcp__pom"],
-            permission_mode="dontAsk",
-            model=self.batch.model,
-        )
+        limits = registry.default().mcp_only_limits(servers)
+        limits.model = self.batch.model
         start = host_commands.Start(
             to=self.address,
             request_id=uuid.uuid4().hex,
             workspace=workspace,
             limits=limits,
+            cli=registry.default_name(),
             fresh=True,
             trust=True,
             system_prompt=SYSTEM_PROMPT,
@@ -130,7 +126,7 @@ class HostedSession:
         """Send the task once the agent has listed every twin's tools, and return its turn's number."""
         for name, twin in task.twins.twins.items():
             if not twin.tools_listed.wait(CONNECT_TIMEOUT_S):
-                raise ToolsMissing(f"Claude Code did not connect to the {name} twin")
+                raise ToolsMissing(f"{registry.default().title} did not connect to the {name} twin")
         sent = self.host.send_prompt(self.address, task.prompt, uuid.uuid4().hex)
         if sent.error:
             raise from_wire(sent.error)

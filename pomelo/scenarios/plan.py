@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from pomelo.agents import registry
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import artifacts, loader, project
-from pomelo.scenarios.batch import HOSTED, Batch, Entry
+from pomelo.scenarios.batch import Batch, Entry
 from pomelo.scenarios.config import complaint
 from pomelo.scenarios.scenario import Scenario
 
@@ -59,7 +60,7 @@ def plan(paths: Sequence[str | os.PathLike[str]], options: Options, cwd: Path) -
             message = f"--{problem['loc'][0]}: {complaint(message)}"
         raise Invalid(message.removeprefix("Value error, ")) from None
     if batch.model and not batch.hosted:
-        raise Invalid(f"--model goes with --agent {HOSTED}")
+        raise Invalid(f"--model goes with --agent {registry.default_name()}")
     for scenario in scenarios:
         notices += scenario.notices
     return batch, notices
@@ -83,4 +84,6 @@ def _entry(scenario: Scenario, given: list[str] | None, cwd: Path) -> Entry:
     argv = given or loader.project_of(scenario.file, cwd).argv(cwd)
     if argv is None:
         raise Invalid(f"{scenario.file}: no agent; pass --agent COMMAND, or set `command` in pome.json")
-    return Entry(scenario=scenario, argv=None if argv == [HOSTED] else argv)
+    if argv == [registry.default_name()]:
+        return Entry(scenario=scenario, argv=None)
+    return Entry(scenario=scenario, argv=argv)
