@@ -6,10 +6,13 @@ Another package adds one with an entry point in the group `pomelo.agents`, which
 import os
 import pkgutil
 from functools import cache
+from typing import TYPE_CHECKING
 
-from pomelo.agents.cli import AgentCli
 from pomelo.core import names
 from pomelo.core.errors import Invalid
+
+if TYPE_CHECKING:  # its models are slow to load, and `pom scenario` needs only a name from here
+    from pomelo.agents.cli import AgentCli
 
 ENTRY_POINT_GROUP = "pomelo.agents"
 DEFAULT_VARIABLE = "POM_DEFAULT_AGENT"  # lets a stack under test run its sessions and tickets on another agent CLI
@@ -23,7 +26,7 @@ def default_name() -> str:
     return os.environ.get(DEFAULT_VARIABLE) or _DEFAULT
 
 
-def default() -> AgentCli:
+def default() -> "AgentCli":
     """Return the agent CLI that runs a session, a ticket or a scenario that names none."""
     return get(default_name())
 
@@ -34,7 +37,7 @@ def is_drivable(name: str) -> bool:
 
 
 @cache
-def get(name: str) -> AgentCli:
+def get(name: str) -> "AgentCli":
     """Return the agent CLI of that name. Raise Invalid if none is installed."""
     reference = _BUNDLED.get(name) or _installed().get(name)
     if reference is None:
