@@ -44,7 +44,8 @@ class Node:
     def __init__(
         self, cluster: "Cluster", name: str, env: dict[str, str], prefix: Sequence[str], retries: bool
     ) -> None:
-        self.name, self._prefix = name, prefix
+        self.name = name
+        self._prefix = prefix
         self.sandbox = Sandbox({"POM_REDIS_URL": cluster.redis_url, **env}, cluster.laptop.model, retries)
         self.sandbox.env["POM_CLAUDE"] = standin.install(self.sandbox.root / "claude", self.sandbox.env["POM_CLAUDE"])
         self.clone = cluster.clone(self.sandbox)
@@ -64,13 +65,13 @@ class Node:
             self._process = subprocess.Popen([*self._prefix, *command], env=self.sandbox.env, stdout=log, stderr=log)
 
     def kill(self) -> None:
-        """Every process at once, as when its machine loses power."""
+        """Kill every process of the node at once, as when its machine loses power."""
         adopted = [process.pid for process in stack.recorded_processes(self.sandbox.home).values()]
         processes.end_trees([self._process.pid, *adopted, *(process.pid for process in self.processes())])
         self._process.wait()
 
     def processes(self) -> list[psutil.Process]:
-        """All that run with its HOME, wherever they are in the tree."""
+        """The processes that run with this node's HOME, wherever they are in the process tree."""
         home = str(self.sandbox.user_home)
         found = [process for process in psutil.process_iter() if processes.variable(process.pid, "HOME") == home]
         return [process for process in found if process.pid != os.getpid()]
@@ -84,11 +85,12 @@ class Node:
 
 
 class Cluster:
-    """`origin` is the project's remote, and `mine` a clone of it on a laptop that runs no node."""
+    """Nodes on one Redis. `origin` is the project's remote, and `mine` its clone on a laptop that runs no node."""
 
     def __init__(self, files: dict[str, str] | None = None, redis_options: Sequence[str] = ()) -> None:
         self.laptop = Sandbox()
-        self.origin, self.nodes = self.laptop.project(files), dict[str, Node]()
+        self.origin = self.laptop.project(files)
+        self.nodes: dict[str, Node] = {}
         self.mine = self.clone(self.laptop, "repo-1")
         self.project = projects.find(self.mine.path).id
         socket = self.laptop.root / "redis.sock"

@@ -16,14 +16,15 @@ class Proxy:
     """Forwards TCP connections to a port on loopback, until it is told to swallow what they carry."""
 
     def __init__(self, target: int) -> None:
-        self._target, self._listener = target, socket.create_server(("127.0.0.1", 0))
+        self._target = target
+        self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.swallows_new = False
         self._generation = 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def swallow_open_connections(self) -> None:
-        """They stay open, and nothing passes through them ever again."""
+        """Leave the present connections open, but let nothing pass through them ever again."""
         self._generation += 1
 
     def close(self) -> None:
@@ -47,4 +48,5 @@ class Proxy:
                     if not data:
                         return
                     if generation == self._generation:
-                        (server if source is client else client).sendall(data)
+                        destination = server if source is client else client
+                        destination.sendall(data)

@@ -23,17 +23,21 @@ TRUSTED_FOLDERS = 1000
 
 
 def eventually(look: Callable[[], T], timeout: float = 20) -> T:
-    """The first true value that `look` returns."""
+    """Call `look` until it returns a true value, and return that. Raises AssertionError at the timeout."""
     deadline = time.monotonic() + timeout
-    while not (found := look()):
+    while True:
+        found = look()
+        if found:
+            return found
         if time.monotonic() > deadline:
             raise AssertionError(f"still {found!r} after {timeout} s")
         time.sleep(0.02)
-    return found
 
 
 class Sandbox:
-    """The stack starts with the first command. `env` adds to its clean environment, or replaces parts of it.
+    """A scratch stack for tests, which starts with its first command.
+
+    `env` adds to its clean environment, or replaces parts of it.
 
     Claude Code gives up at the model's first error, unless `retries` lets it try for its usual three minutes.
     """
@@ -42,7 +46,8 @@ class Sandbox:
         self, env: dict[str, str] | None = None, model: ScriptedModel | None = None, retries: bool = False
     ) -> None:
         self.root = Path(tempfile.mkdtemp(prefix="pom-")).resolve()
-        self.model, self._owns_model = model or ScriptedModel(), model is None
+        self.model = model or ScriptedModel()
+        self._owns_model = model is None
         self.user_home = self.root / "home"
         self.env = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
@@ -70,7 +75,8 @@ class Sandbox:
 
     def project(self, files: dict[str, str] | None = None, trusted: bool = True) -> "Project":
         """A new git repository on `main`, with these files committed. A file with a `#!` line is executable."""
-        project = Project(self, self.root / f"{'repo' if trusted else 'untrusted'}-{next(self._numbers)}")
+        prefix = "repo" if trusted else "untrusted"
+        project = Project(self, self.root / f"{prefix}-{next(self._numbers)}")
         project.write({"README.md": "# Example\n", **(files or {})})
         project.git("init", "--quiet", "--initial-branch=main")
         project.git("add", ".")
@@ -85,7 +91,7 @@ class Sandbox:
         return subprocess.run(command, cwd=cwd or self.root, env=full_env, capture_output=True, text=True, **options)
 
     def pid(self, process: str) -> int | None:
-        """Of one of the stack's processes, such as `worker`."""
+        """The id of one of the stack's processes, such as `worker`, or None if it is not running."""
         running = (stack.status(self.home) or {}).get("processes", [])
         return next((entry["pid"] for entry in running if entry["name"] == process), None)
 
@@ -107,7 +113,9 @@ class Project:
     """A repository in a sandbox, with a `client` and a `pom` that work on it."""
 
     def __init__(self, sandbox: Sandbox, path: Path) -> None:
-        self.sandbox, self.path, self.model = sandbox, path, sandbox.model
+        self.sandbox = sandbox
+        self.path = path
+        self.model = sandbox.model
         self.client = Client(path, home=sandbox.home.path, env=sandbox.env)
 
     def pom(self, *words: str, **options: Any) -> subprocess.CompletedProcess[str]:

@@ -14,6 +14,7 @@ import sys
 import time
 import tty
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,6 +23,8 @@ from pomelo.testing import script
 
 MODEL = "stand-in"
 USAGE = {"input_tokens": 100, "output_tokens": 10}
+ENTER = b"\r"
+CTRL_G = b"\x07"  # opens the input box in the editor
 _KEY = re.compile(rb"\x1b\[200~(.*?)\x1b\[201~|[\r\x07]", re.DOTALL)
 
 
@@ -41,7 +44,9 @@ class StandIn:
         self.session_id = options.get("--session-id") or options["--resume"]
         self.hooks = json.loads(Path(options["--settings"]).read_text())["hooks"]
         self.server = json.loads(Path(options["--mcp-config"]).read_text())["mcpServers"]["pom"]
-        self.folder, self.started_ms, self.prompt_id = Path.home() / ".claude", time.time() * 1000, ""
+        self.folder = Path.home() / ".claude"
+        self.started_ms = time.time() * 1000
+        self.prompt_id = ""
         name = f"{self.session_id}.jsonl"
         self.transcript = next(self.folder.glob(f"projects/*/{name}"), self.folder / "projects" / MODEL / name)
         for folder in (self.transcript.parent, self.folder / "sessions"):
@@ -54,18 +59,15 @@ class StandIn:
         while _post(self.server, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}) is None:
             time.sleep(0.2)
         self._status("idle")
-        keys, box = b"", ""
-        while more := os.read(0, 65536):
-            keys += more
-            while keys.count(b"\x1b[200~") == keys.count(b"\x1b[201~") and (key := _KEY.search(keys)):
-                keys = keys[key.end() :]
-                if key[0] == b"\x07":
-                    box = self._edit()
-                elif key[0] != b"\r":
-                    box += key[1].decode()
-                elif box.strip():
-                    self._turn(box.rstrip())
-                    box = ""
+        box = ""
+        for key in _keys():
+            if key[0] == CTRL_G:
+                box = self._edit()
+            elif key[0] != ENTER:
+                box += key[1].decode()
+            elif box.strip():
+                self._turn(box.rstrip())
+                box = ""
 
     def _edit(self) -> str:
         draft = self.folder / f"draft-{os.getpid()}"
@@ -124,8 +126,24 @@ class StandIn:
         draft.replace(draft.with_suffix(".json"))
 
 
+def _keys() -> Iterator[re.Match[bytes]]:
+    """Yield each whole paste, Enter and Ctrl-G that arrives on the terminal."""
+    unread = b""
+    while True:
+        is_in_paste = unread.count(b"\x1b[200~") != unread.count(b"\x1b[201~")
+        key = _KEY.search(unread)
+        if key and not is_in_paste:
+            unread = unread[key.end() :]
+            yield key
+            continue
+        more = os.read(0, 65536)
+        if not more:
+            return
+        unread += more
+
+
 def _post(to: dict[str, Any], body: dict[str, Any]) -> Any:
-    """None unless it is answered with 200."""
+    """Post to a hook or an MCP server, and return its JSON answer, or None unless the status is 200."""
     url = urlsplit(to["url"])
     connection = http.client.HTTPConnection(url.netloc)
     kinds = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
