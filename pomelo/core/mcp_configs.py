@@ -1,4 +1,4 @@
-"""The MCP servers that a caller adds to a session."""
+"""Checking the MCP servers that a caller adds to a session."""
 
 import re
 from collections.abc import Iterator
@@ -8,28 +8,34 @@ from typing import Any
 from pomelo.core.errors import Invalid
 
 _CREDENTIAL = re.compile(r"key|token|secret|passw|credential|authorization|cookie", re.IGNORECASE)
-_ABOUT_ONE = re.compile(r"(file|path|dir|env|name|id|url|type|project.key|tokenizer|keyspace)$", re.IGNORECASE)
-_NO_SECRET = re.compile(r"\d{0,6}|true|false|[.~]{0,2}/[\w./-]*|.*\$\{.*", re.IGNORECASE | re.DOTALL)
-_IN_WORD = re.compile(r"(?<![\w-])([\w-]+)(?:=|:(?!//) ?)([^&]+)")  # --token=x, ?key=x, Authorization: x
-_IN_URL = re.compile(r"(?:://[^/:@\s]*:|https?://)([^/@\s]+)@")
+# Names such as KEY_FILE or TOKEN_URL, whose value says something about a credential and is none.
+_ABOUT_A_CREDENTIAL = re.compile(r"(file|path|dir|env|name|id|url|type|project.key|tokenizer|keyspace)$", re.IGNORECASE)
+# A short number, a boolean, a path, or a reference to a variable.
+_HARMLESS_VALUE = re.compile(r"\d{0,6}|true|false|[.~]{0,2}/[\w./-]*|.*\$\{.*", re.IGNORECASE | re.DOTALL)
+_NAME_AND_VALUE = re.compile(r"(?<![\w-])([\w-]+)(?:=|:(?!//) ?)([^&]+)")  # --token=x, ?key=x, Authorization: x
+_URL_PASSWORD = re.compile(r"(?:://[^/:@\s]*:|https?://)([^/@\s]+)@")
 
 
 def check(config: dict[str, Any] | None) -> None:
+    """Raise Invalid for an MCP config that has the wrong shape, or that would replace Pomelo's own server."""
     if config is None:
         return
-    if not isinstance(config.get("mcpServers"), dict):
+    servers = config.get("mcpServers")
+    if not isinstance(servers, dict):
         raise Invalid('the MCP config needs an "mcpServers" object')
-    for name, server in config["mcpServers"].items():
+    for name, server in servers.items():
         if not isinstance(server, dict) or not (server.get("command") or server.get("url")):
             raise Invalid(f'the MCP server {name[:60]!r} needs a "command" or a "url"')
-    if any(name.lower() == "pom" or name.lower().startswith("pom__") for name in config["mcpServers"]):
-        raise Invalid("the MCP config cannot define the server `pom`, which is Pomelo's own")
+    for name in servers:
+        if name.lower() == "pom" or name.lower().startswith("pom__"):
+            raise Invalid("the MCP config cannot define the server `pom`, which is Pomelo's own")
 
 
 def refuse_credentials(config: Any) -> None:
-    """For MCP servers or settings that reach their node through Redis, which must hold no credential."""
+    """Raise Invalid if MCP servers or settings seem to hold a credential. They would reach their node through Redis."""
     for name, value in _named_values(config):
-        if _CREDENTIAL.search(name) and not _ABOUT_ONE.search(name) and not _NO_SECRET.fullmatch(value):
+        names_a_credential = _CREDENTIAL.search(name) and not _ABOUT_A_CREDENTIAL.search(name)
+        if names_a_credential and not _HARMLESS_VALUE.fullmatch(value):
             raise Invalid(
                 f"the value of {name[:60]} would pass through Redis; "
                 "set a variable on the workspace's node, and write ${ITS_NAME} here"
@@ -37,14 +43,28 @@ def refuse_credentials(config: Any) -> None:
 
 
 def _named_values(config: Any) -> Iterator[tuple[str, str]]:
-    for part, fields in config.items() if isinstance(config, dict) else ():
-        yield from _named_values(fields)
-        words = [fields] if part == "url" else fields if part == "args" and isinstance(fields, list) else []
-        if part in ("env", "headers") and isinstance(fields, dict):
-            yield from ((name, value) for name, value in fields.items() if isinstance(value, str))
-            words = list(fields.values())
-        for word, following in pairwise([*map(str, words), "-"]):
-            yield from _IN_WORD.findall(word)
-            yield from (("a URL's password", password) for password in _IN_URL.findall(word))
-            if re.fullmatch(r"--[\w-]+", word) and not following.startswith("-"):
-                yield word, following
+    """Yield each name and value that a URL, arguments, variables or headers give, at any depth of the config."""
+    if not isinstance(config, dict):
+        return
+    for key, content in config.items():
+        yield from _named_values(content)
+        if key == "url":
+            yield from _named_in_words([content])
+        elif key == "args" and isinstance(content, list):
+            yield from _named_in_words(content)
+        elif key in ("env", "headers") and isinstance(content, dict):
+            for name, value in content.items():
+                if isinstance(value, str):
+                    yield name, value
+            yield from _named_in_words(list(content.values()))
+
+
+def _named_in_words(values: list[Any]) -> Iterator[tuple[str, str]]:
+    """Yield the names and values within each word, and each `--option` with the word that follows it."""
+    words = [str(value) for value in values]
+    for word, following in pairwise([*words, "-"]):
+        yield from _NAME_AND_VALUE.findall(word)
+        for password in _URL_PASSWORD.findall(word):
+            yield "a URL's password", password
+        if re.fullmatch(r"--[\w-]+", word) and not following.startswith("-"):
+            yield word, following

@@ -13,7 +13,7 @@ STALE_AFTER_MS = 15 * 60 * 1000
 
 
 class Address(Model):
-    """Names one session."""
+    """The project, workspace and role that name one session."""
 
     project: str
     workspace: str
@@ -26,21 +26,26 @@ class Address(Model):
 
     @property
     def handle(self) -> str:
+        """The session's name for users, within its project."""
         return f"{self.workspace}/{self.role}"
 
     @property
     def key(self) -> str:
+        """The session's name in Redis and in the host, among all projects."""
         return f"{self.project}:{self.workspace}:{self.role}"
 
     @property
     def holder(self) -> str:
+        """The name of the session's terminal, by which events name an agent."""
         return names.holder(self.project, self.workspace, self.role)
 
     @property
     def address(self) -> "Address":
+        """The address alone, without the other fields of a `Session`."""
         return self.peer(self.role)
 
     def peer(self, role: str) -> "Address":
+        """Return the address of another role in the same workspace."""
         return Address(project=self.project, workspace=self.workspace, role=role)
 
 
@@ -49,6 +54,8 @@ Caller = Address | None
 
 
 class Lease(Model):
+    """Who may send to a session."""
+
     driver: wire.Driver
     role: str | None = None  # of the driving agent
 
@@ -64,6 +71,8 @@ class Grant(Model):
 
 
 class RunningTurn(Model):
+    """What a session's record holds about the turn that is running."""
+
     depth: int
     origin: wire.Origin
     prompt_id: str | None
@@ -73,9 +82,11 @@ class RunningTurn(Model):
 
 
 class Session(Address):
+    """The stored record of a session. Only `sessions.machine.Machine` changes it."""
+
     node: str
     epoch: int
-    cli: str = "claude"
+    cli: str  # the name of its agent CLI
     session_id: str
     # Names its turns and its files on the node. Unlike session_id, it outlives /clear.
     conversation_id: str = Field(validation_alias="history", serialization_alias="history")
@@ -83,8 +94,8 @@ class Session(Address):
     lease: Lease
     previous_lease: Lease | None = None
     started_by: str | None = None  # the role of the agent that started it
-    start_id: str = ""
-    vault: str | None = None
+    start_id: str = ""  # the request id of its latest start
+    vault: str | None = None  # the supervisor's key to the environment that it was started with
     had_policy: bool = False
     ticket: bool = False  # another node may take its work over, so it runs only under this node's lease
     state: wire.State = "starting"
@@ -115,33 +126,47 @@ class Session(Address):
 
     @property
     def running(self) -> bool:
+        """Whether the agent is working, or waits for an answer in order to go on."""
         return self.state in (*WORKING, "awaiting_input")
 
     @property
     def spent(self) -> wire.Usage:
-        """All its tokens so far, those of the running turn too."""
+        """The tokens that the session has spent so far, including those of the running turn."""
         if self.current:
             return self.usage + self.current.usage
         return self.usage
 
     @property
     def takes_queue(self) -> bool:
+        """Whether the next queued send may be typed now."""
         return self.state == "idle" and self.lease.driver != "person"
 
     @property
     def phase(self) -> Literal["working", "idle", "waiting", "gone"]:
         if self.state in WORKING:
             return "working"
-        return "gone" if self.state == "died" else "idle" if self.state == "idle" else "waiting"
+        if self.state == "died":
+            return "gone"
+        if self.state == "idle":
+            return "idle"
+        return "waiting"
 
     def pending(self, turn: int) -> wire.Permission | None:
-        """The oldest unanswered request of that turn."""
-        return next((request for request in self.requests if request.turn == turn and self.alive), None)
+        """Return the oldest unanswered request of that turn. A dead session has none."""
+        if not self.alive:
+            return None
+        return next((request for request in self.requests if request.turn == turn), None)
 
     def view(self, now_ms: int) -> wire.Session:
+        """Return the session as the verbs show it."""
         age_ms = max(0, now_ms - self.last_event_ms)
         stale = self.state in WORKING and age_ms > STALE_AFTER_MS
         pending = self.pending(self.turn)
+        reason = self.reason
+        if stale:
+            reason = "stale"
+        elif pending:
+            reason = "pending_approval"
         return wire.Session(
             handle=self.handle,
             project=self.project,
@@ -157,7 +182,7 @@ class Session(Address):
             last_event=self.last_event,
             last_event_age_s=age_ms // 1000,
             stale=stale,
-            reason="stale" if stale else "pending_approval" if pending else self.reason,
+            reason=reason,
             running=self.running,
             phase=self.phase,
             pending_permission=pending,
@@ -197,18 +222,22 @@ class Send(Model):
         return self.status in ("typed", "failed")
 
     def blocks(self, other: "Send") -> bool:
-        """Whether this record, stored under the same id, stands in for `other`."""
+        """Return whether this stored send keeps `other`, which has the same id, from being typed."""
         return not self.untyped or self.request_id == other.request_id
 
 
 class Checkout(Model):
-    repo: str
+    """One repository of a workspace."""
+
+    repo: str  # the project's own clone
     path: str
-    borrowed: bool = False
+    borrowed: bool = False  # the branch was already checked out at `path`, so Pomelo never removes it
     base_commit: str = ""
 
 
 class Workspace(Model):
+    """The stored record of a workspace: a branch, and its checkouts on one node."""
+
     project: str
     name: str
     node: str
@@ -228,6 +257,8 @@ class Workspace(Model):
 
 
 class Node(Model):
+    """The stored record of a machine that runs sessions."""
+
     name: str
     version: str
     offered: bool  # started with `pom node`, so it takes other people's work

@@ -12,14 +12,17 @@ from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.core.wire import Model, Until
 
 M = TypeVar("M", bound=Model)
-# Claude Code ignores a name in another letter case, so `--disallowed-tools bash` would bar nothing.
+# The tool names that the docs give for `--tools` and the like. An agent CLI may ignore a name in another letter case,
+# so that `--disallowed-tools bash` would bar nothing.
 _TOOLS = "Agent AskUserQuestion Bash Edit Glob Grep NotebookEdit Read Skill Task TodoWrite WebFetch WebSearch Write"
-_BUILT_IN = {name.lower(): name for name in _TOOLS.split()}
+_TOOL_SPELLINGS = {name.lower(): name for name in _TOOLS.split()}
+_LIST_ENTRY = re.compile(r"(?:\([^)]*\)|[^,\s])+")  # commas and blanks part entries, except inside brackets
+_TOOL_RULE = re.compile(r"(\w++)([\w.*-]*(?:\([^\0]*\))?)")
 _PLAIN = r"^[A-Za-z0-9_.-]+$"  # a counted \w would compile to megabytes in every process
 
 
 def parse(kind: type[M], data: Any, source: str = "") -> M:
-    """Validates, or raises Invalid with one line that names the field."""
+    """Return `data` as a model of that kind, or raise Invalid with one line that names the source and the field."""
     try:
         return kind.model_validate(data)
     except ValidationError as error:
@@ -27,8 +30,10 @@ def parse(kind: type[M], data: Any, source: str = "") -> M:
 
 
 def invalid(problem: Any, source: str = "") -> Invalid:
+    """Return the error for one of the problems that pydantic has found."""
     field = ".".join(str(part) for part in problem["loc"] if part != "body")
-    return Invalid(": ".join(part for part in (source, field, problem["msg"]) if part))
+    parts = [source, field, problem["msg"]]
+    return Invalid(": ".join(part for part in parts if part))
 
 
 def _within_limit(text: str) -> str:
@@ -41,34 +46,49 @@ def _within_limit(text: str) -> str:
     return text
 
 
-def _prompt(text: str) -> str:
-    if not any(char.isprintable() and not char.isspace() for char in _within_limit(text)):
+def _not_blank(text: str) -> str:
+    if not any(char.isprintable() and not char.isspace() for char in text):
         raise Invalid("the prompt is blank")
     return text
 
 
 def _tool_list(value: Any) -> Any:
-    """Splits at commas and blanks, except inside the brackets of `Bash(git add:*)`."""
-    entries = [value] if isinstance(value, str) else value
-    if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
-        return value
-    tools = [tool for entry in entries for tool in re.findall(r"(?:\([^)]*\)|[^,\s])+", entry)]
-    if bad := [tool for tool in tools if not re.fullmatch(r"\w[\w.*-]*(\([^\0]*\))?", tool)]:
-        raise Invalid(f"bad tool name {bad[0][:60]!r}: write it like Read or Bash(git diff:*)")
-    return [re.sub(r"^\w+", lambda name: _BUILT_IN.get(name[0].lower(), name[0]), tool) for tool in tools]
+    """Return the rules in a text such as `Read, Bash(git add:*)`, or in a list of such texts."""
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        return value  # for pydantic to refuse
+    rules = []
+    for text in texts:
+        rules += [_tool_rule(entry) for entry in _LIST_ENTRY.findall(text)]
+    return rules
+
+
+def _tool_rule(entry: str) -> str:
+    """Return the rule with its tool's name in the documented letter case."""
+    match = _TOOL_RULE.fullmatch(entry)
+    if not match:
+        raise Invalid(f"bad tool name {entry[:60]!r}: write it like Read or Bash(git diff:*)")
+    name, rest = match.groups()
+    return _TOOL_SPELLINGS.get(name.lower(), name) + rest
+
+
+def _as_seconds(value: Any) -> Any:
+    return durations.parse(value) if isinstance(value, str) else value
+
+
+def _also_spelled(other: str, usual: str) -> BeforeValidator:
+    """Return a validator that reads `other` as `usual`."""
+    return BeforeValidator(lambda value: usual if value == other else value)
 
 
 Text = Annotated[str, AfterValidator(_within_limit)]
-Prompt = Annotated[str, AfterValidator(_prompt)]
+Prompt = Annotated[Text, AfterValidator(_not_blank)]
 Tools = Annotated[list[str], BeforeValidator(_tool_list)]
-Seconds = Annotated[
-    float,
-    Field(ge=0, le=1e9),
-    BeforeValidator(lambda value: durations.parse(value) if isinstance(value, str) else value),
-]
+Seconds = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_as_seconds)]
+# The documented values of `--permission-mode`. Each agent CLI says which of them it honours.
 PermissionMode = Annotated[
     Literal["plan", "dontAsk", "manual", "acceptEdits", "auto", "bypassPermissions"],
-    BeforeValidator(lambda value: "manual" if value == "default" else value),
+    _also_spelled("default", "manual"),
 ]
 WorkspaceName = Annotated[str, AfterValidator(names.workspace)]
 Role = Annotated[str, AfterValidator(names.role)]
@@ -86,7 +106,9 @@ class Limits(Model):
     on_ask: Literal["wait", "deny"] | None = Field(default=None, description="deny: never wait for an approval")
 
     def stated(self) -> dict[str, Any]:
-        return {name: value for name in Limits.model_fields if (value := getattr(self, name)) is not None}
+        """Return the limits that are not None, by name. The other fields of a subclass are left out."""
+        values = {name: getattr(self, name) for name in Limits.model_fields}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 class Scope(Model):
@@ -115,6 +137,8 @@ class Private(Scope):
 
 
 class Target(Scope):
+    """A call about one session."""
+
     handle: str
 
 
@@ -122,25 +146,30 @@ class List(Scope):
     all_workspaces: bool = False
 
 
-class Start(Limits, Private):
-    role: Role | None = None
+class StartOptions(Model):
+    """The options of a start that reach the host as they are. Its request and its host command both have them."""
+
     fresh: bool = False
     side: Literal["ask", "review", "fix"] | None = None
-    agent: Literal["claude", "codex", "gemini"] = "claude"
     trust: bool = False
     drop_policy: bool = False
     prompt: Prompt | None = None
     system_prompt: Text | None = None
+
+
+class Start(StartOptions, Limits, Private):
+    role: Role | None = None
+    agent: str | None = Field(default=None, description="The agent CLI to run, or to host for a person")
     extra_mcp_config: dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.side and (self.role or self.fresh):
             raise Invalid("--side names the session itself; leave out --role and --fresh")
-        if self.agent != "claude" and (self.role or self.side or self.prompt or self.stated()):
+        if self.agent in names.LISTED_CLIS and (self.role or self.side or self.prompt or self.stated()):
             raise Invalid(f"{self.agent} is only hosted for a person, so it takes no role, prompt or limits")
         if self.fresh and self.role in (None, names.MAIN_ROLE):
-            raise Invalid("--fresh needs a --role other than claude, the main agent")
+            raise Invalid(f"--fresh needs a --role other than {names.MAIN_ROLE}, the main agent")
         if self.role in names.LISTED_CLIS:
             raise Invalid(f"the role {self.role} is kept for `start --agent {self.role}`")
         mcp_configs.check(self.extra_mcp_config)
@@ -148,6 +177,8 @@ class Start(Limits, Private):
 
 
 class Driving(Target):
+    """A call that needs the session's lease."""
+
     take: bool = False
     as_person: bool = False
 
@@ -182,7 +213,7 @@ class Ask(Send):
 
 
 class Wait(Target):
-    until: Annotated[Until, BeforeValidator(lambda value: "turn-end" if value == "turn_end" else value)] = "turn-end"
+    until: Annotated[Until, _also_spelled("turn_end", "turn-end")] = "turn-end"
     turn: TurnNumber | None = None
     timeout: Seconds | None = None
 
@@ -233,7 +264,7 @@ class Answer(Target):
 
 
 class _MergedSettings(Model):
-    """The parts of Claude's settings that Pomelo adds its own to."""
+    """The parts of a takeover's settings that Pomelo adds its own to."""
 
     hooks: dict[str, list[dict[str, Any]]] = {}
     env: dict[str, Any] = {}

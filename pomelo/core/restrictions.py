@@ -20,13 +20,15 @@ class PolicyVersion(Model):
 
 
 class Rules(Model):
-    """The `deny` and `ask` rules of one of Claude's settings files."""
+    """The `deny` and `ask` rules of one of the agent CLI's settings files, in that CLI's own syntax."""
 
-    folder: str = "."  # the one that holds its `.claude`, as a path from the folder in which agents work
+    folder: str = "."  # the one that the file applies to, as a path from the folder in which agents work
     deny: list[str] = []
     ask: list[str] = []
 
 
 class Restrictions(Model):
+    """A project's policy and rules."""
+
     policy: PolicyVersion | None = None
     rules: list[Rules] = []

@@ -16,11 +16,14 @@ StopReason = Literal["running", "end_turn", "cancelled", "error", "died"]
 Scope = Literal["once", "always", "deny"]
 Until = Literal["turn-end", "idle", "awaiting_input"]
 # The `tool_name` of the requests that ask for input: the agent's question, an MCP server's, and any other dialog.
-QUESTION, ELICITATION, DIALOG = "AskUserQuestion", "Elicitation", "Dialog"
+# They are the same for every agent CLI.
+QUESTION = "AskUserQuestion"
+ELICITATION = "Elicitation"
+DIALOG = "Dialog"
 
 
 def omitted() -> Any:
-    """A field that the JSON leaves out while it is None."""
+    """Return a field that the JSON leaves out while it is None."""
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -40,7 +43,12 @@ class Usage(Model):
     cache_write: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            cache_read=self.cache_read + other.cache_read,
+            cache_write=self.cache_write + other.cache_write,
+        )
 
 
 class Text(Model):
@@ -108,7 +116,10 @@ class Turn(Model):
     @property
     def text(self) -> str:
         """The agent's last words in this turn."""
-        return next((item.text for item in reversed(self.items) if isinstance(item, Text)), "")
+        for item in reversed(self.items):
+            if isinstance(item, Text):
+                return item.text
+        return ""
 
 
 class Permission(Model):
@@ -126,7 +137,7 @@ class Permission(Model):
 
     @property
     def questions(self) -> list[dict[str, Any]]:
-        """What an approval must answer, in order. Empty for a request that needs only a yes or a no."""
+        """The questions that an approval must answer, in order. Empty for a request that needs only a yes or a no."""
         if self.tool_name not in (QUESTION, ELICITATION, DIALOG) or not isinstance(self.tool_input, dict):
             return []
         return list(self.tool_input.get("questions", []))

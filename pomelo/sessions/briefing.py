@@ -10,10 +10,13 @@ REVIEW_PROMPT = (
 
 
 def system_prompt(session: Session, workspace: Workspace) -> str:
+    """Return Pomelo's part of a session's system prompt."""
     if not workspace.checkouts:  # a scenario's agent has no branch, peers or approvals
         return ""
     base = f"{workspace.base} ({workspace.checkouts[0].base_commit[:12]})"
-    starter = f" The agent `{session.started_by}` started you, and you may send to it." if session.started_by else ""
+    starter = ""
+    if session.started_by:
+        starter = f" The agent `{session.started_by}` started you, and you may send to it."
     return f"""\
 # Pomelo
 

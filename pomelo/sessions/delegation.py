@@ -1,61 +1,50 @@
-"""An agent gains nothing through a session that it starts or a call that it approves."""
+"""Keeping an agent from gaining anything through a session that it starts."""
 
-from pathlib import Path
-
+from pomelo.agents import registry
+from pomelo.agents.cli import AgentCli
 from pomelo.core import wire
 from pomelo.core.errors import Refused
 from pomelo.core.requests import Limits
 
-MODES_BY_FREEDOM = ("plan", "dontAsk", "manual", "acceptEdits", "auto", "bypassPermissions")
-EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
 
+def child_limits(cli: AgentCli, parent: Limits, asked: Limits) -> Limits:
+    """Return the limits of a session that an agent starts: those that it asks for, and otherwise its own.
 
-def within(parent: Limits, asked: Limits) -> Limits:
-    """The limits of a session that an agent starts: what it asked for, else its own, and never more."""
+    Both sessions run `cli`. The new one has all of its parent's bans. Raise Refused if it could do more than its parent.
+    """
     child = parent.model_copy(update=asked.stated())
-    child.disallowed_tools = list(dict.fromkeys([*(parent.disallowed_tools or []), *(asked.disallowed_tools or [])]))
-    if not _has_every_tool(parent) and (extra := set(child.tools or []) - set(parent.tools or [])):
-        raise _refusal(f"tools that you lack: {', '.join(sorted(extra))}")
-    if extra := {rule for rule in child.allowed_tools or [] if not _pre_approved(parent, rule)}:
-        raise _refusal(f"tools allowed that you must ask for: {', '.join(sorted(extra))}")
-    if _freedom(child) > _freedom(parent):
-        raise _refusal(f"a looser permission mode than your own, {parent.permission_mode}")
+    bans = [*(parent.disallowed_tools or []), *(asked.disallowed_tools or [])]
+    child.disallowed_tools = list(dict.fromkeys(bans))
     if parent.on_ask == "deny":
         child.on_ask = "deny"
+
+    more_tools = cli.tools_beyond(parent, child.tools or [])
+    if more_tools:
+        raise _refusal(f"tools that you lack: {', '.join(sorted(more_tools))}")
+    more_allowed = {rule for rule in child.allowed_tools or [] if not cli.is_pre_approved(parent, rule)}
+    if more_allowed:
+        raise _refusal(f"tools allowed that you must ask for: {', '.join(sorted(more_allowed))}")
+    if _looseness(cli, child) > _looseness(cli, parent):
+        raise _refusal(f"a looser permission mode than your own, {parent.permission_mode}")
     return child
 
 
-def has_tool(limits: Limits, tool_name: str) -> bool:
-    """False also when a rule bars only some uses of the tool, since Claude alone knows which."""
-    barred = [rule.partition("(")[0].rstrip("*_") for rule in limits.disallowed_tools or []]
-    if any(tool_name == rule or tool_name.startswith(f"{rule}__") for rule in barred):
-        return False
-    return _has_every_tool(limits) or tool_name.startswith("mcp__") or tool_name in (limits.tools or [])
-
-
-def could_run_unasked(limits: Limits, request: wire.Permission, folder: str) -> bool:
-    """Where there is no policy: whether a session with these limits could make the call with no prompt."""
-    if _pre_approved(limits, request.tool_name):
-        return True
-    if limits.permission_mode != "acceptEdits" or request.tool_name not in EDIT_TOOLS:
-        return False
-    path = Path(folder, request.tool_input.get("file_path") or request.tool_input.get("notebook_path", "/")).resolve()
-    # Claude asks before it edits configuration, such as .git and .claude, in any mode.
-    return path.is_relative_to(folder) and not any(part[0] == "." for part in path.relative_to(folder).parts)
-
-
-def _has_every_tool(limits: Limits) -> bool:
-    return limits.tools is None or "default" in limits.tools
-
-
-def _pre_approved(limits: Limits, rule: str) -> bool:
-    allowed = limits.allowed_tools or []
-    return limits.permission_mode == "bypassPermissions" or rule in allowed or rule.partition("(")[0] in allowed
-
-
-def _freedom(limits: Limits) -> int:
-    return MODES_BY_FREEDOM.index(limits.permission_mode or "manual")
+def _looseness(cli: AgentCli, limits: Limits) -> int:
+    return cli.capabilities.permission_modes.index(limits.permission_mode or "manual")
 
 
 def _refusal(what: str) -> Refused:
     return Refused(f"you cannot start a session with {what}", "escalation")
+
+
+def within(parent: Limits, asked: Limits) -> Limits:
+    return child_limits(registry.default(), parent, asked)
+
+
+def has_tool(limits: Limits, tool_name: str) -> bool:
+    return registry.default().has_tool(limits, tool_name)
+
+
+def could_run_unasked(limits: Limits, request: wire.Permission, folder: str) -> bool:
+    cli = registry.default()
+    return cli.runs_unasked(limits, cli.classify(request.tool_name, request.tool_input), folder)

@@ -1,10 +1,11 @@
-"""The guard rails: one pure function, `check`, behind the command line, HTTP and MCP."""
+"""The guard rails: who may do what to a session. One pure function, `check`, serves the command line, HTTP and MCP."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pomelo.agents import registry
 from pomelo.core.durations import HOUR_MS
 from pomelo.core.errors import Died, Invalid, NeedsTrust, Refused
 from pomelo.core.records import Address, Caller, Session
@@ -26,7 +27,8 @@ class Attempt:
     target: Session | None = None
     sender: Session | None = None  # the calling agent's own session
     busy: bool = False  # a prompt is being typed, or others are queued
-    send_ages_ms: Sequence[int] = ()
+    send_ages_ms: Sequence[int] = ()  # how long ago each of the calling agent's earlier sends was
+    # The rest are the call's own options.
     timeout: float | None = None
     queue: bool = False
     take: bool = False
@@ -37,67 +39,98 @@ class Attempt:
 
     @property
     def depth(self) -> int:
-        """Of the turn that this send would start."""
+        """The number of agents in the chain of sends that leads to the turn which this send would start."""
         if not self.caller:
             return 0
-        return 1 + (self.sender.current.depth if self.sender and self.sender.current else 0)
+        if self.sender and self.sender.current:
+            return self.sender.current.depth + 1
+        return 1
 
 
 def check(attempt: Attempt) -> None:
-    """Raises the first refusal that applies."""
+    """Raise the first refusal that applies to the call."""
     if attempt.caller:
-        _reach(attempt, attempt.caller)
+        _check_open_to_agent(attempt, attempt.caller)
     if attempt.target and attempt.verb != "look":
-        _target(attempt, attempt.target)
-    if attempt.verb == "send":
-        if attempt.caller and attempt.queue:
-            raise Refused("an agent cannot queue a turn; wait until the session is idle, then send", "queue")
-        if attempt.target:
-            _ready(attempt, attempt.target)
-        if attempt.caller:
-            _limits(attempt)
+        _check_may_drive(attempt, attempt.target)
+    if attempt.verb != "send":
+        return
+    if attempt.caller and attempt.queue:
+        raise Refused("an agent cannot queue a turn; wait until the session is idle, then send", "queue")
+    if attempt.target:
+        _check_takes_prompt(attempt, attempt.target)
+    if attempt.caller:
+        _check_depth(attempt)
+        _check_rate(attempt.send_ages_ms)
 
 
 def drives(agent: Address, session: Session) -> bool:
+    """Return whether that agent holds the session's lease."""
     return session.lease.driver == "agent" and session.lease.role == agent.role
 
 
-def _reach(attempt: Attempt, agent: Address) -> None:
+def _check_open_to_agent(attempt: Attempt, agent: Address) -> None:
+    """Refuse the verbs, places and options that no agent may use, whatever the target."""
     if attempt.verb == "operate":
         raise Invalid("only a person or an orchestrator can do that, never an agent")
     if (attempt.project, attempt.workspace) != (agent.project, agent.workspace):
         raise Refused(f"an agent reaches only the sessions of its own workspace, {agent.workspace}", "other_workspace")
     if attempt.timeout is not None and attempt.timeout > MAX_WAIT_S:
         raise Refused("an agent waits at most 10 minutes in one call; wait again after that", "wait_cap")
-    for flag in ("take", "as_person", "trust", "command"):
-        if getattr(attempt, flag):
-            raise Invalid(f"--{flag.replace('_', '-')} is for a person or an orchestrator, never an agent")
+    reserved_flags = {
+        "--take": attempt.take,
+        "--as-person": attempt.as_person,
+        "--trust": attempt.trust,
+        "--command": attempt.command,
+    }
+    for flag, is_given in reserved_flags.items():
+        if is_given:
+            raise Invalid(f"{flag} is for a person or an orchestrator, never an agent")
     if attempt.always:
         raise Refused("an agent approves a call once or denies it, never always", "approve_always")
 
 
-def _target(attempt: Attempt, target: Session) -> None:
-    if target.cli != "claude" and attempt.verb not in ("start", "stop"):
+def _check_may_drive(attempt: Attempt, target: Session) -> None:
+    if not target.drivable and attempt.verb not in ("start", "stop"):
         raise Refused(f"{target.handle} runs {target.cli}, which only a person can drive", "not_drivable")
-    if agent := attempt.caller:
-        if agent.role == target.role:
-            raise Refused("a session never drives itself", "self")
-        reports_back = attempt.verb == "send" and attempt.sender is not None and drives(target, attempt.sender)
-        if not (drives(agent, target) or (reports_back and target.lease.driver != "person")):
-            raise Refused(f"{target.handle} is driven by {_driver(target)}, not by you", "lease")
+    if attempt.caller:
+        _check_agent_lease(attempt, attempt.caller, target)
     elif attempt.verb in ("send", "interrupt") and not attempt.take:
-        if attempt.as_person and target.lease.driver != "person":
-            raise Refused(f"{_driver(target)} drives {target.handle}; run `pom agent takeover` first", "lease")
-        # Whoever started the agents may always stop their work.
-        allowed = ("orchestrator", "agent") if attempt.verb == "interrupt" else ("orchestrator",)
-        if not attempt.as_person and target.lease.driver not in allowed:
-            raise Refused(f"{_driver(target)} drives {target.handle}; pass --take to take it over", "lease")
+        _check_operator_lease(attempt, target)
 
 
-def _ready(attempt: Attempt, target: Session) -> None:
+def _check_agent_lease(attempt: Attempt, agent: Address, target: Session) -> None:
+    """An agent acts on the sessions that it drives. It may also send to its own driver, unless a person drives that."""
+    if agent.role == target.role:
+        raise Refused("a session never drives itself", "self")
+    if drives(agent, target):
+        return
+    reports_back = attempt.verb == "send" and attempt.sender is not None and drives(target, attempt.sender)
+    if reports_back and target.lease.driver != "person":
+        return
+    raise Refused(f"{target.handle} is driven by {_describe_driver(target)}, not by you", "lease")
+
+
+def _check_operator_lease(attempt: Attempt, target: Session) -> None:
+    """A person or an orchestrator sends and interrupts while the lease is theirs."""
+    driver = target.lease.driver
+    if attempt.as_person:
+        if driver == "person":
+            return
+        advice = "run `pom agent takeover` first"
+    else:
+        if driver == "orchestrator":
+            return
+        if driver == "agent" and attempt.verb == "interrupt":  # whoever started the agents may always stop their work
+            return
+        advice = "pass --take to take it over"
+    raise Refused(f"{_describe_driver(target)} drives {target.handle}; {advice}", "lease")
+
+
+def _check_takes_prompt(attempt: Attempt, target: Session) -> None:
     if not target.alive:
-        again = f"`pom agent start {target.workspace} --role {target.role}` resumes it"
-        raise Died(f"{target.handle} has died ({target.cause}); {again}", details=death_details(target))
+        advice = f"`pom agent start {target.workspace} --role {target.role}` resumes it"
+        raise Died(f"{target.handle} has died ({target.cause}); {advice}", details=death_details(target))
     if attempt.queue:
         return
     if target.state == "needs_trust":
@@ -109,9 +142,45 @@ def _ready(attempt: Attempt, target: Session) -> None:
         raise Refused(f"{target.handle} is {state}; {advice}", "busy", details)
 
 
+def _check_depth(attempt: Attempt) -> None:
+    if attempt.depth > MAX_DEPTH:
+        raise Refused(f"a chain of agents goes at most {MAX_DEPTH} deep; finish this turn yourself", "depth")
+
+
+def _check_rate(send_ages_ms: Sequence[int]) -> None:
+    """Refuse an agent's send that comes too soon. The error says how long it takes until both limits allow one."""
+    ages = sorted(age for age in send_ages_ms if age < HOUR_MS)
+    gap_left_ms = 0
+    if ages:
+        gap_left_ms = SEND_GAP_MS - ages[0]
+    hour_left_ms = 0
+    if len(ages) >= SENDS_PER_HOUR:
+        hour_left_ms = HOUR_MS - ages[SENDS_PER_HOUR - 1]
+
+    if gap_left_ms > 0:
+        code = "rate"
+        rule = f"once in {SEND_GAP_MS // 1000} s"
+    elif hour_left_ms > 0:
+        code = "rate_hour"
+        rule = f"{SENDS_PER_HOUR} times an hour"
+    else:
+        return
+    seconds = math.ceil(max(gap_left_ms, hour_left_ms) / 1000)
+    raise Refused(f"an agent sends at most {rule}; try again in {seconds} s", code, {"retry_after_s": seconds})
+
+
+def _describe_driver(session: Session) -> str:
+    if session.lease.role:
+        return f"the agent {session.lease.role}"
+    if session.lease.driver == "person":
+        return "a person"
+    return "an orchestrator"
+
+
 def needs_trust(session: Session) -> NeedsTrust:
+    """Return the error for a session that waits at its agent CLI's question about trust."""
     return NeedsTrust(
-        f"Claude Code asks whether you trust the folder of {session.workspace}; answer yes with "
+        f"{registry.get(session.cli).title} asks whether you trust the folder of {session.workspace}; answer yes with "
         f"`pom agent start {session.workspace} --role {session.role} --trust`, "
         f"or yourself with `pom agent attach {session.handle} --take`",
         details={"handle": session.handle, "session_id": session.session_id},
@@ -119,28 +188,12 @@ def needs_trust(session: Session) -> NeedsTrust:
 
 
 def ended_before(session: Session) -> Died:
+    """Return the error for a send whose session died before it became a turn."""
     return Died(f"{session.handle} ended ({session.cause}) before this turn", details=death_details(session))
 
 
 def death_details(session: Session) -> dict[str, Any]:
-    """For an error about a dead session: its cause, and how it ended if that is known."""
+    """Return the details for an error about a dead session: its cause, and how it ended if that is known."""
     if session.death is None:
         return {"cause": session.cause}
     return {"cause": session.cause, "death": session.death.model_dump()}
-
-
-def _limits(attempt: Attempt) -> None:
-    if attempt.depth > MAX_DEPTH:
-        raise Refused(f"a chain of agents goes at most {MAX_DEPTH} deep; finish this turn yourself", "depth")
-    ages = sorted(age for age in attempt.send_ages_ms if age < HOUR_MS)
-    gap_left = SEND_GAP_MS - ages[0] if ages else 0
-    hour_left = HOUR_MS - ages[SENDS_PER_HOUR - 1] if len(ages) >= SENDS_PER_HOUR else 0
-    if gap_left > 0 or hour_left > 0:
-        code, rule = ("rate", "once in 5 s") if gap_left > 0 else ("rate_hour", f"{SENDS_PER_HOUR} times an hour")
-        seconds = math.ceil(max(gap_left, hour_left) / 1000)
-        raise Refused(f"an agent sends at most {rule}; try again in {seconds} s", code, {"retry_after_s": seconds})
-
-
-def _driver(session: Session) -> str:
-    lease = session.lease
-    return f"the agent {lease.role}" if lease.role else "a person" if lease.driver == "person" else "an orchestrator"

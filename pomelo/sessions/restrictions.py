@@ -1,9 +1,10 @@
-"""Reading what a project forbids its agents: its policy, and the rules of its Claude settings."""
+"""Reading what a project forbids its agents: its policy, and the rules in the agent CLI's own settings."""
 
 import os
 from pathlib import Path
 
-from pomelo.agents.claude import rules
+from pomelo.agents import registry
+from pomelo.agents.cli import AgentCli
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
 from pomelo.core.restrictions import Restrictions, Rules
@@ -12,38 +13,63 @@ from pomelo.workspaces import config, projects
 
 
 def record(root: Path) -> Restrictions:
-    """As they are now in the project's folder. A session that is started with them keeps them, whatever changes."""
+    """Return the restrictions that the project's folder has now, with the rules of the default agent CLI.
+
+    A session that is started with them keeps them, whatever changes in that folder.
+    """
     folders = {".": root}
     for name, repository in projects.repositories(root, config.load(root)).items():
-        folders[name or os.path.relpath(repository, root)] = repository
+        place = name or os.path.relpath(repository, root)
+        folders[place] = repository
     try:
-        return Restrictions(policy=policy_versions.record(root), rules=_read_rules(folders))
+        policy = policy_versions.record(root)
+        rules = _read_rules(registry.default(), folders)
     except OSError as error:
         raise Invalid(f"cannot read {error.filename}: {error.strerror}") from None
+    return Restrictions(policy=policy, rules=rules)
 
 
-def rules_of(workspace: Workspace, held: Restrictions) -> list[Rules]:
-    """Those that a new session gets: the held ones, and those that the project's own folders have now."""
-    current = _read_rules(_own_folders(workspace))
-    return [*held.rules, *(file for file in current if file not in held.rules)]
+def session_rules(cli: AgentCli, workspace: Workspace, recorded: Restrictions) -> list[Rules]:
+    """Return the rules of a new session: the recorded ones, and those that the project's own folders have now."""
+    current = _read_rules(cli, _own_folders(workspace))
+    added = [rules for rules in current if rules not in recorded.rules]
+    return [*recorded.rules, *added]
 
 
-def files_of(workspace: Workspace, has_rules: bool) -> list[Path]:
-    """The files in the project's own folders from which its restrictions come. No agent may edit them."""
+def guarded_files(cli: AgentCli, workspace: Workspace, has_rules: bool) -> list[Path]:
+    """Return the files in the project's own folders from which its restrictions come. No agent may edit them."""
     root = Path(workspace.root)
     files = []
-    if command := config.load(root).agents.policy:
-        files += [root / name for name in (*config.FILE_NAMES, *policy_versions.named_files(command, root))]
+    command = config.load(root).agents.policy
+    if command:
+        for name in (*config.FILE_NAMES, *policy_versions.named_files(command, root)):
+            files.append(root / name)
     if has_rules:
-        files += [folder / name for folder in _own_folders(workspace).values() for name in rules.FILE_NAMES]
+        for folder in _own_folders(workspace).values():
+            files += [folder / name for name in cli.rule_files]
     return files
 
 
 def _own_folders(workspace: Workspace) -> dict[str, Path]:
-    """The project's folder and its repositories, by the paths of their counterparts in the workspace."""
-    folders = {os.path.relpath(checkout.path, workspace.path): Path(checkout.repo) for checkout in workspace.checkouts}
-    return {**folders, ".": Path(workspace.root)}
+    """Return the project's folder and its repositories, by the paths of their counterparts in the workspace."""
+    folders = {}
+    for checkout in workspace.checkouts:
+        place = os.path.relpath(checkout.path, workspace.path)
+        folders[place] = Path(checkout.repo)
+    folders["."] = Path(workspace.root)
+    return folders
 
 
-def _read_rules(folders: dict[str, Path]) -> list[Rules]:
-    return [file for place, folder in folders.items() for file in rules.read(folder, place)]
+def _read_rules(cli: AgentCli, folders: dict[str, Path]) -> list[Rules]:
+    found = []
+    for place, folder in folders.items():
+        found += cli.read_rules(folder, place)
+    return found
+
+
+def rules_of(workspace: Workspace, held: Restrictions) -> list[Rules]:
+    return session_rules(registry.default(), workspace, held)
+
+
+def files_of(workspace: Workspace, has_rules: bool) -> list[Path]:
+    return guarded_files(registry.default(), workspace, has_rules)
