@@ -37,7 +37,7 @@ def store_sessions(sandbox, project_id):
     store = Store(sandbox.home.redis_url)
     for number in range(SESSIONS - 2):
         place = {"project": project_id, "workspace": f"stored-{number}", "role": "claude", "node": sandbox.home.node}
-        names = {"session_id": str(uuid.uuid4()), "history": str(uuid.uuid4())}
+        names = {"cli": "claude", "session_id": str(uuid.uuid4()), "history": str(uuid.uuid4())}
         machine = Machine(Session(**place, **names, epoch=1, limits=Limits(), lease=Lease(driver="orchestrator")))
         machine.launched(0)
         machine.note("Ready", "thinking" if number % 3 else "idle")

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pomelo import __version__
+from pomelo.agents import doctor
 from pomelo.cli import output
 from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, connect, project_folder, runs
@@ -41,7 +42,7 @@ def _doctor(args: argparse.Namespace) -> int:
             results = transport.post("/v1/node/doctor", {})["checks"]
     else:
         folder = Path(project_folder(args))
-        checks = {**health.TOOLS, "redis": _redis, "project": lambda: _project(folder)}
+        checks = {**health.program_checks(), "redis": _redis, "project": lambda: _project(folder)}
         with ThreadPoolExecutor() as pool:  # both may wait for a hung Redis
             of_stack = pool.submit(health.run, {"stack": lambda: _stack(transport)})
             results = health.run(checks) + of_stack.result()
@@ -62,7 +63,7 @@ def _view(reply: Json) -> None:
 def _redis() -> str:
     home = operator_home()
     if not os.environ.get("POM_REDIS_URL"):
-        return " ".join(health.output_of(children.redis_server(), "--version").split()[:3])
+        return " ".join(doctor.output_of(children.redis_server(), "--version").split()[:3])
     children.check_redis(home)
     if Store(home.redis_url).forgets_in_a_crash():
         return f"{without_password(home.redis_url)}; a crash of it loses turns until you set `appendonly yes`"

@@ -3,6 +3,9 @@
 import hashlib
 from typing import Any
 
+from pydantic import Field
+
+from pomelo.agents import registry
 from pomelo.core import deadlines, names, requests, wire
 from pomelo.core.records import Address, Caller, Send, Session, Workspace
 from pomelo.core.restrictions import Restrictions
@@ -18,21 +21,16 @@ class Order(Model):
     request_id: str
 
 
-class Start(Order):
-    """For a side agent the host picks the role."""
+class Start(Order, requests.StartOptions):
+    """Starts a session or resumes it. For a side agent the host picks the role."""
 
     workspace: Workspace
     limits: requests.Limits
-    fresh: bool = False
-    side: str | None = None
-    cli: str = "claude"
-    trust: bool = False
-    drop_policy: bool = False
+    cli: str = Field(default_factory=registry.default_name)  # a resumed session keeps its own
     ticket: bool = False  # it runs unattended, and only under its node's lease
     needs_policy: bool = False  # refuse the start rather than run without one
     restrictions: Restrictions | None = None  # they hold beside those that the project's folder has
-    prompt: str | None = None
-    system_prompt: str | None = None
+    system_prompt: str | None = None  # of any size here, since a ticket adds its briefing to the caller's
     vault: str | None = None  # holds `env`, `mcp_config` and `settings`
     inline: dict[str, Any] = {}  # the last two, when the workspace is on another node
     takeover_of: str | None = None  # a session id: hand it to a person
@@ -81,26 +79,24 @@ class Ping(Model):
     """Asks for the host's pid. The host answers once it has reached Redis."""
 
 
-def start_role(asked: requests.Start) -> str:
-    return asked.agent if asked.agent != "claude" else asked.side or asked.role or names.MAIN_ROLE
-
-
-def start(asked: requests.Start, workspace: Workspace, caller: Caller = None, **secrets: Any) -> Start:
-    """`secrets` is `vault` or `inline`."""
+def start(asked: requests.Start, workspace: Workspace, caller: Caller = None, **fields: Any) -> Start:
+    """Return the host's command for a start request. `fields` are further ones of `Start`, such as `vault`."""
+    if asked.agent in names.LISTED_CLIS:
+        role = asked.agent
+    else:
+        role = asked.side or asked.role or names.MAIN_ROLE
+    options = asked.model_dump(include=set(requests.StartOptions.model_fields))
+    if asked.side == "review" and not asked.prompt:
+        options["prompt"] = briefing.REVIEW_PROMPT
     return Start(
-        to=Address(project=workspace.project, workspace=workspace.name, role=start_role(asked)),
+        to=Address(project=workspace.project, workspace=workspace.name, role=role),
         caller=caller,
         request_id=asked.request_id,
         workspace=workspace,
         limits=requests.Limits(**asked.stated()),
-        fresh=asked.fresh,
-        side=asked.side,
-        cli=asked.agent,
-        trust=asked.trust,
-        drop_policy=asked.drop_policy,
-        prompt=asked.prompt or (briefing.REVIEW_PROMPT if asked.side == "review" else None),
-        system_prompt=asked.system_prompt,
-        **secrets,
+        cli=asked.agent or registry.default_name(),
+        **options,
+        **fields,
     )
 
 

@@ -7,6 +7,7 @@ the task that does the work. The API publishes that task; a signature, which is 
 from dataclasses import dataclass
 from typing import Any
 
+from pomelo.agents import registry
 from pomelo.core import mcp_configs, names, requests, stack, wire
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Address, Caller, Send, Session
@@ -71,6 +72,8 @@ class Verbs:
         return found
 
     def start(self, asked: requests.Start) -> TaskCall:
+        if asked.agent is not None and registry.is_drivable(asked.agent):
+            registry.get(asked.agent)  # an unknown name is refused before a workspace is made for it
         place = self._locate(asked)
         guards.check(guards.Attempt("start", self.caller, place.project, place.workspace, trust=asked.trust))
         if self.caller and asked.extra_mcp_config:
@@ -87,7 +90,7 @@ class Verbs:
         else:
             session = sessions.get(self.store, scopes.address(self.store, self.home.node, asked, asked.handle or ""))
         place.workspace = session.workspace
-        which = {"role": session.role} if session.cli == "claude" else {"agent": session.cli}
+        which = {"role": session.role} if session.drivable else {"agent": session.cli}
         start = requests.parse(requests.Start, {"request_id": asked.request_id, "env": asked.env, **which})
         files = {"mcp_config": asked.mcp_config, "settings": asked.settings}
         return self._start(place, start, files, takeover_of=session.session_id)

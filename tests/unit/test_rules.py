@@ -7,12 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from pomelo.agents import registry
 from pomelo.core.errors import PomeloError, Refused
 from pomelo.core.records import STALE_AFTER_MS, Address, Grant, Lease, Send, Session
 from pomelo.core.requests import Limits
 from pomelo.sessions import approvals, delegation, guards
 from pomelo.sessions.machine import Machine, lease_of
 
+CLAUDE = registry.get("claude")
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 TARGET = Address(project="p", workspace="w", role="target")
 SENDERS = {
@@ -25,7 +27,9 @@ SENDERS = {
 
 def new_session(role="target", **fields):
     fixed = {"node": "n", "epoch": 1, "session_id": "s", "history": "h", "limits": Limits(), "state": "idle"}
-    return Session(**TARGET.peer(role).model_dump(), **{"lease": Lease(driver="orchestrator"), **fixed, **fields})
+    return Session(
+        **TARGET.peer(role).model_dump(), cli="claude", **{"lease": Lease(driver="orchestrator"), **fixed, **fields}
+    )
 
 
 def refusal(attempt):
@@ -143,21 +147,19 @@ def test_an_agent_never_exceeds_its_rates_and_retry_after_is_true(gaps):
 
 
 tools = st.none() | st.lists(st.sampled_from(["Read", "Bash", "Edit"]), unique=True)
-modes = st.sampled_from(delegation.MODES_BY_FREEDOM)
+modes = st.sampled_from(CLAUDE.capabilities.permission_modes)
 limits = st.builds(Limits, tools=tools, allowed_tools=tools, disallowed_tools=tools, permission_mode=modes)
 
 
 @SEEDED
 @given(limits, limits)
 def test_a_child_never_has_a_tool_that_its_parent_lacks(parent, asked):
-    assert delegation.within(parent, Limits()).permission_mode == parent.permission_mode
+    assert delegation.child_limits(CLAUDE, parent, Limits()).permission_mode == parent.permission_mode
     try:
-        child = delegation.within(parent, asked)
+        child = delegation.child_limits(CLAUDE, parent, asked)
     except Refused:
         return
-    assert all(
-        delegation.has_tool(parent, name) for name in ("Read", "Bash", "Edit") if delegation.has_tool(child, name)
-    )
+    assert all(CLAUDE.has_tool(parent, name) for name in ("Read", "Bash", "Edit") if CLAUDE.has_tool(child, name))
 
 
 def test_only_a_working_session_goes_stale():

@@ -18,7 +18,7 @@ def path_of(tool_name: str, tool_input: Any) -> str:
 
 
 def before_and_after(tool_name: str, tool_input: dict[str, Any], text: str) -> tuple[str, str]:
-    """The two texts to compare, for a file that holds `text`. Raises Invalid if the call does not fit the file.
+    """Return the two texts to compare, for a file that holds `text`. Raise Invalid if the call does not fit the file.
 
     A notebook is given as the sources of its cells, since its JSON would bury the change.
     """
@@ -34,45 +34,54 @@ def before_and_after(tool_name: str, tool_input: dict[str, Any], text: str) -> t
 
 
 def _edited(text: str, edit: dict[str, Any]) -> str:
-    """Claude matches across either kind of line ending and of quotation mark, and keeps the file's line endings."""
-    old, new = edit["old_string"], edit["new_string"]
-    if not old:
+    """Return the text after an Edit. Claude matches across both kinds of line ending, and keeps the file's own."""
+    new: str = edit["new_string"]
+    if not edit["old_string"]:
         return str(new)
-    unix = text.replace("\r\n", "\n")
-    if old not in unix:
-        start = unix.translate(_STRAIGHT_QUOTES).find(old.translate(_STRAIGHT_QUOTES))
-        if start < 0:
-            raise Invalid("the text to replace is not in the file")
-        old = unix[start : start + len(old)]
-    if not new and not old.endswith("\n") and f"{old}\n" in unix:
+    unix_text = text.replace("\r\n", "\n")
+    old = _as_in_file(edit["old_string"], unix_text)
+    if not new and not old.endswith("\n") and f"{old}\n" in unix_text:
         old += "\n"  # Claude deletes the line break with the text
-    edited = unix.replace(old, new, -1 if edit.get("replace_all") else 1)
-    if 2 * text.count("\r\n") > text.count("\n"):
+    count = -1 if edit.get("replace_all") else 1
+    edited = unix_text.replace(old, new, count)
+    is_mostly_crlf = text.count("\r\n") > text.count("\n") / 2
+    if is_mostly_crlf:
         return edited.replace("\n", "\r\n")
     return edited
 
 
+def _as_in_file(old: str, text: str) -> str:
+    """Return the text to replace as the file spells it. Claude takes curly and straight quotation marks for equal."""
+    if old in text:
+        return old
+    start = text.translate(_STRAIGHT_QUOTES).find(old.translate(_STRAIGHT_QUOTES))
+    if start < 0:
+        raise Invalid("the text to replace is not in the file")
+    return text[start : start + len(old)]
+
+
 def _edited_cells(cells: list[dict[str, Any]], edit: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return a notebook's cells after a NotebookEdit."""
     mode = edit.get("edit_mode") or "replace"
     cell_id = edit.get("cell_id")
     edited = list(cells)
     if mode == "insert":
-        place = _place(cells, cell_id) + 1 if cell_id else 0
-        edited.insert(place, {"cell_type": edit.get("cell_type") or "code", "source": edit["new_source"]})
+        index = _index_of(cells, cell_id) + 1 if cell_id else 0
+        edited.insert(index, {"cell_type": edit.get("cell_type") or "code", "source": edit["new_source"]})
     elif mode == "delete":
-        del edited[_place(cells, cell_id)]
+        del edited[_index_of(cells, cell_id)]
     else:
-        place = _place(cells, cell_id)
-        kind = edit.get("cell_type") or cells[place]["cell_type"]
-        edited[place] = {"id": cells[place].get("id"), "cell_type": kind, "source": edit["new_source"]}
+        index = _index_of(cells, cell_id)
+        cell_type = edit.get("cell_type") or cells[index]["cell_type"]
+        edited[index] = {"id": cells[index].get("id"), "cell_type": cell_type, "source": edit["new_source"]}
     return edited
 
 
-def _place(cells: list[dict[str, Any]], cell_id: str | None) -> int:
-    """A cell is named by its id, or as `cell-N` by its position."""
-    for place, cell in enumerate(cells):
+def _index_of(cells: list[dict[str, Any]], cell_id: str | None) -> int:
+    """Return the index of the cell that is named by its id, or as `cell-N` by its position."""
+    for index, cell in enumerate(cells):
         if cell_id and cell.get("id") == cell_id:
-            return place
+            return index
     numbered = re.fullmatch(r"cell-(\d+)", cell_id or "")
     if numbered and int(numbered[1]) < len(cells):
         return int(numbered[1])
@@ -80,6 +89,7 @@ def _place(cells: list[dict[str, Any]], cell_id: str | None) -> int:
 
 
 def _listing(cells: list[dict[str, Any]]) -> str:
+    """Return the cells as text: the source of each, under a title."""
     parts = []
     for cell in cells:
         title = " ".join(filter(None, [cell["cell_type"], "cell", cell.get("id")]))

@@ -1,4 +1,4 @@
-"""The files that Claude Code keeps under its configuration folder. Pomelo only reads them."""
+"""The files that Claude Code keeps under its configuration folder. Pomelo changes no setting there."""
 
 import json
 import re
@@ -16,20 +16,29 @@ MANAGED_SETTINGS = Path("/Library/Application Support/ClaudeCode" if sys.platfor
 
 
 def loads(data: bytes) -> Any:
-    """Claude Code cuts strings in the middle of a surrogate pair, which is not valid text."""
+    """Parse JSON that Claude Code wrote. It may have cut a string inside a surrogate pair; that half becomes `?`."""
     try:
         return msgspec.json.decode(data)
     except msgspec.DecodeError:
-        return json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
+        with_surrogates = json.dumps(json.loads(data), ensure_ascii=False)
+        return json.loads(with_surrogates.encode(errors="replace"))
 
 
 class ConfigFolder:
+    """The configuration folder that Claude Code uses in one environment, usually `~/.claude`."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
-        self.path = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+        if env.get("CLAUDE_CONFIG_DIR"):
+            self.path = Path(env["CLAUDE_CONFIG_DIR"])
+        else:
+            self.path = Path(env.get("HOME") or Path.home(), ".claude")
         self._env = env
 
     def status(self, pid: int) -> dict[str, Any]:
-        """`status` is idle, busy, waiting or shell. Empty during start-up dialogs. The file is internal to Claude."""
+        """Return Claude's internal record of a running process, which is empty during start-up dialogs.
+
+        Its `status` is idle, busy, waiting or shell.
+        """
         return _read(self.path / "sessions" / f"{pid}.json")
 
     def transcript(self, session_id: str) -> Path | None:
@@ -42,29 +51,39 @@ class ConfigFolder:
             yield from self.path.glob(f"projects/*/{session_id}.jsonl")
 
     def new_transcript(self, cwd: str, session_id: str) -> Path:
-        """Where to put a conversation from another machine, so that it resumes in `cwd`."""
+        """Return where to put a conversation from another machine, so that it resumes in `cwd`."""
         folder = self.path / "projects" / re.sub(r"[^A-Za-z0-9]", "-", cwd)[:200]
         folder.mkdir(parents=True, exist_ok=True)
         return folder / f"{session_id}.jsonl"
 
     def key(self, action: keys.Action) -> bytes:
+        """Return the key that the user's bindings give to an action."""
         try:
             return keys.bound_to(action, _read(self.path / "keybindings.json"))
         except (AttributeError, LookupError, TypeError):  # Claude ignores a file of another shape
             return keys.bound_to(action, {})
 
     def variables(self) -> dict[str, str]:
-        """The environment as Claude sees it: the `env` of its settings beats the real one."""
-        return {**self._env, **{k: str(v) for found in self._settings() for k, v in section(found, "env").items()}}
+        """Return the environment as Claude sees it: the `env` of its settings beats the real one."""
+        variables = dict(self._env)
+        for settings in self._settings():
+            for name, value in section(settings, "env").items():
+                variables[name] = str(value)
+        return variables
 
     def has_plugins(self) -> bool:
-        among_skills = next(self.path.glob("skills/*/.claude-plugin"), None)
-        named = any(map(_enables_plugins, self._settings()))
-        return bool(named or among_skills or self.variables().get("CLAUDE_CODE_PLUGIN_DIRS"))
+        """Return whether a plugin is enabled in the settings, lies among the skills, or is named by a variable."""
+        if any(_enables_plugins(settings) for settings in self._settings()):
+            return True
+        if any(self.path.glob("skills/*/.claude-plugin")):
+            return True
+        return bool(self.variables().get("CLAUDE_CODE_PLUGIN_DIRS"))
 
     def could_pass_a_policy(self) -> bool:
-        """Whether it has a plugin, a hook that can rewrite a call, or a skill or command with an inline command."""
-        if self.has_plugins() or any("PreToolUse" in section(settings, "hooks") for settings in self._settings()):
+        """Return whether the user has a plugin, a hook that can rewrite a call, or a skill with an inline command."""
+        if self.has_plugins():
+            return True
+        if any("PreToolUse" in section(settings, "hooks") for settings in self._settings()):
             return True
         for path in (*self.path.glob("skills/*/SKILL.md"), *self.path.glob("commands/**/*.md")):
             with suppress(OSError):
@@ -73,10 +92,11 @@ class ConfigFolder:
         return False
 
     def may_continue_after_stop(self) -> bool:
-        """Whether someone else's Stop hook, or a plugin that may have one, can keep a turn going."""
-        return any(map(has_stop_hook, self._settings())) or self.has_plugins()
+        """Return whether someone else's Stop hook, or a plugin that may have one, can keep a turn going."""
+        return any(has_stop_hook(settings) for settings in self._settings()) or self.has_plugins()
 
     def restricts_hook_urls(self) -> bool:
+        """Return whether the settings have a list of the URLs that hooks may call."""
         return any("allowedHttpHookUrls" in settings for settings in self._settings())
 
     def user_settings(self) -> dict[str, Any]:
@@ -87,12 +107,14 @@ class ConfigFolder:
 
 
 def has_stop_hook(settings: dict[str, Any]) -> bool:
+    """Return whether the settings have a Stop hook, or enable a plugin that may have one."""
     return _enables_plugins(settings) or "Stop" in section(settings, "hooks")
 
 
 def section(settings: dict[str, Any], name: str) -> dict[str, Any]:
-    """Empty if it has another shape, which Claude reports itself."""
-    return found if isinstance(found := settings.get(name), dict) else {}
+    """Return an object of the settings. It is empty if it has another shape, which Claude reports itself."""
+    found = settings.get(name)
+    return found if isinstance(found, dict) else {}
 
 
 def _enables_plugins(settings: dict[str, Any]) -> bool:
@@ -100,17 +122,21 @@ def _enables_plugins(settings: dict[str, Any]) -> bool:
 
 
 def hooks_are_forbidden() -> bool:
-    """By the machine's managed settings, which Claude reloads while it runs. A later file overrides an earlier one."""
-    merged = {name: value for settings in _managed() for name, value in settings.items()}
+    """Return whether the machine's managed settings, which Claude reloads while it runs, turn our hooks off."""
+    merged: dict[str, Any] = {}
+    for settings in _managed():
+        merged.update(settings)
     return bool(merged.get("allowManagedHooksOnly") or merged.get("disableAllHooks"))
 
 
 def _managed() -> list[dict[str, Any]]:
+    """Return the content of each managed settings file. A later one overrides an earlier one."""
     parts = sorted(MANAGED_SETTINGS.glob("managed-settings.d/[!.]*.json"))
     return [_read(path) for path in (MANAGED_SETTINGS / "managed-settings.json", *parts)]
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """Return the JSON object in a file, or an empty one if the file is missing or holds anything else."""
     try:
         content = msgspec.json.decode(path.read_bytes())
     except (OSError, ValueError):

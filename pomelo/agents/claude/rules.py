@@ -1,4 +1,9 @@
-"""The `deny` and `ask` rules of a project's Claude settings. Nothing else in those files is used."""
+"""The `deny` and `ask` rules of a project's Claude settings. Nothing else in those files is used.
+
+A rule is a tool's name, with or without a pattern in brackets. The pattern of `Read` and `Edit` is a path in the syntax
+of .gitignore: `//path` is absolute, `~/path` is in the home folder, `/path` starts at the folder of the settings file,
+and any other starts at the folder that Claude was started in. `!path` is an exception to the rules before it.
+"""
 
 import os
 import re
@@ -18,6 +23,7 @@ from pomelo.core.wire import Model
 FILE_NAMES: tuple[str, ...] = (".claude/settings.json", ".claude/settings.local.json")
 _RULE = re.compile(r"[\w*][\w.*-]*(\(.*\))?", re.DOTALL)
 _PATH_RULE = re.compile(r"(Read|Edit)\((.+)\)", re.DOTALL)
+# The other tools to which Claude applies a rule for one tool.
 _ALSO_COVERS = {"Read": ("Bash", "Glob", "Grep"), "Edit": ("Bash", "NotebookEdit", "Write"), "Task": ("Agent",)}
 
 
@@ -36,7 +42,7 @@ def tool_of(rule: str) -> str:
 
 
 def read(folder: Path, place: str) -> list[Rules]:
-    """The rules in `folder`, whose counterpart in a workspace is `place`. A file that cannot be read is an error."""
+    """Return the rules in `folder`, whose counterpart in a workspace is `place`. An unreadable file is an error."""
     found = []
     for name in FILE_NAMES:
         if os.path.lexists(folder / name):
@@ -50,26 +56,28 @@ def _read_file(path: Path) -> _Permissions:
     if path.exists() and not path.is_file():
         raise Invalid(f"{path} is no file, so its deny rules cannot be read")
     text = texts.read(path)
-    settings = documents.parse_json(text, str(path)) if text.strip() else {}
+    if not text.strip():
+        return _Permissions()
+    settings = documents.parse_json(text, str(path))
     if not isinstance(settings, dict):
         raise Invalid(f"{path} must hold a JSON object")
     permissions = requests.parse(_Settings, settings, str(path)).permissions
-    for rules in (permissions.deny, permissions.ask):
-        rules[:] = [rule.strip() for rule in rules]
-        for rule in rules:
-            if not _RULE.fullmatch(rule):
-                raise Invalid(f"{path}: bad rule {rule[:60]!r}: write it like WebFetch or Read(./secrets/**)")
-    return permissions
+    deny = [rule.strip() for rule in permissions.deny]
+    ask = [rule.strip() for rule in permissions.ask]
+    for rule in (*deny, *ask):
+        if not _RULE.fullmatch(rule):
+            raise Invalid(f"{path}: bad rule {rule[:60]!r}: write it like WebFetch or Read(./secrets/**)")
+    return _Permissions(deny=deny, ask=ask)
 
 
 def for_session(files: Iterable[Rules], cwd: str, root: str) -> dict[str, list[str]]:
-    """The rules as `permissions` for a session that works in `cwd`. They cover the project's folder, `root`, too.
+    """Return the `permissions` for a session that works in `cwd`. They cover the project's folder, `root`, too.
 
     An exception, such as `Read(!sample.env)`, lifts the rules before it. So that it lifts none of another file,
     the first file with exceptions comes first, and the exceptions of the others are left out.
     """
     permissions: dict[str, list[str]] = {"deny": [], "ask": []}
-    ordered = sorted(files, key=lambda file: not any(map(_is_exception, [*file.deny, *file.ask])))
+    ordered = sorted(files, key=lambda file: not _has_exceptions(file))
     for number, file in enumerate(ordered):
         for kind, rules in (("deny", file.deny), ("ask", file.ask)):
             for rule in rules:
@@ -81,20 +89,24 @@ def for_session(files: Iterable[Rules], cwd: str, root: str) -> dict[str, list[s
 
 
 def may_ask_about(files: Iterable[Rules], tool_name: str) -> bool:
-    """Whether an `ask` rule covers some uses of that tool. Claude alone knows which."""
-    named = [rule.partition("(")[0] for file in files for rule in file.ask]
-    covered = [tool for name in named for tool in (name, f"{name}__*", *_ALSO_COVERS.get(name, ()))]
-    return any(fnmatchcase(tool_name, tool) for tool in covered)
+    """Return whether an `ask` rule covers some uses of that tool. Claude alone knows which."""
+    for file in files:
+        for rule in file.ask:
+            name = tool_of(rule)
+            patterns = (name, f"{name}__*", *_ALSO_COVERS.get(name, ()))  # a rule can name a whole MCP server
+            if any(fnmatchcase(tool_name, pattern) for pattern in patterns):
+                return True
+    return False
 
 
 def ban_on_editing(path: Path) -> str:
-    """A rule for Claude's command line. There any `)` ends a rule, so a wildcard stands for one in the path."""
-    pattern = _escaped(str(path)).replace(")", "?")
+    """Return a rule for Claude's command line that covers editing that file."""
+    pattern = _escaped(str(path)).replace(")", "?")  # there any `)` ends a rule, so a wildcard stands for it
     return f"Edit(/{pattern})"
 
 
 def bans_reading(bans: Iterable[str], path: Path, cwd: str, home: str) -> bool:
-    """Whether one of a session's deny rules covers reading that file. Exceptions are not made."""
+    """Return whether one of a session's deny rules covers reading that file. Exceptions are not made."""
     patterns = []
     for rule in bans:
         match = _PATH_RULE.fullmatch(rule)
@@ -111,7 +123,7 @@ def bans_reading(bans: Iterable[str], path: Path, cwd: str, home: str) -> bool:
 
 
 def matches(patterns: list[str], path: Path) -> bool:
-    """Whether patterns in the syntax of .gitignore match a relative path. One that is malformed matches nothing."""
+    """Return whether patterns in the syntax of .gitignore match a relative path. A malformed one matches nothing."""
     valid: list[Any] = []
     for pattern in patterns:
         with suppress(ValueError):
@@ -119,28 +131,35 @@ def matches(patterns: list[str], path: Path) -> bool:
     return pathspec.GitIgnoreSpec(valid).match_file(path)
 
 
+def _has_exceptions(file: Rules) -> bool:
+    return any(_is_exception(rule) for rule in (*file.deny, *file.ask))
+
+
 def _is_exception(rule: str) -> bool:
     return rule.startswith(("Read(!", "Edit(!"))
 
 
 def _placed(rule: str, folder: str, cwd: str, root: str) -> list[str]:
-    """Claude reads `/path` from the folder of the settings that it was given, and `path` from where it was started."""
+    """Return the rules that apply one of `folder` both to its counterpart under `cwd` and to its original.
+
+    Claude gets the rule in a settings file that lies elsewhere, so a path that starts at that file is made absolute.
+    """
     match = _PATH_RULE.fullmatch(rule)
     if not match or match[2].startswith(("//", "~/")):
         return [rule]
     tool, pattern = match.groups()
-    own = os.path.realpath(os.path.join(cwd, folder))
+    counterpart = os.path.realpath(os.path.join(cwd, folder))
     original = os.path.realpath(os.path.join(root, folder))
     placed = [rule]
     if pattern.startswith("/") or folder != ".":
-        placed = [f"{tool}(/{_escaped(own)}{_from_its_folder(pattern)})"]
-    if not Path(own).is_relative_to(original):
+        placed = [f"{tool}(/{_escaped(counterpart)}{_from_its_folder(pattern)})"]
+    if not Path(counterpart).is_relative_to(original):
         placed.append(f"{tool}(/{_escaped(original)}{_from_its_folder(pattern)})")
     return placed
 
 
 def _from_its_folder(pattern: str) -> str:
-    """The pattern with a leading slash. One that is a single name, such as `.env` or `./secrets/**`, has any depth."""
+    """Return the pattern with a leading slash. A single name, such as `.env` or `./secrets/**`, has any depth."""
     if pattern.startswith("/"):
         return pattern
     pattern = pattern.removeprefix("./")
@@ -150,5 +169,5 @@ def _from_its_folder(pattern: str) -> str:
 
 
 def _escaped(path: str) -> str:
-    """A path as a pattern that matches only itself."""
+    """Return a pattern that matches only that path."""
     return re.sub(r"[*?\[\]\\]", r"\\\g<0>", path)
