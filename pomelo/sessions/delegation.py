@@ -10,7 +10,7 @@ from pomelo.core.requests import Limits
 def child_limits(cli: AgentCli, parent: Limits, asked: Limits) -> Limits:
     """Return the limits of a session that an agent starts: those that it asks for, and otherwise its own.
 
-    Both sessions run `cli`. The new one has all of its parent's bans. Raise Refused if it could do more than its parent.
+    Both sessions run `cli`. The new one has all of its parent's bans. Raise Refused if it could do more.
     """
     child = parent.model_copy(update=asked.stated())
     bans = [*(parent.disallowed_tools or []), *(asked.disallowed_tools or [])]

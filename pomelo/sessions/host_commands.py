@@ -81,10 +81,9 @@ class Ping(Model):
 
 def start(asked: requests.Start, workspace: Workspace, caller: Caller = None, **fields: Any) -> Start:
     """Return the host's command for a start request. `fields` are further ones of `Start`, such as `vault`."""
+    role = asked.side or asked.role or names.MAIN_ROLE
     if asked.agent in names.LISTED_CLIS:
         role = asked.agent
-    else:
-        role = asked.side or asked.role or names.MAIN_ROLE
     options = asked.model_dump(include=set(requests.StartOptions.model_fields))
     if asked.side == "review" and not asked.prompt:
         options["prompt"] = briefing.REVIEW_PROMPT
