@@ -6,6 +6,7 @@ import io
 import stat
 from pathlib import Path
 
+from pomelo.agents import registry
 from pomelo.agents.cli import AgentCli
 from pomelo.core import wire
 from pomelo.core.errors import Invalid
@@ -25,7 +26,7 @@ class Preview(wire.Model):
     lines: list[str]
 
 
-def preview(cli: AgentCli, request: wire.Permission, folder: str) -> Preview:
+def of_request(cli: AgentCli, request: wire.Permission, folder: str) -> Preview:
     """Return the diff for a request of a session that works in `folder`. Raise Invalid if none can be made."""
     use = cli.classify(request.tool_name, request.tool_input)
     if use.kind != "edit" or len(use.paths) != 1:
@@ -96,3 +97,7 @@ def _left_out(count: int) -> list[str]:
         return []
     noun = "line" if count == 1 else "lines"
     return [f"@ {count:,} unchanged {noun}"]
+
+
+def preview(request: wire.Permission, folder: str) -> Preview:
+    return of_request(registry.default(), request, folder)
