@@ -24,7 +24,7 @@ from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.records import Node
 from pomelo.fleet import endings, requests
 from pomelo.fleet.intake import submission, tickets
-from pomelo.fleet.progress import Outcome
+from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import TicketRow
 from pomelo.fleet.schedule import dispatch
 from pomelo.store import fleet, nodes, workspaces

@@ -3,7 +3,7 @@
 from pomelo.core.errors import Invalid
 from pomelo.fleet import endings, views, wire
 from pomelo.fleet.intake import submission
-from pomelo.fleet.progress import Outcome, TicketProgress
+from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.requests import Origin, Retry
 from pomelo.fleet.schedule import dependencies, dispatch
@@ -31,7 +31,7 @@ def cancel(store: Store, batch: Batch, ids: list[str]) -> None:
 def cancel_revoked(store: Store, project: str, ticket_id: str, task: str) -> None:
     """The task will not run again, so another one stops the agent and saves its work."""
     with fleet.desk(store) as desk:
-        while (record := TicketRow.find(store, project, ticket_id)) and record.work.task == task:
+        while (record := TicketRow.find(store, project, ticket_id)) and record.progress.placement.task == task:
             change, now = Change(), store.now_ms()
             record.release(now)
             dispatch.stop(change, record, CANCELLED, now)
@@ -92,14 +92,8 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: submi
 
 def _start_over(change: Change, batch: Batch, record: TicketRow, origin: Origin, again: set[str]) -> None:
     """On a new conversation, with all its attempts, time and tokens. What was committed to its branch stays."""
-    work, ticket = record.work, record.ticket
-    record.work = TicketProgress(
-        **work.model_dump(include={"rank", "only_on", "own_branch", "usage", "made"}),
-        base=work.base | origin.tips.get(ticket.workspace, {}),
-        submitted_ms=work.submitted_ms,
-        earlier=[*work.earlier, *work.commits.values()],
-        tokens_before=wire.tokens(ticket.usage),
-    )
+    ticket = record.ticket
+    record.progress = record.progress.for_retry(origin.tips.get(ticket.workspace, {}), wire.tokens(ticket.usage))
     kept = ticket.model_dump(include={"id", "workspace", "usage", "title", "max_tokens", "spans"})
     record.ticket = wire.Ticket(**kept, batch=batch.id)
     record.keys.details.drop(change, [f"{part}:{record.id}" for part in views.DETAILS])
@@ -112,11 +106,9 @@ def _start_over(change: Change, batch: Batch, record: TicketRow, origin: Origin,
 
 
 def _nudge(change: Change, record: TicketRow, origin: Origin) -> None:
-    record.work.wanted, record.work.resend = True, record.ticket.blocked_on == "person"
-    record.work.needs_free_bytes = 0
-    if not record.work.start:  # a person may have merged what conflicted
-        record.work.base |= origin.tips.get(record.ticket.workspace, {})
-    if record.work.task:
+    tips = origin.tips.get(record.ticket.workspace, {})
+    record.progress.nudge(tips, was_interrupted=record.ticket.blocked_on == "person")
+    if record.progress.placement.task:
         change.wake(record.topic)
     else:
         record.show("queued")

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Collection
 
 from pomelo.fleet import wire
-from pomelo.fleet.progress import Outcome
+from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.store import fleet, keys, metrics, nodes, workspaces
 from pomelo.store.change import Change
@@ -23,13 +23,13 @@ def end(change: Change, record: TicketRow, outcome: Outcome, now_ms: int) -> Cha
         fix = f"pom fleet retry {naming(record)}"
     record.show(outcome.state, outcome.reason, fix)
     record.ticket.cause = outcome.cause
-    work, batch = record.work, fleet.BatchKeys(record.ticket.batch)
-    work.stay, work.stop, work.checkpoint, work.talk.text = None, None, None, None
+    work, batch = record.progress, fleet.BatchKeys(record.ticket.batch)
+    work.end()
     for queue in (batch.ready, batch.later, record.keys.line(record.ticket.workspace)):
         queue.drop(change, [record.id])
     record.keys.checkpoint(record.id).clear(change)
     record.keys.awaits(record.id).clear(change)
-    if outcome.state == "done" and not work.own_branch and not work.borrowed:
+    if outcome.state == "done" and not work.git.own_branch and not work.placement.borrowed:
         record.keys.tips.put(change, {record.ticket.workspace: record.id})
     metrics.count(change, "tickets", outcome=outcome.state)
     return record.put(fleet.ENDED.add(change, {record.name: now_ms}))
@@ -41,8 +41,8 @@ def abandon(change: Change, record: TicketRow) -> int:
     change.include(unchanged)
     params = {"project": record.project, "workspace": record.ticket.workspace}
     Job("pomelo.ticket_clear", keys.slow_queue(record.ticket.node or ""), params["workspace"], params).submit(change)
-    record.work.stay, record.work.prepared = None, False
-    if workspace and record.lives_in(workspace) and not record.work.kept:
+    record.progress.placement.lose_worktree()
+    if workspace and record.lives_in(workspace) and not record.progress.placement.kept:
         workspace.status, workspace.epoch = "deleted", workspace.epoch + 1
         workspaces.put(change, workspace)
     return workspace.epoch if workspace else 0
@@ -74,8 +74,8 @@ def push_earlier(store: Store, change: Change, batch: Batch, ids: list[str]) -> 
 
 def announce(change: Change, batch: Batch, record: TicketRow) -> None:
     """Tells of a blocked ticket, once for each reason."""
-    if record.work.announced != record.ticket.reason:
-        record.work.announced = record.ticket.reason
+    if record.progress.placement.announced != record.ticket.reason:
+        record.progress.placement.note_announced(record.ticket.reason)
         follow_up(record.store, batch.keys.announce(change), batch, "blocked", record)
 
 

@@ -90,8 +90,8 @@ class Collector:
             old = [r for r in TicketRow.many(store, project, [name for name in chunk if name not in listed]) if r.ended]
             kept = list(set(chunk).difference(record.id for record in old))
             in_use.update(msgspec.json.decode(row)["workspace"] for row in keys.tickets.many(store, kept) if row)
-            for work in (record.work for record in TicketRow.many(store, project, kept if packed else [])):
-                wanted += [commit for commits in (work.base, work.commits, *work.inputs) for commit in commits.values()]
+            for git in (record.progress.git for record in TicketRow.many(store, project, kept if packed else [])):
+                wanted += [commit for commits in (git.base, git.commits, *git.inputs) for commit in commits.values()]
             self.counts.tickets += len(old)
             self._commit(desk, self._forget(keys, old))
         while wanted:
@@ -116,7 +116,7 @@ class Collector:
         for record in old:
             keys.followers(record.id).clear(change)
             keys.tips.drop(change, [record.ticket.workspace] * (tips.get(record.ticket.workspace) == record.id))
-            self.commits[record.project] += [*record.work.commits.values(), *record.work.earlier]
+            self.commits[record.project] += [*record.progress.git.commits.values(), *record.progress.git.kept_commits]
         return change
 
     def _workspaces(self, project: str, in_use: set[str]) -> None:

@@ -13,7 +13,8 @@ from pomelo.core.requests import PermissionMode
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model, Usage
 from pomelo.fleet import wire
-from pomelo.fleet.progress import Outcome, TicketProgress
+from pomelo.fleet.progress import TicketProgress
+from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.requests import Spec
 from pomelo.fleet.wire import Ticket
 from pomelo.store import fleet, workspaces
@@ -112,7 +113,7 @@ class TicketRow:
     store: Store
     project: str
     ticket: Ticket
-    work: TicketProgress
+    progress: TicketProgress
     revision: str | None
 
     def __post_init__(self) -> None:
@@ -193,14 +194,14 @@ class TicketRow:
         self.revision = str(int(self.revision or 0) + 1)
         self.keys.revisions.put(change, {self.id: self.revision})
         self.keys.tickets.put(change, {self.id: self.ticket.model_dump_json()})
-        self.keys.work.put(change, {self.id: self.work.model_dump_json(exclude_defaults=True)})
+        self.keys.work.put(change, {self.id: self.progress.model_dump_json(exclude_defaults=True)})
         change.write("PUBLISH", fleet.CHANGED, str(self.name))
         sets, tokens = self._sets(), wire.tokens(self.ticket.usage)
         for members, name in sets - self.saved_sets:
             members.add(change, [name])
         for members, name in self.saved_sets - sets:
             members.drop(change, [name])
-        if self.work.waiting and self.saved_sets != sets:
+        if self.progress.placement.waiting and self.saved_sets != sets:
             fleet.poke(change)  # its slot is free
         if tokens != self.saved_tokens:
             fleet.BatchKeys(self.ticket.batch).head.add(change, "tokens", tokens - self.saved_tokens)
@@ -257,19 +258,19 @@ class TicketRow:
 
     def release(self, now_ms: int) -> None:
         """It gives up its task and its slot, and keeps its worktree."""
-        self.work.task, self.work.waiting, self.work.clock_ms = None, False, 0
+        self.progress.release()
         for span in self.ticket.spans or []:
             span.ended_ms = span.ended_ms or now_ms
 
     def enqueue(self, change: Change) -> Change:
         """One that has begun goes ahead of all that have not."""
-        rank = self.work.rank - (2**50 if self.work.stay else 0)
+        rank = self.progress.rank - (2**50 if self.progress.placement.claim else 0)
         return fleet.BatchKeys(self.ticket.batch).ready.add(change, {self.id: rank})
 
     def _sets(self) -> set[tuple[Members, str]]:
         found = {(fleet.BLOCKED, str(self.name))} if self.ticket.state == "blocked" else set()
-        if self.work.task and (node := self.ticket.node):
+        if self.progress.placement.task and (node := self.ticket.node):
             found.add((fleet.placed(node), str(self.name)))
-            if not self.work.waiting:
+            if not self.progress.placement.waiting:
                 found |= {(fleet.slots(node), str(self.name)), (fleet.BatchKeys(self.ticket.batch).slots, self.id)}
         return found

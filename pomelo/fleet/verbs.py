@@ -83,7 +83,7 @@ class Verbs:
         """None if only the ticket's node can tell."""
         record = self._one(asked)
         kept = record.keys.details.get(self.store, f"diff:{record.id}")
-        return record, kept if kept is not None or record.work.prepared else ""
+        return record, kept if kept is not None or record.progress.placement.is_set_up else ""
 
     def batches(self, asked: requests.Listing) -> wire.Batches:
         return views.batches(self.store, self._listed_project(asked), asked.limit, asked.skip)

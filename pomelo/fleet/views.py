@@ -75,8 +75,8 @@ def detail(found: TicketRow) -> wire.Detail:
         check=found.spec.check,
         output=output,
         review=review,
-        turns=found.work.turns,
-        commits=found.work.commits,
+        turns=found.progress.dialogue.turns,
+        commits=found.progress.git.commits,
         location=_location(found),
         can_retry=_can_retry(found),
     )
@@ -88,7 +88,9 @@ def results(store: Store, batch: Batch) -> wire.Results:
         msgspec.json.decode(row)["id"] for row in rows(store, batch, batch.ticket_ids(store)) if _mark("done") in row
     ]
     records = sorted(TicketRow.many(store, batch.project, done), key=lambda found: found.ended_ms)
-    return wire.Results(branches={r.ticket.workspace: r.work.commits for r in records if not r.work.borrowed})
+    return wire.Results(
+        branches={r.ticket.workspace: r.progress.git.commits for r in records if not r.progress.placement.borrowed}
+    )
 
 
 def pack(store: Store, project: str, commit: str) -> Pack | None:

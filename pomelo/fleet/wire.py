@@ -13,7 +13,7 @@ State = Literal["queued", "running", "blocked", "done", "failed", "skipped", "ca
 STATES: tuple[State, ...] = ("blocked", "failed", "running", "queued", "skipped", "cancelled", "done")
 FINAL = ("done", "failed", "skipped", "cancelled")
 # Each of these stops all of a batch's tickets on a node.
-NodeObstacle = Literal["trust", "login", "agent", "project", "environment", "disk"]
+NodeObstacle = Literal["trust", "login", "agent", "project", "environment", "disk", "network"]
 Obstacle = Literal["approval", "person", "conflict", "workspace", "node", NodeObstacle]
 BatchOutcome = Literal["unfinished", "done", "failed", "cancelled"]
 Cause = Literal["budget", "trust", "login", "agent"]  # what can end many tickets of a batch alike

@@ -3,7 +3,8 @@
 import pytest
 
 from pomelo.core.wire import TurnError
-from pomelo.fleet.progress import WATCH_MS, PendingPrompt, TicketProgress
+from pomelo.fleet.progress.budget import WATCH_MS, Budget
+from pomelo.fleet.progress.dialogue import PendingPrompt
 from pomelo.fleet.requests import Spec
 from pomelo.fleet.run import faults, prompts
 from pomelo.fleet.run.session_options import read_only_limits
@@ -31,27 +32,27 @@ def test_an_error_is_classified_by_its_code_status_and_message(code, status, mes
     assert faults.classify(TurnError(code=code, status=status, message=message)) is fault
 
 
-def started_work(now_ms):
-    work = TicketProgress(base={}, rank=0, submitted_ms=0)
-    work.run_clock(now_ms)
-    return work
+def started_budget(now_ms):
+    budget = Budget()
+    budget.run_clock(now_ms)
+    return budget
 
 
 def test_a_gap_in_which_nothing_ran_counts_as_one_interval():
-    work = started_work(1000)
-    work.run_clock(3000)
-    work.stop_clock(3000 + 8 * 3_600_000)
-    assert (work.spent_ms, work.clock_ms) == (2000 + WATCH_MS, 0)
+    budget = started_budget(1000)
+    budget.run_clock(3000)
+    budget.stop_clock(3000 + 8 * 3_600_000)
+    assert (budget.spent_ms, budget.clock_ms) == (2000 + WATCH_MS, 0)
 
 
 def test_a_refund_gives_back_only_the_time_since_the_model_last_answered():
-    work = started_work(1000)
-    work.run_clock(3000)
-    work.unanswered_ms = 0
-    work.run_clock(4500)
-    work.refund_time()
-    work.run_clock(5000)
-    assert work.spent_ms == 2000
+    budget = started_budget(1000)
+    budget.run_clock(3000)
+    budget.note_model_answered()
+    budget.run_clock(4500)
+    budget.refund_time()
+    budget.run_clock(5000)
+    assert budget.spent_ms == 2000
 
 
 @pytest.mark.parametrize("tools, reads", [(None, True), ("Bash,Edit", True), ("Write", False), ([], False)])

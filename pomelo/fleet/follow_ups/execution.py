@@ -72,12 +72,12 @@ class _Runner:
         settings = projects.settings_of_branch(root, self.batch.branch if self.batch.home else None)
         env = environments.load(self.home, self.batch)
         record = TicketRow.find(self.store, self.batch.project, errand.ticket.id) if errand.ticket else None
-        if record and errand.event == "done" and not record.work.borrowed:
+        if record and errand.event == "done" and not record.progress.placement.borrowed:
             repos = projects.repositories(root, settings)
             if errand.tries:
                 repairs.after_failure(root, record.ticket.workspace)
             self._once("receive", partial(self._receive, record, repos))
-            commits, inputs = record.work.commits, record.work.inputs
+            commits, inputs = record.progress.git.commits, record.progress.git.inputs
             # One that changed nothing can still be the only branch that joins the work it follows.
             new = {name: repo for name, repo in repos.items() if any(given[name] != commits[name] for given in inputs)}
             if self.batch.push and new:
@@ -110,12 +110,12 @@ class _Runner:
         with place.exclusive():
             place.clear_if_lost(self.store, self.host)
             for name, repo in repos.items():
-                packs.receive(repo, record.ticket.workspace, record.work.commits[name], load)
+                packs.receive(repo, record.ticket.workspace, record.progress.git.commits[name], load)
 
     def _push(self, record: TicketRow, repos: dict[str, Path], env: dict[str, str], timeout: float) -> None:
         for name, repo in repos.items():
             with git.locked(git.common_dir(repo) / "pomelo-push.lock"):
-                _push(repo, record.ticket.workspace, record.work.commits[name], env, timeout)
+                _push(repo, record.ticket.workspace, record.progress.git.commits[name], env, timeout)
         record.ticket.pushed = True
         self.store.commit(record.put(Change()))
 

@@ -123,11 +123,10 @@ def _admit(
         spec = file.specs[index]
         rank = dependencies.rank(spec.priority, index)
         base: Commits = origin.commits[spec.base or ""] | origin.tips.get(workspace, {})
-        progress = TicketProgress(base=base, rank=rank, submitted_ms=now, own_branch=not spec.workspace)
-        progress.only_on = batch.home if workspace in origin.checked_out else None
+        only_on = batch.home if workspace in origin.checked_out else None
         ticket = Ticket(id=spec.id, workspace=workspace, batch=batch.id, title=spec.title, max_tokens=spec.max_tokens)
         specs[spec.id], rows[spec.id] = contents[index], ticket.model_dump_json()
-        work[spec.id] = progress.model_dump_json(exclude_unset=True, exclude_none=True)
+        work[spec.id] = TicketProgress.initial_json(base, rank, now, not spec.workspace, only_on)
         earlier = [name for name in spec.after or () if name not in known or known[name].state != "done"]
         dependencies.line_up(change, keys, spec.id, earlier)
         # Their end is news to this ticket, so the dispatcher draws its consequences again.

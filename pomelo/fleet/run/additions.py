@@ -12,10 +12,10 @@ def of_ticket(driver: TicketRun) -> list[str]:
     work = driver.work
     dated = []
     for session in sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace]):
-        if session.conversation_id in work.foreign or session.role in (REVIEWER, API_TESTER):
+        if session.conversation_id in work.dialogue.foreign_conversations or session.role in (REVIEWER, API_TESTER):
             continue
         for turn in sessions.turns(driver.store, session, range(1, session.turn + 1)):
-            sent_by_pomelo = session.role == driver.main.role and turn.turn in work.own_turns
+            sent_by_pomelo = session.role == driver.main.role and turn.turn in work.dialogue.own_turns
             dated.append((turn.started_at or "", _of_turn(turn, sent_by_pomelo)))
     dated.sort(key=lambda entry: entry[0])
     return [text for _, texts in dated for text in texts if text.strip()]

@@ -21,8 +21,8 @@ _MAKES_A_COMMIT = re.compile(
 def remember(driver: TicketRun) -> None:
     """Notes the agent's commits in the ticket, which outlives its clone when it is retried or changes its node."""
     work = driver.work
-    if not work.borrowed:
-        work.made = sorted(set(work.made).union(*map(_made_in, driver.checkouts.values())))
+    if not work.placement.borrowed:
+        work.git.agent_commits = sorted(set(work.git.agent_commits).union(*map(_made_in, driver.checkouts.values())))
 
 
 def agents_commits(checkout: Path, start: str, tips: list[str], remembered: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ class NotReady(Exception):
 
 
 def propose(driver: TicketRun) -> Captures:
-    """Sets `work.candidate`: the ticket's work, merged with what others have put on its branch. Raises NotReady."""
+    """Sets `work.git.candidate`: the ticket's work, merged with what others have put on its branch. Raises NotReady."""
     work = driver.work
     signed = frozenset(name for name, repo in driver.repos.items() if snapshots.signs(repo))
     publishing.fetch_branch(driver)
@@ -26,24 +26,24 @@ def propose(driver: TicketRun) -> Captures:
         captures = _through_pre_commit(driver, signed)
         commits = {name: _commit(driver, taken, name in signed) for name, taken in captures.items()}
         if not capturing.changes_anything(captures) and not driver.record.spec.allow_empty:
-            work.candidate = commits  # a merge would pass for its work
+            work.git.candidate = commits  # a merge would pass for its work
             return captures
         tips = {name: publishing.tips_to_keep(driver, name) for name in commits}
         merged = [_merge_missing(driver, name, commits[name], tips[name]) for name in commits]
         if not any(merged):
-            work.candidate = commits
+            work.git.candidate = commits
             start = {name: _newest_start(driver, name, tips[name]) for name in commits}
-            if start == work.start:
+            if start == work.git.start:
                 return captures
-            work.start = start
-            work.portable = False  # its checkpoint lacks those commits
+            work.git.start = start
+            work.placement.portable = False  # its checkpoint lacks those commits
             return capturing.capture(driver, signed)
     raise PomeloError(f"the commits that others have put on {driver.ticket.workspace} cannot be merged")
 
 
 def is_current(driver: TicketRun, captures: Captures) -> bool:
     """Whether the checkouts still hold exactly what the candidate does."""
-    candidate = driver.work.candidate
+    candidate = driver.work.git.candidate
     if not candidate or capturing.withheld(captures) or capturing.problems(captures):
         return False
     return all(
@@ -137,9 +137,9 @@ def _newest_start(driver: TicketRun, name: str, tips: list[str]) -> str:
     A tip that holds a commit of the agent's, which it has pushed, would hide that commit from the review.
     """
     checkout = driver.checkouts[name]
-    start = driver.work.start[name]
+    start = driver.work.git.start[name]
     for tip in tips:
-        is_theirs = not authorship.agents_commits(checkout, start, [tip], driver.work.made)
+        is_theirs = not authorship.agents_commits(checkout, start, [tip], driver.work.git.agent_commits)
         if is_theirs and git.is_ancestor(checkout, start, tip):
             start = tip
     return start

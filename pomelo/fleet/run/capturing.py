@@ -44,7 +44,7 @@ def capture(driver: TicketRun, signed: frozenset[str] = frozenset()) -> Captures
     """In the repositories named in `signed`, the agent's own commits stay only if they are signed."""
     copied = copies.Copies(driver.workspace)
     found = {name: _capture(driver, name, copied, name in signed) for name in driver.checkouts}
-    if driver.config.repos and not driver.work.borrowed:
+    if driver.config.repos and not driver.work.placement.borrowed:
         folder = Path(driver.workspace.path)
         known = [*driver.checkouts.values(), *(folder / name for name in driver.workspace.copied)]
         known += [folder / name for name in staging.set_up_of(known[0]).beside]
@@ -77,15 +77,15 @@ def copied_into(driver: TicketRun, checkout: Path) -> list[str]:
 def diff(driver: TicketRun, binary: bool = True) -> str:
     """The ticket's changes. Until it has its commits, they are read from its files as those are now."""
     work = driver.work
-    if work.commits:
-        return diff_of(driver, driver.repos, work.commits, binary)
+    if work.git.commits:
+        return diff_of(driver, driver.repos, work.git.commits, binary)
     with git.environment(lambda: driver.env):
         trees = {name: taken.tree for name, taken in capture(driver).items()}
         return diff_of(driver, driver.checkouts, trees, binary)
 
 
 def diff_of(driver: TicketRun, folders: dict[str, Path], ends: Commits, binary: bool) -> str:
-    start = driver.work.start
+    start = driver.work.git.start
     return "".join(snapshots.diff(folder, name, start[name], ends[name], binary) for name, folder in folders.items())
 
 
@@ -93,13 +93,15 @@ def _capture(driver: TicketRun, name: str, copied: copies.Copies, needs_signatur
     checkout, branch = driver.checkouts[name], driver.ticket.workspace
     if not (checkout / ".git").exists():  # git would take a repository further up for it
         raise PomeloError(f"{checkout} is no longer a git repository")
-    start = driver.work.start.get(name) or git.run(checkout, "rev-parse", "HEAD")
+    start = driver.work.git.start.get(name) or git.run(checkout, "rev-parse", "HEAD")
     described = git.attempt(checkout, "rev-parse", "--git-path", "hooks", "HEAD", "HEAD^{tree}")
     hooks, *rest = described.stdout.splitlines() or [""]
     head, head_tree = (start, "") if described.returncode else rest
     left_out = copied_into(driver, checkout)
     search = copies.Search(copied, checkout, start)
-    history = _History(checkout, branch, search, left_out, [head, *_being_merged(checkout)], driver.work.made)
+    history = _History(
+        checkout, branch, search, left_out, [head, *_being_merged(checkout)], driver.work.git.agent_commits
+    )
     with staging.staged(checkout, left_out) as index:
         tree = index.tree()
         differences = snapshots.differences(checkout, start, tree)
@@ -124,7 +126,7 @@ def _capture(driver: TicketRun, name: str, copied: copies.Copies, needs_signatur
         hooks=checkout / hooks,
         withheld=leaks,
     )
-    if not driver.work.borrowed:
+    if not driver.work.placement.borrowed:
         taken.problems = flaws.of_history(checkout, branch, start, head) + flaws.of_repositories(index, differences)
         taken.problems += flaws.of_links(checkout, differences) + flaws.of_worktrees(checkout)
         if not history.has_start:

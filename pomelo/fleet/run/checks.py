@@ -25,15 +25,15 @@ def run(driver: TicketRun, place: worktree_claims.Place, command: str) -> shell.
     If a set-up command fails there, the error's details hold its `output` and `exit_status`.
     """
     own = driver.workspace
-    if driver.work.borrowed:
+    if driver.work.placement.borrowed:
         return run_in_place(driver, command, Path(own.path))
     place.clear_check(driver.env)
-    publishing.send(driver, driver.work.candidate)
+    publishing.send(driver, driver.work.git.candidate)
     # A set-up that names a database or a container after its workspace must not meet the agent's.
     name = f"{own.name}-check-{secrets.token_hex(3)}"
     fresh = Workspace(project=own.project, name=name, node=own.node, root=own.root)
     fresh.ran_setup = bool(driver.config.workspace.setup)
-    lifecycle.plan_clones(driver.home, fresh, driver.config, driver.work.candidate)
+    lifecycle.plan_clones(driver.home, fresh, driver.config, driver.work.git.candidate)
     place.begin_check(fresh)
     try:
         for checkout in fresh.checkouts:
@@ -58,7 +58,11 @@ def is_unwanted(driver: TicketRun) -> bool:
         now = TicketRow.find(driver.store, driver.record.project, driver.ticket.id)
     except RedisError:
         return False
-    return now is None or now.work.stop is not None or now.work.task != driver.work.task
+    return (
+        now is None
+        or now.progress.machine.outcome is not None
+        or now.progress.placement.task != driver.work.placement.task
+    )
 
 
 def end_background_commands(session: Session) -> None:
@@ -85,5 +89,5 @@ def _run(driver: TicketRun, command: str, folder: Path, workspace: Workspace) ->
     if finished.status == -signal.SIGKILL:  # from outside: it says nothing about the work
         raise PomeloError("its check was killed", details={"output": finished.output})
     if not (finished.status and disks.is_to_blame(driver, finished.output)):
-        driver.work.spent_ms += int(finished.seconds * 1000)
+        driver.work.budget.spent_ms += int(finished.seconds * 1000)
     return finished

@@ -19,14 +19,14 @@ def require(driver: TicketRun) -> None:
 
     A turn that is running is left to end first, and a ticket that was cancelled waits for nothing.
     """
-    if driver.work.cancelled or _has_busy_session(driver):
+    if driver.work.machine.cancelled or _has_busy_session(driver):
         return
     _require_project(driver)
     _require_environment(driver)
     _require_disk(driver)
     if driver.ticket.blocked_on in OBSTACLES:
         pauses.lift(driver.change, [pauses.of_node(driver.batch, driver.home.node)])
-        driver.work.probing = False
+        driver.work.placement.probing = False
         driver.running()
         driver.save()
 
@@ -61,15 +61,15 @@ def _require_environment(driver: TicketRun) -> None:
 def _require_disk(driver: TicketRun) -> None:
     """Closing a ticket removes its clone, which makes room."""
     reason = disks.shortage(driver)
-    if reason and driver.work.step != "close":
+    if reason and driver.work.machine.step != "close":
         _wait_for(driver, "disk", reason)
-    driver.work.needs_free_bytes = 0
+    driver.work.placement.needs_free_bytes = 0
 
 
 def _wait_for(driver: TicketRun, on: wire.NodeObstacle, reason: str, remedy: str = "") -> None:
     """A ticket that is ending stays on its node, since its work is not saved yet."""
-    if driver.work.stop:
+    if driver.work.machine.outcome:
         driver.block(on, reason, driver.fix_for(on, remedy))
         driver.wait([], driver.store.now_ms() + LOOK_AGAIN_MS)
-    driver.work.mishaps = 0
+    driver.work.machine.infra_failures = 0
     driver.hand_back(on, reason, remedy)

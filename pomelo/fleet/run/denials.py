@@ -9,7 +9,7 @@ QUOTED_CHARS = 500
 
 def last_words(driver: TicketRun) -> str:
     session = sessions.get(driver.store, driver.main)
-    replies = [turn.text for turn in sessions.turns(driver.store, session, driver.work.turns[-1:])]
+    replies = [turn.text for turn in sessions.turns(driver.store, session, driver.work.dialogue.turns[-1:])]
     words = " ".join("".join(replies).split())
     if not words:
         return "its agent said nothing"
@@ -19,7 +19,7 @@ def last_words(driver: TicketRun) -> str:
 def hindrance(driver: TicketRun) -> str | None:
     """Why the agent could not work, if it could not."""
     session = sessions.get(driver.store, driver.main)
-    turns = sessions.turns(driver.store, session, driver.work.turns)
+    turns = sessions.turns(driver.store, session, driver.work.dialogue.turns)
     calls = reading.tool_calls(turns)
     # One that waits for an approval is denied, and then made again.
     last = {approvals.call_key(call.name, call.input): call for call in calls}

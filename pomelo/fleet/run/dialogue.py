@@ -9,7 +9,7 @@ from pomelo.core import wire as agent
 from pomelo.core.errors import Died, NeedsTrust, PomeloError, Refused, Unavailable
 from pomelo.core.records import Address, Send, Session
 from pomelo.fleet import endings
-from pomelo.fleet.progress import PendingPrompt
+from pomelo.fleet.progress.dialogue import PendingPrompt
 from pomelo.fleet.requests import API_TESTER
 from pomelo.fleet.run import checkpoints, conditions, faults, prompts, session_options, watching
 from pomelo.fleet.run.ticket_run import Again, TicketRun
@@ -32,12 +32,12 @@ def answer(
     fault = faults.classify(turn.error) if turn.error else None
     if turn.error and fault:
         if turn.usage.output_tokens:  # the API did answer this conversation
-            talk.faults, talk.api_works = 0, 0
+            talk.api_failures, talk.api_tests_passed = 0, 0
         if not _is_own(driver, talk, fault):
             watching.pause_model(driver, turn.error, fault)
-            talk.faults += 1
+            talk.api_failures += 1
             _once_more(driver, talk, session, turn)
-    driver.work.unanswered_ms = 0
+    driver.work.budget.unanswered_ms = 0
     return session, turn
 
 
@@ -53,11 +53,11 @@ def _exchange(
     if turn and session.turn > turn.turn and turn.stop_reason in ("end_turn", "cancelled"):  # someone else went on
         turn = sessions.turn_head(driver.store, session, session.turn)
     assert turn
-    work.stop_clock(driver.store.now_ms())
+    work.budget.stop_clock(driver.store.now_ms())
     if turn.stop_reason == "died":
-        work.refund_time()
+        work.budget.refund_time()
     conditions.require(driver)
-    if turn.stop_reason == "cancelled" and not work.resend:
+    if turn.stop_reason == "cancelled" and not work.dialogue.resend:
         driver.block("person", f"turn {turn.turn} was interrupted", f"pom fleet retry {endings.naming(driver.record)}")
         watching.park(driver, session)
     if turn.stop_reason in ("died", "cancelled"):
@@ -69,23 +69,23 @@ def _exchange(
 
 def _is_own(driver: TicketRun, talk: PendingPrompt, fault: faults.Fault) -> bool:
     """Whether the API keeps failing this conversation while it answers a new one."""
-    if fault.test_after is None or talk.faults + 1 < fault.test_after:
+    if fault.test_after is None or talk.api_failures + 1 < fault.test_after:
         return False
     # A request can be rejected for the ticket's `model`. An outage can be that of one model.
     model = None if fault is faults.REJECTION else driver.record.spec.model
     if _api_answers(driver, model):
-        talk.api_works += 1
+        talk.api_tests_passed += 1
     else:
-        talk.api_works = 0
-    return talk.api_works >= fault.tests_needed
+        talk.api_tests_passed = 0
+    return talk.api_tests_passed >= fault.tests_needed
 
 
 def _api_answers(driver: TicketRun, model: str | None) -> bool:
     work, to = driver.work, driver.main.peer(API_TESTER)
-    _, turn = _exchange(driver, to, work.api_test, lambda: prompts.API_TEST, model)
-    driver.host("stop", host_commands.Order(to=to, request_id=work.round))
-    work.api_test = PendingPrompt()
-    work.forget_conversation(to.role)
+    _, turn = _exchange(driver, to, work.dialogue.api_test, lambda: prompts.API_TEST, model)
+    driver.host("stop", host_commands.Order(to=to, request_id=work.dialogue.round))
+    work.dialogue.api_test = PendingPrompt()
+    work.dialogue.forget_conversation(to.role)
     return turn.error is None or faults.classify(turn.error) is None
 
 
@@ -99,14 +99,18 @@ def at_rest(driver: TicketRun, to: Address, turn: int = 0) -> Session:
 
 
 def _send(driver: TicketRun, to: Address, talk: PendingPrompt, compose: Callable[[], str], model: str | None) -> None:
-    work, name = driver.work, driver.work.send_id
+    work, name = driver.work, driver.work.dialogue.send_id
     send = sessions.send_snapshot(driver.store, name)[0]
     if send is None or send.status == "typing":
         if send is None:
             watching.check_limits(driver)
             if to.role != API_TESTER:
                 _await_model(driver, talk)
-        if to.role in work.histories and (session := watching.look(driver, to)).alive and not session.typing:
+        if (
+            to.role in work.dialogue.conversations
+            and (session := watching.look(driver, to)).alive
+            and not session.typing
+        ):
             watching.until_rest(driver, session)
         _start(driver, to, model)
         text = prompts.repeated(talk.text or compose(), talk)
@@ -116,16 +120,16 @@ def _send(driver: TicketRun, to: Address, talk: PendingPrompt, compose: Callable
             driver.mishap(error.message, MOST_DEATHS)
     if send.status == "typing":
         driver.wait([], driver.store.now_ms() + 1000)
-    work.sends += 1
+    work.dialogue.sends += 1
     if send.error:  # the prompt hook has kept it from running
         driver.mishap(send.error["message"], MOST_DEATHS)
-    talk.turn, work.resend = send.turn, False
-    work.sent_ms = driver.store.now_ms()
-    work.last_words_ms = 0
+    talk.turn, work.dialogue.resend = send.turn, False
+    work.dialogue.sent_ms = driver.store.now_ms()
+    work.dialogue.final_message_ms = 0
     if to.role != API_TESTER:
-        work.run_clock(work.sent_ms)
+        work.budget.run_clock(work.dialogue.sent_ms)
     if to == driver.main and send.turn:
-        work.own_turns = [*work.own_turns, send.turn]
+        work.dialogue.own_turns = [*work.dialogue.own_turns, send.turn]
     if driver.ticket.blocked_on != "login":
         driver.running()
     driver.save()
@@ -139,21 +143,25 @@ def _await_model(driver: TicketRun, talk: PendingPrompt) -> None:
         return
     driver.change.include(unchanged)
     due_ms = pause.until_ms
-    if talk.faults:
+    if talk.api_failures:
         due_ms += GIVE_WAY_MS
     now = driver.store.now_ms()
     if due_ms > now:
         watching.show_pause(driver, pause.reason)
         driver.wait([fleet.pause_topic(name)], due_ms)
     pauses.push_on(driver.change, name, pause, now)
-    driver.work.probing = True
+    driver.work.placement.probing = True
     driver.save()
 
 
 def _start(driver: TicketRun, to: Address, model: str | None) -> None:
     """Opens the ticket's own conversation for that role, or resumes it, unless it runs."""
     work = driver.work
-    if to.role in work.histories and sessions.get(driver.store, to).state not in ("died", "starting", "needs_trust"):
+    if to.role in work.dialogue.conversations and sessions.get(driver.store, to).state not in (
+        "died",
+        "starting",
+        "needs_trust",
+    ):
         return
     try:
         order = session_options.start_order(driver, to, model)
@@ -166,22 +174,24 @@ def _start(driver: TicketRun, to: Address, model: str | None) -> None:
     except Died as error:
         driver.mishap(error.message)
     except NeedsTrust:
-        work.histories[to.role] = sessions.get(driver.store, to).conversation_id  # a person may start it to answer
+        work.dialogue.conversations[to.role] = sessions.get(
+            driver.store, to
+        ).conversation_id  # a person may start it to answer
         reason = f"Claude Code asks whether you trust {driver.workspace.root}"
         driver.hand_back("trust", reason)
     except PomeloError as error:
         conditions.require(driver)
-        if not work.mishaps:  # such as a start that the machine slept through
+        if not work.machine.infra_failures:  # such as a start that the machine slept through
             driver.mishap(error.message)
         driver.hand_back("agent", error.message, "pom doctor")
-    work.histories[to.role] = sessions.get(driver.store, to).conversation_id
+    work.dialogue.conversations[to.role] = sessions.get(driver.store, to).conversation_id
     driver.ticket.handle = driver.main.handle
     driver.save()
 
 
 def _once_more(driver: TicketRun, talk: PendingPrompt, session: Session, turn: agent.Turn) -> NoReturn:
     """The same words go out as a new turn, and no attempt is spent."""
-    if session.role == driver.main.role and session.turn > max(driver.work.own_turns, default=session.turn):
+    if session.role == driver.main.role and session.turn > max(driver.work.dialogue.own_turns, default=session.turn):
         talk.overtaken = True
     talk.turn, talk.repeats, talk.heard = None, talk.repeats + 1, talk.heard or turn.stop_reason == "error"
     if turn.cause == "auth_failed":
@@ -194,11 +204,13 @@ def _once_more(driver: TicketRun, talk: PendingPrompt, session: Session, turn: a
 
 def _login_failed(driver: TicketRun, talk: PendingPrompt, session: Session) -> NoReturn:
     work = driver.work
-    if not work.turns and not session.usage.output_tokens:  # nothing is lost, and the tries do not pile up in it
-        work.forget_conversation(session.role)
+    if (
+        not work.dialogue.turns and not session.usage.output_tokens
+    ):  # nothing is lost, and the tries do not pile up in it
+        work.dialogue.forget_conversation(session.role)
         talk.repeats, talk.heard, talk.overtaken = 0, False, False
         if session.role == driver.main.role:
-            work.own_turns = []
+            work.dialogue.own_turns = []
     elif session.role == driver.main.role:
         checkpoints.take(driver, session)
     reason = f"Claude Code is not logged in on {driver.home.node}"

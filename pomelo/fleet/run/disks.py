@@ -22,13 +22,13 @@ def is_to_blame(driver: TicketRun, output: str) -> bool:
 
 def ask_for_room(driver: TicketRun) -> None:
     """Has the ticket wait for more room than there is now."""
-    driver.work.needs_free_bytes = _fullest(driver)[0] + FULL_BYTES
+    driver.work.placement.needs_free_bytes = _fullest(driver)[0] + FULL_BYTES
 
 
 def shortage(driver: TicketRun) -> str | None:
     """Why the ticket cannot go on, if one of its disks lacks room."""
     free, folder = _fullest(driver)
-    if free >= max(FULL_BYTES, driver.work.needs_free_bytes):
+    if free >= max(FULL_BYTES, driver.work.placement.needs_free_bytes):
         return None
     return f"the disk of {folder} on {driver.home.node} is too full; free some space"
 

@@ -31,7 +31,7 @@ def written_by_agent(driver: TicketRun, captures: Captures) -> list[str]:
 def _written(driver: TicketRun) -> set[Path]:
     session = sessions.get(driver.store, driver.main)
     paths = set()
-    for call in reading.tool_calls(sessions.turns(driver.store, session, driver.work.turns)):
+    for call in reading.tool_calls(sessions.turns(driver.store, session, driver.work.dialogue.turns)):
         if not call.is_error:
             with suppress(Invalid, KeyError):
                 paths.add(Path(driver.workspace.path, edits.path_of(call.name, call.input)).resolve())

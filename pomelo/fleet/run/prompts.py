@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from pomelo.core.records import Grant
-from pomelo.fleet.progress import PendingPrompt
+from pomelo.fleet.progress.dialogue import PendingPrompt
 from pomelo.fleet.requests import Spec
 from pomelo.workspaces.shell import Finished, shorten
 

@@ -72,7 +72,7 @@ def wait_for_workspace(driver: TicketRun, reason: str, fix: str) -> NoReturn:
 
 def _unknown(driver: TicketRun, name: str, local: str | None, remote: str | None) -> list[str]:
     work = driver.work
-    if remote == work.passed_over.get(name) and not driver.batch.push:
+    if remote == work.git.passed_over.get(name) and not driver.batch.push:
         remote = None
-    known = (work.start[name], work.before.get(name))
+    known = (work.git.start[name], work.git.before.get(name))
     return [tip for tip in dict.fromkeys([local, remote]) if tip and tip not in known]

@@ -14,10 +14,6 @@ from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.fleet.wire import Ticket
 
-_OF_WORK = (
-    *("prepared", "kept", "borrowed", "inputs", "start", "before", "commits", "earlier", "unsaved", "stop"),
-    *("turns", "own_turns", "histories", "foreign", "usage"),
-)
 _OF_TICKET = ("attempts", "usage", "handle")
 
 
@@ -43,11 +39,11 @@ def restore(driver: TicketRun) -> bool:
         receipt = Receipt.model_validate_json(_path(driver).read_bytes())
     except (FileNotFoundError, ValueError):
         return False
-    is_done = receipt.work.stop is not None and receipt.work.stop.state == "done"
-    if not is_done and receipt.work.round != driver.work.round:  # it was retried since
+    is_done = receipt.work.machine.outcome is not None and receipt.work.machine.outcome.state == "done"
+    if not is_done and receipt.work.dialogue.round != driver.work.dialogue.round:  # it was retried since
         return False
-    for name in _OF_WORK:
-        setattr(driver.work, name, getattr(receipt.work, name))
+    driver.work.restore_end(receipt.work)
+    driver.work.machine.outcome = receipt.work.machine.outcome
     for name in _OF_TICKET:
         setattr(driver.ticket, name, getattr(receipt.ticket, name))
     driver.workspace = receipt.workspace.model_copy(update={"epoch": driver.workspace.epoch})

@@ -25,9 +25,9 @@ def start_order(driver: TicketRun, to: Address, model: str | None) -> host_comma
         options = {"limits": read_only_limits(driver.record.spec, model), "vault": driver.vault}
     return host_commands.Start(
         to=to,
-        request_id=f"{work.round}.{to.role}.{work.starts}",
+        request_id=f"{work.dialogue.round}.{to.role}.{work.dialogue.starts}",
         workspace=driver.workspace,
-        fresh=to.role not in work.histories,
+        fresh=to.role not in work.dialogue.conversations,
         trust=driver.batch.trust or bool(driver.record.spec.trust),
         ticket=True,
         needs_policy=driver.batch.needs_policy,

@@ -24,31 +24,32 @@ def prepare(driver: TicketRun, place: worktree_claims.Place) -> None:
     work, workspace = driver.work, driver.workspace
     place.clear(driver.host)  # a set-up that was cut short begins again, as does a ticket that comes back
     earlier = sessions.of_workspaces(driver.store, workspace.project, [workspace.name])
-    work.foreign = [
+    work.dialogue.foreign_conversations = [
         session.conversation_id
         for session in earlier
-        if session.conversation_id not in (*work.usage, *work.histories.values())
+        if session.conversation_id not in (*work.budget.usage, *work.dialogue.conversations.values())
     ]
-    if work.kept and (live := next((session for session in earlier if session.alive), None)):
+    if work.placement.kept and (live := next((session for session in earlier if session.alive), None)):
         fix = f"pom agent stop {shlex.quote(live.handle)}"
         publishing.wait_for_workspace(driver, f"{live.handle} is running in its workspace", fix)
     _require_own_clone(driver)
     plan = dict(zip(driver.repos, folders.layout(driver.home, workspace, driver.config).values(), strict=True))
-    work.borrowed = any(_is_borrowed(driver, repo, plan[name]) for name, repo in driver.repos.items())
+    work.placement.borrowed = any(_is_borrowed(driver, repo, plan[name]) for name, repo in driver.repos.items())
     try:
-        if work.borrowed:
+        if work.placement.borrowed:
             _use_users_checkout(driver)
-        elif work.kept:
+        elif work.placement.kept:
             _use_earlier_checkout(driver, place)
         else:
             _make_clones(driver, place, plan)
     except NotFound as error:
         driver.hand_back("agent", error.message, "git push")
     checkpoints.restore(driver)
-    work.prepared, work.portable = True, not (work.kept or work.borrowed)
-    if work.probing:  # it stays blocked until it is past what stopped it
+    work.placement.is_set_up, work.placement.portable = True, not (work.placement.kept or work.placement.borrowed)
+    work.machine.go_to(work.machine.after_setup)
+    if work.placement.probing:  # it stays blocked until it is past what stopped it
         return driver.save()
-    driver.go_to(work.step)
+    driver.go_to(work.machine.step)
 
 
 def adopt_worktrees(driver: TicketRun) -> None:
@@ -57,7 +58,7 @@ def adopt_worktrees(driver: TicketRun) -> None:
     for name, checkout in driver.checkouts.items():
         if (checkout / ".git").is_file() and not clones.is_private(checkout):
             clones.make_private(checkout, driver.repos[name])
-            git.run(driver.repos[name], "update-ref", branch, (driver.work.start | driver.work.before)[name])
+            git.run(driver.repos[name], "update-ref", branch, (driver.work.git.start | driver.work.git.before)[name])
 
 
 def _create(driver: TicketRun, base: str | None, clone_at: Commits | None = None) -> None:
@@ -76,7 +77,7 @@ def _create(driver: TicketRun, base: str | None, clone_at: Commits | None = None
 def _use_users_checkout(driver: TicketRun) -> None:
     _stay_put(driver)
     _create(driver, None)
-    driver.work.start = capturing.commit_all(capturing.capture(driver), "Before the ticket")
+    driver.work.git.start = capturing.commit_all(capturing.capture(driver), "Before the ticket")
 
 
 def _use_earlier_checkout(driver: TicketRun, place: worktree_claims.Place) -> None:
@@ -90,11 +91,11 @@ def _use_earlier_checkout(driver: TicketRun, place: worktree_claims.Place) -> No
     for earlier in driver.workspace.checkouts:
         worktrees.carry_branch(earlier, driver.ticket.workspace)
     heads = _starting_point(driver, _tips(driver))
-    _create(driver, driver.work.start.get(""))
+    _create(driver, driver.work.git.start.get(""))
     checkouts = driver.workspace.checkouts
     place.begin(
         worktree_claims.WorktreeClaim(
-            ticket=driver.ticket.id, token=driver.work.stay or "", checkouts=checkouts, kept=True
+            ticket=driver.ticket.id, token=driver.work.placement.claim or "", checkouts=checkouts, kept=True
         )
     )
     for name, checkout in driver.checkouts.items():
@@ -122,7 +123,7 @@ def _make_clones(driver: TicketRun, place: worktree_claims.Place, plan: dict[str
     tips = _tips(driver)
     heads = _starting_point(driver, tips)
     _make_room(driver, place, plan, tips)
-    _create(driver, driver.work.start.get(""), heads)
+    _create(driver, driver.work.git.start.get(""), heads)
     place.set_up(driver.workspace)
     if driver.workspace.ran_setup:
         _note_set_up(driver)
@@ -137,7 +138,7 @@ def _note_set_up(driver: TicketRun) -> None:
 def _require_own_clone(driver: TicketRun) -> None:
     """A workspace of the same name may have been made from another clone of the project on this node."""
     root, name = driver.workspace.root, shlex.quote(driver.ticket.workspace)
-    if driver.work.kept and driver.batch.home == driver.home.node and driver.batch.root not in (None, root):
+    if driver.work.placement.kept and driver.batch.home == driver.home.node and driver.batch.root not in (None, root):
         reason = f"its workspace belongs to another copy of the project, in {root}"
         driver.fail(reason, f"pom ws delete {name} && pom fleet retry {endings.naming(driver.record)}")
 
@@ -147,7 +148,7 @@ def _is_borrowed(driver: TicketRun, repo: Path, path: Path) -> bool:
     name = driver.ticket.workspace
     if (found := worktrees.checked_out_at(repo, name)) in (None, path):
         return False
-    if driver.work.own_branch:
+    if driver.work.git.own_branch:
         publishing.wait_for_checkout(driver, found)
     if driver.batch.home != driver.home.node:
         driver.fail(f"the branch {name} is checked out on the node {driver.home.node}; give the ticket another")
@@ -167,31 +168,31 @@ def _tips(driver: TicketRun) -> Tips:
 
 def _branch_counts(driver: TicketRun) -> bool:
     """On a node that is not the submitter's, a branch that Pomelo named is left from some other batch."""
-    return driver.work.kept or not driver.work.own_branch or driver.batch.home == driver.home.node
+    return driver.work.placement.kept or not driver.work.git.own_branch or driver.batch.home == driver.home.node
 
 
 def _starting_point(driver: TicketRun, tips: Tips) -> Commits:
-    """Settles `work.start`, and returns the commit that each checkout is to be on."""
+    """Settles `work.git.start`, and returns the commit that each checkout is to be on."""
     work, load = driver.work, partial(views.pack, driver.store, driver.record.project)
-    if work.checkpoint:
+    if work.git.checkpoint:
         checkpoints.fetch(driver)
-        return work.checkpoint.heads
+        return work.git.checkpoint.heads
     earlier = _followed(driver)
-    work.inputs = [work.base, *(other.work.commits for other in earlier)]
+    work.git.inputs = [work.git.base, *(other.progress.git.commits for other in earlier)]
     start, heads = {}, {}
     for name, repo in driver.repos.items():
-        commits = [commits[name] for commits in work.inputs]
+        commits = [commits[name] for commits in work.git.inputs]
         for commit in commits:
             packs.obtain(repo, commit, load)
         local, remote = tips[name]
-        tip = work.base[name]
+        tip = work.git.base[name]
         if local and _branch_counts(driver):
             tip = local
-        work.before = {**work.before, name: tip}
+        work.git.before = {**work.git.before, name: tip}
         pushed = None  # by its agent in an earlier round: a part of the work, which is yet to be reviewed
         if remote and not git.is_ancestor(repo, tip, remote):  # as after a rebase that is not pushed yet
-            work.passed_over = {**work.passed_over, name: remote}
-        elif remote and authorship.among(repo, tip, [remote], work.made):
+            work.git.passed_over = {**work.git.passed_over, name: remote}
+        elif remote and authorship.among(repo, tip, [remote], work.git.agent_commits):
             pushed = remote
         elif remote:
             tip = remote
@@ -202,19 +203,23 @@ def _starting_point(driver: TicketRun, tips: Tips) -> Commits:
                 heads[name] = snapshots.merge(repo, [start[name], pushed], message)
         except snapshots.Conflict as conflict:
             _conflict(driver, name, conflict, earlier)
-    work.start = start
+    work.git.start = start
     return heads
 
 
 def _followed(driver: TicketRun) -> list[TicketRow]:
     """The tickets that it names, and the last one of its workspace unless its base has that already."""
     record, after = driver.record, driver.record.spec.after or []
-    last = None if driver.work.own_branch else record.keys.tips.get(driver.store, driver.ticket.workspace)
+    last = None if driver.work.git.own_branch else record.keys.tips.get(driver.store, driver.ticket.workspace)
     found = TicketRow.many(driver.store, record.project, [*after, *filter(None, [last])])
-    if borrowed := [other.id for other in found if other.work.borrowed and other.ticket.files_changed]:
+    if borrowed := [other.id for other in found if other.progress.placement.borrowed and other.ticket.files_changed]:
         driver.fail(f"it follows {borrowed[0]}, whose work is uncommitted in your own checkout")
     since = driver.work.submitted_ms if driver.batch.home else 0
-    return [other for other in found if not other.work.borrowed and (other.id in after or other.ended_ms >= since)]
+    return [
+        other
+        for other in found
+        if not other.progress.placement.borrowed and (other.id in after or other.ended_ms >= since)
+    ]
 
 
 def _make_room(driver: TicketRun, place: worktree_claims.Place, plan: dict[str, Path], tips: Tips) -> None:
@@ -225,12 +230,12 @@ def _make_room(driver: TicketRun, place: worktree_claims.Place, plan: dict[str, 
         publishing.wait_for_workspace(driver, f"{taken[0]} is in the way of its worktree", fix)
     checkouts = [Checkout(repo=str(repo), path=str(plan[name])) for name, repo in driver.repos.items()]
     new_branches = {
-        str(repo): (work.start | work.before)[name]
+        str(repo): (work.git.start | work.git.before)[name]
         for name, repo in driver.repos.items()
         if tips[name][0] is None or not _branch_counts(driver)
     }
     stay = worktree_claims.WorktreeClaim(
-        ticket=driver.ticket.id, token=work.stay or "", checkouts=checkouts, new_branches=new_branches
+        ticket=driver.ticket.id, token=work.placement.claim or "", checkouts=checkouts, new_branches=new_branches
     )
     place.begin(stay)
     for repo, commit in new_branches.items():
@@ -240,7 +245,7 @@ def _make_room(driver: TicketRun, place: worktree_claims.Place, plan: dict[str, 
 def _conflict(driver: TicketRun, repo: str, conflict: snapshots.Conflict, earlier: list[TicketRow]) -> NoReturn:
     """The person merges in the submitter's clone, where each of these commits has arrived."""
     name = driver.ticket.workspace
-    commits = list(dict.fromkeys(commits[repo][:12] for commits in driver.work.inputs))
+    commits = list(dict.fromkeys(commits[repo][:12] for commits in driver.work.git.inputs))
     folder = os.path.relpath(driver.repos[repo], driver.workspace.root)
     git_, branch = f"git -C {shlex.quote(folder)}" if repo else "git", shlex.quote(name)
     # It is run again after the conflict is resolved, and `switch -` must still lead to where the person came from.

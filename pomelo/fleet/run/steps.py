@@ -14,7 +14,7 @@ from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.records import Session
 from pomelo.core.settings import Home
 from pomelo.fleet import endings, environments
-from pomelo.fleet.progress import PendingPrompt
+from pomelo.fleet.progress.dialogue import PendingPrompt
 from pomelo.fleet.records import TicketRow
 from pomelo.fleet.requests import API_TESTER, DEFAULT_ATTEMPTS, REVIEWER
 from pomelo.fleet.run import (
@@ -55,7 +55,7 @@ def advance(
 ) -> str:
     """Runs steps until the ticket is no longer this task's, and returns its state. Raises Wait in between."""
     failures: list[Exception] = []
-    while (record := TicketRow.find(store, *name)) and record.work.task == task:
+    while (record := TicketRow.find(store, *name)) and record.progress.placement.task == task:
         driver, place = (
             TicketRun(record, home, host),
             worktree_claims.Place(home, record.project, record.ticket.workspace),
@@ -64,7 +64,7 @@ def advance(
             with place.exclusive(), git.environment(partial(_git_environment, driver)):
                 if failures:
                     _recover(driver, failures.pop())
-                while record.work.task == task and not leaving.is_set():
+                while record.progress.placement.task == task and not leaving.is_set():
                     _step(driver, place)
         except Again:
             continue
@@ -87,7 +87,7 @@ def _git_environment(driver: TicketRun) -> dict[str, str]:
     try:
         return driver.env
     except environments.EnvironmentLost:
-        if not driver.work.cancelled:
+        if not driver.work.machine.cancelled:
             raise
         driver.env = shell.child_environment(dict(os.environ))
         return driver.env
@@ -105,27 +105,34 @@ def _recover(driver: TicketRun, error: Exception) -> None:
         driver.note("output", output)
     with suppress(PomeloError):
         repairs.after_failure(Path(driver.workspace.root), driver.ticket.workspace)
-    if driver.work.mishaps and not driver.work.prepared and not driver.work.stop and driver.other_nodes():
-        driver.work.avoid.append(driver.home.node)  # else one broken node would fail the whole queue
-        driver.work.mishaps = 0
+    if (
+        driver.work.machine.infra_failures
+        and not driver.work.placement.is_set_up
+        and not driver.work.machine.outcome
+        and driver.other_nodes()
+    ):
+        driver.work.placement.avoided_nodes.append(driver.home.node)  # else one broken node would fail the whole queue
+        driver.work.machine.infra_failures = 0
         driver.hand_back("agent", reason, f"pom fleet show {endings.naming(driver.record)}")
-    if driver.work.stop and driver.work.mishaps >= 2:
+    if driver.work.machine.outcome and driver.work.machine.infra_failures >= 2:
         finish.give_up(driver, reason)
-    driver.mishap(reason, most=3 if not driver.work.stop else 4)
+    driver.mishap(reason, most=3 if not driver.work.machine.outcome else 4)
 
 
 def _step(driver: TicketRun, place: worktree_claims.Place) -> None:
     work = driver.work
     conditions.require(driver)
-    if work.not_before_ms:
-        if work.not_before_ms > driver.store.now_ms() and not (work.stop and work.stop.state == "cancelled"):
-            driver.wait([], work.not_before_ms)
-        work.not_before_ms = 0
-    if work.step == "close":
+    if work.machine.not_before_ms:
+        if work.machine.not_before_ms > driver.store.now_ms() and not (
+            work.machine.outcome and work.machine.outcome.state == "cancelled"
+        ):
+            driver.wait([], work.machine.not_before_ms)
+        work.machine.not_before_ms = 0
+    if work.machine.step == "close":
         finish.close(driver, place)
     elif receipts.restore(driver):
         finish.resume_after_loss(driver)
-    elif not work.prepared and not work.stop:
+    elif not work.placement.is_set_up and not work.machine.outcome:
         setup.prepare(driver, place)
     else:
         _work_on(driver, place)
@@ -133,15 +140,19 @@ def _step(driver: TicketRun, place: worktree_claims.Place) -> None:
 
 def _work_on(driver: TicketRun, place: worktree_claims.Place) -> None:
     work = driver.work
-    if work.prepared and not work.borrowed and (work.stop or work.step != "turn"):
+    if (
+        work.placement.is_set_up
+        and not work.placement.borrowed
+        and (work.machine.outcome or work.machine.step != "turn")
+    ):
         setup.adopt_worktrees(driver)
-    if work.stop:
-        finish.save_unfinished(driver, work.stop)
-    elif work.step == "turn":
+    if work.machine.outcome:
+        finish.save_unfinished(driver, work.machine.outcome)
+    elif work.machine.step == "turn":
         _turn(driver)
-    elif work.step == "check":
+    elif work.machine.step == "check":
         _check(driver, place)
-    elif work.step == "review":
+    elif work.machine.step == "review":
         _review(driver)
     else:
         _commit(driver)
@@ -149,23 +160,28 @@ def _work_on(driver: TicketRun, place: worktree_claims.Place) -> None:
 
 def _turn(driver: TicketRun) -> None:
     work, spec = driver.work, driver.record.spec
-    session, turn = dialogue.answer(driver, driver.main, work.talk, lambda: spec.prompt)
-    driver.ticket.attempts += not work.talk.free
-    work.turns = [*work.turns, turn.turn] if turn.turn not in work.turns else work.turns
-    work.talk.turn, work.talk.free = turn.turn, True
+    session, turn = dialogue.answer(driver, driver.main, work.dialogue.prompt, lambda: spec.prompt)
+    driver.ticket.attempts += not work.dialogue.prompt.free
+    work.dialogue.turns = (
+        [*work.dialogue.turns, turn.turn] if turn.turn not in work.dialogue.turns else work.dialogue.turns
+    )
+    work.dialogue.prompt.turn, work.dialogue.prompt.free = turn.turn, True
     authorship.remember(driver)
     checkpoints.take(driver, session)
     news = [
         g
         for g in session.grants.values()
-        if g.request not in work.told and (g.scope != "always" or g.request in work.asked)
+        if g.request not in work.dialogue.told_requests
+        and (g.scope != "always" or g.request in work.dialogue.awaited_requests)
     ]
     if turn.error:
-        again = PendingPrompt(text=work.talk.text, repeats=work.talk.repeats + 1)
+        again = PendingPrompt(text=work.dialogue.prompt.text, repeats=work.dialogue.prompt.repeats + 1)
         _try_again(driver, again, f"its turn ended in an error: {turn.error.message[:300]}")
     elif news:
-        work.told += [grant.request for grant in news]
-        work.talk = PendingPrompt(text=prompts.answered(news, work.talk.text or spec.prompt), free=True)
+        work.dialogue.told_requests += [grant.request for grant in news]
+        work.dialogue.prompt = PendingPrompt(
+            text=prompts.answered(news, work.dialogue.prompt.text or spec.prompt), free=True
+        )
         driver.go_to("turn")
     elif spec.check or spec.review:
         driver.go_to("check")
@@ -197,15 +213,15 @@ def _run_check(driver: TicketRun, place: worktree_claims.Place, command: str) ->
         _try_again(driver, PendingPrompt(text=prompts.set_up_failed(error.message, error.details["output"])), reason)
     driver.note("output", finished.output)
     if finished.status:
-        text = prompts.check_failed(command, finished, in_clone=not driver.work.borrowed)
+        text = prompts.check_failed(command, finished, in_clone=not driver.work.placement.borrowed)
         _try_again(driver, PendingPrompt(text=text), f"its check {finished}")
 
 
 def _propose(driver: TicketRun) -> Captures:
     """Sets the ticket's candidate, or sends work that cannot be committed back to the agent."""
-    if driver.work.borrowed:
+    if driver.work.placement.borrowed:
         captures = capturing.capture(driver)
-        driver.work.candidate = capturing.commit_all(captures, "After the ticket")
+        driver.work.git.candidate = capturing.commit_all(captures, "After the ticket")
         return captures
     try:
         return candidates.propose(driver)
@@ -216,12 +232,12 @@ def _propose(driver: TicketRun) -> Captures:
 def _tell_of_ignored(driver: TicketRun, captures: Captures) -> None:
     """Only the agent knows whether such a file matters. It is asked once, which spends no attempt."""
     work = driver.work
-    if work.borrowed or work.told_of_ignored:
+    if work.placement.borrowed or work.dialogue.told_of_ignored:
         return
     paths = ignored.written_by_agent(driver, captures)
     if paths:
-        work.told_of_ignored = True
-        work.talk, work.candidate = PendingPrompt(text=prompts.ignored(paths), free=True), {}
+        work.dialogue.told_of_ignored = True
+        work.dialogue.prompt, work.git.candidate = PendingPrompt(text=prompts.ignored(paths), free=True), {}
         driver.go_to("turn")
         raise Again
 
@@ -231,7 +247,7 @@ def _commit(driver: TicketRun) -> None:
     work, spec = driver.work, driver.record.spec
     if not _is_settled(driver, stop=True):
         return
-    if work.borrowed or not (spec.check or spec.review):
+    if work.placement.borrowed or not (spec.check or spec.review):
         captures = _propose(driver)
         _tell_of_ignored(driver, captures)
     else:
@@ -243,10 +259,10 @@ def _commit(driver: TicketRun) -> None:
 
 
 def _check_again(driver: TicketRun) -> None:
-    driver.work.rechecks += 1
-    if driver.work.rechecks > MOST_RECHECKS:
+    driver.work.machine.rechecks += 1
+    if driver.work.machine.rechecks > MOST_RECHECKS:
         driver.fail("something goes on changing its files after they were checked")
-    if not driver.work.kept:
+    if not driver.work.placement.kept:
         lifecycle.end_processes(driver.workspace)
     driver.go_to("check")
 
@@ -254,25 +270,25 @@ def _check_again(driver: TicketRun) -> None:
 def _review(driver: TicketRun) -> None:
     """Each round has a new reviewer, who owes nothing to the last one's objections."""
     work, spec = driver.work, driver.record.spec
-    if not work.candidate:  # it began its review under format 1
+    if not work.git.candidate:  # it began its review under format 1
         return driver.go_to("check")
     to = driver.main.peer(REVIEWER)
 
     def compose() -> str:
-        diff = capturing.diff_of(driver, driver.checkouts, work.candidate, binary=False)
+        diff = capturing.diff_of(driver, driver.checkouts, work.git.candidate, binary=False)
         return prompts.review(spec, diff, additions.of_ticket(driver))
 
-    session, turn = dialogue.answer(driver, to, work.review, compose)
+    session, turn = dialogue.answer(driver, to, work.dialogue.review, compose)
     reply = sessions.turns(driver.store, session, [turn.turn])[0].text
     verdict = None if turn.error else prompts.verdict(reply)
     driver.note("review", reply)
     if verdict is None:
-        work.review = PendingPrompt(text=None if turn.error else prompts.ASK_FOR_VERDICT)
+        work.dialogue.review = PendingPrompt(text=None if turn.error else prompts.ASK_FOR_VERDICT)
         why = f"ended in an error: {turn.error.message[:300]}" if turn.error else "gave no verdict"
         driver.mishap(f"its reviewer {why}", most=3)
-    driver.host("stop", host_commands.Order(to=to, request_id=work.round))
-    work.review = PendingPrompt()
-    work.forget_conversation(to.role)
+    driver.host("stop", host_commands.Order(to=to, request_id=work.dialogue.round))
+    work.dialogue.review = PendingPrompt()
+    work.dialogue.forget_conversation(to.role)
     if verdict == "changes":
         _try_again(driver, PendingPrompt(text=prompts.objections(reply)), "its reviewer asks for changes")
     driver.go_to("commit")
@@ -288,9 +304,9 @@ def _is_settled(driver: TicketRun, stop: bool = False) -> bool:
     else:
         for idle in everyone:
             checks.end_background_commands(idle)
-    if session.turn == driver.work.talk.turn:
-        if driver.work.waiting:
-            driver.go_to(driver.work.step)
+    if session.turn == driver.work.dialogue.prompt.turn:
+        if driver.work.placement.waiting:
+            driver.go_to(driver.work.machine.step)
         return True
     driver.go_to("turn")
     return False
@@ -303,18 +319,20 @@ def _await_peers(driver: TicketRun) -> list[Session]:
         if peer.running and peer.role not in (REVIEWER, API_TESTER):
             session, driver.seen = sessions.snapshot(driver.store, peer.address)
             watching.until_rest(driver, session)
-    driver.work.clock_ms = 0
+    driver.work.budget.clock_ms = 0
     return found
 
 
 def _try_again(driver: TicketRun, talk: PendingPrompt, reason: str) -> NoReturn:
-    if driver.work.step in ("check", "commit") and disks.is_to_blame(driver, talk.text or ""):  # it quotes the output
+    if driver.work.machine.step in ("check", "commit") and disks.is_to_blame(
+        driver, talk.text or ""
+    ):  # it quotes the output
         disks.ask_for_room(driver)
         driver.save()
         raise Again
     conditions.require(driver)  # what failed may have failed for the lack of one of them
     if driver.ticket.attempts >= (driver.record.spec.attempts or DEFAULT_ATTEMPTS):
         driver.fail(reason, f"pom fleet show {endings.naming(driver.record)}")
-    driver.work.talk, driver.work.candidate = talk, {}
+    driver.work.dialogue.prompt, driver.work.git.candidate = talk, {}
     driver.go_to("turn")
     raise Again

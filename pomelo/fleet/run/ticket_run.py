@@ -11,7 +11,7 @@ from pomelo.core.errors import PomeloError
 from pomelo.core.records import Address, Workspace
 from pomelo.core.settings import Home
 from pomelo.fleet import endings, environments, wire
-from pomelo.fleet.progress import Outcome, Step
+from pomelo.fleet.progress.machine import Outcome, Step
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.requests import DEFAULT_TIMEOUT_S
 from pomelo.fleet.schedule import pauses
@@ -42,7 +42,7 @@ class TicketRun:
     host: Callable[..., Any]  # calls this node's host
 
     def __post_init__(self) -> None:
-        self.store, self.ticket, self.work = self.record.store, self.record.ticket, self.record.work
+        self.store, self.ticket, self.work = self.record.store, self.record.ticket, self.record.progress
         self.change = Change()  # commits with the next save
         self.seen = Change()  # holds while the session that was last read stays as it is
         self._saved = self._state()
@@ -97,7 +97,7 @@ class TicketRun:
 
     @property
     def time_left_ms(self) -> int:
-        return int((self.record.spec.timeout or DEFAULT_TIMEOUT_S) * 1000) - self.work.spent_ms
+        return int((self.record.spec.timeout or DEFAULT_TIMEOUT_S) * 1000) - self.work.budget.spent_ms
 
     def save(self) -> None:
         change, self.change = self.change, Change()
@@ -110,20 +110,22 @@ class TicketRun:
         raise Wait(self.change, [self.record.topic, *topics], deadline_ms)
 
     def go_to(self, step: Step) -> None:
-        self.work.step, self.work.mishaps = step, 0
+        if step != self.work.machine.step:
+            self.work.machine.go_to(step)
+        self.work.machine.infra_failures = 0
         self.running()
         self.save()
 
     def running(self) -> None:
         self.record.show("running")
-        self.work.waiting = False
-        self.ticket.step = "setup" if not self.work.prepared else "commit" if self.work.stop else self.work.step
+        self.work.placement.waiting = False
+        self.ticket.step = self.work.shown_step
 
     def note(self, part: str, text: str) -> None:
         self.record.keys.details.put(self.change, {f"{part}:{self.ticket.id}": text})
 
     def finish(self, outcome: Outcome) -> NoReturn:
-        self.work.stop, self.work.mishaps = outcome, 0
+        self.work.machine.stop(outcome)
         self.save()
         raise Again
 
@@ -132,19 +134,19 @@ class TicketRun:
 
     def mishap(self, reason: str, most: int = MOST_MISHAPS) -> NoReturn:
         """Something that is not the agent's fault. It spends no attempt, and only a run of them fails the ticket."""
-        self.work.mishaps += 1
-        if self.work.mishaps >= most:
+        self.work.machine.infra_failures += 1
+        if self.work.machine.infra_failures >= most:
             self.fail(reason)
         log.warning("%s %s tries again: %s", self.ticket.batch, self.ticket.workspace, reason)
-        self.work.not_before_ms = self.store.now_ms() + 500 * (2 ** (self.work.mishaps - 1) - 1)
+        self.work.machine.not_before_ms = self.store.now_ms() + 500 * (2 ** (self.work.machine.infra_failures - 1) - 1)
         self.save()
         raise Again
 
     def block(self, on: wire.Obstacle, reason: str, fix: str) -> None:
         """Its time stands still, and its slot is free."""
-        self.work.stop_clock(self.store.now_ms())
+        self.work.budget.stop_clock(self.store.now_ms())
         self.record.show("blocked", reason, fix, on)
-        self.work.waiting = True
+        self.work.placement.waiting = True
         endings.announce(self.change, self.batch, self.record)
 
     def step_aside(self, requeue: bool) -> NoReturn:
@@ -159,8 +161,8 @@ class TicketRun:
     def other_nodes(self) -> list[str]:
         """Those that could go on with the ticket, and have had no trouble with it or its batch."""
         batch, paused = self.batch, pauses.every(self.store)
-        able = nodes.can_take(self.store, batch.project, batch.home) if self.work.portable else []
-        untried = [node.name for node in able if node.name not in (self.home.node, *self.work.avoid)]
+        able = nodes.can_take(self.store, batch.project, batch.home) if self.work.placement.portable else []
+        untried = [node.name for node in able if node.name not in (self.home.node, *self.work.placement.avoided_nodes)]
         return [node for node in untried if not pauses.on_node(paused, batch, node)]
 
     def fix_for(self, on: wire.NodeObstacle, remedy: str = "") -> str:
@@ -191,10 +193,10 @@ class TicketRun:
     def give_up_workspace(self) -> None:
         """For one that never got its worktree. It commits with the next save."""
         workspace, unchanged = workspaces.snapshot(self.store, self.record.project, self.ticket.workspace)
-        if workspace and self.record.lives_in(workspace) and not self.work.kept:
+        if workspace and self.record.lives_in(workspace) and not self.work.placement.kept:
             workspace.status = "deleted"
             workspaces.put(self.change.include(unchanged), workspace)
-        self.work.stay = None
+        self.work.placement.claim = None
 
     def stop_sessions(self) -> None:
         self.host("stop_workspace", project=self.record.project, workspace=self.ticket.workspace)

@@ -7,7 +7,7 @@ from pomelo.core import durations
 from pomelo.core.records import Address, Session
 from pomelo.core.wire import Permission, TurnError, Usage
 from pomelo.fleet import endings, wire
-from pomelo.fleet.progress import WATCH_MS
+from pomelo.fleet.progress.budget import WATCH_MS
 from pomelo.fleet.requests import API_TESTER, DEFAULT_TIMEOUT_S
 from pomelo.fleet.run import faults
 from pomelo.fleet.run.ticket_run import TicketRun
@@ -21,7 +21,7 @@ def look(driver: TicketRun, to: Address) -> Session:
     """The session as it is now. It also counts the tokens of all the ticket's sessions."""
     count_usage(driver)
     session, driver.seen = sessions.snapshot(driver.store, to)
-    if session.conversation_id != driver.work.histories.get(to.role):
+    if session.conversation_id != driver.work.dialogue.conversations.get(to.role):
         driver.fail(f"someone opened another conversation as {to.handle}")
     return session
 
@@ -29,20 +29,20 @@ def look(driver: TicketRun, to: Address) -> Session:
 def count_usage(driver: TicketRun) -> None:
     work = driver.work
     for session in sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace]):
-        if session.conversation_id not in work.foreign and wire.tokens(session.spent):
-            work.usage[session.conversation_id] = session.spent
-    driver.ticket.usage = sum(work.usage.values(), Usage())
+        if session.conversation_id not in work.dialogue.foreign_conversations and wire.tokens(session.spent):
+            work.budget.usage[session.conversation_id] = session.spent
+    driver.ticket.usage = sum(work.budget.usage.values(), Usage())
 
 
 def until_rest(driver: TicketRun, session: Session, turn: int = 0) -> Session:
     """Parks unless the session, which `look` has just read, is at rest."""
     work = driver.work
     now = driver.store.now_ms()
-    if work.clock_ms:
-        work.run_clock(now)
+    if work.budget.clock_ms:
+        work.budget.run_clock(now)
     has_answered = wire.tokens(driver.ticket.usage) > driver.record.saved_tokens
     if has_answered or session.state == "tool_use":  # the time in a tool is never given back
-        work.unanswered_ms = 0
+        work.budget.unanswered_ms = 0
     if session.lease.driver == "person":
         driver.block("person", f"a person drives {session.handle}", f"pom agent release {shlex.quote(session.handle)}")
         park(driver, session)
@@ -56,10 +56,10 @@ def until_rest(driver: TicketRun, session: Session, turn: int = 0) -> Session:
     if session.current and session.current.retrying:
         _await_retry(driver, session.current.retrying)
     else:
-        if work.probing and has_answered:
+        if work.placement.probing and has_answered:
             got_through(driver)
         if session.role != API_TESTER:
-            work.run_clock(now)
+            work.budget.run_clock(now)
     if _is_ending(driver, session, now):
         park(driver, session, now + WATCH_MS)
     check_limits(driver)
@@ -72,14 +72,14 @@ def _is_ending(driver: TicketRun, session: Session, now_ms: int) -> bool:
     if turn is None or turn.model_stop != "end_turn":
         return False
     work = driver.work
-    work.last_words_ms = work.last_words_ms or now_ms
-    return now_ms - work.last_words_ms < WATCH_MS
+    work.dialogue.final_message_ms = work.dialogue.final_message_ms or now_ms
+    return now_ms - work.dialogue.final_message_ms < WATCH_MS
 
 
 def park(driver: TicketRun, session: Session, deadline_ms: int | None = None) -> NoReturn:
     """Under a budget, each message of any of the ticket's sessions wakes it."""
     topics = [sessions.topic(session, what) for what in ("idle", "input", "answered", "gone", "retrying")]
-    if driver.work.probing or driver.record.spec.max_tokens or driver.batch.budget:
+    if driver.work.placement.probing or driver.record.spec.max_tokens or driver.batch.budget:
         peers = sessions.of_workspaces(driver.store, driver.record.project, [driver.ticket.workspace])
         topics += [sessions.topic(peer, "usage") for peer in peers]
     driver.change.include(driver.seen)
@@ -95,7 +95,7 @@ def check_limits(driver: TicketRun) -> None:
 
 def _check_budgets(driver: TicketRun) -> None:
     spec, tokens = driver.record.spec, wire.tokens(driver.ticket.usage)
-    if spec.max_tokens and tokens - driver.work.tokens_before >= spec.max_tokens:
+    if spec.max_tokens and tokens - driver.work.budget.tokens_before >= spec.max_tokens:
         driver.fail(f"it has spent its budget of {spec.max_tokens:,} tokens")
     if spent := driver.batch.over_budget(driver.store, tokens - driver.record.saved_tokens):
         driver.finish(spent)
@@ -109,19 +109,19 @@ def pause_model(driver: TicketRun, error: TurnError, fault: faults.Fault) -> Non
     """New turns wait for the model's API, and the ticket gets back the time that it has waited for it."""
     reason = faults.describe(error)
     name = pauses.of_model(driver.batch)
-    pauses.impose(driver.store, driver.change, name, reason, driver.work.sent_ms, fault.longest_pause_s)
-    driver.work.refund_time()
+    pauses.impose(driver.store, driver.change, name, reason, driver.work.dialogue.sent_ms, fault.longest_pause_s)
+    driver.work.budget.refund_time()
     show_pause(driver, reason)
 
 
 def _await_retry(driver: TicketRun, error: TurnError) -> None:
     """Claude Code tries again by itself, for minutes. Its turn finds out when the API is back."""
     if pauses.of_model(driver.batch) in pauses.every(driver.store):
-        driver.work.refund_time()
+        driver.work.budget.refund_time()
         show_pause(driver, faults.describe(error))
     else:
         pause_model(driver, error, faults.OUTAGE)
-    driver.work.probing = True
+    driver.work.placement.probing = True
 
 
 def show_pause(driver: TicketRun, reason: str) -> None:
@@ -134,9 +134,13 @@ def got_through(driver: TicketRun) -> None:
     work = driver.work
     paused = pauses.every(driver.store)
     names = [*pauses.on_node(paused, driver.batch, driver.home.node), pauses.of_model(driver.batch)]
-    over = [name for name in names if name in paused and (work.probing or paused[name].since_ms <= work.sent_ms)]
+    over = [
+        name
+        for name in names
+        if name in paused and (work.placement.probing or paused[name].since_ms <= work.dialogue.sent_ms)
+    ]
     pauses.lift(driver.change, over)
-    work.probing = False
+    work.placement.probing = False
     driver.running()
 
 
@@ -144,12 +148,16 @@ def _await_approval(driver: TicketRun, session: Session, request: Permission) ->
     work = driver.work
     if session.running:  # its subagents go on spending
         _check_budgets(driver)
-    work.asked += [other.id for other in session.requests if other.kind == "policy" and other.id not in work.asked]
+    work.dialogue.awaited_requests += [
+        other.id
+        for other in session.requests
+        if other.kind == "policy" and other.id not in work.dialogue.awaited_requests
+    ]
     questions = request.questions
     reason = f"it asks: {request.summary}" if questions else f"{request.tool_name} needs an approval: {request.summary}"
-    if not work.waiting and not work.wanted and _is_crowded(driver):
+    if not work.placement.waiting and not work.placement.wanted and _is_crowded(driver):
         driver.stop_sessions()
-        work.mishaps = 0
+        work.machine.infra_failures = 0
         reason += " (its agent was stopped, since too many wait on this node; it will ask again)"
         driver.block("approval", reason, f"pom fleet retry {endings.naming(driver.record)}")
         driver.step_aside(requeue=False)

@@ -69,7 +69,7 @@ class Place:
     def clear_if_lost(self, store: Store, host: Callable[..., Any]) -> None:
         if stay := self.stay():
             record = TicketRow.find(store, self.project, stay.ticket)
-            if record is None or record.work.stay != stay.token:
+            if record is None or record.progress.placement.claim != stay.token:
                 self.clear(host)
 
     def clear(self, host: Callable[..., Any]) -> None:

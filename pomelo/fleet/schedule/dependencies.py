@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from pomelo.fleet import endings
-from pomelo.fleet.progress import Outcome
+from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.store import fleet
 from pomelo.store.change import Change
@@ -84,7 +84,7 @@ def take_workspace(change: Change, record: TicketRow) -> bool:
     if keys.holders.get(record.store, workspace) in (None, record.id):
         keys.holders.put(change, {workspace: record.id})
         return True
-    keys.line(workspace).add(change, {record.id: record.work.rank})
+    keys.line(workspace).add(change, {record.id: record.progress.rank})
     return False
 
 

@@ -11,7 +11,7 @@ from typing import get_args
 
 from pomelo.core.records import Workspace
 from pomelo.fleet import endings, wire
-from pomelo.fleet.progress import Outcome
+from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.schedule import dependencies, failover, pauses
 from pomelo.store import fleet, keys, nodes, sessions, workspaces
@@ -38,7 +38,8 @@ def ensure_running(store: Store, change: Change) -> Change:
 
 def launch(change: Change, record: TicketRow, node: str, now_ms: int) -> Change:
     ticket, task = record.ticket, str(uuid.uuid4())
-    ticket.node, record.work.task = node, task
+    ticket.node = node
+    record.progress.placement.assign(task)
     ticket.spans = [*(ticket.spans or [])[-19:], wire.Span(node=node, started_ms=now_ms)]
     params = {"project": record.project, "ticket": record.id}
     label = f"{ticket.batch} {ticket.id}"
@@ -47,18 +48,16 @@ def launch(change: Change, record: TicketRow, node: str, now_ms: int) -> Change:
 
 def stop(change: Change, record: TicketRow, outcome: Outcome, now_ms: int) -> None:
     """Ends a ticket from outside. One that has a worktree ends on its node, so that its work is saved."""
-    work, node = record.work, record.ticket.node
-    work.stop, work.mishaps = work.stop or outcome, 0
-    if outcome.state == "cancelled":
-        work.cancelled = True
-    if work.task:
+    work, node = record.progress, record.ticket.node
+    work.machine.stop(outcome)
+    if work.placement.task:
         record.put(change).wake(record.topic)
-    elif work.stay and node and nodes.is_alive(record.store, node):
+    elif work.placement.claim and node and nodes.is_alive(record.store, node):
         launch(change, record, node, now_ms)
     else:
-        if work.stay:
+        if work.placement.claim:
             endings.abandon(change, record)
-        endings.end(change, record, work.stop, now_ms)
+        endings.end(change, record, work.machine.outcome or outcome, now_ms)
 
 
 @dataclass
@@ -131,9 +130,9 @@ class DispatchRound:
             return False
         change = batch.keys.ready.drop(Change(), [ticket_id])
         record = TicketRow.find(self.store, batch.project, ticket_id)
-        if record and not record.ended and not record.work.task:
+        if record and not record.ended and not record.progress.placement.task:
             if spent:
-                spent.state = "failed" if record.work.stay else "skipped"
+                spent.state = "failed" if record.progress.placement.claim else "skipped"
                 stop(change, record, spent, self.now)
             elif dependencies.take_workspace(change, record) and not self._place(change, batch, record, able):
                 batch.keys.later.add(change, {ticket_id: self.now + LATER_MS})
@@ -156,12 +155,12 @@ class DispatchRound:
         return found
 
     def _place(self, change: Change, batch: Batch, record: TicketRow, able: list[str]) -> bool:
-        work, name = record.work, record.ticket.workspace
+        work, name = record.progress, record.ticket.workspace
         known, unchanged = workspaces.snapshot(self.store, batch.project, name)
         there = known if known and known.status != "deleted" else None
-        bound = record.ticket.node if work.stay else there.node if there else work.only_on
-        able = [node for node in able if node not in work.avoid] or able
-        may_leave = work.stay and work.portable and bound not in able
+        bound = record.ticket.node if work.placement.claim else there.node if there else work.placement.only_on
+        able = [node for node in able if node not in work.placement.avoided_nodes] or able
+        may_leave = work.placement.claim and work.placement.portable and bound not in able
         choices = [node for node in able if self.free[node] > 0 and (may_leave or bound in (None, node))]
         if not choices:
             if bound and not record.ticket.reason:
@@ -170,24 +169,26 @@ class DispatchRound:
             return False
         node = max(choices, key=lambda node: (not pauses.on_node(self.pauses, batch, node), self.free[node]))
         epoch = known.epoch + (known.node != node) if known else 1
-        if work.stay and node != bound:
+        if work.placement.claim and node != bound:
             if any(session.alive for session in sessions.of_workspaces(self.store, batch.project, [name])):
                 return False  # not buried yet
             epoch, there = endings.abandon(change, record) + 1, None
             failover.rewind(record)
-        if not work.stay:
-            work.stay, work.kept = secrets.token_hex(8), bool(there and there.status == "ready")
-            work.round, work.portable = work.round or work.stay, not (work.kept or work.only_on)
+        if not work.placement.claim:
+            work.claim_worktree(secrets.token_hex(8), kept=bool(there and there.status == "ready"))
         if there is None:
             root = batch.root_on(self.store, node)
             workspaces.put(change, Workspace(project=batch.project, name=name, node=node, root=root, epoch=epoch))
         probed = pauses.on_node(self.pauses, batch, node)
         for paused, pause in probed.items():
             pauses.push_on(change, paused, pause, self.now)
-        work.probing = bool(probed)
+        if probed:
+            work.placement.begin_probe()
+        else:
+            work.placement.end_probe()
         if not (probed and record.ticket.blocked_on in PROBED):
             record.show("running")
-            record.ticket.step = work.step if work.prepared else "setup"
+            record.ticket.step = work.shown_step
         self.free[node] -= 1
         launch(change.include(unchanged), record, node, self.now)
         return True

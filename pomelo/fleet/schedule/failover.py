@@ -5,32 +5,29 @@ import json
 from pomelo.core.names import MAIN_ROLE
 from pomelo.core.records import Address, Node
 from pomelo.fleet import endings
-from pomelo.fleet.progress import PendingPrompt
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.fleet.requests import API_TESTER, REVIEWER
 from pomelo.sessions import reading
 from pomelo.store import nodes, sessions
 from pomelo.store.change import Change
 from pomelo.store.fleet import QueueLock
 
 FILE_TOOLS = ("Read", "Grep", "Glob", "Edit", "Write", "NotebookEdit")
-MOST_LOST_CALLS = 100
 CALL_CHARS = 300
 
 
 def take_back(desk: QueueLock, node: Node, name: str, now_ms: int) -> None:
     """One that was ending ends. Any other is queued, and blocked if only that node has its work."""
-    if not (record := TicketRow.named(desk.store, name)) or not record.work.task:
+    if not (record := TicketRow.named(desk.store, name)) or not record.progress.placement.task:
         return
-    change, work = nodes.still_lost(Change().job("drop", record.work.task), node), record.work
+    change, work = nodes.still_lost(Change().job("drop", record.progress.placement.task), node), record.progress
     batch = Batch.load(desk.store, record.ticket.batch)
     record.release(now_ms)
-    if work.stop:
+    if work.machine.outcome:
         endings.abandon(change, record)
-        if work.stop.state == "done":
+        if work.machine.outcome.state == "done":
             endings.start_errand(desk.store, change, batch, endings.new_errand("done", record))
-        endings.end(change, record, work.stop, now_ms)
-    elif work.portable:
+        endings.end(change, record, work.machine.outcome, now_ms)
+    elif work.placement.portable:
         record.show("queued", f"the node {node.name} was lost")
         record.put(record.enqueue(change))
     else:
@@ -42,21 +39,15 @@ def take_back(desk: QueueLock, node: Node, name: str, now_ms: int) -> None:
 
 def rewind(record: TicketRow) -> None:
     """To the last finished turn, which is all that another node can have."""
-    work = record.work
-    if work.step == "turn":
-        send = sessions.send_snapshot(record.store, work.send_id)[0]
-        talk = PendingPrompt(text=work.talk.text, free=work.talk.free, lost_calls=work.talk.lost_calls)
-        if work.talk.turn or send:
+    progress = record.progress
+    lost_calls = None
+    if progress.is_in_turn:
+        turn = progress.dialogue.prompt.turn
+        send = sessions.send_snapshot(record.store, progress.dialogue.send_id)[0]
+        if turn or send:
             record.ticket.lost_turns = (record.ticket.lost_turns or 0) + 1
-            calls = _lost_calls(record, work.talk.turn or (send and send.turn) or None)
-            talk.lost_calls = [*(talk.lost_calls or []), *calls][-MOST_LOST_CALLS:]
-        work.talk = talk
-    work.sends += 1
-    work.review, work.api_test, work.mishaps, work.not_before_ms = PendingPrompt(), PendingPrompt(), 0, 0
-    for role in (REVIEWER, API_TESTER):
-        work.forget_conversation(role)
-    if work.step in ("review", "commit"):
-        work.step = "check"
+            lost_calls = _lost_calls(record, turn or (send and send.turn) or None)
+    progress.rewind(lost_calls)
 
 
 def _lost_calls(record: TicketRow, first_turn: int | None) -> list[str]:
@@ -72,7 +63,7 @@ def _lost_calls(record: TicketRow, first_turn: int | None) -> list[str]:
 
 def _block(record: TicketRow, node: Node) -> None:
     reason, fix = f"its work is only on the node {node.name}, which is down", "pom node ls"
-    if not record.work.kept and not record.work.only_on:
+    if not record.progress.placement.kept and not record.progress.placement.only_on:
         reason += "; start that node, or start the ticket over"
         fix = " && ".join(f"pom fleet {verb} {endings.naming(record)}" for verb in ("cancel", "retry"))
     record.show("blocked", reason, fix, "node")

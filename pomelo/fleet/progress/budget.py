@@ -1,0 +1,63 @@
+"""The tokens and the time that a ticket has spent."""
+
+from pomelo.core.wire import Model, Usage
+
+WATCH_MS = 3000  # how often the time of a running turn is counted
+
+
+class Budget(Model):
+    """What counts against a ticket's `max_tokens` and `timeout`."""
+
+    usage: dict[str, Usage] = {}  # by conversation id, in all rounds
+    tokens_before: int = 0  # those of earlier rounds
+    spent_ms: int = 0
+    unanswered_ms: int = 0  # the part of `spent_ms` since the model last answered
+    clock_ms: int = 0  # up to when its time is counted; 0 while the clock stands
+
+    @property
+    def total_usage(self) -> Usage:
+        return sum(self.usage.values(), Usage())
+
+    def note_usage(self, conversation_id: str, usage: Usage) -> None:
+        self.usage[conversation_id] = usage
+
+    def restore_usage(self, earlier: "Budget") -> None:
+        """Take over what a receipt says of the ticket's tokens."""
+        self.usage = earlier.usage
+
+    def run_clock(self, now_ms: int) -> None:
+        """Count the time since the last call, and start the clock if it stands.
+
+        A call that comes much later than `WATCH_MS` means that nothing ran meanwhile: the machine slept, the stack
+        was stopped, or Redis was away and the agent frozen. That counts as one interval.
+        """
+        if self.clock_ms:
+            passed_ms = max(0, now_ms - self.clock_ms)
+            if passed_ms > 2 * WATCH_MS:
+                passed_ms = WATCH_MS
+            self.spent_ms += passed_ms
+            self.unanswered_ms += passed_ms
+        self.clock_ms = now_ms
+
+    def stop_clock(self, now_ms: int) -> None:
+        """Count the time up to now, and stop the clock."""
+        self.run_clock(now_ms)
+        self.clock_ms = 0
+
+    def drop_clock(self) -> None:
+        """Stop the clock without counting the time since it was last read."""
+        self.clock_ms = 0
+
+    def spend(self, seconds: float) -> None:
+        """Count the time that a command took."""
+        self.spent_ms += int(seconds * 1000)
+
+    def note_model_answered(self) -> None:
+        """Make the time so far final, so that no later refund gives it back."""
+        self.unanswered_ms = 0
+
+    def refund_time(self) -> None:
+        """Give back the time since the model last answered, and stop the clock."""
+        self.spent_ms -= self.unanswered_ms
+        self.unanswered_ms = 0
+        self.clock_ms = 0

@@ -1,0 +1,98 @@
+"""The commits that a ticket starts from, and those that it makes."""
+
+from collections.abc import Iterable
+
+from pomelo.core.wire import Model
+from pomelo.fleet.wire import Commits
+
+
+class Checkpoint(Model):
+    """What Redis holds of a ticket's last finished turn, for another node to go on from."""
+
+    heads: Commits  # the commits that its checkouts were on
+    snapshots: Commits  # commits of all their files
+    session_id: str
+    pieces: int  # how many pieces of the conversation are stored
+    size: int  # the bytes of the conversation that those hold
+
+
+class GitState(Model):
+    """A ticket's commits. Each `Commits` has one for each of the project's repositories."""
+
+    base: Commits  # the ticket's `base`, as it was pinned at submit
+    own_branch: bool = True  # Pomelo named its branch
+    inputs: list[Commits] = []  # its base, and the results of the tickets that it follows
+    start: Commits = {}  # its changes are counted from here
+    before: Commits = {}  # where its branch goes back to, unless it is done
+    passed_over: Commits = {}  # a tip of origin's branch that had parted from the local one before the ticket
+    checkpoint: Checkpoint | None = None
+    candidate: Commits = {}  # what is being checked and reviewed
+    commits: Commits = {}  # its result, whether it is done or not
+    unsaved: str | None = None  # work that no commit holds, for which the worktree stays
+    agent_commits: list[str] = []  # those that its agent has made, in any round
+    kept_commits: list[str] = []  # those on no branch that `pom gc` deletes with it, such as earlier rounds' results
+
+    def branch_point(self, repo: str) -> str:
+        """Return the commit at which the ticket's branch stays until the ticket is done."""
+        return self.before.get(repo) or self.start[repo]
+
+    def update_base(self, tips: Commits) -> None:
+        """Start from the present tips of the ticket's branch, unless the ticket has begun."""
+        if not self.start:
+            self.base = self.base | tips
+
+    def follow(self, results: list[Commits]) -> None:
+        """Note the results of the tickets whose work this one starts from."""
+        self.inputs = [self.base, *results]
+
+    def note_branch_point(self, repo: str, commit: str) -> None:
+        self.before[repo] = commit
+
+    def pass_over(self, repo: str, remote_tip: str) -> None:
+        self.passed_over[repo] = remote_tip
+
+    def start_from(self, commits: Commits) -> None:
+        self.start = commits
+
+    def note_agent_commits(self, commits: Iterable[str]) -> None:
+        self.agent_commits = sorted({*self.agent_commits, *commits})
+
+    def set_checkpoint(self, checkpoint: Checkpoint | None) -> None:
+        self.checkpoint = checkpoint
+
+    def propose(self, candidate: Commits) -> None:
+        self.candidate = candidate
+
+    def drop_candidate(self) -> None:
+        self.candidate = {}
+
+    def accept_candidate(self) -> None:
+        self.commits = self.candidate
+
+    def keep_unfinished(self, commits: Commits) -> None:
+        """Make these commits the result of a ticket that is not done."""
+        self.commits = commits
+
+    def keep_commit(self, commit: str) -> None:
+        self.kept_commits.append(commit)
+
+    def note_unsaved(self, what: str | None) -> None:
+        self.unsaved = what
+
+    def restore_result(self, earlier: "GitState") -> None:
+        """Take over what a receipt says of the ticket's commits."""
+        self.inputs = earlier.inputs
+        self.start = earlier.start
+        self.before = earlier.before
+        self.commits = earlier.commits
+        self.kept_commits = earlier.kept_commits
+        self.unsaved = earlier.unsaved
+
+    def for_retry(self, tips: Commits) -> "GitState":
+        """Return the state that the ticket starts over with. `tips` are the present ones of its branch."""
+        return GitState(
+            base=self.base | tips,
+            own_branch=self.own_branch,
+            agent_commits=self.agent_commits,
+            kept_commits=[*self.kept_commits, *self.commits.values()],
+        )
