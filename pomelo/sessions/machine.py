@@ -125,7 +125,7 @@ class Machine:
         session.death = None
         session.reason = None
         session.last_sent = 0
-        self.note("Launched", "starting" if session.cli == "claude" else "unknown")
+        self.note("Launched", "starting" if session.drivable else "unknown")
         sessions.set_live(self.change, session)
 
     def died(self, cause: wire.Cause, death: wire.Death | None = None) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from pomelo.store import keys
-from pomelo.store.change import Change
+from pomelo.store.change import Change, Commands, Operation
 from pomelo.store.connection import Store
 
 TicketText = Literal["diff", "output", "review"]
@@ -21,6 +21,16 @@ class Blob(NamedTuple):
 
     key: str
     field: str
+
+
+class PutBlob(Operation, frozen=True):
+    """Store a large value."""
+
+    blob: Blob
+    text: str
+
+    def add_to(self, commands: Commands) -> None:
+        commands.write("HSET", self.blob.key, self.blob.field, self.text)
 
 
 def turn_item(conversation_id: str, turn: int, place: int) -> Blob:
@@ -48,9 +58,14 @@ def checkpoint_piece(project: str, ticket: str, number: int) -> Blob:
     return Blob(keys.checkpoint(project, ticket), str(number))
 
 
+def delivery(batch: str, index: int) -> Blob:
+    """Name the result and artifacts of a scenario run, which wait here until they are on their batch's node."""
+    return Blob(keys.scenario_batch(batch, "parcels"), str(index))
+
+
 def write(change: Change, blob: Blob, text: str) -> Change:
     """Have the change store a value, in place of any earlier one of that name."""
-    return change._write("HSET", blob.key, blob.field, text)
+    return change._add(PutBlob(blob, text))
 
 
 def read(store: Store, blob: Blob) -> str | None:
@@ -78,6 +93,11 @@ def delete(change: Change, unwanted: Iterable[Blob]) -> Change:
 def delete_checkpoint(change: Change, project: str, ticket: str) -> Change:
     """Have the change delete every pack and piece of a ticket's checkpoint."""
     return change._write("DEL", keys.checkpoint(project, ticket))
+
+
+def delete_deliveries(change: Change, batch: str) -> Change:
+    """Have the change delete every `delivery` of a batch of scenarios."""
+    return change._write("DEL", keys.scenario_batch(batch, "parcels"))
 
 
 def _fields_by_key(blobs: Iterable[Blob]) -> dict[str, list[str]]:

@@ -3,6 +3,7 @@
 from pomelo.store import keys
 
 ALL_EVENTS = "pom:ws:*:events"
+UNUSED = "pom:hub"  # a Hub subscribes to it, so that its connection is never without a channel
 
 
 def events(project: str, workspace: str) -> str:

@@ -34,13 +34,11 @@ pom:fleet:project:P:checkpoint:T  hash    commit -> Pack, and n -> a piece of it
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 
-from redis.exceptions import WatchError
-
 from pomelo.core.errors import Unavailable
-from pomelo.store.change import SCRIPT, Change
+from pomelo.store.change import Change
 from pomelo.store.collections import Members, Ranking, Table
 from pomelo.store.connection import Store
 
@@ -133,19 +131,8 @@ class QueueLock:
 
     def commit_in_bulk(self, change: Change) -> None:
         """For a change that expects nothing. Its writes bypass Lua, whose garbage would slow every later script."""
-        assert "expects" not in change.parts
-        with self.store.redis.pipeline() as pipe, suppress(WatchError):
-            pipe.watch(_LOCK)
-            if pipe.get(_LOCK) == self._token:
-                pipe.multi()
-                for write in change.parts.pop("writes", []):
-                    if write[0] == "PUBLISH":
-                        change.write(*write)  # the script knows the channel's prefix
-                    else:
-                        pipe.execute_command(*write)
-                pipe.eval(SCRIPT, 0, *change.arguments(self.store.channel_prefix)).execute()
-                return
-        raise _lapsed()
+        if not self.store._commit_in_bulk(change, _LOCK, self._token):
+            raise _lapsed()
 
 
 def _lapsed() -> Unavailable:

@@ -1,41 +1,44 @@
 """Deleting what Redis holds about a workspace that has no worktree, and about a node that was forgotten."""
 
 from pomelo.core.records import Session, Workspace
-from pomelo.store import keys, overview, sessions, workspaces
+from pomelo.store import keys, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.queue import jobs, queues
 
 
 def conversations(store: Store, workspace: Workspace) -> list[Session]:
-    where = (workspace.project, [workspace.name])
-    return [*sessions.of_workspaces(store, *where), *sessions.of_workspaces(store, *where, "past")]
+    """Return every session that the workspace has had, including those that a fresh start replaced."""
+    present = sessions.of_workspaces(store, workspace.project, [workspace.name])
+    past = sessions.of_workspaces(store, workspace.project, [workspace.name], "past")
+    return present + past
 
 
 def erase(store: Store, workspace: Workspace, its_sessions: list[Session]) -> Change | None:
-    """The change holds only while the workspace stays deleted. None if it no longer is."""
+    """Return a change that deletes all records of a deleted workspace, or None if it has changed since it was read.
+
+    The change commits only while the workspace stays deleted.
+    """
     project, name = workspace.project, workspace.name
     current, change = workspaces.snapshot(store, project, name)
     if current != workspace:
         return None
     for session in its_sessions:
-        turns = keys.turns(session.conversation_id)
-        sends = store.redis.hmget(turns, [f"{number}:send" for number in range(session.turn + 1)])
-        for send_id in filter(None, [*sends, *store.redis.lrange(keys.queue(session), 0, -1)]):
-            change.write("DEL", keys.send(send_id))
-        shown = [keys.live(session.conversation_id, session.turn - back) for back in (0, 1)]
-        change.write("DEL", turns, keys.queue(session), keys.rate(session), *shown)
-        for index in overview.KEPT:
-            change.write("ZREM", index, session.key)
-    change.write("DEL", *(keys.workspace(project, name, part) for part in ("", "events", "sessions", "past")))
-    return change.write("HDEL", keys.project(project, "workspaces"), name)
+        sessions.delete_with_sends(store, change, session)
+    parts = [keys.workspace(project, name, part) for part in ("events", "sessions", "past")]
+    change._write("DEL", keys.workspace(project, name), *parts)
+    change._write("HDEL", keys.project(project, "workspaces"), name)
+    return change
 
 
 def drop_orphaned_tasks(store: Store) -> None:
-    """Those that wait in the queue of a node that no longer exists."""
-    task_ids, pipe = store.redis.zrange(keys.JOBS, 0, -1), store.redis.pipeline(transaction=False)
-    for task_id in task_ids:
-        pipe.hget(keys.job(task_id), "queue")
-    for task_id, queue in zip(task_ids, pipe.execute(), strict=True):
-        node = (queue or "").partition(".")[2].removesuffix(".slow")
-        if node and queue == keys.slow_queue(node):
-            store.commit(Change().expect(0, "HEXISTS", keys.NODES, node).job("drop", task_id).write("DEL", queue))
+    """Drop the tasks that wait in the slow queue of a node that no longer exists."""
+    task_ids = store._redis.zrange(keys.JOBS, 0, -1)
+    their_queues = store._read_each(("HGET", keys.job(task_id), "queue") for task_id in task_ids)
+    for task_id, queue in zip(task_ids, their_queues, strict=True):
+        node = queues.node_of_slow(queue or "")
+        if node:
+            change = Change()._expect(0, "HEXISTS", keys.NODES, node)
+            jobs.drop(change, task_id)
+            change._write("DEL", queue)
+            store.commit(change)

@@ -1,13 +1,12 @@
-"""One pub/sub connection for all the listeners of a process."""
+"""One pub/sub connection for all the listeners of a process. `channels.py` names the channels."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from pomelo.store import keys
-from pomelo.store.change import SCRIPT, Change
-from pomelo.store.connection import PING_S, RedisError, channel_prefix, connect_async
+from pomelo.store import channels, keys
+from pomelo.store.connection import PING_S, AsyncStore, RedisError
 
 BACKLOG = 10_000
 QUIET_S = 3  # after this long without a message, a PING shows whether the connection still works
@@ -16,32 +15,31 @@ QUIET_S = 3  # after this long without a message, a PING shows whether the conne
 Heard = tuple[str, bytes | None]
 
 
-class Hub:
+class Hub(AsyncStore):
+    """A store for an event loop that also publishes and listens. Listeners hear nothing unless `run` is running."""
+
     def __init__(self, url: str) -> None:
-        self.redis = connect_async(url, decode=False)
-        self._prefix = channel_prefix(self.redis)
+        super().__init__(url, decode=False)
         self._background: set[asyncio.Task[None]] = set()
-        self._commit = self.redis.register_script(SCRIPT)
         self._listeners: dict[str, set[asyncio.Queue[Heard]]] = {}
         self._pubsub: Any = None
         self._subscribing = asyncio.Lock()
 
-    async def commit(self, change: Change) -> bool:
-        return bool(await self._commit(args=change.arguments(self._prefix)))
-
     async def get(self, key: str) -> bytes | None:
-        value: bytes | None = await self.redis.get(key)
+        value: bytes | None = await self._redis.get(key)
         return value
 
     async def result(self, task_id: str) -> bytes | None:
         """Return a task's stored result, for `jobs.outcome`, or None if it has none yet."""
-        return await self.get(keys.result(task_id))
+        stored: bytes | None = await self._redis.get(keys.result(task_id))
+        return stored
 
     async def publish(self, channel: str, message: bytes) -> int:
-        return int(await self.redis.publish(self._prefix + channel, message))
+        """Publish a message, and return how many connections were listening."""
+        return int(await self._redis.publish(self.channel_prefix + channel, message))
 
     def in_background(self, work: Awaitable[object]) -> None:
-        """For tidying up, which must not hold up a caller while Redis hangs, and which may fail."""
+        """Start some tidying up, which must not hold up the caller while Redis hangs, and which may fail."""
 
         async def attempt() -> None:
             with suppress(RedisError):
@@ -53,33 +51,36 @@ class Hub:
 
     @asynccontextmanager
     async def listen(self, channel: str, prefixed: bool = True) -> AsyncIterator[asyncio.Queue[Heard]]:
-        """A channel with `*` in it is a pattern. One that Celery publishes to is not `prefixed` with the database."""
+        """Yield a queue of what is heard on a channel, or on all that match it if it has a `*`.
+
+        A channel that Celery publishes to is not `prefixed` with the database's number.
+        """
         if prefixed:
-            channel = self._prefix + channel
+            channel = self.channel_prefix + channel
         queue: asyncio.Queue[Heard] = asyncio.Queue(BACKLOG)
         listeners = self._listeners.setdefault(channel, set())
         listeners.add(queue)
         try:
             if len(listeners) == 1:
-                await self._tell("subscribe", channel)
+                await self._subscribe(channel)
             else:
-                queue.put_nowait((channel.removeprefix(self._prefix), None))
+                queue.put_nowait((channel.removeprefix(self.channel_prefix), None))
             yield queue
         finally:
             listeners.discard(queue)
             if not listeners:
                 del self._listeners[channel]
-                self.in_background(self._tell("unsubscribe", channel))
+                self.in_background(self._unsubscribe(channel))
 
     async def run(self) -> None:
-        """Reads until cancelled, and reconnects."""
+        """Pass messages on to the listeners until cancelled, and reconnect whenever that is needed."""
         while True:
-            pubsub = self.redis.pubsub()
+            pubsub = self._redis.pubsub()
             try:
-                await pubsub.subscribe(f"{self._prefix}pom:hub")  # so that the connection is never without a channel
+                await pubsub.subscribe(self.channel_prefix + channels.UNUSED)
                 self._pubsub = pubsub
                 for channel in list(self._listeners):
-                    await self._tell("subscribe", channel)
+                    await self._subscribe(channel)
                 await self._read(pubsub)
             except (RedisError, OSError):
                 await asyncio.sleep(0.1)
@@ -88,7 +89,7 @@ class Hub:
                 await pubsub.aclose()
 
     async def _read(self, pubsub: Any) -> None:
-        """Returns when the connection has gone deaf."""
+        """Pass messages on, and return when the connection no longer answers a PING."""
         while True:
             message = await pubsub.get_message(timeout=QUIET_S)
             if message is None:
@@ -98,20 +99,38 @@ class Hub:
                 return
             self._dispatch(message)
 
-    async def _tell(self, command: str, channel: str) -> None:
+    async def _subscribe(self, channel: str) -> None:
+        """Subscribe, unless the channel's listeners have left meanwhile. After a failure, `run` subscribes again."""
         async with self._subscribing:
-            if self._pubsub and (command == "subscribe") == (channel in self._listeners):
-                with suppress(RedisError, OSError):  # `run` subscribes again
-                    await getattr(self._pubsub, "p" * ("*" in channel) + command)(channel)
+            if not self._pubsub or channel not in self._listeners:
+                return
+            with suppress(RedisError, OSError):
+                if "*" in channel:
+                    await self._pubsub.psubscribe(channel)
+                else:
+                    await self._pubsub.subscribe(channel)
+
+    async def _unsubscribe(self, channel: str) -> None:
+        """Unsubscribe, unless the channel has got a new listener meanwhile."""
+        async with self._subscribing:
+            if not self._pubsub or channel in self._listeners:
+                return
+            with suppress(RedisError, OSError):
+                if "*" in channel:
+                    await self._pubsub.punsubscribe(channel)
+                else:
+                    await self._pubsub.unsubscribe(channel)
 
     def _dispatch(self, message: dict[str, Any]) -> None:
-        if message["type"] not in ("message", "pmessage", "subscribe", "psubscribe"):
+        if message["type"] in ("message", "pmessage"):
+            data = message["data"]
+        elif message["type"] in ("subscribe", "psubscribe"):
+            data = None
+        else:
             return
-        channel = message["channel"].decode()
-        data = message["data"] if message["type"].endswith("message") else None
-        listeners = self._listeners.get(message["pattern"].decode() if message["pattern"] else channel, ())
-        channel = channel.removeprefix(self._prefix)
-        for queue in listeners:
+        subscription = (message["pattern"] or message["channel"]).decode()
+        channel = message["channel"].decode().removeprefix(self.channel_prefix)
+        for queue in self._listeners.get(subscription, ()):
             if queue.full():
                 while not queue.empty():
                     queue.get_nowait()

@@ -1,7 +1,5 @@
 """Counters and histograms that all nodes share.
 
-    pom:metrics    hash    JSON of [name, labels] -> its value; a histogram has one field for each bucket and a sum
-
 A count rides in the commit of the thing that it counts, so it costs no round trip and is counted exactly once.
 Label values are Pomelo's own words, never a user's.
 """
@@ -14,10 +12,10 @@ import msgspec
 
 from pomelo.core import wire
 from pomelo.store import keys
-from pomelo.store.change import Change
+from pomelo.store.change import Change, Commands, Operation
 from pomelo.store.connection import Store
+from pomelo.store.queue import queues
 
-KEY = "pom:metrics"
 # The upper bounds of each histogram's buckets, in seconds. One more bucket takes the rest.
 BOUNDS: dict[str, tuple[float, ...]] = {
     "turn_seconds": (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600),
@@ -26,35 +24,55 @@ BOUNDS: dict[str, tuple[float, ...]] = {
 Labels = dict[str, str]
 
 
+class Count(Operation, frozen=True, tag="count"):
+    """Add to a counter. A histogram is a counter with the label `part`, which is a bucket's number or "sum"."""
+
+    name: str
+    labels: Labels
+    amount: float
+
+    def add_to(self, commands: Commands) -> None:
+        field = msgspec.json.encode([self.name, self.labels]).decode()
+        commands.write("HINCRBYFLOAT", keys.METRICS, field, self.amount)
+
+
 class Tally:
-    """Counts in memory until `add_to` hands them to a change."""
+    """Counts that are summed in memory until `add_to` hands them to a change. It is false while it has none."""
 
     def __init__(self) -> None:
-        self._amounts: dict[str, float] = defaultdict(float)
+        self._amounts: dict[tuple[str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
 
     def __bool__(self) -> bool:
         return bool(self._amounts)
 
-    def count(self, name: str, amount: float = 1, **labels: str) -> "Tally":
+    def count(self, name: str, amount: float = 1, **labels: str) -> None:
+        """Add to a counter."""
         if amount:
-            self._amounts[msgspec.json.encode([name, labels]).decode()] += amount
-        return self
+            self._amounts[name, tuple(labels.items())] += amount
 
-    def observe(self, name: str, seconds: float) -> "Tally":
-        return self.count(name, part=str(bisect_left(BOUNDS[name], seconds))).count(name, seconds, part="sum")
+    def observe(self, name: str, seconds: float) -> None:
+        """Add a duration to one of the histograms in `BOUNDS`."""
+        bucket = bisect_left(BOUNDS[name], seconds)
+        self.count(name, part=str(bucket))
+        self.count(name, seconds, part="sum")
 
     def add_to(self, change: Change) -> Change:
-        while self._amounts:
-            change.write("HINCRBYFLOAT", KEY, *self._amounts.popitem())
+        """Move all counts into the change, and return it."""
+        for (name, labels), amount in self._amounts.items():
+            change._add(Count(name, dict(labels), amount))
+        self._amounts.clear()
         return change
 
 
 def count(change: Change, name: str, **labels: str) -> Change:
-    return Tally().count(name, 1, **labels).add_to(change)
+    """Have the change add one to a counter."""
+    return change._add(Count(name, labels, 1))
 
 
 def count_turn(change: Change, turn: wire.Turn) -> None:
-    tally = Tally().count("turns", stop_reason=turn.stop_reason)
+    """Have the change count a turn that has ended, its tokens and its duration."""
+    tally = Tally()
+    tally.count("turns", stop_reason=turn.stop_reason)
     for kind, tokens in turn.usage:
         tally.count("tokens", tokens, kind=kind.removesuffix("_tokens"))
     if turn.started_at and turn.ended_at:
@@ -64,22 +82,21 @@ def count_turn(change: Change, turn: wire.Turn) -> None:
 
 
 def read(store: Store) -> dict[str, list[tuple[Labels, float]]]:
+    """Return each counter's values with their labels, by its name. An unknown name gives an empty list."""
     found = defaultdict(list)
-    for field, value in store.redis.hgetall(KEY).items():
+    for field, value in store._redis.hgetall(keys.METRICS).items():
         name, labels = msgspec.json.decode(field)
         found[name].append((labels, float(value)))
     return found
 
 
 def queue_depths(store: Store, nodes: list[str]) -> dict[str, int]:
-    """How many messages wait in each Celery queue."""
-    queues = [keys.SHARED_QUEUE, *map(keys.node_queue, nodes), *map(keys.slow_queue, nodes)]
-    pipe = store.redis.pipeline(transaction=False)
-    for queue in queues:
-        pipe.llen(queue)
-    return dict(zip(queues, pipe.execute(), strict=True))
+    """Return how many messages wait in the shared Celery queue and in those of the nodes, by the queue's name."""
+    names = [queues.SHARED, *map(queues.of_node, nodes), *map(queues.slow, nodes)]
+    depths = store._read_each(("LLEN", name) for name in names)
+    return dict(zip(names, depths, strict=True))
 
 
 def tasks(store: Store) -> int:
-    """Those that have no result yet."""
-    return int(store.redis.zcard(keys.JOBS))
+    """Return how many tasks are queued, running or parked."""
+    return int(store._redis.zcard(keys.JOBS))

@@ -1,220 +1,255 @@
-"""The Redis keys of scenario batches.
+"""Batches of scenarios, and their runs.
 
-    pom:scenario:batches      zset    batch id -> when it was submitted
-    pom:scenario:B            hash    spec (the Batch), state, created, stopped, node, cwd, folder, titles, agent,
-                                      model, planned, pass, fail and error, vault (a reference), overseer (a task id);
-                                      also the channel of B's changes, and the topic that its overseer parks on
-    pom:scenario:B:waiting    list    indexes of the runs that have no task yet
-    pom:scenario:B:holds      hash    index -> the Hold of a run that has a task
-    pom:scenario:B:results    list    RunResults, in the order in which they ended
-    pom:scenario:B:parcels    hash    index -> a result and its artifacts, on their way to the batch's node
-    pom:scenario:B:declined   hash    node -> why it cannot run B
-    pom:scenario-loan:ID      string  a run's artifacts, on their way to another node's API; it expires
-
-A run is in exactly one of `waiting`, `holds` and `results`. It leaves `holds` only in a change that expects its
-Hold, so it is counted once however often it was started.
+A run is in exactly one of three places: it is waiting, it has a `Hold`, or it has a result. It loses its hold only in
+a change that expects that hold, so it is counted once however often it was started.
 """
 
 import time
 from dataclasses import astuple, dataclass
-from itertools import islice
 
 import msgspec
 
-from pomelo.core.errors import NotFound, PomeloError
-from pomelo.store import keys, metrics
+from pomelo.core.errors import NotFound
+from pomelo.store import blobs, channels, events, keys, metrics, transfers
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.queue import jobs
 
-BATCHES = "pom:scenario:batches"
-_PARTS = ("", "waiting", "holds", "results", "parcels", "declined")
+Head = dict[str, str]  # the fields of a batch that `_HEAD` names; one that was never set is ""
 _STATUSES = ("pass", "fail", "error")
 _DESCRIPTION = ("created", "node", "cwd", "folder", "titles", "agent", "model", "planned")
 _HEAD = ("state", *_DESCRIPTION, *_STATUSES, "vault", "overseer")
-_CHUNK = 2000
-_LOAN_S = 60
-
-
-def key(batch: str, part: str = "") -> str:
-    return f"pom:scenario:{batch}" + (part and f":{part}")
+_key = keys.scenario_batch
 
 
 @dataclass(frozen=True)
 class Hold:
-    """The task that a run belongs to. `starts` counts how often it began."""
+    """The task that a run belongs to."""
 
     task: str
     node: str
-    starts: int = 0
-    delivering: bool = False
-
-    def __str__(self) -> str:
-        return msgspec.json.encode(astuple(self)).decode()
+    starts: int = 0  # how often the run has begun
+    delivering: bool = False  # it has ended, and the task brings its artifacts to the batch's node
 
 
-def head(store: Store, batch: str) -> dict[str, str]:
-    """The batch's hash without its spec."""
-    values = store.redis.hmget(key(batch), _HEAD)
+def topic(batch: str) -> str:
+    """Return the topic on which the batch's overseer parks."""
+    return _key(batch)
+
+
+# Reading batches
+
+
+def head(store: Store, batch: str) -> Head:
+    """Return all of a batch's fields but its spec, which is large. Raise NotFound for an unknown batch."""
+    values = store._redis.hmget(_key(batch), _HEAD)
     if values[0] is None:
         raise _unknown(batch)
     return {name: value or "" for name, value in zip(_HEAD, values, strict=True)}
 
 
 def spec(store: Store, batch: str) -> str:
-    found: str | None = store.redis.hget(key(batch), "spec")
+    """Return the JSON of a batch as it was submitted. Raise NotFound for an unknown batch."""
+    found: str | None = store._redis.hget(_key(batch), "spec")
     if found is None:
         raise _unknown(batch)
     return found
 
 
-def newest(store: Store, count: int, skip: int = 0) -> list[str]:
-    return list(store.redis.zrevrange(BATCHES, skip, skip + count - 1))
-
-
-def older_than(store: Store, cutoff: float) -> list[str]:
-    """Those that were submitted by then, and have not stopped since."""
-    submitted = store.redis.zrangebyscore(BATCHES, "-inf", cutoff)
-    return [batch for batch in submitted if float(store.redis.hget(key(batch), "stopped") or 0) <= cutoff]
-
-
-def results(store: Store, batch: str, skip: int = 0) -> list[str]:
-    return list(store.redis.lrange(key(batch, "results"), skip, -1))
-
-
-def hold(store: Store, batch: str, index: int) -> Hold | None:
-    found = store.redis.hget(key(batch, "holds"), index)
-    return Hold(*msgspec.json.decode(found)) if found else None
-
-
-def holds(store: Store, batch: str) -> dict[int, Hold]:
-    found = store.redis.hgetall(key(batch, "holds"))
-    return {int(index): Hold(*msgspec.json.decode(value)) for index, value in found.items()}
-
-
-def parcel(store: Store, batch: str, index: int) -> str | None:
-    found: str | None = store.redis.hget(key(batch, "parcels"), index)
-    return found
-
-
-def lend(store: Store, loan: str, content: str) -> None:
-    store.redis.set(f"pom:scenario-loan:{loan}", content, ex=_LOAN_S)
-
-
-def take_loan(store: Store, loan: str) -> str:
-    found: str | None = store.redis.getdel(f"pom:scenario-loan:{loan}")
-    if found is None:
-        raise PomeloError("the run's artifacts were lost on their way from its node; ask again")
-    return found
-
-
-def create(batch: str, created: float, fields: dict[str, str | int], finished: list[tuple[str, str]]) -> Change:
-    """Holds only if the id is new. `finished` has the status and JSON of each run that already has a result."""
-    change = Change().expect(0, "EXISTS", key(batch)).write("ZADD", BATCHES, created, batch)
-    counts = {status: sum(status == s for s, _ in finished) for status in _STATUSES}
-    update(change, batch, {**fields, **counts, "created": str(created)})
-    return _push(change, key(batch, "results"), [result for _, result in finished])
-
-
-def update(change: Change, batch: str, fields: dict[str, str | int]) -> Change:
-    return change.write("HSET", key(batch), *(word for pair in fields.items() for word in pair))
-
-
-def ended(head: dict[str, str]) -> int:
-    """How many runs have a result."""
+def ended(head: Head) -> int:
+    """Return how many of the batch's runs have a result."""
     return sum(int(head[status]) for status in _STATUSES)
 
 
-def overseen(batch: str, head: dict[str, str]) -> Change:
-    """Holds until the batch ends or is resumed."""
-    change = Change().expect(head["state"], "HGET", key(batch), "state")
-    return change.expect(head["overseer"], "HGET", key(batch), "overseer")
+def newest(store: Store, count: int, skip: int = 0) -> list[str]:
+    """Return the ids of `count` batches, newest first."""
+    return list(store._redis.zrevrange(keys.SCENARIO_BATCHES, skip, skip + count - 1))
 
 
-def unfinished(batch: str, head: dict[str, str]) -> Change:
-    """Holds until the batch ends, is resumed or has its last result."""
-    return overseen(batch, head).expect(None, "LINDEX", key(batch, "results"), str(int(head["planned"]) - 1))
+def older_than(store: Store, cutoff: float) -> list[str]:
+    """Return the ids of the batches that were submitted by that time, and have not stopped since."""
+    found = []
+    for batch in store._redis.zrangebyscore(keys.SCENARIO_BATCHES, "-inf", cutoff):
+        stopped = float(store._redis.hget(_key(batch), "stopped") or 0)
+        if stopped <= cutoff:
+            found.append(batch)
+    return found
 
 
-def unchanged(batch: str, head: dict[str, str]) -> Change:
-    """Holds until the batch ends, is resumed or has another result."""
-    return overseen(batch, head).expect(ended(head), "LLEN", key(batch, "results"))
-
-
-def start(change: Change, batch: str, overseer: str, waiting: list[int]) -> Change:
-    change.write("HSET", key(batch), "state", "running", "overseer", overseer)
-    return _push(change, key(batch, "waiting"), [str(index) for index in waiting])
-
-
-def end(change: Change, batch: str, state: str) -> Change:
-    """Runs without a result lose their holds, which is how their tasks learn to stop."""
-    change.write("DEL", *(key(batch, part) for part in ("waiting", "holds", "parcels")))
-    change.write("HSET", key(batch), "state", state, "stopped", time.time())
-    return change.write("PUBLISH", key(batch), state).wake(key(batch))
-
-
-def holding(batch: str, index: int, held: Hold) -> Change:
-    return Change().expect(str(held), "HGET", key(batch, "holds"), str(index))
-
-
-def assign(change: Change, batch: str, index: int, held: Hold) -> Change:
-    return change.write("HSET", key(batch, "holds"), index, str(held))
-
-
-def take_next(store: Store, change: Change, batch: str) -> int | None:
-    """The next waiting run, which leaves the list with `change`."""
-    following = store.redis.lindex(key(batch, "waiting"), 0)
-    change.expect(following, "LINDEX", key(batch, "waiting"), "0")
-    if following is None:
-        return None
-    change.write("LPOP", key(batch, "waiting"))
-    return int(following)
-
-
-def post(change: Change, batch: str, index: int, content: str) -> Change:
-    return change.write("HSET", key(batch, "parcels"), index, content)
-
-
-def record(change: Change, batch: str, index: int, status: str, result: str) -> Change:
-    change.write("HDEL", key(batch, "holds"), index).write("HDEL", key(batch, "parcels"), index)
-    change.write("RPUSH", key(batch, "results"), result).write("HINCRBY", key(batch), status, 1)
-    return metrics.count(change, "scenario_runs", outcome=status).write("PUBLISH", key(batch), "result")
-
-
-def put_back(change: Change, batch: str, index: int) -> Change:
-    change.write("HDEL", key(batch, "holds"), index).write("HDEL", key(batch, "parcels"), index)
-    return change.write("LPUSH", key(batch, "waiting"), index)
-
-
-def decline(change: Change, batch: str, node: str, why: str) -> Change:
-    return change.write("HSET", key(batch, "declined"), node, why).wake(key(batch))
+def results(store: Store, batch: str, skip: int = 0) -> list[str]:
+    """Return the JSON of the batch's results, in the order in which they ended."""
+    return list(store._redis.lrange(_key(batch, "results"), skip, -1))
 
 
 def declined(store: Store, batch: str) -> dict[str, str]:
-    return dict(store.redis.hgetall(key(batch, "declined")))
-
-
-def has_task(store: Store, task_id: str) -> bool:
-    return bool(store.redis.exists(keys.job(task_id)))
-
-
-def await_event(store: Store, project: str, workspace: str, seq: int, ms: int) -> None:
-    """Returns when the workspace has an event after `seq`, or after `ms`."""
-    store.redis.xread({keys.workspace(project, workspace, "events"): f"{seq}-0"}, count=1, block=ms)
-
-
-def delete(store: Store, batch: str) -> bool:
-    """False for a batch that is running. Its artifacts stay."""
-    state = head(store, batch)["state"]
-    change = Change().expect(state, "HGET", key(batch), "state").write("ZREM", BATCHES, batch)
-    return state != "running" and store.commit(change.write("DEL", *(key(batch, part) for part in _PARTS)))
-
-
-def _push(change: Change, name: str, values: list[str]) -> Change:
-    rest = iter(values)
-    while chunk := list(islice(rest, _CHUNK)):
-        change.write("RPUSH", name, *chunk)
-    return change
+    """Return the reason of each node that cannot run the batch, by node."""
+    return dict(store._redis.hgetall(_key(batch, "declined")))
 
 
 def _unknown(batch: str) -> NotFound:
     return NotFound(f"no batch {batch}; `pom scenario ls` lists them")
+
+
+# Changing batches
+
+
+def create(batch: str, created: float, fields: dict[str, str | int], finished: list[tuple[str, str]]) -> Change:
+    """Return a change that stores a batch, and commits only if its id is new.
+
+    `finished` has the status and the JSON of each run that already has a result.
+    """
+    statuses = [status for status, _ in finished]
+    counts = {status: statuses.count(status) for status in _STATUSES}
+    change = Change()._expect(0, "EXISTS", _key(batch))
+    change._write("ZADD", keys.SCENARIO_BATCHES, created, batch)
+    update(change, batch, {**fields, **counts, "created": str(created)})
+    return change._write_many("RPUSH", _key(batch, "results"), [result for _, result in finished])
+
+
+def update(change: Change, batch: str, fields: dict[str, str | int]) -> Change:
+    """Have the change set some fields of a batch."""
+    words: list[str | int] = []
+    for name, value in fields.items():
+        words += [name, value]
+    return change._write("HSET", _key(batch), *words)
+
+
+def overseen(batch: str, head: Head) -> Change:
+    """Return a change that commits only if the batch has neither ended nor been resumed since `head` was read."""
+    change = Change()._expect(head["state"], "HGET", _key(batch), "state")
+    return change._expect(head["overseer"], "HGET", _key(batch), "overseer")
+
+
+def unfinished(batch: str, head: Head) -> Change:
+    """Return a change like `overseen` that also needs the batch to lack its last result."""
+    last = int(head["planned"]) - 1
+    return overseen(batch, head)._expect(None, "LINDEX", _key(batch, "results"), str(last))
+
+
+def unchanged(batch: str, head: Head) -> Change:
+    """Return a change like `overseen` that also needs the batch to have no further result."""
+    return overseen(batch, head)._expect(ended(head), "LLEN", _key(batch, "results"))
+
+
+def start(change: Change, batch: str, overseer: str, waiting: list[int]) -> Change:
+    """Have the change set a batch running under the task `overseer`, and add to its waiting runs."""
+    change._write("HSET", _key(batch), "state", "running", "overseer", overseer)
+    return change._write_many("RPUSH", _key(batch, "waiting"), waiting)
+
+
+def end(change: Change, batch: str, state: str) -> Change:
+    """Have the change end a batch. Runs without a result lose their holds, which is how their tasks learn to stop."""
+    change._write("DEL", _key(batch, "waiting"), _key(batch, "holds"))
+    blobs.delete_deliveries(change, batch)
+    change._write("HSET", _key(batch), "state", state, "stopped", time.time())
+    change._write("PUBLISH", channels.scenario_batch(batch), state)
+    return change.wake(topic(batch))
+
+
+def decline(change: Change, batch: str, node: str, why: str) -> Change:
+    """Have the change note that a node cannot run the batch."""
+    change._write("HSET", _key(batch, "declined"), node, why)
+    return change.wake(topic(batch))
+
+
+def delete(store: Store, batch: str) -> bool:
+    """Delete a batch's records, but not its artifacts on disk. Return False for a batch that is running."""
+    state = head(store, batch)["state"]
+    if state == "running":
+        return False
+    parts = [_key(batch, part) for part in ("waiting", "holds", "results", "declined")]
+    change = Change()._expect(state, "HGET", _key(batch), "state")
+    change._write("ZREM", keys.SCENARIO_BATCHES, batch)
+    change._write("DEL", _key(batch), *parts)
+    blobs.delete_deliveries(change, batch)
+    return store.commit(change)
+
+
+# Runs
+
+
+def hold(store: Store, batch: str, index: int) -> Hold | None:
+    """Return a run's hold, or None if the run is waiting or has a result."""
+    stored = store._redis.hget(_key(batch, "holds"), index)
+    if not stored:
+        return None
+    return _parse_hold(stored)
+
+
+def holds(store: Store, batch: str) -> dict[int, Hold]:
+    """Return the hold of each run that has one, by the run's index."""
+    stored = store._redis.hgetall(_key(batch, "holds"))
+    return {int(index): _parse_hold(text) for index, text in stored.items()}
+
+
+def holding(batch: str, index: int, held: Hold) -> Change:
+    """Return a change that commits only while a run has that hold."""
+    return Change()._expect(_format_hold(held), "HGET", _key(batch, "holds"), str(index))
+
+
+def assign(change: Change, batch: str, index: int, held: Hold) -> Change:
+    """Have the change give a run that hold."""
+    return change._write("HSET", _key(batch, "holds"), index, _format_hold(held))
+
+
+def take_next(store: Store, change: Change, batch: str) -> int | None:
+    """Return the index of the next waiting run, if there is one, and have the change take it off the list.
+
+    The change commits only while that run is the next, or while there is none.
+    """
+    waiting = _key(batch, "waiting")
+    following = store._redis.lindex(waiting, 0)
+    change._expect(following, "LINDEX", waiting, "0")
+    if following is None:
+        return None
+    change._write("LPOP", waiting)
+    return int(following)
+
+
+def record(change: Change, batch: str, index: int, status: str, result: str) -> Change:
+    """Have the change give a run its result, in place of its hold."""
+    _release(change, batch, index)
+    change._write("RPUSH", _key(batch, "results"), result)
+    change._write("HINCRBY", _key(batch), status, 1)
+    metrics.count(change, "scenario_runs", outcome=status)
+    return change._write("PUBLISH", channels.scenario_batch(batch), "result")
+
+
+def put_back(change: Change, batch: str, index: int) -> Change:
+    """Have the change take a run's hold away, and make it the next of those that wait."""
+    _release(change, batch, index)
+    return change._write("LPUSH", _key(batch, "waiting"), index)
+
+
+def _release(change: Change, batch: str, index: int) -> None:
+    change._write("HDEL", _key(batch, "holds"), index)
+    blobs.delete(change, [blobs.delivery(batch, index)])
+
+
+def _format_hold(held: Hold) -> str:
+    return msgspec.json.encode(astuple(held)).decode()
+
+
+def _parse_hold(stored: str) -> Hold:
+    return Hold(*msgspec.json.decode(stored))
+
+
+key = topic
+has_task = jobs.is_unfinished
+await_event = events.wait_after
+lend = transfers.leave
+
+
+def take_loan(store: Store, loan: str) -> str:
+    from pomelo.core.errors import PomeloError
+
+    lost = PomeloError("the run's artifacts were lost on their way from its node; ask again")
+    return transfers.collect(store, loan, if_lost=lost)
+
+
+def parcel(store: Store, batch: str, index: int) -> str | None:
+    return blobs.read(store, blobs.delivery(batch, index))
+
+
+def post(change: Change, batch: str, index: int, content: str) -> Change:
+    return blobs.write(change, blobs.delivery(batch, index), content)

@@ -1,155 +1,245 @@
-"""Sessions, their turns and their sends."""
+"""The records of sessions, and their sends and queues. Their turns are in `turns.py`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Literal
 
-import msgspec
-
-from pomelo.core import wire
 from pomelo.core.errors import NotFound
 from pomelo.core.records import Address, Send, Session
 from pomelo.store import keys, overview
-from pomelo.store.change import Change, event_line
+from pomelo.store import turns as stored_turns
+from pomelo.store.change import Change, Commands, Operation
 from pomelo.store.connection import Store
 
 SETTLED_SEND_TTL_S = 7 * 86400
-LIVE_TTL_S = 3600
 
 
 def topic(address: Address, what: str | int) -> str:
-    """A turn's number (it ended), `idle`, `input` (a request opened), `answered` (one closed), `usage` (it spent
-    tokens), `retrying` (the agent began or ceased to retry the model's API) or `gone`."""
+    """Return the topic on which a task parks to hear of something in a session. `what` is one of these:
+
+    a number    the turn of that number has ended
+    idle        the session may take a send
+    input       a request was opened
+    answered    a request was closed
+    usage       the agent has spent tokens
+    retrying    the agent began or ceased to retry the model's API
+    gone        the session has died
+    """
     return f"{address.key}:{what}"
 
 
 def send_topic(send_id: str) -> str:
+    """Return the topic that is woken when a send leaves its queue."""
     return f"send:{send_id}"
 
 
+# Sessions
+
+
+class PutSession(Operation, frozen=True, tag="put_session"):
+    """Store the record of the session that has a role in a workspace."""
+
+    project: str
+    workspace: str
+    role: str
+    record: str  # JSON of the Session
+
+    def add_to(self, commands: Commands) -> None:
+        commands.write("HSET", keys.workspace(self.project, self.workspace, "sessions"), self.role, self.record)
+
+
+class ArchiveSession(Operation, frozen=True, tag="archive_session"):
+    """Keep the record of a session whose role has passed to a newer conversation."""
+
+    project: str
+    workspace: str
+    session_id: str
+    record: str  # JSON of the Session
+
+    def add_to(self, commands: Commands) -> None:
+        commands.write("HSET", keys.workspace(self.project, self.workspace, "past"), self.session_id, self.record)
+
+
+class MarkLive(Operation, frozen=True, tag="mark_live"):
+    """List a session among those that run on a node, and no longer among those that have ended."""
+
+    node: str
+    session: str  # its Address.key
+
+    def add_to(self, commands: Commands) -> None:
+        commands.write("SADD", keys.node(self.node, "live"), self.session)
+        overview.unlist(commands, self.session)
+
+
+class MarkDead(Operation, frozen=True, tag="mark_dead"):
+    """List a session among those that have ended, and no longer among those that run on its node."""
+
+    node: str
+    session: str  # its Address.key
+    at_ms: int
+    needs_attention: bool
+
+    def add_to(self, commands: Commands) -> None:
+        commands.write("SREM", keys.node(self.node, "live"), self.session)
+        overview.list_ended(commands, self.session, self.at_ms, self.needs_attention)
+
+
 def snapshot(store: Store, address: Address) -> tuple[Session, Change]:
-    """The session, and a change that holds only while the session stays as it is."""
-    stored = store.redis.hget(keys.sessions(address), address.role)
+    """Return a session, and a change that commits only while the session stays as it is. Raise NotFound if none."""
+    key = keys.sessions(address)
+    stored = store._redis.hget(key, address.role)
     if stored is None:
         raise missing(address)
-    return Session.model_validate_json(stored), Change().expect(stored, "HGET", keys.sessions(address), address.role)
+    unchanged = Change()._expect(stored, "HGET", key, address.role)
+    return Session.model_validate_json(stored), unchanged
 
 
 def missing(address: Address) -> NotFound:
+    """Return the error for an address that names no session."""
     return NotFound(f"no session {address.handle}; `pom agent ls {address.workspace}` lists them")
 
 
 def get(store: Store, address: Address) -> Session:
-    return snapshot(store, address)[0]
+    """Return a session, alive or dead. Raise NotFound if there is none."""
+    session, _ = snapshot(store, address)
+    return session
 
 
-def of_workspaces(store: Store, project: str, workspaces: Iterable[str], part: str = "sessions") -> list[Session]:
-    """With `part="past"`: the conversations that a fresh start replaced."""
-    pipe = store.redis.pipeline(transaction=False)
-    for name in workspaces:
-        pipe.hvals(keys.workspace(project, name, part))
-    found = [Session.model_validate_json(stored) for values in pipe.execute() for stored in values]
+def of_workspaces(
+    store: Store, project: str, workspaces: Iterable[str], part: Literal["sessions", "past"] = "sessions"
+) -> list[Session]:
+    """Return the sessions of these workspaces, sorted. With "past", return those that a fresh start replaced."""
+    found = []
+    for records in store._read_each(("HVALS", keys.workspace(project, name, part)) for name in workspaces):
+        found += [Session.model_validate_json(record) for record in records]
     return sorted(found, key=lambda session: (session.workspace, session.role))
 
 
-def put(change: Change, session: Session) -> None:
-    change.write("HSET", keys.sessions(session), session.role, session.model_dump_json())
-
-
-def set_live(change: Change, session: Session) -> None:
-    change.write("SADD" if session.alive else "SREM", keys.node(session.node, "live"), session.key)
-    overview.note_life(change, session)
-
-
 def live_on(store: Store, node: str) -> list[Session]:
-    return [get(store, Address.from_key(key)) for key in store.redis.smembers(keys.node(node, "live"))]
+    """Return the sessions that are listed as running on a node."""
+    listed = store._redis.smembers(keys.node(node, "live"))
+    return [get(store, Address.from_key(key)) for key in listed]
 
 
-def forget_live(change: Change, node: str, address: Address) -> None:
-    change.write("SREM", keys.node(node, "live"), address.key)
+def put(change: Change, session: Session) -> None:
+    """Have the change store the session's record as it is now."""
+    change._add(PutSession(session.project, session.workspace, session.role, session.model_dump_json()))
 
 
 def archive(change: Change, session: Session) -> None:
-    past = keys.workspace(session.project, session.workspace, "past")
-    change.write("HSET", past, session.session_id, session.model_dump_json())
+    """Have the change keep the record of a session whose role passes to a newer conversation."""
+    change._add(ArchiveSession(session.project, session.workspace, session.session_id, session.model_dump_json()))
 
 
-def turn_head(store: Store, session: Session, number: int) -> wire.Turn | None:
-    """A turn without its items."""
-    stored = store.redis.hget(keys.turns(session.conversation_id), number)
-    return wire.Turn.model_validate_json(stored) if stored else None
+def set_live(change: Change, session: Session) -> None:
+    """Have the change list a session that has just been launched as live, or one that has just died as ended."""
+    if session.alive:
+        change._add(MarkLive(session.node, session.key))
+    else:
+        change._add(MarkDead(session.node, session.key, session.last_event_ms, overview.needs_attention(session)))
 
 
-def turns(store: Store, session: Session, numbers: Sequence[int]) -> list[wire.Turn]:
-    key = keys.turns(session.conversation_id)
-    heads = store.redis.hmget(key, [name for n in numbers for name in (n, f"{n}:count")]) if numbers else []
-    found = [
-        (n, head, int(count or 0)) for n, head, count in zip(numbers, heads[::2], heads[1::2], strict=True) if head
-    ]
-    places = [f"{number}:{place}" for number, _, count in found for place in range(count)]
-    items = iter(store.redis.hmget(key, places) if places else [])
-    return [
-        wire.Turn.model_validate_json(f'{head[:-1]},"items":[{",".join(next(items) for _ in range(count))}]}}')
-        for _, head, count in found
-    ]
+def forget_live(change: Change, node: str, address: Address) -> None:
+    """Have the change take a session off a node's list, wherever it runs now."""
+    change._write("SREM", keys.node(node, "live"), address.key)
 
 
-def show_text(change: Change, session: Session, piece: dict[str, object]) -> None:
-    """Text as the agent displays it. It is published but kept out of the stream, which it would flood."""
-    key = keys.live(session.conversation_id, session.turn)
-    line = event_line(
-        session.workspace, "live_text", role=session.role, session_id=session.session_id, turn=session.turn, **piece
-    )
-    change.write("RPUSH", key, msgspec.json.encode(piece).decode()).write("EXPIRE", key, LIVE_TTL_S)
-    change.write("DEL", keys.live(session.conversation_id, session.turn - 2))
-    change.write("PUBLISH", keys.workspace(session.project, session.workspace, "events"), line)
+def delete_with_sends(store: Store, change: Change, session: Session) -> None:
+    """Have the change delete a session's turns, sends and queue. Its record goes with its workspace."""
+    queued_ids = store._redis.lrange(keys.queue(session), 0, -1)
+    for send_id in [*stored_turns.linked_sends(store, session), *queued_ids]:
+        change._write("DEL", keys.send(send_id))
+    stored_turns.delete_all(change, session)
+    change._write("DEL", keys.queue(session), keys.rate(session))
+    overview.forget(change, session)
 
 
-def shown_text(store: Store, session: Session, turn: int) -> wire.Live:
-    messages: dict[str, wire.LiveMessage] = {}
-    for piece in map(msgspec.json.decode, store.redis.lrange(keys.live(session.conversation_id, turn), 0, -1)):
-        name = piece["message_id"]
-        message = messages.setdefault(name, wire.LiveMessage(message_id=name, text="", final=False))
-        message.text += piece["delta"]
-        message.final = piece["final"]
-    text = "\n".join(message.text for message in messages.values())
-    return wire.Live(turn=turn, text=text, messages=list(messages.values()))
+# Sends
+
+
+class PutSend(Operation, frozen=True, tag="put_send"):
+    """Store a send's record."""
+
+    send_id: str
+    record: str  # JSON of the Send
+    expires: bool
+
+    def add_to(self, commands: Commands) -> None:
+        if self.expires:
+            commands.write("SET", keys.send(self.send_id), self.record, "EX", SETTLED_SEND_TTL_S)
+        else:
+            commands.write("SET", keys.send(self.send_id), self.record)
+
+
+class Enqueue(Operation, frozen=True, tag="enqueue"):
+    """Put a send at the end of a session's queue."""
+
+    session: str  # its Address.key
+    send_id: str
+
+    def add_to(self, commands: Commands) -> None:
+        commands.write("RPUSH", keys.queue(Address.from_key(self.session)), self.send_id)
+
+
+class Dequeue(Operation, frozen=True, tag="dequeue"):
+    """Take a send out of a session's queue, if it is there."""
+
+    session: str  # its Address.key
+    send_id: str
+
+    def add_to(self, commands: Commands) -> None:
+        commands.write("LREM", keys.queue(Address.from_key(self.session)), 1, self.send_id)
 
 
 def send_snapshot(store: Store, send_id: str) -> tuple[Send | None, Change]:
-    return parse_send(send_id, store.redis.get(keys.send(send_id)))
+    """Return a send or None, and a change that commits only while that stays as it is."""
+    return parse_send(send_id, store._redis.get(keys.send(send_id)))
 
 
 def parse_send(send_id: str, stored: str | None) -> tuple[Send | None, Change]:
-    return Send.model_validate_json(stored) if stored else None, Change().expect(stored, "GET", keys.send(send_id))
+    """Return what `send_snapshot` does, from the text that was read under the send's key."""
+    unchanged = Change()._expect(stored, "GET", keys.send(send_id))
+    if not stored:
+        return None, unchanged
+    return Send.model_validate_json(stored), unchanged
 
 
-def put_send(change: Change, send: Send, history: str | None = None) -> None:
-    """Only a queued send keeps its text. One with a key lasts as long as the turns of `history`."""
+def put_send(change: Change, send: Send, conversation_id: str | None = None) -> None:
+    """Have the change store a send, and put it into its queue or take it out, as its status demands.
+
+    Only a queued send keeps its text. Any other expires, unless it has a key and was typed: then it lasts as long as
+    the turns of `conversation_id`.
+    """
+    to = send.to
     if send.status == "queued":
-        change.write("SET", keys.send(send.id), send.model_dump_json())
-        change.write("RPUSH", keys.queue(send.to), send.id)
-        change.emit(send.to.project, send.to.workspace, "send_queued", role=send.to.role, chars=len(send.text))
+        change._add(PutSend(send.id, send.model_dump_json(), expires=False))
+        change._add(Enqueue(to.key, send.id))
+        change.emit(to.project, to.workspace, "send_queued", role=to.role, chars=len(send.text))
         return
-    lasting = send.keyed and send.status == "typed" and history
-    expiry = () if lasting else ("EX", SETTLED_SEND_TTL_S)
-    change.write("SET", keys.send(send.id), send.model_copy(update={"text": ""}).model_dump_json(), *expiry)
-    if lasting and history:
-        change.write("HSET", keys.turns(history), f"{send.turn}:send", send.id)
+    record = send.model_copy(update={"text": ""}).model_dump_json()
+    if send.keyed and send.status == "typed" and conversation_id:
+        assert send.turn is not None, "a typed send has begun a turn"
+        change._add(PutSend(send.id, record, expires=False))
+        change._add(stored_turns.LinkSend(conversation_id, send.turn, send.id))
+    else:
+        change._add(PutSend(send.id, record, expires=True))
     if send.queue or send.keyed:  # a send with the same key can have been queued just now
-        dequeue(change, send.to, send.id)
+        dequeue(change, to, send.id)
 
 
 def dequeue(change: Change, address: Address, send_id: str) -> None:
-    change.write("LREM", keys.queue(address), 1, send_id).wake(send_topic(send_id))
+    """Have the change take a send out of a session's queue, and wake those who wait for that."""
+    change._add(Dequeue(address.key, send_id))
+    change.wake(send_topic(send_id))
 
 
 def claim(change: Change, send: Send) -> None:
-    """Marks a queued send as one that its host is about to type. It keeps its place."""
+    """Have the change mark a queued send as one that its host is about to type. It keeps its place in the queue."""
     send.claims += 1
-    change.write("SET", keys.send(send.id), send.model_dump_json())
+    change._add(PutSend(send.id, send.model_dump_json(), expires=False))
 
 
 def enqueue(store: Store, send: Send) -> None:
-    """Puts the send at the end of its session's queue, unless its id is known."""
+    """Put a send at the end of its session's queue, unless a stored send with its id stands in for it."""
     while True:
         known, change = send_snapshot(store, send.id)
         if known and known.blocks(send):
@@ -160,25 +250,31 @@ def enqueue(store: Store, send: Send) -> None:
 
 
 def queue_length(store: Store, address: Address) -> int:
-    return int(store.redis.llen(keys.queue(address)))
+    """Return how many sends wait for a session."""
+    return int(store._redis.llen(keys.queue(address)))
 
 
 def queue_lengths(store: Store, addresses: Iterable[Address]) -> list[int]:
-    pipe = store.redis.pipeline(transaction=False)
-    for address in addresses:
-        pipe.llen(keys.queue(address))
-    return list(pipe.execute())
+    """Return how many sends wait for each of these sessions."""
+    return store._read_each(("LLEN", keys.queue(address)) for address in addresses)
 
 
 def queued(store: Store, address: Address) -> list[Send]:
-    """The sends that wait for the session, oldest first, with their texts."""
-    send_ids = store.redis.lrange(keys.queue(address), 0, -1)
-    stored = store.redis.mget([keys.send(send_id) for send_id in send_ids])
-    found = [Send.model_validate_json(value) for value in stored if value]
+    """Return the sends that wait for a session, oldest first, with their texts."""
+    send_ids = store._redis.lrange(keys.queue(address), 0, -1)
+    records = store._redis.mget([keys.send(send_id) for send_id in send_ids])
+    found = [Send.model_validate_json(record) for record in records if record]
     return [send for send in found if send.status == "queued"]
 
 
 def first_queued(store: Store, address: Address) -> tuple[str | None, Change]:
-    """The id of the send at the head of the queue, and a change that holds only while that stays so."""
-    send_id = store.redis.lindex(keys.queue(address), 0)
-    return send_id, Change().expect(send_id, "LINDEX", keys.queue(address), "0")
+    """Return the id of the send at the head of a queue, and a change that commits only while that stays so."""
+    key = keys.queue(address)
+    send_id = store._redis.lindex(key, 0)
+    return send_id, Change()._expect(send_id, "LINDEX", key, "0")
+
+
+turn_head = stored_turns.head
+turns = stored_turns.read
+show_text = stored_turns.show_text
+shown_text = stored_turns.shown_text

@@ -1,7 +1,10 @@
-"""Attached terminals travel over pub/sub, so any node's API serves any session and no key press is stored.
+"""The messages between a host and the viewers of its terminals.
 
-To a host: JSON with `viewer` and `op` (attach, stay, keys, resize, detach). To a viewer: one of the two bytes below,
-then terminal output or a JSON status.
+They travel over pub/sub, so any node's API serves any session, and no key press is stored.
+
+A message to a host is JSON with `viewer` and `op` (attach, stay, keys, resize or detach). A message to a viewer is one
+of the two bytes below, followed by terminal output or by a status in JSON.
 """
 
-OUTPUT, STATUS = b"o", b"s"
+OUTPUT = b"o"
+STATUS = b"s"

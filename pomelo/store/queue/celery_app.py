@@ -7,13 +7,13 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 from celery import Celery
 
 from pomelo.core.settings import Home
-from pomelo.store import keys
+from pomelo.store.queue import queues
 
 SOCKET_S = 5
 
 
 def celery_url(url: str) -> str:
-    """`POM_REDIS_URL` in the form in which Celery reads it as redis-py does."""
+    """Return `POM_REDIS_URL` in the form in which Celery reads it as redis-py does."""
     if url.startswith("unix://"):  # Celery has other names for the scheme and for the database
         return re.sub(r"([?&])db=", r"\1virtual_host=", url.replace("unix://", "redis+socket://", 1))
     parts = urlsplit(url)
@@ -31,7 +31,7 @@ def _settings() -> dict[str, Any]:
     return {
         "broker_url": url,
         "result_backend": url,
-        "task_default_queue": keys.SHARED_QUEUE,
+        "task_default_queue": queues.SHARED,
         "task_acks_late": True,
         "worker_prefetch_multiplier": 1,
         "worker_send_task_events": True,

@@ -11,3 +11,11 @@ def of_node(node: str) -> str:
 def slow(node: str) -> str:
     """Return the queue of a node's slow worker. Checkouts, tickets and scenario runs go there, not to hold up sends."""
     return f"pomelo.{node}.slow"
+
+
+def node_of_slow(queue: str) -> str | None:
+    """Return the node whose slow queue this is, or None for any other queue."""
+    node = queue.removeprefix(f"{SHARED}.").removesuffix(".slow")
+    if node and queue == slow(node):
+        return node
+    return None

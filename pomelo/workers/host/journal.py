@@ -1,4 +1,9 @@
-"""Changes go to disk first and to Redis in order, so neither a Redis outage nor a crash of the host loses one."""
+"""The host's journal. A change goes to disk first and then to Redis, so that neither an outage nor a crash loses it.
+
+Entries are numbered. Redis stores the number of the last one in the same commit as the entry itself, and takes an
+entry only if that number is the one that the journal expects. So it gets each entry once and in order, whatever
+replies are lost.
+"""
 
 import asyncio
 import logging
@@ -10,132 +15,180 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from pomelo.core.errors import Unavailable
 from pomelo.core.records import Session
-from pomelo.store import workspaces
+from pomelo.store import journal_entries
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError
 from pomelo.store.host_store import HostStore
 
 # Redis syncs its own file once a second, so a crash of it can forget what it has confirmed.
 KEEP_STORED_S = 5
+RECHECK_S = 1  # how often Redis is asked whether it still has what it confirmed
+RETRY_S = 0.1
 COMPACT_AT_BYTES = 1024 * 1024
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Entry:
+class _Line:
+    """An entry as the file has it."""
+
     number: int
-    line: bytes
-    stored_at: float = 0
+    data: bytes
+    stored_at: float = 0  # when Redis was seen to have it
 
 
 class Journal:
+    """The changes that a host has made to its sessions and that Redis may not have for good yet.
+
+    Call `open` once, and then keep `run` running.
+    """
+
     def __init__(self, path: Path, store: HostStore, fenced: Callable[[str, str, int], None]) -> None:
-        """`fenced` hears of each workspace that refused a change because it has moved."""
-        self._path, self._store, self._fenced = path, store, fenced
-        self._waiting: deque[Entry] = deque()
-        self._stored: deque[Entry] = deque()
-        self._last = self._applied = 0
-        self._work, self._drained = asyncio.Event(), asyncio.Event()
+        """`fenced` is called with the project, workspace and epoch of a change that came after its workspace moved."""
+        self._path = path
+        self._store = store
+        self._fenced = fenced
         self._file = path.open("ab", buffering=0)
-        self.failure: str | None = None  # why the disk or Redis takes nothing more
+        self._ends_in_torn_line = False
+        self._waiting: deque[_Line] = deque()  # Redis does not have these yet
+        self._stored: deque[_Line] = deque()  # Redis has these, and may yet forget them
+        self._last = 0  # the number of the last entry that was recorded
+        self._applied = 0  # the number of the last entry that Redis has
+        self._recorded = asyncio.Event()
+        self._progressed = asyncio.Event()  # set when `_applied` or `failure` may have changed
+        self.failure: str | None = None  # why Redis takes no changes at present
 
     async def open(self) -> None:
-        """Takes up what the last host left."""
-        for line in self._path.read_bytes().splitlines(keepends=True):
-            with suppress(ValueError):  # a line that the crash cut short
-                self._waiting.append(Entry(msgspec.json.decode(line)[0], line.rstrip() + b"\n"))
+        """Take up the entries that the last host left."""
+        for data in self._path.read_bytes().splitlines():
+            if journal_entries.is_whole(data):
+                number = journal_entries.decode(data).number
+                self._waiting.append(_Line(number, data + b"\n"))
         await self._catch_up()
-        self._last = max(self._applied, self._waiting[-1].number if self._waiting else 0)
+        if self._waiting:
+            self._last = self._waiting[-1].number
         self._rewrite()
 
     def record(self, session: Session, change: Change) -> None:
+        """Append a change to a session. Redis gets it soon, unless the session's workspace has moved by then."""
+        data = journal_entries.encode(self._last + 1, session, change)
         self._last += 1
-        line = (
-            msgspec.json.encode([self._last, session.project, session.workspace, session.epoch, change.parts]) + b"\n"
-        )
-        try:
-            self._file.write(line)
-        except OSError as error:  # Redis may still take it
-            log.error("cannot write the journal: %s", error)
-        self._waiting.append(Entry(self._last, line))
-        self._drained.clear()
-        self._work.set()
+        self._append(data)
+        self._waiting.append(_Line(self._last, data))
+        self._progressed.clear()
+        self._recorded.set()
 
     async def synced(self) -> None:
-        """Returns once the disk has all that was recorded, as far as it can take it."""
-        with suppress(OSError), open(os.dup(self._file.fileno()), "ab") as file:  # a compaction may close its own
-            await asyncio.to_thread(os.fsync, file)
+        """Return once the disk has all that was recorded, as far as it can take it."""
+        with suppress(OSError):
+            descriptor = os.dup(self._file.fileno())  # a compaction may close the journal's own
+            with open(descriptor, "ab") as file:
+                await asyncio.to_thread(os.fsync, file)
 
     async def flushed(self, patiently: bool = False) -> None:
-        """Returns once Redis has all that was recorded before the call."""
+        """Return once Redis has all that was recorded before the call.
+
+        If Redis takes no changes this raises Unavailable, or `patiently` waits until it does.
+        """
         wanted = self._last
         while self._applied < wanted:
             if self.failure and not patiently:
                 raise Unavailable(self.failure)
-            self._drained.clear()
-            await self._drained.wait()
+            self._progressed.clear()
+            await self._progressed.wait()
 
     async def run(self) -> None:
+        """Pass entries on to Redis until cancelled."""
         while True:
             try:
-                if self.failure or not self._waiting:
-                    await self._catch_up()
-                while self._waiting:
-                    await self._apply(self._waiting[0])
-                    self.failure = None
-                    self._drained.set()
-                self.failure = None
-                self._drained.set()
+                await self._drain()
                 self._forget_old()
-                self._work.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(1 if self._stored else None):
-                        await self._work.wait()
+                await self._wait_for_entries()
             except (RedisError, OSError) as error:
                 if not self.failure:
                     log.warning("Redis takes no changes; keeping them: %s", error)
-                self.failure = f"Redis takes no changes: {error}"
-                self._drained.set()
-                await asyncio.sleep(0.1)
+                self._report(f"Redis takes no changes: {error}")
+                await asyncio.sleep(RETRY_S)
 
-    async def _apply(self, entry: Entry) -> None:
-        _, project, workspace, epoch, parts = msgspec.json.decode(entry.line)
-        change = Change()
-        change.parts.update(parts)
-        if not await self._store.apply(
-            entry.number, self._applied, workspaces.fenced(change, project, workspace, epoch)
-        ):
-            if not await self._store.apply(entry.number, self._applied, Change()):
-                return await self._catch_up()
-            self._fenced(project, workspace, epoch)
-        self._applied, entry.stored_at = entry.number, time.monotonic()
-        self._stored.append(self._waiting.popleft())
+    async def _drain(self) -> None:
+        if self.failure or not self._waiting:
+            await self._catch_up()
+        while self._waiting:
+            await self._apply_next()
+            self._report(None)
+        self._report(None)
+
+    def _report(self, failure: str | None) -> None:
+        self.failure = failure
+        self._progressed.set()
+
+    async def _wait_for_entries(self) -> None:
+        self._recorded.clear()
+        timeout = RECHECK_S if self._stored else None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._recorded.wait()
+
+    async def _apply_next(self) -> None:
+        entry = journal_entries.decode(self._waiting[0].data)
+        if await self._store.apply(entry, after=self._applied):
+            self._advance_to(entry.number)
+        elif await self._store.skip(entry, after=self._applied):
+            self._fenced(entry.project, entry.workspace, entry.epoch)
+            self._advance_to(entry.number)
+        else:
+            await self._catch_up()
 
     async def _catch_up(self) -> None:
-        """Asks Redis how far it got, which may be further or less far than it last said."""
-        self._applied = await self._store.applied()
-        while self._stored and self._stored[-1].number > self._applied:
+        """Ask Redis how far it has got. That is further than it said if a reply was lost, and less after its crash."""
+        applied = await self._store.applied()
+        while self._stored and self._stored[-1].number > applied:
             self._waiting.appendleft(self._stored.pop())
-        while self._waiting and self._waiting[0].number <= self._applied:
-            self._waiting.popleft()
+        self._advance_to(applied)
         if not self._waiting:
-            self._last = self._applied
+            self._last = applied
+
+    def _advance_to(self, applied: int) -> None:
+        self._applied = applied
+        while self._waiting and self._waiting[0].number <= applied:
+            line = self._waiting.popleft()
+            line.stored_at = time.monotonic()
+            self._stored.append(line)
+
+    def _append(self, data: bytes) -> None:
+        """Write a line to the file. If the disk is full, Redis may still take the entry."""
+        if self._ends_in_torn_line:
+            data = b"\n" + data  # or this entry would be lost with the torn one
+        try:
+            self._ends_in_torn_line = self._file.write(data) < len(data)
+        except OSError as error:
+            log.error("cannot write the journal: %s", error)
 
     def _forget_old(self) -> None:
-        while self._stored and time.monotonic() - self._stored[0].stored_at > KEEP_STORED_S:
+        """Drop the entries that Redis has had for long enough, and shrink the file if most of it is such entries."""
+        now = time.monotonic()
+        while self._stored and now - self._stored[0].stored_at > KEEP_STORED_S:
             self._stored.popleft()
-        kept = sum(len(entry.line) for entry in self._stored) if self._file.tell() > COMPACT_AT_BYTES else None
-        if (kept is not None and kept * 4 < self._file.tell()) or (not self._stored and self._file.tell()):
+        if self._is_worth_rewriting():
             with suppress(OSError):  # on a full disk it stays longer than it need be
                 self._rewrite()
 
+    def _is_worth_rewriting(self) -> bool:
+        size = self._file.tell()
+        if not self._stored:
+            return size > 0
+        if size <= COMPACT_AT_BYTES:
+            return False
+        needed = sum(len(line.data) for line in self._stored)
+        return needed * 4 < size
+
     def _rewrite(self) -> None:
+        """Replace the file by one that has only the entries that are still needed."""
         draft = self._path.with_suffix(".new")
-        draft.write_bytes(b"".join(entry.line for entry in (*self._stored, *self._waiting)))
+        draft.write_bytes(b"".join(line.data for line in (*self._stored, *self._waiting)))
         draft.replace(self._path)
         self._file.close()
         self._file = self._path.open("ab", buffering=0)
+        self._ends_in_torn_line = False
