@@ -103,8 +103,9 @@ class Journal:
         """Pass entries on to Redis until cancelled."""
         while True:
             try:
+                checked_at = time.monotonic()
                 await self._drain()
-                self._forget_old()
+                self._forget_old(checked_at)
                 await self._wait_for_entries()
             except (RedisError, OSError) as error:
                 if not self.failure:
@@ -113,6 +114,7 @@ class Journal:
                 await asyncio.sleep(RETRY_S)
 
     async def _drain(self) -> None:
+        """Return once Redis has shown that it has every entry."""
         if self.failure or not self._waiting:
             await self._catch_up()
         while self._waiting:
@@ -166,10 +168,9 @@ class Journal:
         except OSError as error:
             log.error("cannot write the journal: %s", error)
 
-    def _forget_old(self) -> None:
-        """Drop the entries that Redis has had for long enough, and shrink the file if most of it is such entries."""
-        now = time.monotonic()
-        while self._stored and now - self._stored[0].stored_at > KEEP_STORED_S:
+    def _forget_old(self, checked_at: float) -> None:
+        """Drop the entries that Redis had had for long enough at `checked_at`, and shrink the file if that pays."""
+        while self._stored and checked_at - self._stored[0].stored_at > KEEP_STORED_S:
             self._stored.popleft()
         if self._is_worth_rewriting():
             with suppress(OSError):  # on a full disk it stays longer than it need be
