@@ -4,6 +4,7 @@ A change is a list of operations. When it is committed they are turned into `Com
 """
 
 from collections.abc import Sequence
+from importlib.resources import files
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from pomelo.core.durations import now_ms
 from pomelo.core.errors import SCHEMA
 from pomelo.store import keys
 
+SCRIPT = files("pomelo.store").joinpath("commit.lua").read_text()
 # Lua can pass a command about 8,000 words. This is even, so that no pair of a field and its value is split.
 _WORDS_PER_COMMAND = 4000
 
@@ -146,6 +148,10 @@ class Change:
         for operation in self.operations:
             operation.add_to(commands)
         return commands
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        return msgspec.structs.asdict(self._commands())
 
     expect = _expect
     write = _write

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
-from importlib.resources import files
 from typing import Any
 
 import msgspec
@@ -15,11 +14,10 @@ from redis.retry import Retry
 
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.store import keys
-from pomelo.store.change import Change, Commands
+from pomelo.store.change import SCRIPT, Change, Commands
 
 FORMAT_VERSION = "1"
 OLDEST_REDIS = (6, 2)
-SCRIPT = files("pomelo.store").joinpath("commit.lua").read_text()
 CLAIM_MS = 10_000  # how long a queued or running task is left alone without a sign of life
 
 RedisError = redis.RedisError
