@@ -27,6 +27,10 @@ need_node_packages() {
     cp "$root/$1/package.json" "$tools/$2/.installed"
 }
 
+need_browser() {
+    need_program chromium-headless-shell chromium-headless-shell "" "" || need_program chromium chromium "" ""
+}
+
 make_venv() {
     for python in python3 python3.14 python3.13 python3.12 python3.11; do
         if have $python && $python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then

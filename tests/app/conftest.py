@@ -1,15 +1,14 @@
 import os
-import shutil
 
 import pytest
 
-from tests.app.helpers import Browser
+from tests.app.helpers import Browser, find_chromium
 
 
 @pytest.fixture(scope="module")
 def chromium():
     """Playwright keeps an event loop running, so it must end before other modules start their own."""
-    if not shutil.which("chromium"):
+    if not find_chromium():
         assert not os.environ.get("CI"), "CI must be able to run these"
         pytest.skip("it needs chromium on PATH")
     with Browser() as browser:

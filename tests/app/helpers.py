@@ -22,10 +22,15 @@ ASKING_POLICY = {
 expect.set_options(timeout=PATIENCE_MS)
 
 
+def find_chromium():
+    """The headless shell is the same engine without the browser's own pages, and costs far less to start."""
+    return shutil.which("chromium-headless-shell") or shutil.which("chromium")
+
+
 class Browser:
     def __enter__(self):
         self._playwright = sync_playwright().start()
-        self._chromium = self._playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        self._chromium = self._playwright.chromium.launch(executable_path=find_chromium())
         self._problems = []
         return self
 

@@ -12,7 +12,7 @@ NEEDS_ROOM = "head -c 48000000 /dev/zero > big && rm big"
 
 
 def story(disk: Path) -> None:
-    with Sandbox({"POM_HOME": str(disk.parent), "POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_HOME": str(disk.parent), "POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         with_set_up = sandbox.project({"pom.yml": json.dumps({"workspace": {"setup": NEEDS_ROOM}})})
         checks = {with_set_up: "true", sandbox.project(): NEEDS_ROOM}
         for project, check in checks.items():

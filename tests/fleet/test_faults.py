@@ -14,7 +14,7 @@ from tests.support import bash, gate, is_gone, kill, prompts, reply
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox({"POM_CAPACITY": "2", "POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_CAPACITY": "2", "POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         sandbox.env["POM_CLAUDE"] = standin.install(sandbox.root / "claude", sandbox.env["POM_CLAUDE"])
         yield sandbox
 

@@ -8,7 +8,7 @@ from tests.support import bash, gate, prompts
 
 
 def test_tickets_are_found_as_they_ended_after_the_append_only_file_loses_its_tail(tmp_path):
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         project = sandbox.project()
         listed = [
             ticket("a", write("a.txt"), bash(f"touch {tmp_path}/in"), gate(tmp_path / "go")),

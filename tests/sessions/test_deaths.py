@@ -42,7 +42,7 @@ def test_a_death_in_onboarding_gives_the_reason_and_the_screen(project, tmp_path
 
 
 def test_a_death_with_the_host_says_so_and_keeps_the_screen():
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         project = sandbox.project()
         handle = project.client.start("work").session.handle
         project.client.ask(handle, "::say my last words")

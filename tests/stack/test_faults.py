@@ -19,7 +19,7 @@ from tests.support import bash, calls, gate, is_gone, kill, mcp, prompts, reach,
 
 @pytest.fixture(scope="module")
 def pomelo_sandbox():
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         yield sandbox
 
 

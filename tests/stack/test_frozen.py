@@ -46,7 +46,7 @@ def test_a_tickets_calls_are_held_while_redis_stands_still():
 
     The policy's timeout is short, so that the outage also outlasts the time that other sessions give a hook.
     """
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         project = sandbox.project({"pom.yml": "agents: {policy_timeout_sec: 0.5}"})
         names = [f"{number}.txt" for number in range(30)]
         steps = [f"::sleep 0.1\n{tool('Write', file_path=name, content='x')}" for name in names]

@@ -37,7 +37,7 @@ def full(disk):
 
 
 def story(disk):
-    with Sandbox({"POM_HOME": str(disk / "state"), "POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_HOME": str(disk / "state"), "POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         project, go = sandbox.project(), sandbox.root / "go"
         project.client.start("work", allowed_tools="Bash")
         project.client.ask(WORK, "::say stored")

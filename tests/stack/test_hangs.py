@@ -38,7 +38,7 @@ LIMIT_S = deadlines.limit(1, deadlines.CLIENT_GRACE_S) + 3  # and a margin for a
 
 @pytest.fixture(scope="module")
 def project():
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({"POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
         project = sandbox.project()
         project.client.start("work")
         project.client.fleet.submit([ticket("endless", "::sleep 600")])
@@ -169,7 +169,9 @@ def proxied(tmp_path):
     with (
         external_redis(tmp_path, "--appendonly", "yes") as port,
         closing(Proxy(port)) as proxy,
-        Sandbox({"POM_FLOWER_PORT": "off", "POM_REDIS_URL": f"redis://127.0.0.1:{proxy.port}"}) as sandbox,
+        Sandbox(
+            {"POM_FLOWER_PORT": "off", "POM_REDIS_URL": f"redis://127.0.0.1:{proxy.port}"}, retries=True
+        ) as sandbox,
     ):
         sandbox.env["DIRECT_URL"] = f"redis://127.0.0.1:{port}"
         yield proxy, sandbox

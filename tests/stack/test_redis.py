@@ -25,12 +25,15 @@ UUID = re.compile(r"-meta-[0-9a-f-]{36}$")  # the result of a task with a random
 
 @pytest.fixture(scope="module")
 def pomelo_sandbox():
-    with Sandbox(NO_FLOWER) as sandbox:
+    with Sandbox(NO_FLOWER, retries=True) as sandbox:
         yield sandbox
 
 
 def test_a_redis_that_forgets_in_a_crash_is_refused_unless_that_is_meant(tmp_path):
-    with external_redis(tmp_path), Sandbox({**NO_FLOWER, "POM_REDIS_URL": f"unix://{tmp_path}/s?db=1"}) as sandbox:
+    with (
+        external_redis(tmp_path),
+        Sandbox({**NO_FLOWER, "POM_REDIS_URL": f"unix://{tmp_path}/s?db=1"}, retries=True) as sandbox,
+    ):
         message = failure(sandbox.pom("up", "--json"), 1)["message"]
         assert "appendonly yes" in message and "POM_REDIS_VOLATILE=1" in message
         assert sandbox.pom("doctor").returncode == 1 and not stack.status(sandbox.home)
