@@ -6,7 +6,6 @@ import logging
 import re
 import socket
 import sys
-from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -18,8 +17,9 @@ from tornado.httpserver import HTTPServer
 from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 
-from pomelo.core import browser_tokens, rpc
+from pomelo.core import browser_tokens
 from pomelo.core.settings import Home
+from pomelo.core.supervisor_client import SupervisorClient
 from pomelo.store import overview
 from pomelo.store.connection import Store
 from pomelo.store.queue import task_log
@@ -33,38 +33,47 @@ _GIVES_RESULTS = re.compile(r"/api/task/(result|apply)/")
 
 
 class GuardedFlower(Flower):  # type: ignore[misc]
-    """Flower alone would leave its metrics open, and hand out whole results."""
+    """Flower behind the node's token. Left to itself it would leave its metrics open, and hand out whole results."""
 
     def __init__(self, home: Home, store: Store, **more: Any) -> None:
         super().__init__(**more)
-        self.home, self.store = home, store
-        self._inspected, self.inspector._on_update = self.inspector._on_update, self._without_secrets
+        self.home = home
+        self.store = store
+        self._keep_inspection = self.inspector._on_update
+        self.inspector._on_update = self._keep_without_secrets
 
     def find_handler(self, request: HTTPServerRequest, **more: Any) -> Any:
         if request.path == "/sign-in":
             return self.get_handler_delegate(request, SignIn)
         given = _password(request.headers.get("Authorization", ""))
         if browser_tokens.is_token(self.home, given) or browser_tokens.is_valid(self.home, "flower", given):
-            request.headers["Authorization"] = f"Basic {base64.b64encode(options.basic_auth[0].encode()).decode()}"
+            credentials = base64.b64encode(options.basic_auth[0].encode()).decode()
+            request.headers["Authorization"] = f"Basic {credentials}"  # Flower's own check knows only these
         elif request.path != "/healthcheck":
             return self.get_handler_delegate(request, Refusal, {"status": 401})
         if _GIVES_RESULTS.match(request.path):
             return self.get_handler_delegate(request, Refusal, {"status": 403})
         return super().find_handler(request, **more)
 
-    def _without_secrets(self, worker: str, method: str, response: Any) -> None:
-        """Celery reports a socket URL's password as the broker's host name, and one in a query as it is."""
+    def _keep_without_secrets(self, worker: str, method: str, response: Any) -> None:
+        """Hand Flower a worker's answer to `inspect`, without passwords and prompts.
+
+        Celery reports a socket URL's password as the broker's host name, and one in a query as it is.
+        """
         if method == "stats":
             response["broker"] = {"transport": response["broker"]["transport"]}
         elif method == "conf":
             response = {name: value for name, value in response.items() if "://" not in str(value)}
         elif method in ("active", "reserved", "scheduled"):
-            for task in (entry.get("request", entry) for entry in response):
-                task |= shown(task)
-        self._inspected(worker, method, response)
+            for entry in response:
+                task = entry.get("request", entry)
+                task.update(shown(task))
+        self._keep_inspection(worker, method, response)
 
 
 class Refusal(web.RequestHandler):
+    """Answers a request of any method with 401 or 403, and says why."""
+
     def initialize(self, status: int) -> None:
         self.set_status(status)
 
@@ -85,16 +94,20 @@ class SignIn(web.RequestHandler):
     application: GuardedFlower
 
     def get(self) -> None:
-        home, code = self.application.home, self.get_argument("code", "")
-        if not (browser_tokens.is_valid(home, "link", code) and overview.use_link(self.application.store, code)):
-            return self.redirect("/tasks")
+        home = self.application.home
+        code = self.get_argument("code", "")
+        if not browser_tokens.is_valid(home, "link", code) or not overview.use_link(self.application.store, code):
+            self.redirect("/tasks")
+            return
         self.set_header("Cache-Control", "no-store")
         script = _script("signIn", USER, browser_tokens.issue(home, "flower"))
-        return self.write(f"<!doctype html><title>Flower</title>{script}")
+        self.write(f"<!doctype html><title>Flower</title>{script}")
 
 
 class LinkedTemplates(template.Loader):
-    def __init__(self, app_url: str) -> None:
+    """Loads Flower's pages with a script added that links them to the app."""
+
+    def __init__(self, app_url: str | None) -> None:
         super().__init__(settings["template_path"])
         self._links = _script("linkToApp", app_url)
 
@@ -103,28 +116,36 @@ class LinkedTemplates(template.Loader):
         return template.Template(text.replace("</body>", f"{self._links}</body>"), name=name, loader=self)
 
 
-def _script(function: str, *arguments: str) -> str:
+def _script(function: str, *arguments: str | None) -> str:
+    """Return a script element that calls a function of flower.js."""
     return f"<script>{SCRIPT}\n{function}(...{json.dumps(arguments)});</script>"
 
 
 def _password(authorization: str) -> str:
+    """Return the password or the bearer token in an Authorization header, or "" if it is malformed."""
     scheme, _, value = authorization.partition(" ")
-    with suppress(ValueError):
-        return base64.b64decode(value).decode().partition(":")[2] if scheme == "Basic" else value
-    return ""
+    if scheme != "Basic":
+        return value
+    try:
+        credentials = base64.b64decode(value).decode()
+    except ValueError:
+        return ""
+    _, _, password = credentials.partition(":")
+    return password
 
 
 def main(home: Home, listener: socket.socket) -> None:
     options.basic_auth = [f"{USER}:{home.token}"]
     options.tasks_columns = "name,args,state,result,received,runtime,worker,uuid"
-    store, loop = Store(home.redis_url), IOLoop.current()
+    store = Store(home.redis_url)
+    loop = IOLoop.current()
     # Pomelo's workers always send events, so Flower need not ask them to every few seconds.
-    story = FlowerEvents(app, loop, enable_events=False, max_tasks_in_memory=task_log.KEPT)
-    loader = LinkedTemplates(rpc.call(home, "supervisor", "status")["api_url"])
-    flower = GuardedFlower(home, store, capp=app, options=options, events=story, template_loader=loader, **settings)
+    events = FlowerEvents(app, loop, enable_events=False, max_tasks_in_memory=task_log.KEPT)
+    loader = LinkedTemplates(SupervisorClient(home).status()["api_url"])
+    flower = GuardedFlower(home, store, capp=app, options=options, events=events, template_loader=loader, **settings)
     listener.setblocking(False)
     HTTPServer(flower).add_sockets([listener])
-    loop.add_callback(story.catch_up, store)
+    loop.add_callback(events.catch_up, store)
     flower.start()
 
 

@@ -21,7 +21,7 @@ END_OF_A_COMMIT = b"*1\r\n$4\r\nEXEC\r\n"
 
 
 def newest_file(folder: Path) -> Path | None:
-    """The file to which Redis appends. Since Redis 7 a manifest lists several, and that one last."""
+    """Return the file to which Redis appends, if any. Since Redis 7 a manifest lists several, and that one last."""
     manifest = folder / "appendonlydir" / "appendonly.aof.manifest"
     if manifest.exists():
         names = re.findall(r"^file (\S+) seq \d+ type i", manifest.read_text(), re.MULTILINE)
@@ -34,7 +34,7 @@ def newest_file(folder: Path) -> Path | None:
 
 
 def sound_length(program: str, path: Path) -> int | None:
-    """How many of the file's first bytes are whole writes. None if Redis's checker does not say."""
+    """Return how many of the file's first bytes are whole writes, or None if Redis's checker does not say."""
     # The server is also the checker, and goes by the name that it is called by.
     checked = subprocess.run(
         ["redis-check-aof", str(path)], executable=program, stdin=subprocess.DEVNULL, capture_output=True
@@ -46,7 +46,7 @@ def sound_length(program: str, path: Path) -> int | None:
 
 
 def mend(program: str, folder: Path) -> Path | None:
-    """Cuts a damaged tail off, and returns the path of a copy of the file as it was. None if it was sound."""
+    """Cut a damaged tail off, and return the path of a copy of the file as it was. Return None if it was sound."""
     path = newest_file(folder)
     if path is None:
         return None

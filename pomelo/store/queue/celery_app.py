@@ -15,7 +15,8 @@ SOCKET_S = 5
 def celery_url(url: str) -> str:
     """Return `POM_REDIS_URL` in the form in which Celery reads it as redis-py does."""
     if url.startswith("unix://"):  # Celery has other names for the scheme and for the database
-        return re.sub(r"([?&])db=", r"\1virtual_host=", url.replace("unix://", "redis+socket://", 1))
+        url = url.replace("unix://", "redis+socket://", 1)
+        return re.sub(r"([?&])db=", r"\1virtual_host=", url)
     parts = urlsplit(url)
     query = dict(parse_qsl(parts.query))
     if "db" in query:  # kombu reads the database only from the path
