@@ -18,11 +18,11 @@ from sessions import SAID_HI
 
 from pomelo.core import stack
 from pomelo.core.records import Address
-from pomelo.sessions import host_commands
+from pomelo.sessions import task_types, waiting
 from pomelo.store import keys
 from pomelo.store.change import SCRIPT, Change
 from pomelo.store.connection import Store
-from pomelo.store.queue.jobs import Job
+from pomelo.store.queue import queues
 from pomelo.testing import standin
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.sandbox import Sandbox, eventually
@@ -77,8 +77,8 @@ def waits():
             change = Change()
             for number in range(first, first + 500):  # on the very sessions that are asked, for turns that never come
                 to = Address(project=scope, workspace=("claude", "light")[number % 2], role="claude")
-                order = host_commands.Wait(to=to, turn=10**6 + number, timeout=3600)
-                Job("pomelo.wait", keys.SHARED_QUEUE, to.handle, {"wait": order.model_dump()}).submit(change)
+                condition = waiting.Condition(to=to, turn=10**6 + number, timeout=3600)
+                task_types.WAIT.job(task_types.WaitParams(wait=condition), queues.SHARED, to.handle).submit(change)
             store.commit(change)
         hour = store.now_ms() + 3_000_000
         eventually(lambda: time.sleep(0.5) or store.redis.zcount(keys.JOBS, hour, "+inf") == WAITS, 900)

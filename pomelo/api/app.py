@@ -18,14 +18,14 @@ from pomelo import __version__
 from pomelo.api import routes
 from pomelo.api.gate import Gate, credential, error_response
 from pomelo.api.services import Services
-from pomelo.core import requests, rpc
+from pomelo.core import requests
 from pomelo.core.errors import Invalid, NotFound, PomeloError, Refused
-from pomelo.core.records import Address
 from pomelo.core.settings import Home
 from pomelo.store.connection import RedisError, explain
 
 
 def create(home: Home) -> FastAPI:
+    """Return the application, with the `router` of every module in `api/routes/`."""
     services = Services(home)
     mcp = McpEndpoint(services)
 
@@ -51,25 +51,32 @@ def create(home: Home) -> FastAPI:
 
 async def _render(request: Request, error: Exception) -> Response:
     await request.app.state.services.count_refusal(error)
-    if isinstance(error, RedisError):
-        error = explain(error)
-    elif isinstance(error, RequestValidationError):
-        error = requests.invalid(error.errors()[0])
-    elif isinstance(error, HTTPException):
-        status = error.status_code
-        error = (NotFound if status == 404 else Invalid)(f"{request.method} {request.url.path}: {error.detail}")
-        error.http_status = status
-    return error_response(error if isinstance(error, PomeloError) else PomeloError(str(error)))
+    return error_response(_as_pomelo_error(request, error))
+
+
+def _as_pomelo_error(request: Request, error: Exception) -> PomeloError:
+    if isinstance(error, PomeloError | RedisError):
+        return explain(error)
+    if isinstance(error, RequestValidationError):
+        return requests.invalid(error.errors()[0])
+    if isinstance(error, HTTPException):
+        kind = NotFound if error.status_code == 404 else Invalid
+        converted = kind(f"{request.method} {request.url.path}: {error.detail}")
+        converted.http_status = error.status_code
+        return converted
+    return PomeloError(str(error))
 
 
 class McpEndpoint:
     """Admits a call by its session's secret, and holds it until the SDK has loaded."""
 
     def __init__(self, services: Services) -> None:
-        self._services, self._loaded = services, asyncio.Event()
+        self._services = services
+        self._loaded = asyncio.Event()
         self._manager: Any = None
 
     async def run(self) -> None:
+        """Load the SDK, and keep its handler running until cancelled."""
         module = await asyncio.to_thread(importlib.import_module, "pomelo.api.mcp_server")
         self._manager = module.manager(self._services)
         async with self._manager.run():
@@ -80,7 +87,7 @@ class McpEndpoint:
         if "origin" in Request(scope).headers:
             raise Refused("no web page may call the MCP server", "origin")
         secret = credential(scope)
-        found = await self._services.call(rpc.call, self._services.home, "host", "identify", secret=secret)
-        scope["state"] |= {"caller": Address(**found), "secret": secret}
+        scope["state"]["caller"] = await self._services.call(self._services.host.session_of_secret, secret)
+        scope["state"]["secret"] = secret
         await self._loaded.wait()
         await self._manager.handle_request(scope, receive, send)

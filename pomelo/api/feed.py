@@ -10,7 +10,6 @@ import msgspec
 from pomelo.api import feed_parts
 from pomelo.api.feed_parts import PARTS, Json
 from pomelo.api.services import Services
-from pomelo.core import rpc
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.store import fleet, keys, overview, scenarios
@@ -109,7 +108,7 @@ class Feed:
         if news.all:
             news.parts, news.fleets = set(PARTS), feed_parts.fleets(store)
             with suppress(Unavailable):  # the rest of a node runs on without its supervisor
-                message["flower"] = bool(rpc.call(self._services.home, "supervisor", "status")["flower_url"])
+                message["flower"] = bool(self._services.supervisor.status()["flower_url"])
         if not all(session.alive for session in found):
             news.parts.add("deaths")
         for part, content in ({part: PARTS[part](store) for part in news.parts} | {"fleets": news.fleets}).items():

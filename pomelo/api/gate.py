@@ -11,11 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pomelo import __version__
 from pomelo.api import pages
-from pomelo.core import browser_tokens, rpc
+from pomelo.core import browser_tokens
 from pomelo.core.errors import Invalid, PomeloError, Unauthorized, Unavailable, not_an_operator
-from pomelo.core.records import Address, Caller
+from pomelo.core.records import Caller
 from pomelo.core.settings import Home
 from pomelo.core.texts import MAX_FILE_BYTES
+from pomelo.sessions.host_client import HostClient
 from pomelo.workers import identity
 
 MAX_BODY_BYTES = 8 * MAX_FILE_BYTES
@@ -31,6 +32,7 @@ def error_response(error: PomeloError) -> JSONResponse:
 
 
 def credential(scope: Scope) -> str:
+    """Return the token, browser pass or MCP secret that a request carries. It is empty if there is none."""
     match scope.get("subprotocols"):
         case [name, str(given)] if name == SUBPROTOCOL:
             return given
@@ -38,8 +40,11 @@ def credential(scope: Scope) -> str:
 
 
 class Gate:
+    """ASGI middleware that sets a request's `caller` or refuses it, and cancels a call whose caller has hung up."""
+
     def __init__(self, app: ASGIApp, home: Home) -> None:
-        self.app, self.home = app, home
+        self.app = app
+        self.home = home
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in OPEN_PATHS:
@@ -52,17 +57,20 @@ class Gate:
                 return await send({"type": "websocket.close", "code": 1008})
             return await _refusal(scope, error)(scope, receive, send)
         if scope["type"] == "websocket":
-            return await self.app(scope, receive, _agreeing(send) if SUBPROTOCOL in scope["subprotocols"] else send)
+            if SUBPROTOCOL in scope["subprotocols"]:
+                send = _accepting_subprotocol(send)
+            return await self.app(scope, receive, send)
         return await self._until_hang_up(scope, receive, send)
 
     async def _admit(self, scope: Scope, headers: Headers) -> Caller:
         caller = await self._identify(scope)
         if caller and not scope["path"].startswith("/v1/agent/"):
             raise not_an_operator()
-        if (origin := headers.get("origin")) and urlsplit(origin).netloc != headers.get("host"):
+        page_origin = headers.get("origin")
+        if page_origin and urlsplit(page_origin).netloc != headers.get("host"):
             raise Unauthorized("requests from another origin are refused")
-        if headers.get("pom-version", __version__) != __version__:
-            theirs = headers["pom-version"]
+        theirs = headers.get("pom-version", __version__)
+        if theirs != __version__:
             raise PomeloError(
                 f"the stack runs Pomelo {__version__} and this is {theirs}; run `pom restart` on its machine"
             )
@@ -71,35 +79,40 @@ class Gate:
         return caller
 
     async def _identify(self, scope: Scope) -> Caller:
-        if (peer := scope["state"].get("peer")) is None:
+        """Return the calling agent's session, or None for an operator. Raise for a caller that is neither."""
+        peer = scope["state"].get("peer")  # the pid of a caller on the unix socket
+        if peer is None:
             if not self._has_secret(HTTPConnection(scope)):
                 raise Unauthorized("this API needs its token; set POM_TOKEN to what `pom token` prints on its machine")
             return None
         try:
-            line = identity.ancestry(peer)
-            if not identity.is_inside(line, self.home):
+            ancestry = identity.ancestry(peer)
+            if not identity.is_inside(ancestry, self.home):
                 return None
         except OSError as error:
             raise Unavailable(f"the API cannot tell who calls: {error.strerror}; raise `ulimit -Hn`") from None
-        if (found := await asyncio.to_thread(rpc.call, self.home, "host", "identify", line=line)) is None:
+        session = await asyncio.to_thread(HostClient(self.home).session_of_process, ancestry)
+        if session is None:  # the stack ran it, as a check or a policy
             raise not_an_operator()
-        return Address(**found)
+        return session
 
     def _has_secret(self, call: HTTPConnection) -> bool:
-        home, path, given = self.home, call.scope["path"], credential(call.scope)
+        home = self.home
+        path = call.scope["path"]
+        given = credential(call.scope)
         if browser_tokens.is_token(home, given) or browser_tokens.is_valid(home, "app", given):
             return True
         if path == SIGN_IN:
             return browser_tokens.is_valid(home, "link", given)
         if path == "/" and browser_tokens.is_valid(home, "link", call.query_params.get("code", "")):
             return True  # only the page's script uses the code up, so a chat's link preview does not
-        is_file = path == "/" or path.startswith("/app/")
-        return is_file and browser_tokens.is_valid(
-            home, "files", call.cookies.get(browser_tokens.cookie_name(home), "")
-        )
+        if path == "/" or path.startswith("/app/"):
+            cookie = call.cookies.get(browser_tokens.cookie_name(home), "")
+            return browser_tokens.is_valid(home, "files", cookie)
+        return False
 
     async def _until_hang_up(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A caller that goes away cancels its call, so that no wait stays parked for nobody."""
+        """Serve a request, and cancel it if its caller goes away, so that no wait stays parked for nobody."""
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         answered = False
 
@@ -109,9 +122,11 @@ class Gate:
             await send(message)
 
         async def listen() -> None:
-            while (message := await receive())["type"] != "http.disconnect":
+            while True:
+                message = await receive()
                 inbox.put_nowait(message)
-            inbox.put_nowait(message)
+                if message["type"] == "http.disconnect":
+                    break
             if not answered:
                 work.cancel()
 
@@ -129,8 +144,10 @@ def _refusal(scope: Scope, error: PomeloError) -> Response:
     return error_response(error)
 
 
-def _agreeing(send: Send) -> Send:
-    async def agree(message: Message) -> None:
-        await send({**message, "subprotocol": SUBPROTOCOL} if message["type"] == "websocket.accept" else message)
+def _accepting_subprotocol(send: Send) -> Send:
+    async def sending(message: Message) -> None:
+        if message["type"] == "websocket.accept":
+            message = {**message, "subprotocol": SUBPROTOCOL}
+        await send(message)
 
-    return agree
+    return sending

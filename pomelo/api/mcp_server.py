@@ -10,11 +10,11 @@ from pomelo import __version__
 from pomelo.api import mcp_tools
 from pomelo.api.agents import Agents
 from pomelo.api.services import Services
-from pomelo.core import rpc
 from pomelo.workers.http import MAX_MCP_BYTES, REQUEST_ID_HEADER
 
 
 def manager(services: Services) -> StreamableHTTPSessionManager:
+    """Return the SDK's handler of MCP requests. `app.McpEndpoint` identifies each caller first."""
     listed = types.ListToolsResult(
         tools=[
             types.Tool(
@@ -28,9 +28,8 @@ def manager(services: Services) -> StreamableHTTPSessionManager:
     )
 
     async def list_tools(context: Any, _: Any) -> types.ListToolsResult:
-        await services.call(
-            rpc.call, services.home, "host", "identify", secret=context.request.state.secret, lists_tools=True
-        )
+        # The host holds a session's first prompt back until its agent has asked for the tools.
+        await services.call(services.host.session_of_secret, context.request.state.secret, lists_tools=True)
         return listed
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:

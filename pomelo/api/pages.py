@@ -10,16 +10,23 @@ from typing import Any
 
 TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _IMPORT = re.compile(r'from "\./([\w.-]+)"')
+_STYLE_SHEET = re.compile(r'<link rel="stylesheet" href="app/(.+?)">')
 
 
 @cache
 def sources() -> dict[str, str]:
+    """Return the text of each of the app's files, by its name."""
     folder = files("pomelo.api").joinpath("web")
-    return {file.name: file.read_text("utf-8") for file in folder.iterdir() if file.name.rpartition(".")[2] in TYPES}
+    return {file.name: file.read_text("utf-8") for file in folder.iterdir() if _extension(file.name) in TYPES}
+
+
+def media_type(name: str) -> str:
+    """Return the media type of one of the `sources`."""
+    return TYPES[_extension(name)]
 
 
 def headers(page: str = "") -> dict[str, str]:
-    """No script runs but our files and the page's own, and no other site can frame the buttons."""
+    """Return a response's headers. They let no script run but our files and the page's own, and forbid framing."""
     policy = (
         f"default-src 'none'; script-src 'self' {_hashes(page, 'script')}; style-src 'self' {_hashes(page, 'style')}; "
         "img-src 'self' data:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -34,25 +41,33 @@ def headers(page: str = "") -> dict[str, str]:
 
 @cache
 def index() -> str:
-    """Names every module, so that the browser fetches them all at once."""
+    """Return the app's page. It names every module, so that the browser fetches them all at once."""
     preloads = "".join(f'<link rel="modulepreload" href="app/{name}">' for name in _modules("main.js"))
     return sources()["index.html"].replace("<!--modules-->", preloads)
 
 
 @cache
 def sign_in() -> str:
-    """It is shown to browsers that may load nothing else."""
+    """Return the sign-in page as one file, since it is shown to browsers that may load nothing else."""
     return _inlined(sources()["sign-in.html"])
 
 
 def report(data: Any) -> str:
-    """A scenario batch's page as one file."""
-    imports = {name: _data_url(name, _IMPORT.sub(r'from "\1"', sources()[name])) for name in _modules("report.js")}
+    """Return a scenario batch's page as one file."""
+    imports = {}
+    for name in _modules("report.js"):
+        source = _IMPORT.sub(r'from "\1"', sources()[name])  # a data URL has no folder for a relative import
+        imports[name] = _data_url(name, source)
     page = _inlined(sources()["report.html"]).replace("/*imports*/", json.dumps({"imports": imports}))
     return page.replace("/*data*/", json.dumps(data).replace("<", "\\u003c"))
 
 
+def _extension(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
 def _modules(entry: str) -> list[str]:
+    """Return a module and all that it imports, directly or not."""
     found = [entry]
     for name in found:
         found += [imported for imported in _IMPORT.findall(sources()[name]) if imported not in found]
@@ -60,16 +75,20 @@ def _modules(entry: str) -> list[str]:
 
 
 def _inlined(page: str) -> str:
-    page = re.sub(
-        r'<link rel="stylesheet" href="app/(.+?)">', lambda link: f"<style>{sources()[link[1]]}</style>", page
-    )
+    """Return the page with its style sheets and its icon inside it."""
+    page = _STYLE_SHEET.sub(lambda link: f"<style>{sources()[link[1]]}</style>", page)
     return page.replace("app/icon.svg", _data_url("icon.svg", sources()["icon.svg"]))
 
 
 def _data_url(name: str, text: str) -> str:
-    return f"data:{TYPES[name.rpartition('.')[2]]};charset=utf-8;base64,{base64.b64encode(text.encode()).decode()}"
+    encoded = base64.b64encode(text.encode()).decode()
+    return f"data:{media_type(name)};charset=utf-8;base64,{encoded}"
 
 
 def _hashes(page: str, tag: str) -> str:
-    digests = (hashlib.sha256(text.encode()).digest() for text in re.findall(f"<{tag}>(.*?)</{tag}>", page, re.DOTALL))
-    return " ".join(f"'sha256-{base64.b64encode(digest).decode()}'" for digest in digests)
+    """Return the sources of a Content-Security-Policy that allow the page's own elements with that tag."""
+    allowed = []
+    for text in re.findall(f"<{tag}>(.*?)</{tag}>", page, re.DOTALL):
+        digest = hashlib.sha256(text.encode()).digest()
+        allowed.append(f"'sha256-{base64.b64encode(digest).decode()}'")
+    return " ".join(allowed)

@@ -2,27 +2,32 @@
 
 import asyncio
 import os
-import uuid
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, TypedDict
 
 from pomelo.api.services import Services
 from pomelo.core import deadlines, rpc, stack
 from pomelo.core.errors import PomeloError
-from pomelo.store import keys
+from pomelo.sessions import task_types
+from pomelo.sessions.host_client import HostClient
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, explain
 from pomelo.store.queue import jobs
+from pomelo.store.queue.task_type import NoParams, TaskCall
 
-Problem = dict[str, str]  # `name` and `detail`
+
+class Problem(TypedDict):
+    name: str  # of the part that has it
+    detail: str
 
 
 async def problems(services: Services) -> list[Problem]:
-    """The workers need Redis, so they are not blamed while it fails."""
-    if words := stack.name_stuck(services.home):
-        return [{"name": "stack", "detail": words}]
+    """Return what is wrong with this node's parts. The workers need Redis, so they are not blamed while it fails."""
+    stuck = stack.name_stuck(services.home)
+    if stuck:
+        return [Problem(name="stack", detail=stuck)]
     redis, host, worker, slow_worker = await asyncio.gather(
-        _problem("redis", services.hub.commit(Change().write("SET", keys.PROBE, "", "EX", 1))),
+        _problem("redis", services.hub.commit(Change().probe())),
         _problem("host", _ask_host(services)),
         _problem("worker", _ping(services, slow=False)),
         _problem("scenario-worker", _ping(services, slow=True)),
@@ -38,21 +43,23 @@ async def _problem(name: str, probe: Awaitable[Any]) -> Problem | None:
     try:
         await asyncio.wait_for(probe, deadlines.PROBE_S)
     except (TimeoutError, rpc.NoAnswer):
-        return {"name": name, "detail": deadlines.name_silent(name)}
+        return Problem(name=name, detail=deadlines.name_silent(name))
     except (PomeloError, RedisError) as error:
-        return {"name": name, "detail": explain(error).message}
+        return Problem(name=name, detail=explain(error).message)
     return None
 
 
 async def _ask_host(services: Services) -> None:
-    """`identify` is the one operation that does not wait for Redis."""
-    await services.call(rpc.call, services.home, "host", "identify", deadlines.PROBE_S, line=[os.getpid()])
+    """Call the one operation of the host that does not wait for Redis."""
+    host = HostClient(services.home, timeout_s=deadlines.PROBE_S)
+    await services.call(host.session_of_process, [os.getpid()])
 
 
 async def _ping(services: Services, slow: bool) -> None:
-    await services.run("ping", services.home.node, "", uuid.uuid4().hex, {}, slow)
+    await services.run(TaskCall(task_types.PING, NoParams(), "", services.home.node, slow))
 
 
 async def _is_busy(services: Services, kind: str) -> bool:
-    """Whether every thread of the worker has a task, which makes it slow and not hung."""
-    return await services.call(jobs.count_running, services.store, f"{kind}@{services.home.node}") >= jobs.THREADS
+    """Return whether every thread of the worker has a task, which makes it slow and not hung."""
+    running = await services.call(jobs.count_running, services.store, f"{kind}@{services.home.node}")
+    return running >= jobs.THREADS

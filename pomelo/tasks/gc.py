@@ -5,35 +5,37 @@ from contextlib import suppress
 from pathlib import Path
 
 from pomelo.core.errors import PomeloError
+from pomelo.fleet import task_types
 from pomelo.store import fleet, workspaces
-from pomelo.tasks.base import Run, task
+from pomelo.tasks.base import Run, implements
 from pomelo.vcs import git
 from pomelo.workspaces import config, projects
 
 
-@task("pomelo.gc_files")
-def collect_files(run: Run) -> None:
-    """The conversations' folders, the tickets' own files, and the refs that held unfinished work."""
+@implements(task_types.GC_FILES)
+def collect_files(run: Run, params: task_types.GcFilesParams) -> None:
+    """Remove the conversations' folders, the tickets' own files, and the refs that held unfinished work."""
     from pomelo.vcs import packs
 
-    for history in run.params["histories"]:
-        shutil.rmtree(run.home.path / "sessions" / history, ignore_errors=True)
-    _remove_ticket_files(run)
-    root, commits = Path(run.params["root"]), set(run.params["commits"])
+    for conversation_id in params.conversation_ids:
+        shutil.rmtree(run.home.path / "sessions" / conversation_id, ignore_errors=True)
+    _remove_ticket_files(run, params.cutoff_ms)
+    root = Path(params.root)
+    commits = set(params.commits)
     with suppress(PomeloError, OSError):  # the project may be gone
         for repo in projects.repositories(root, config.load(root)).values():
             refs = git.run(repo, "for-each-ref", "--format=%(refname)", packs.KEPT).split()
-            orders = "".join(f"delete {ref}\n" for ref in refs if ref.rpartition("/")[2] in commits)
-            git.pipe(repo, "update-ref", "--stdin", stdin=orders.encode())
+            deletions = "".join(f"delete {ref}\n" for ref in refs if ref.rpartition("/")[2] in commits)
+            git.pipe(repo, "update-ref", "--stdin", stdin=deletions.encode())
 
 
-def _remove_ticket_files(run: Run) -> None:
-    """Old output of commands, old marks of ended tickets, and MCP configs that no ticket names any more."""
+def _remove_ticket_files(run: Run, cutoff_ms: int) -> None:
+    """Remove old output of commands, old marks of ended tickets, and MCP configs that no ticket names any more."""
     folder, specs = run.home.path / "tickets", ""
     if configs := list(folder.glob("*.mcp")):
         tables = [fleet.ProjectKeys(project).specs for project in workspaces.projects(run.store)]
         specs = "".join(spec for table in tables for spec in table.all(run.store).values())
     for path in [*configs, *folder.glob("*.output"), *folder.glob("*.ended")]:
         with suppress(FileNotFoundError):
-            if path.name not in specs and path.stat().st_mtime * 1000 < run.params["cutoff_ms"]:
+            if path.name not in specs and path.stat().st_mtime * 1000 < cutoff_ms:
                 path.unlink()

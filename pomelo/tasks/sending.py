@@ -2,92 +2,83 @@
 
 from pomelo.core import wire
 from pomelo.core.errors import NotSubmitted, PomeloError, from_wire
-from pomelo.core.records import Address, Send
+from pomelo.core.records import Send
 from pomelo.sessions import guards, withdrawals
-from pomelo.store import keys, sessions, workspaces
+from pomelo.sessions.task_types import SendParams
+from pomelo.store import sessions
 from pomelo.tasks.base import Run
 
 RECHECK_MS = 1000
 
 
-def deliver(run: Run) -> wire.Sent:
-    """Has the host type the send in `verbs.SendParams`, or waits while it is queued."""
-    order = Send(**run.params["order"])
+def deliver(run: Run, params: SendParams) -> wire.Sent:
+    """Have the host type the send, parking for as long as it is queued. Raise the error of a send that fails."""
+    send = params.send
     record = None
     if run.lost_node:
-        record = _settle_on_lost_node(run, order)
-    if not run.params.get("parked") and not (record and record.settled):
-        go_to_node(run, order.to)
-        record = Send(**run.host("send", order))
+        record = _settle_on_lost_node(run, send)
+    if not run.has_parked and not (record and record.settled):
+        record = run.host_of(send.to).send(send)
     if record is None or not record.settled:
-        record = _queued(run, order)
+        record = _wait_in_queue(run, params)
     if record.error:
         raise from_wire(record.error)
-    return wire.Sent(handle=order.to.handle, turn=record.turn, repeated=record.request_id != order.request_id or None)
+    reply = wire.Sent(handle=send.to.handle, turn=record.turn)
+    if record.request_id != send.request_id:
+        reply.repeated = True
+    return reply
 
 
-def withdraw(run: Run) -> bool:
-    """Whether a revoke comes in time: the prompt will never run, or an ask is only waiting for its turn to end."""
-    if "sent" in run.params:
-        return True
-    if "order" not in run.params:  # an earlier delivery was cut short, and may have queued it
-        return False
-    order = Send(**run.params["order"])
-    record = _withdraw(run, order, withdrawals.cancelled(order.to))
+def withdraw(run: Run, params: SendParams) -> bool:
+    """Withdraw the send of a revoked task. Return whether that came in time, so that its prompt will never run."""
+    record = _withdraw(run, params.send, withdrawals.cancelled(params.send.to))
     return record is None or record.untyped
 
 
-def discard(run: Run) -> None:
-    """For a task that Celery has discarded by itself, as it does one that expired."""
-    if "order" in run.params:
-        order = Send(**run.params["order"])
-        withdrawals.withdraw_unclaimed(run.store, order.id, withdrawals.cancelled(order.to))
+def discard(run: Run, params: SendParams) -> None:
+    """Withdraw the send of a task that Celery has discarded by itself, as it does one that expired."""
+    withdrawals.withdraw_unclaimed(run.store, params.send.id, withdrawals.cancelled(params.send.to))
 
 
-def go_to_node(run: Run, to: Address) -> None:
-    if run.job.queue == keys.SHARED_QUEUE:
-        run.move_to(keys.node_queue(workspaces.get(run.store, to.project, to.workspace).node))
-
-
-def _settle_on_lost_node(run: Run, order: Send) -> Send | None:
-    """A send that is still queued fails, unless its session has been resumed and will take it."""
-    session = sessions.get(run.store, order.to)
+def _settle_on_lost_node(run: Run, send: Send) -> Send | None:
+    """Return the send's record. A queued send fails, unless its session has been resumed and will take it."""
+    session = sessions.get(run.store, send.to)
     if not session.alive:
-        return withdrawals.withdraw_unclaimed(run.store, order.id, guards.ended_before(session))
-    record = sessions.send_snapshot(run.store, order.id)[0]
+        return withdrawals.withdraw_unclaimed(run.store, send.id, guards.ended_before(session))
+    record, _ = sessions.send_snapshot(run.store, send.id)
     if record and record.status == "queued":
-        run.lost_node = None
+        run.forget_lost_node()
     return record
 
 
-def _withdraw(run: Run, order: Send, error: PomeloError) -> Send | None:
-    """Returns the send's record, which says whether that came in time. The host decides for one that it has begun."""
-    record = withdrawals.withdraw_unclaimed(run.store, order.id, error)
+def _withdraw(run: Run, send: Send, error: PomeloError) -> Send | None:
+    """Try to fail the send with `error`, and return its record. The host decides for a send that it has claimed."""
+    record = withdrawals.withdraw_unclaimed(run.store, send.id, error)
     if record is None or not record.settled:
-        go_to_node(run, order.to)
-        run.host("withdraw", send_id=order.id, error=error.to_wire())
-        record = sessions.send_snapshot(run.store, order.id)[0]
+        run.host_of(send.to).withdraw(send.id, error)
+        record, _ = sessions.send_snapshot(run.store, send.id)
     return record
 
 
-def _queued(run: Run, order: Send) -> Send:
-    """Parks until it is typed or has failed. It is withdrawn at its timeout, or if its session has died."""
-    session, unchanged = sessions.snapshot(run.store, order.to)
-    record, still_queued = sessions.send_snapshot(run.store, order.id)
+def _wait_in_queue(run: Run, params: SendParams) -> Send:
+    """Park until the send is typed or has failed. It is withdrawn at its timeout, or if its session has died."""
+    send = params.send
+    session, unchanged = sessions.snapshot(run.store, send.to)
+    record, still_queued = sessions.send_snapshot(run.store, send.id)
     if record is None:
         raise NotSubmitted("Redis lost the queued turn before it was typed; send it again")
-    if record.settled or run.params.get("detach"):
+    if record.settled or params.detach:
         return record
-    now, timeout = run.store.now_ms(), run.params.get("timeout")
-    deadline = None
-    if timeout is not None:
-        deadline = run.params.setdefault("deadline_ms", now + int(timeout * 1000))
-    if not session.alive or (deadline is not None and now >= deadline):
-        error = withdrawals.too_late(order.to) if session.alive else guards.ended_before(session)
-        record = _withdraw(run, order, error)
+    now = run.store.now_ms()
+    if params.timeout is not None and params.deadline_ms is None:
+        params.deadline_ms = now + int(params.timeout * 1000)
+    wake_ms = params.deadline_ms
+    timed_out = wake_ms is not None and now >= wake_ms
+    if timed_out or not session.alive:
+        error = withdrawals.too_late(send.to) if session.alive else guards.ended_before(session)
+        record = _withdraw(run, send, error)
         if record and record.settled:
             return record
-        deadline = now + RECHECK_MS
-    run.job.queue = keys.SHARED_QUEUE  # any node can wake it
-    topics = [sessions.send_topic(order.id), sessions.topic(session, "gone")]
-    run.park(unchanged.include(still_queued), topics, deadline)
+        wake_ms = now + RECHECK_MS  # the host is typing it just now
+    topics = [sessions.send_topic(send.id), sessions.topic(session, "gone")]
+    run.park_for_any_node(unchanged.include(still_queued), topics, wake_ms)

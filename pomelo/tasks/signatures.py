@@ -1,85 +1,115 @@
-"""Tasks that users put in their own chains and chords, called with a handle instead of a resolved order."""
+"""Tasks that users put in their own chains and chords.
+
+A user calls such a task with a handle and options, as they would the command line. In its first delivery the task turns
+those into a request, and gets its parameters from the same verb as the API would.
+"""
 
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
 from pomelo.core import mcp_configs, requests, stack
 from pomelo.core.errors import Invalid
 from pomelo.core.settings import Home
-from pomelo.sessions.verbs import TaskCall
-from pomelo.store import keys, nodes
+from pomelo.store import nodes
 from pomelo.store.connection import Store
-from pomelo.store.queue import jobs
-from pomelo.tasks.base import PomeloTask, Run
+from pomelo.store.queue import queues
+from pomelo.store.queue.task_type import ParamsT, TaskType
+from pomelo.tasks import base
+from pomelo.tasks.base import Run
 from pomelo.workspaces import projects
 
-R = TypeVar("R", bound=requests.Scope)
+RequestT = TypeVar("RequestT", bound=requests.Scope)
 MADE_IN = "made_in"  # the keyword argument that holds the node and the folder in which a signature was made
+MAX_LABEL_LENGTH = 300
 
 
-class SignatureTask(PomeloTask):
+class SignatureTask(base.PomeloTask):
     def signature(self, args: Any = None, kwargs: Any = None, *rest: Any, **options: Any) -> Any:
-        """The project is that of the folder in which the signature is made, unless `project` names one."""
-        return super().signature(args, _scoped(kwargs), *rest, **options)
+        """Make a signature for the project of the current folder, unless `project` names one."""
+        return super().signature(args, _with_scope(kwargs), *rest, **options)
 
     def apply_async(self, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
-        """Moves the arguments, which hold prompts, to where Flower does not look."""
-        params: dict[str, Any] = {"args": list(args or ()), "kwargs": _scoped(kwargs)}
-        first = next((arg.get("handle") if isinstance(arg, dict) else arg for arg in params["args"]), None)
-        options["headers"] = {**(options.get("headers") or {}), jobs.PARAMS_HEADER: params}
-        label = str(params["kwargs"].get("handle") or first or "")[:300]
-        return super().apply_async((), {}, **{**options, "argsrepr": label, "kwargsrepr": "{}"})
+        """Publish the task so that Flower shows its handle, and not its arguments, which hold prompts."""
+        args = list(args or ())
+        kwargs = _with_scope(kwargs)
+        return self.publish({"args": args, "kwargs": kwargs}, _label(args, kwargs), options)
+
+
+def implements(
+    task_type: TaskType[ParamsT, Any],
+    resolve: Callable[[Run], ParamsT],
+    withdraw: Callable[[Run, ParamsT], bool] | None = None,
+    revoked: Callable[[Run, ParamsT], None] | None = None,
+) -> Callable[[Callable[[Run, ParamsT], object]], Any]:
+    """Make the decorated function a task that also serves as a signature. See `base.Implementation`."""
+    return lambda work: base.register(base.Implementation(task_type, work, revoked, withdraw, resolve), SignatureTask)
 
 
 def is_signature(run: Run) -> bool:
-    return "args" in run.params
+    """Return whether a user's signature published the task, and not the API."""
+    return "args" in run.job.params
 
 
-def become(run: Run, call: TaskCall) -> None:
-    """Gives a signature the parameters with which the API would have published its task."""
-    run.params.update(call.params.model_dump())
+def request_of(run: Run, model: type[RequestT], *positional: str) -> RequestT:
+    """Return the signature's arguments as a request. `positional` names the fields that can be given by position.
 
-
-def request_of(run: Run, kind: type[R], *positional: str) -> R:
-    """The signature's arguments as a request. The result of the task before it supplies what they leave out."""
-    args = list(run.params["args"])
-    fields = dict(run.params["kwargs"])
+    In a chain, Celery passes the result of the task before as the first argument. That supplies the first of those
+    fields if the signature leaves it out.
+    """
+    args = list(run.job.params["args"])
+    fields = dict(run.job.params["kwargs"])
     fields.pop(MADE_IN, None)
-    before = None
+    earlier_result = None
     if args and not isinstance(args[0], str):
-        before = args.pop(0)
+        earlier_result = args.pop(0)
     given = len(args) + len(fields.keys() & positional)
-    if isinstance(before, dict) and positional[0] not in fields and given < len(positional):
-        args.insert(0, before.get("session", before).get(positional[0]))
-        if kind is requests.Wait:
-            _wait_for_turn_of(before, fields)
+    if isinstance(earlier_result, dict) and positional[0] not in fields and given < len(positional):
+        session = earlier_result.get("session", earlier_result)
+        args.insert(0, session.get(positional[0]))
+        if model is requests.Wait:
+            _wait_for_turn_of(earlier_result, fields)
     if len(args) > len(positional):
         raise Invalid(f"{run.job.name} takes {', '.join(positional)}; give the rest by name")
-    return requests.parse(kind, {**dict(zip(positional, args, strict=False)), **fields, "request_id": run.id})
+    by_position = dict(zip(positional, args, strict=False))
+    return requests.parse(model, {**by_position, **fields, "request_id": run.id})
 
 
 def from_its_folder(run: Run, asked: requests.Start) -> requests.Start:
-    """The request as `pom` would make it in the signature's folder. The task first moves to the node that has it."""
-    made_in = run.params["kwargs"].get(MADE_IN)
+    """Return the request as `pom` would make it in the signature's folder. The task first moves to that node."""
+    made_in = run.job.params["kwargs"].get(MADE_IN)
     if made_in is None:
         return asked
     if made_in["node"] != run.home.node:
         if run.lost_node or not nodes.is_alive(run.store, made_in["node"]):
             return asked
-        run.move_to(keys.node_queue(made_in["node"]))
-    return asked.model_copy(update={"project": None, "workspace": asked.workspace or asked.here, "cwd": made_in["cwd"]})
+        run.move_to(queues.of_node(made_in["node"]))
+    workspace = asked.workspace or asked.here
+    return asked.model_copy(update={"project": None, "workspace": workspace, "cwd": made_in["cwd"]})
 
 
-def _wait_for_turn_of(before: dict[str, Any], fields: dict[str, Any]) -> None:
-    """A wait means the turn that the task before it sent or waited for."""
-    if turn := before.get("for_turn") or before.get("turn"):
+def _wait_for_turn_of(earlier_result: dict[str, Any], fields: dict[str, Any]) -> None:
+    """Make a wait's `fields` mean the turn that the task before it sent or waited for."""
+    turn = earlier_result.get("for_turn") or earlier_result.get("turn")
+    if turn:
         fields.setdefault("turn", turn)
-    elif "turn" in before and "reached" not in before and not fields.keys() & {"turn", "until"}:
+        return
+    follows_detached_send = "turn" in earlier_result and "reached" not in earlier_result
+    if follows_detached_send and "turn" not in fields and "until" not in fields:
         raise Invalid("a detached send has no turn yet for this wait; leave out detach, since a wait holds no thread")
 
 
-def _scoped(kwargs: dict[str, Any] | None) -> dict[str, Any]:
+def _label(args: list[Any], kwargs: dict[str, Any]) -> str:
+    """Return the handle or the workspace that a signature is about."""
+    subject = kwargs.get("handle")
+    if not subject and args:
+        subject = args[0].get("handle") if isinstance(args[0], dict) else args[0]
+    return str(subject or "")[:MAX_LABEL_LENGTH]
+
+
+def _with_scope(kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    """Return a signature's keyword arguments with the project added. Raise if they would put a secret in Redis."""
     kwargs = dict(kwargs or {})
     if "env" in kwargs:
         raise Invalid("a signature passes through Redis, so it takes no env; its agent gets the node's own variables")
@@ -88,13 +118,15 @@ def _scoped(kwargs: dict[str, Any] | None) -> dict[str, Any]:
         return kwargs
     if os.environ.get("POM_PROJECT"):
         return {"project": os.environ["POM_PROJECT"], **kwargs}
-    return {**_scope(os.path.abspath(kwargs.pop("cwd", None) or ".")), **kwargs}
+    folder = os.path.abspath(kwargs.pop("cwd", None) or ".")
+    return {**_scope_of(folder), **kwargs}
 
 
-def _scope(folder: str) -> dict[str, Any]:
+def _scope_of(folder: str) -> dict[str, Any]:
     project = projects.find(folder)
     scope: dict[str, Any] = {"project": project.id, "here": projects.current_branch(project, folder)}
-    if node := _local_node(folder):
+    node = _local_node(folder)
+    if node:
         scope[MADE_IN] = {"node": node, "cwd": folder}
     else:
         scope["policy"] = project.policy != "none"
@@ -103,7 +135,10 @@ def _scope(folder: str) -> dict[str, Any]:
 
 @cache
 def _local_node(folder: str) -> str | None:
-    """This machine's node, which learns of the project. Without a shared Redis, the stack is started."""
+    """Return this machine's node, if it has one, and tell that of the folder's project.
+
+    Without a shared Redis, the local stack is started first.
+    """
     home = Home.find()
     if not os.environ.get("POM_REDIS_URL"):
         stack.ensure_up(home)

@@ -12,11 +12,12 @@ import psutil
 import pytest
 
 from pomelo import Client, tasks
-from pomelo.core import rpc, stack
+from pomelo.core import stack
 from pomelo.core.errors import Died, Invalid, NotFound, PomeloError
 from pomelo.core.records import Address
 from pomelo.core.requests import Send
 from pomelo.sessions import host_commands
+from pomelo.sessions.host_client import HostClient
 from pomelo.store import keys, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -103,7 +104,7 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
         order = host_commands.Start(
             to=peer, caller=agent, request_id=peer.role, workspace=workspace, limits={}, fresh=True
         )
-        rpc.call(cluster.big.home, "host", "start", **order.model_dump())
+        HostClient(cluster.big.home).start(order)
 
     def send(number):
         peer = peers[number % 3]

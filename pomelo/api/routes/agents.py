@@ -1,6 +1,5 @@
 """`pom agent` over HTTP. Agents may call these too, within the guard rails."""
 
-from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
@@ -10,7 +9,7 @@ from pomelo.api import watching
 from pomelo.api.agents import Agents
 from pomelo.api.services import WithCaller, WithServices
 from pomelo.core import requests, wire
-from pomelo.sessions import guards, scopes
+from pomelo.sessions.verbs import Verbs
 
 router = APIRouter(prefix="/v1/agent", tags=["agent"])
 
@@ -31,7 +30,7 @@ async def ls(asked: requests.List, agents: WithAgents) -> wire.Sessions:
 @router.post("/start")
 async def start(asked: requests.Start, agents: WithAgents) -> wire.Started:
     """Starts or resumes a session, and creates its workspace if it is missing."""
-    return await agents.start(asked)
+    return await agents.run(Verbs.start, asked)
 
 
 @router.post("/send")
@@ -61,19 +60,19 @@ async def read(asked: requests.Read, agents: WithAgents) -> wire.Turns:
 @router.post("/interrupt")
 async def interrupt(asked: requests.Driving, agents: WithAgents) -> wire.Interrupted:
     """Cancels the running turn."""
-    return await agents.interrupt(asked)
+    return await agents.run(Verbs.interrupt, asked)
 
 
 @router.post("/stop")
 async def stop(asked: requests.Target, agents: WithAgents) -> wire.Stopped:
     """Ends the session and every process that it started."""
-    return await agents.stop(asked)
+    return await agents.run(Verbs.stop, asked)
 
 
 @router.post("/answer")
 async def answer(asked: requests.Answer, agents: WithAgents) -> wire.Answered:
     """Approves or denies a pending request."""
-    return await agents.answer(asked)
+    return await agents.run(Verbs.answer, asked)
 
 
 @router.post("/takeover")
@@ -85,19 +84,16 @@ async def takeover(asked: requests.Takeover, agents: WithAgents) -> wire.Leased:
 @router.post("/release")
 async def release(asked: requests.Target, agents: WithAgents) -> wire.Leased:
     """Hands it back."""
-    return await agents.release(asked)
+    return await agents.run(Verbs.release, asked)
 
 
 @router.post("/watch")
-async def watch(asked: requests.Watch, services: WithServices, caller: WithCaller) -> StreamingResponse:
+async def watch(asked: requests.Watch, agents: WithAgents) -> StreamingResponse:
     """NDJSON. To go on after a break, pass the last `seq` (at first, the Pom-Seq header) as `after`."""
-    store = services.store
-    place = await services.call(scopes.locate, store, services.home.node, asked, caller)
-    guards.check(guards.Attempt("look", caller, place.project, place.workspace, timeout=asked.timeout))
-    if caller and asked.timeout is None:
-        asked.timeout = guards.MAX_WAIT_S
-    seq, turn = await services.call(watching.starting_point, store, place.project, place.workspace, asked)
-    lines: AsyncIterator[bytes] = watching.lines(services, place.project, place.workspace, asked, seq, turn)
-    return StreamingResponse(
-        lines, headers={"Pom-Seq": str(seq), "Pom-Turn": str(turn or "")}, media_type="application/x-ndjson"
-    )
+    services = agents.services
+    place = await services.call(agents.verbs.workspace_to_watch, asked)
+    asked.timeout = agents.verbs.timeout_of_wait(asked.timeout)
+    seq, turn = await services.call(watching.starting_point, services.store, place.project, place.workspace, asked)
+    lines = watching.lines(services, place.project, place.workspace, asked, seq, turn)
+    headers = {"Pom-Seq": str(seq), "Pom-Turn": str(turn or "")}
+    return StreamingResponse(lines, headers=headers, media_type="application/x-ndjson")

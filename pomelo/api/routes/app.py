@@ -10,11 +10,12 @@ from pydantic import BaseModel, Field
 
 from pomelo.api import gate, pages
 from pomelo.api.services import Services, WithServices
-from pomelo.core import browser_tokens, requests, rpc
+from pomelo.core import browser_tokens, requests
 from pomelo.core.errors import NotFound, Unauthorized
 from pomelo.core.records import Session
-from pomelo.sessions import scopes
+from pomelo.sessions import scopes, task_types
 from pomelo.store import overview, sessions, transfers
+from pomelo.store.queue.task_type import TaskCall
 
 router = APIRouter(include_in_schema=False)
 
@@ -39,6 +40,7 @@ class TurnSearch(requests.Target, Search):
 
 @router.get("/")
 async def index(code: str | None = None) -> HTMLResponse:
+    """The app, or the page that signs a browser in with a link's `code`."""
     page = pages.index() if code is None else pages.sign_in()
     return HTMLResponse(page, headers=pages.headers(page))
 
@@ -47,13 +49,13 @@ async def index(code: str | None = None) -> HTMLResponse:
 async def file(name: str) -> Response:
     if name not in pages.sources():
         raise NotFound(f"the app has no file {name}")
-    return Response(pages.sources()[name], headers=pages.headers(), media_type=pages.TYPES[name.rpartition(".")[2]])
+    return Response(pages.sources()[name], headers=pages.headers(), media_type=pages.media_type(name))
 
 
 @router.post("/v1/app/link")
 def link(services: WithServices) -> dict[str, str | None]:
     """A code that signs one browser in, to the app or to Flower."""
-    status = rpc.call(services.home, "supervisor", "status")
+    status = services.supervisor.status()
     return {
         "code": browser_tokens.issue(services.home, "link"),
         "app": status["api_url"],
@@ -64,7 +66,8 @@ def link(services: WithServices) -> dict[str, str | None]:
 @router.post(gate.SIGN_IN)
 def sign_in(request: Request, response: Response, services: WithServices) -> dict[str, str]:
     """Trades a link's code, the token or an earlier pass for a new pass."""
-    home, given = services.home, gate.credential(request.scope)
+    home = services.home
+    given = gate.credential(request.scope)
     if browser_tokens.is_valid(home, "link", given) and not overview.use_link(services.store, given):
         raise Unauthorized("that link was already used")
     lifetime = browser_tokens.LIFETIMES_S["files"]
@@ -84,9 +87,12 @@ def workspace(asked: requests.Scope, services: WithServices) -> dict[str, Any]:
     """A workspace's sessions and whether it exists. Without a project, it is every workspace with that name."""
     from pomelo.api import feed_parts
 
-    store, name = services.store, asked.workspace or ""
+    store = services.store
+    name = asked.workspace or ""
     projects = [asked.project] if asked.project else overview.projects_with(store, name)
-    found = [one for project in projects for one in sessions.of_workspaces(store, project, [name])]
+    found = []
+    for project in projects:
+        found += sessions.of_workspaces(store, project, [name])
     exists = any(overview.has_workspace(store, project, name) for project in projects)
     return {"sessions": feed_parts.sessions(store, found), "exists": exists}
 
@@ -102,10 +108,10 @@ def dismiss(asked: Dismiss, services: WithServices) -> dict[str, bool]:
 async def preview(asked: OneRequest, services: WithServices) -> Response:
     """What a Write, Edit or NotebookEdit that waits for approval would do to its file, as a `previews.Preview`."""
     found = await services.call(_session, services, asked)
-    parcel = uuid.uuid4().hex
-    params = {"session": found.key, "request": asked.request, "parcel": parcel}
-    await services.run("preview", found.node, found.handle, parcel, params)
-    return Response(await services.call(transfers.collect, services.store, parcel), media_type="application/json")
+    params = task_types.PreviewParams(session=found.key, request=asked.request, transfer_id=uuid.uuid4().hex)
+    await services.run(TaskCall(task_types.PREVIEW, params, found.handle, found.node))
+    content = await services.call(transfers.collect, services.store, params.transfer_id)
+    return Response(content, media_type="application/json")
 
 
 @router.post("/v1/app/fleets")
@@ -131,4 +137,5 @@ def turns(asked: TurnSearch, services: WithServices) -> dict[str, Any]:
 
 
 def _session(services: Services, asked: requests.Target) -> Session:
-    return sessions.get(services.store, scopes.address(services.store, services.home.node, asked, asked.handle))
+    address = scopes.address(services.store, services.home.node, asked, asked.handle)
+    return sessions.get(services.store, address)

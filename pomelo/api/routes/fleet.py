@@ -1,6 +1,7 @@
 """`pom fleet` over HTTP."""
 
 import asyncio
+import math
 import time
 import uuid
 from contextlib import suppress
@@ -8,10 +9,11 @@ from contextlib import suppress
 from fastapi import APIRouter, Response
 
 from pomelo.api.services import Services, WithServices
-from pomelo.fleet import requests, views, wire
+from pomelo.fleet import requests, task_types, views, wire
 from pomelo.fleet.records import Batch
 from pomelo.fleet.verbs import Verbs
 from pomelo.store import transfers
+from pomelo.store.queue.task_type import TaskCall
 
 router = APIRouter(prefix="/v1/fleet", tags=["fleet"])
 RECHECK_S = 2
@@ -27,10 +29,14 @@ def _json(content: bytes) -> Response:
 
 
 async def _until_over(services: Services, batch: Batch, named: list[str], timeout: float | None) -> None:
+    """Return once the named tickets, or else the whole batch, have finished, or after the timeout."""
     verbs = _verbs(services)
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
     async with services.hub.listen(batch.keys.channel) as heard:
-        while (left := deadline - time.monotonic()) > 0 and not await services.call(verbs.is_over, batch, named):
+        while True:
+            left = deadline - time.monotonic()
+            if left <= 0 or await services.call(verbs.is_over, batch, named):
+                return
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(left, RECHECK_S)):
                     await heard.get()
@@ -86,10 +92,10 @@ async def diff(asked: requests.Select, services: WithServices) -> wire.Diff:
     """What one ticket has changed, so far or in the end."""
     record, text = await services.call(_verbs(services).kept_diff, asked)
     if text is None:
-        parcel, ticket = uuid.uuid4().hex, record.ticket
-        params = {"project": record.project, "ticket": ticket.id, "parcel": parcel}
-        await services.run("ticket_diff", ticket.node, ticket.workspace, parcel, params, slow=True)
-        text = await services.call(transfers.collect, services.store, parcel)
+        ticket = record.ticket
+        params = task_types.DiffParams(project=record.project, ticket=ticket.id, transfer_id=uuid.uuid4().hex)
+        await services.run(TaskCall(task_types.DIFF, params, ticket.workspace, ticket.node, slow=True))
+        text = await services.call(transfers.collect, services.store, params.transfer_id)
     return wire.Diff(id=record.id, diff=text)
 
 

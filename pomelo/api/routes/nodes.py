@@ -1,20 +1,22 @@
 """`pom node` and `pom doctor --nodes` over HTTP."""
 
 import asyncio
-import uuid
 from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 
 from pomelo.api import probes
-from pomelo.api.services import WithServices
+from pomelo.api.services import Services, WithServices
 from pomelo.core import wire
 from pomelo.core.errors import PomeloError
 from pomelo.core.records import Node
+from pomelo.sessions import task_types
 from pomelo.store import nodes
+from pomelo.store.queue.task_type import NoParams, TaskCall
 
 router = APIRouter(prefix="/v1/node", tags=["node"])
+DOCTOR_TIMEOUT_S = 60
 
 
 class Named(BaseModel):
@@ -57,13 +59,17 @@ async def probe(services: WithServices) -> dict[str, Any]:
 @router.post("/doctor")
 async def doctor(services: WithServices) -> dict[str, Any]:
     """Each node's own checks."""
+    every_node = await services.call(nodes.every, services.store)
+    outcomes = await asyncio.gather(*(_examine(services, node) for node in every_node))
+    checks = []
+    for node, of_node in zip(every_node, outcomes, strict=True):
+        checks += [{"node": node.name, **check.model_dump()} for check in of_node]
+    return {"checks": checks}
 
-    async def examine(node: Node) -> list[dict[str, Any]]:
-        try:
-            found = await asyncio.wait_for(services.run("doctor", node.name, node.name, uuid.uuid4().hex, {}), 60)
-        except (PomeloError, TimeoutError) as error:
-            found = [{"name": "node", "ok": False, "detail": str(error) or "its worker does not answer"}]
-        return [{"node": node.name, **check} for check in found]
 
-    results = await asyncio.gather(*map(examine, await services.call(nodes.every, services.store)))
-    return {"checks": [check for checks in results for check in checks]}
+async def _examine(services: Services, node: Node) -> list[task_types.HealthCheck]:
+    call = TaskCall(task_types.DOCTOR, NoParams(), node.name, node.name)
+    try:
+        return await asyncio.wait_for(services.run(call), DOCTOR_TIMEOUT_S)
+    except (PomeloError, TimeoutError) as error:
+        return [task_types.HealthCheck(name="node", ok=False, detail=str(error) or "its worker does not answer")]

@@ -10,14 +10,15 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from pomelo.api.services import RECHECK_S, Services, WithServices
-from pomelo.core.errors import NotFound
-from pomelo.scenarios import artifacts, dispatch, reading
+from pomelo.core.errors import NotFound, PomeloError
+from pomelo.scenarios import artifacts, dispatch, reading, task_types
 from pomelo.scenarios import compare as comparing
 from pomelo.scenarios.batch import ID_PATTERN, Batch
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import Batches, Progress, Report, RunDetail, Update
-from pomelo.store import nodes
+from pomelo.store import channels, nodes, transfers
 from pomelo.store import scenarios as stored
+from pomelo.store.queue.task_type import TaskCall
 
 router = APIRouter(prefix="/v1/scenario", tags=["scenario"])
 
@@ -83,18 +84,19 @@ def status(asked: OneBatch, services: WithServices) -> Progress:
 async def follow(asked: Follow, services: WithServices) -> Update:
     """Answers when there are new results, when the batch stops running, or after a few seconds."""
     began = time.monotonic()
-    async with services.hub.listen(stored.key(asked.batch)) as heard:
+    async with services.hub.listen(channels.scenario_batch(asked.batch)) as heard:
         progress = await services.call(reading.progress, services.store, asked.batch)
-        news = progress.ended > asked.seen
+        has_news = progress.ended > asked.seen
         with suppress(TimeoutError):
             while progress.state == "running":
-                async with asyncio.timeout(began + (GATHER_S if news else RECHECK_S) - time.monotonic()):
-                    message = (await heard.get())[1]
+                answer_at = began + (GATHER_S if has_news else RECHECK_S)
+                async with asyncio.timeout(answer_at - time.monotonic()):
+                    _, message = await heard.get()
                 if message == b"result":
-                    news = True
+                    has_news = True
                 else:
                     progress = await services.call(reading.progress, services.store, asked.batch)
-    if not news:
+    if not has_news:
         await services.call(dispatch.revive, services.store, asked.batch)
     return await services.call(reading.update, services.store, asked.batch, asked.seen)
 
@@ -144,13 +146,16 @@ def resume(asked: Resume, services: WithServices) -> Progress:
 
 
 async def _files(asked: OneRun, services: Services) -> artifacts.Files:
-    """From the disk of the node that the batch was submitted to."""
+    """Return a run's artifacts, from the disk of the node that the batch was submitted to."""
     store = services.store
     node = (await services.call(stored.head, store, asked.batch))["node"]
     if node == services.home.node:
         return await services.call(reading.files, store, asked.batch, asked.index)
     if not await services.call(nodes.is_alive, store, node):
         raise NotFound(f"the artifacts of {asked.batch} are on the node {node}, which is down")
-    loan, label = uuid.uuid4().hex, f"{asked.batch} run {asked.index + 1}"
-    await services.run("scenario.lend", node, label, loan, {**asked.model_dump(), "loan": loan}, slow=True)
-    return await services.call(lambda: artifacts.unpack(stored.take_loan(store, loan)))
+    params = task_types.ArtifactsParams(batch=asked.batch, index=asked.index, transfer_id=uuid.uuid4().hex)
+    label = f"{asked.batch} run {asked.index + 1}"
+    await services.run(TaskCall(task_types.FETCH_ARTIFACTS, params, label, node, slow=True))
+    lost = PomeloError("the run's artifacts were lost on their way from its node; ask again")
+    packed = await services.call(transfers.collect, store, params.transfer_id, if_lost=lost)
+    return await services.call(artifacts.unpack, packed)

@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import APIRouter
 
 from pomelo.api.services import WithServices
-from pomelo.core import rpc
 from pomelo.store import nodes
 
 router = APIRouter(tags=["stack"])
@@ -22,4 +21,4 @@ def health(services: WithServices) -> dict[str, bool]:
 def status(services: WithServices) -> dict[str, Any]:
     """This node's addresses and processes, and every node that shares its Redis."""
     known = [node.model_dump() for node in nodes.every(services.store)]
-    return {**rpc.call(services.home, "supervisor", "status"), "nodes": known}
+    return {**services.supervisor.status(), "nodes": known}

@@ -13,12 +13,12 @@ from typing import Any
 import msgspec
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
-from pomelo.api.agents import Agents
 from pomelo.api.services import Services, WithServices
 from pomelo.core import requests
 from pomelo.core.errors import Died, Invalid, PomeloError
 from pomelo.core.records import Address
-from pomelo.store import keys, sessions
+from pomelo.sessions.verbs import Verbs
+from pomelo.store import channels, sessions
 from pomelo.store.connection import OUTAGES, RedisError, explain
 from pomelo.store.terminals import OUTPUT
 
@@ -32,7 +32,7 @@ async def attach(socket: WebSocket, services: WithServices) -> None:
     with suppress(WebSocketDisconnect):
         try:
             asked = requests.parse(requests.Target, await socket.receive_json())
-            address = await services.call(Agents(services, None).address, asked, "look")
+            address = await services.call(Verbs(services.store, services.home).session_to_read, asked)
             await _Relay(socket, services, address).run()
         except (PomeloError, RedisError, ValueError, KeyError, TypeError) as error:
             known = isinstance(error, PomeloError | RedisError)
@@ -47,7 +47,7 @@ class _Relay:
 
     async def run(self) -> None:
         await self._check_alive()
-        async with self.services.hub.listen(keys.viewer(self.viewer)) as frames:
+        async with self.services.hub.listen(channels.viewer(self.viewer)) as frames:
             await frames.get()  # subscribed
             await self._tell("attach")
             both = [asyncio.ensure_future(self._show(frames)), asyncio.ensure_future(self._listen())]
@@ -68,7 +68,7 @@ class _Relay:
     async def _tell(self, operation: str, **fields: Any) -> None:
         message = {"viewer": self.viewer, "op": operation, "session": self.address.key, **fields}
         with suppress(*OUTAGES):
-            await self.services.hub.publish(keys.terminals(self.node), msgspec.json.encode(message))
+            await self.services.hub.publish(channels.terminals(self.node), msgspec.json.encode(message))
 
     async def _show(self, frames: asyncio.Queue[tuple[str, bytes | None]]) -> None:
         while True:

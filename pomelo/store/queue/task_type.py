@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from pomelo.core.wire import Model
+from pomelo.store.queue import queues
 from pomelo.store.queue.jobs import Job
 
 ParamsT = TypeVar("ParamsT", bound=Model)
@@ -37,3 +38,23 @@ class TaskType(Generic[ParamsT, ResultT]):
         if task_id is not None:
             job.id = task_id
         return job
+
+
+@dataclass
+class TaskCall(Generic[ParamsT, ResultT]):
+    """A task that a caller of the API waits for: its parameters, and where it runs."""
+
+    type: TaskType[ParamsT, ResultT]
+    params: ParamsT
+    label: str  # all that Flower shows of it
+    node: str | None = None  # None for any node
+    slow: bool = False  # it runs on the node's slow worker
+    timeout: float | None = None  # the caller's, in seconds
+
+    @property
+    def queue(self) -> str:
+        if self.node is None:
+            return queues.SHARED
+        if self.slow:
+            return queues.slow(self.node)
+        return queues.of_node(self.node)
