@@ -126,6 +126,16 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def exit_descriptor(pid: int) -> int | None:
+    """Return a descriptor that becomes readable when the process exits, or None if the system has no such thing."""
+    if not LINUX or not hasattr(os, "pidfd_open"):
+        return None
+    try:
+        return os.pidfd_open(pid)
+    except OSError:
+        return None
+
+
 @contextmanager
 def tag(name: str) -> Iterator[list[int]]:
     """Descriptors for a child to inherit. They stay with its descendants through setsid and a new environment."""
@@ -137,12 +147,19 @@ def tag(name: str) -> Iterator[list[int]]:
 
 
 def has_tag(pid: int, name: str) -> bool:
-    with suppress(OSError):
-        for number in os.listdir(f"/proc/{pid}/fd") if LINUX else ():
-            with suppress(OSError):
-                if os.readlink(f"/proc/{pid}/fd/{number}") == f"/memfd:{name} (deleted)":
-                    return True
-    return False
+    """Return whether the process has inherited the descriptor that `tag(name)` made."""
+    return f"/memfd:{name} (deleted)" in open_files(pid).values()
+
+
+def open_files(pid: int) -> dict[int, str]:
+    """Return what each of the process's descriptors refers to. Only Linux tells, so elsewhere this is empty."""
+    found = {}
+    if LINUX:
+        with suppress(OSError):
+            for number in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    found[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
+    return found
 
 
 def memory_limit() -> int | None:

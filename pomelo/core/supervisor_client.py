@@ -1,4 +1,4 @@
-"""The client that calls a node's supervisor over its unix socket. `workers/supervisor.py` is the other end.
+"""The client that calls a node's supervisor over its unix socket. `workers/supervisor/` is the other end.
 
 Every `pom` command loads this module, so replies are typed dicts and not pydantic models. A supervisor outlives
 `pom restart`, so an operation keeps its name and the names of its arguments.
@@ -27,7 +27,7 @@ class Status(TypedDict):
     flower_url: NotRequired[str | None]
     redis_url: NotRequired[str]
     failing: NotRequired[list[str]]  # the processes that keep dying as they start
-    exits: NotRequired[dict[str, int]]  # each process's last exit status
+    exits: NotRequired[dict[str, int | None]]  # each process's last exit status, where it is known
     supervisor_pid: NotRequired[int]
     processes: NotRequired[list[ProcessStatus]]
 

@@ -1,10 +1,7 @@
-"""How each of a node's processes is started."""
+"""Whether a node has a Redis that it can use: the program for a private one, or a fit server of the user's."""
 
 import os
 import shutil
-import socket
-import time
-from dataclasses import dataclass, field
 
 from pomelo.core import deadlines
 from pomelo.core.errors import PomeloError
@@ -12,24 +9,22 @@ from pomelo.core.settings import Home
 
 REDIS_ADVICE = "install it with `sudo apt-get install redis-server` or `brew install redis`, or set POM_REDIS_URL"
 VOLATILE_SETTING = "POM_REDIS_VOLATILE"
-# In the order in which they stop.
-NAMES = ("api", "flower", "scenario-worker", "worker", "host", "redis")
-
-
-@dataclass
-class Child:
-    command: list[str]
-    sockets: list[socket.socket] = field(default_factory=list)
 
 
 def redis_server() -> str:
-    if program := shutil.which("redis-server") or shutil.which("valkey-server"):
-        return program
-    raise PomeloError(f"Redis was not found; {REDIS_ADVICE}")
+    """Return the path of the Redis or Valkey server. Raises if neither is installed."""
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if not program:
+        raise PomeloError(f"Redis was not found; {REDIS_ADVICE}")
+    return program
 
 
 def check_redis(home: Home, joining: bool = False) -> None:
-    """For a Redis that is not our own."""
+    """Raise unless the Redis at POM_REDIS_URL answers and keeps its data.
+
+    For a node that is `joining`, no other node that is up may have its name. If one has, the name is given up.
+    """
+    # A supervisor with a private Redis never loads the Redis client.
     from pomelo.store import nodes
     from pomelo.store.connection import RedisError, Store, explain
 
@@ -41,32 +36,13 @@ def check_redis(home: Home, joining: bool = False) -> None:
                 "this Redis has no append-only file and no replica, so a crash of it would lose turns and tickets; "
                 f"set `appendonly yes` in its configuration, or {VOLATILE_SETTING}=1 if that is meant"
             )
-        if joining and any(n.name == home.node and n.alive and n.home != home.id for n in nodes.every(store)):
-            (home.path / "node").unlink()
-            raise PomeloError(f"a node named {home.node} is already up; pick another with --name or POM_NODE")
+        if not joining:
+            return
+        for node in nodes.every(store):
+            if node.name == home.node and node.alive and node.home != home.id:
+                (home.path / "node").unlink()
+                raise PomeloError(f"a node named {home.node} is already up; pick another with --name or POM_NODE")
     except ValueError:
         raise PomeloError("POM_REDIS_URL must start with redis://, rediss:// or unix://") from None
     except RedisError as error:
         raise explain(error) from None
-
-
-def unix_listener(home: Home, name: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    if os.path.exists(home.socket(name)):
-        os.unlink(home.socket(name))
-    listener.bind(home.socket(name))
-    listener.listen(1024)
-    return listener
-
-
-def tcp_listener(address: str, wanted: int, fixed: bool, patience_s: float = 0) -> socket.socket:
-    """A port that is taken moves, unless the user chose it."""
-    try:
-        return socket.create_server((address, wanted), backlog=1024)
-    except OSError as error:
-        if patience_s > 0:
-            time.sleep(0.05)
-            return tcp_listener(address, wanted, fixed, patience_s - 0.05)
-        if fixed or not wanted:
-            raise PomeloError(f"cannot listen on {address}:{wanted}: {error.strerror}") from None
-        return tcp_listener(address, 0, fixed)

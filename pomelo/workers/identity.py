@@ -8,8 +8,8 @@ from pomelo.runner.command import COMMAND_MARK
 
 
 def ancestry(pid: int) -> list[int]:
-    """A caller whose line breaks while it is read is refused, since it may be anyone."""
-    for _ in range(3):  # an ancestor that exits meanwhile only changes the line
+    """Return the pid, its parent's and so on. A caller that goes away meanwhile is refused, since it may be anyone."""
+    for _ in range(3):  # an ancestor that exits meanwhile only changes the ancestry
         try:
             return list(platform.lineage(pid))
         except ProcessLookupError:
@@ -17,23 +17,25 @@ def ancestry(pid: int) -> list[int]:
     raise not_an_operator()
 
 
-def orphan_mark(line: list[int]) -> str | None:
-    """Where orphans cannot be adopted: the mark of a caller whose oldest ancestor has it too."""
+def orphan_mark(ancestry: list[int]) -> str | None:
+    """Return the agent's or command's mark that a caller's oldest ancestor has, where orphans cannot be adopted."""
     if platform.LINUX:
         return None
-    oldest = next((pid for pid in reversed(line) if pid > 1), line[0])
+    oldest = next((pid for pid in reversed(ancestry) if pid > 1), ancestry[0])
     return processes.variable(oldest, processes.AGENT_MARK) or processes.variable(oldest, COMMAND_MARK)
 
 
-def is_inside(line: list[int], home: Home) -> bool:
-    """Whether the stack ran it: an agent, a check, a policy, or anything that those started."""
-    if any(Home.served_by(pid) == str(home.path) or _is_keeper(pid, home) for pid in line):
-        return True
-    return bool(orphan_mark(line))
+def is_inside(ancestry: list[int], home: Home) -> bool:
+    """Return whether the stack ran the caller: it is an agent, a check, a policy, or anything that those started."""
+    for pid in ancestry:
+        if Home.served_by(pid) == str(home.path) or _holds_orphans_of(pid, home):
+            return True
+    return bool(orphan_mark(ancestry))
 
 
-def _is_keeper(pid: int, home: Home) -> bool:
-    """Whether it keeps a command of that stack. It can outlive both the worker and the supervisor that it had."""
-    if platform.command_line(pid)[-1:] != [keeper.__name__]:
+def _holds_orphans_of(pid: int, home: Home) -> bool:
+    """Return whether the process is a keeper or the anchor of that stack. Either can outlive the rest of it."""
+    words = platform.command_line(pid)
+    if words[-1:] != [keeper.__name__] and words != processes.ANCHOR_COMMAND_LINE:
         return False
     return processes.variable(pid, processes.STACK_MARK) == home.id

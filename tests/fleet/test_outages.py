@@ -121,7 +121,7 @@ def test_a_machines_sleep_does_not_count_in_a_turn_or_a_check(project, tmp_path)
     batch = project.client.fleet.submit(listed, timeout=15, attempts=1, allowed_tools="Bash").batch
     in_tool(project, "turn")
     eventually((tmp_path / "checking").exists, 40)
-    supervisor = psutil.Process(project.sandbox.pid("host")).parent()
+    supervisor = psutil.Process(project.sandbox.pid("worker")).parent()
     stack = [supervisor, *supervisor.children(recursive=True)]
     try:
         for process in stack:
@@ -202,7 +202,7 @@ def test_a_batch_keeps_its_environment_when_the_supervisor_is_killed(project, tm
     listed = [ticket("a", gate(go), write("a.txt")), ticket("b", bash("printenv MINE > b.txt"), after="a")]
     batch = client_with(project, MINE="kept").fleet.submit(listed, allowed_tools="Bash", attempts=1).batch
     in_tool(project, "a")
-    psutil.Process(project.sandbox.pid("host")).parent().kill()
+    psutil.Process(project.sandbox.pid("worker")).parent().kill()
     go.touch()
     assert finish(project, batch).ok
     assert project.git("show", "pom/b:b.txt") == "kept"

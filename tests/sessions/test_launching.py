@@ -63,7 +63,7 @@ def test_a_start_that_waits_for_a_frozen_supervisor_holds_up_no_other_agent(tmp_
         project.client.stop("other/claude")
         project.client.start("work", allowed_tools=["Bash"])
         project.client.send(WORK, gate(tmp_path / "go") + "\n" + bash(f"touch {tmp_path}/after"))
-        supervisor = psutil.Process(sandbox.pid("host")).ppid()
+        supervisor = psutil.Process(sandbox.pid("worker")).ppid()
         project.client.env = {}  # so that the host is the first to need the supervisor, for the earlier environment
         os.kill(supervisor, signal.SIGSTOP)
         try:

@@ -9,11 +9,14 @@ from pomelo.core import platform
 from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
 from pomelo.testing.sandbox import eventually
-from pomelo.workers import private_redis, vault
+from pomelo.workers import private_redis
 from pomelo.workers.children import redis_server
-from pomelo.workers.standby import Inheritance
-from pomelo.workers.supervisor import STOPPED_TICKS, Supervisor
-from pomelo.workers.vault import Vault
+from pomelo.workers.supervisor import vault
+from pomelo.workers.supervisor.children import STOPPED_CHECKS, Children
+from pomelo.workers.supervisor.home_files import HomeFiles
+from pomelo.workers.supervisor.listeners import Listeners
+from pomelo.workers.supervisor.standby import Standby
+from pomelo.workers.supervisor.vault import Vault
 
 COMMIT = b"*1\r\n$5\r\nMULTI\r\n*3\r\n$3\r\nSET\r\n$1\r\na\r\n$1\r\nb\r\n*1\r\n$4\r\nEXEC\r\n"
 
@@ -57,16 +60,17 @@ def test_damage_ahead_of_whole_commits_is_refused_and_left_as_it_is(tmp_path):
 
 
 def test_a_process_that_stays_stopped_is_continued(tmp_path):
-    supervisor = Supervisor(Home(tmp_path), [], Inheritance(lock=-1, vault=None, sockets={}))
+    home = Home(tmp_path)
+    children = Children(home, None, HomeFiles(home, "id", lock=-1), Listeners(home, {}), Standby(home))
     with psutil.Popen(["sleep", "60"]) as process:
         try:
-            supervisor.running["worker"] = process
+            children.running["worker"] = process
             process.suspend()
             eventually(lambda: platform.is_stopped(process.pid))
-            for _ in range(STOPPED_TICKS - 1):
-                supervisor.continue_stopped()
+            for _ in range(STOPPED_CHECKS - 1):
+                children.continue_stopped()
             assert platform.is_stopped(process.pid)
-            supervisor.continue_stopped()
+            children.continue_stopped()
             eventually(lambda: not platform.is_stopped(process.pid))
         finally:
             process.kill()

@@ -34,9 +34,30 @@ class Inheritance:
 
 
 class Standby:
-    def __init__(self, home: Home, python: str, inheritance: Inheritance, arguments: list[str]) -> None:
-        successor = home.command(SUPERVISOR, FLAG, json.dumps(asdict(inheritance)), *arguments, python=python)
-        with open(home.logs / "supervisor.log", "ab") as log:
+    """A supervisor's standby process. There is none until `renew`."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._process: subprocess.Popen[bytes] | None = None
+        self._is_wanted = False
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether there should be a standby, and there is none."""
+        if not self._is_wanted:
+            return False
+        return self._process is None or self._process.poll() is not None
+
+    def renew(self, python: str, inheritance: Inheritance, arguments: list[str]) -> None:
+        """Start a standby in place of the present one. As a supervisor it will have that interpreter and arguments."""
+        self.dismiss()
+        self._is_wanted = True
+        successor = self._home.command(SUPERVISOR, FLAG, json.dumps(asdict(inheritance)), *arguments, python=python)
+        with open(self._home.logs / "supervisor.log", "ab") as log:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", 'read -r _; exec "$@"', "pom-standby", *successor],
                 stdin=subprocess.PIPE,
@@ -45,13 +66,11 @@ class Standby:
                 pass_fds=inheritance.descriptors(),
                 start_new_session=True,
             )
-        self.pid = self._process.pid
-
-    @property
-    def is_running(self) -> bool:
-        return self._process.poll() is None
 
     def dismiss(self) -> None:
-        """Ends it before its pipe closes, so that it takes nothing over."""
-        self._process.kill()
-        self._process.communicate()
+        """End the standby before its pipe closes, so that it takes nothing over."""
+        self._is_wanted = False
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None

@@ -5,10 +5,10 @@ import json
 import os
 from collections import OrderedDict
 from contextlib import suppress
-from typing import Any
+
+from pomelo.core.supervisor_client import Secrets
 
 MOST_ENTRIES = 2000
-Secrets = dict[str, Any]
 
 
 class Vault:
@@ -30,12 +30,16 @@ class Vault:
             self._rewrite(memory_file)
 
     def stash(self, key: str, secrets: Secrets) -> str:
-        """Returns a reference, which is the same for the same secrets and says nothing to one who lacks `key`."""
+        """Keep the secrets, and return a reference to them.
+
+        It is the same for the same secrets, and says nothing about them to one who lacks `key`.
+        """
         reference = hashlib.sha256(json.dumps([key, secrets], sort_keys=True).encode()).hexdigest()[:32]
         self.put(reference, secrets)
         return reference
 
     def put(self, reference: str, secrets: Secrets) -> None:
+        """Keep the secrets under that reference, and drop the entry that was used longest ago if there are too many."""
         is_new = reference not in self.entries
         self.entries[reference] = secrets
         self.entries.move_to_end(reference)
@@ -50,7 +54,7 @@ class Vault:
             self._lines += 1
 
     def fetch(self, reference: str) -> Secrets:
-        """Empty for a reference that is not known."""
+        """Return the secrets under that reference. They are empty for one that is not known."""
         if reference not in self.entries:
             return {}
         self.entries.move_to_end(reference)

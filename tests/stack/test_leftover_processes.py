@@ -1,0 +1,63 @@
+"""No process outlives its owner: an agent's daemon ends with its host, and a follow-up's with the follow-up."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from pomelo.core import platform, stack
+from pomelo.testing.sandbox import Sandbox, eventually
+from tests.stack.outages import stopped
+from tests.stack.test_supervision import NO_FLOWER, kill_supervisor, standby_of
+from tests.support import bash, is_gone, kill, reply, session
+
+pytestmark = pytest.mark.skipif(not platform.LINUX, reason="only Linux adopts a daemon that drops its environment")
+
+
+@pytest.fixture(scope="module")
+def pomelo_sandbox():
+    with Sandbox(NO_FLOWER) as sandbox:
+        yield sandbox
+
+
+def daemon(pid_file, script="exec sleep 120"):
+    """A shell line that starts a process with no parent, session or variable of ours, and waits until it runs."""
+    start = f"(env -i setsid sh -c 'echo $$ > {pid_file}; {script}' > /dev/null 2>&1 &)"
+    return f"{start}; until [ -s {pid_file} ]; do sleep 0.02; done"
+
+
+def start_daemon_from_agent(project, pid_file, script="exec sleep 120"):
+    handle = project.client.start("work", allowed_tools=["Bash"]).session.handle
+    project.client.ask(handle, bash(daemon(pid_file, script)))
+    return int(pid_file.read_text())
+
+
+def test_an_agents_daemon_ends_with_a_host_that_outlived_its_supervisor(project, tmp_path):
+    pid = start_daemon_from_agent(project, tmp_path / "pid")
+    kill_supervisor(project.sandbox)
+    stack.status(project.sandbox.home)  # the standby has taken over
+    assert not is_gone(pid)
+    kill(project.sandbox, "host")
+    eventually(lambda: is_gone(pid), 10)
+
+
+def test_an_agents_daemon_is_no_operator_when_the_whole_stack_is_killed_and_down_ends_it(project, tmp_path):
+    sandbox = project.sandbox
+    ask = "from pomelo.workers import identity; import os; from pomelo.core.settings import Home\n"
+    ask += f"print(identity.is_inside(identity.ancestry(os.getpid()), Home({str(sandbox.home.path)!r})))"
+    (tmp_path / "ask.py").write_text(ask)
+    script = f"cd {tmp_path}; until [ -e go ]; do sleep 0.05; done; {sys.executable} ask.py > inside; exec sleep 120"
+    pid = start_daemon_from_agent(project, tmp_path / "pid", script)
+    running = [process.pid for process in stack.recorded_processes(sandbox.home).values()]
+    agent = session(project, "work/claude").pid
+    with stopped(sandbox, "supervisor"):
+        for victim in (standby_of(sandbox), *running, agent):
+            os.kill(victim, signal.SIGKILL)
+    eventually(lambda: all(map(is_gone, [*running, agent])))
+
+    (tmp_path / "go").touch()
+    inside = tmp_path / "inside"
+    assert eventually(lambda: inside.exists() and inside.read_text()) == "True\n"
+    reply(project.pom("down", "--json"))
+    eventually(lambda: is_gone(pid), 10)
