@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 from pomelo.core import processes
 from pomelo.core.stopwatch import POLL_S, Stopwatch
-from pomelo.runner import keeper
+from pomelo.runner import keeper, shared_ssh
 from pomelo.runner.command import COMMAND_MARK, Command, child_environment, never
 
 _REPORT_WAIT_S = 5  # for a keeper that was told to end its command
@@ -49,11 +49,13 @@ def run(
     stdin: bytes = b"",
     owner: str | None = None,
     is_unwanted: Callable[[], bool] = never,
+    keep_shared_ssh: bool = False,
 ) -> Finished:
     """Run the command to its end. At the timeout, or once `is_unwanted`, it is killed with all that it started.
 
     A server that the command leaves behind does not hold it up. The server runs until `end(owner)`, and without an
-    owner it ends now. A command that cannot start has the status 127.
+    owner it ends now. With `keep_shared_ssh`, an SSH connection that other programs may be using is left running. A
+    command that cannot start has the status 127.
     """
     name = owner or uuid.uuid4().hex
     mark = {COMMAND_MARK: _mark(name)}
@@ -73,13 +75,25 @@ def run(
     threading.Thread(target=process.wait, daemon=True).start()
     finished = _await_report(process, json.dumps(request), timeout, is_unwanted)
     if owner is None and finished.left_processes:  # finding them means reading every process of the machine
-        end(name)
+        if keep_shared_ssh:
+            _end_all_but_shared_ssh(name, process.pid)
+        else:
+            end(name)
     return finished
 
 
 def end(owner: str) -> None:
     """End every process that the owner's commands have left, also if another worker ran them."""
     processes.end_trees(processes.with_variable(COMMAND_MARK, _mark(owner)))
+
+
+def _end_all_but_shared_ssh(owner: str, keeper_pid: int) -> None:
+    left = processes.freeze(processes.with_variable(COMMAND_MARK, _mark(owner)))
+    spared = shared_ssh.connections(left)
+    if spared:
+        spared.add(keeper_pid)  # under which they count as the stack's, and end with it
+    processes.kill(process for process in left if process.pid not in spared)
+    processes.thaw([process for process in left if process.pid in spared])
 
 
 def _mark(owner: str) -> str:
