@@ -19,20 +19,25 @@ BATCH is a batch's id or a ticket's. Without it, a verb means the project's newe
 exit codes of `wait` and `--wait`:
   0 every ticket is done    1 one is not, or a push or a command of pom.yml failed    2 timed out
 """
+# The options of `submit` that give a default for the ticket's field of the same name.
 DEFAULTS = (
-    *(
-        "base",
-        "priority",
-        "check",
-        "review",
-        "allow_empty",
-        "attempts",
-        "timeout",
-        "max_tokens",
-        "role",
-        "system_prompt",
-    ),
-    *("extra_mcp_config", "tools", "allowed_tools", "disallowed_tools", "permission_mode", "model", "on_ask"),
+    "base",
+    "priority",
+    "check",
+    "review",
+    "allow_empty",
+    "attempts",
+    "timeout",
+    "max_tokens",
+    "role",
+    "system_prompt",
+    "extra_mcp_config",
+    "tools",
+    "allowed_tools",
+    "disallowed_tools",
+    "permission_mode",
+    "model",
+    "on_ask",
 )
 
 
@@ -57,7 +62,7 @@ def register(parser: Parser) -> None:
     _batch_options(retry)
     retry.add_argument(
         "--only",
-        choices=("budget", "trust", "login", "agent", "project", "environment", "disk", "failed", "errands"),
+        choices=("budget", "trust", "login", "agent", "project", "environment", "disk", "network", "failed", "errands"),
         help="only the tickets that this has stopped; failed: only those; errands: the pushes and commands that failed",
     )
     verb("diff", _diff, "print what a ticket has changed", "PROJ-12")
@@ -101,46 +106,84 @@ def _submit_options(parser: Parser) -> None:
     limit_options(defaults)
 
 
+def _row_limit(args: argparse.Namespace) -> int | None:
+    """Return how many tickets to ask for: all for JSON, and otherwise as many as a table shows."""
+    return None if args.json else views.MOST_ROWS
+
+
 def _settings(args: argparse.Namespace) -> Json:
-    limit = 0 if args.wait else None if args.json else views.MOST_ROWS
-    return {"limit": limit, **{name: getattr(args, name) for name in ("concurrency", "budget", "trust", "push")}}
+    """Return the fields that `submit` and `retry` share."""
+    return {
+        "limit": 0 if args.wait else _row_limit(args),
+        "concurrency": args.concurrency,
+        "budget": args.budget,
+        "trust": args.trust,
+        "push": args.push,
+    }
 
 
 def _selection(args: argparse.Namespace) -> Json:
-    return {"batch": next(iter(args.names), None), "tickets": args.names[1:]}
+    """Return the fields that name a batch and some of its tickets."""
+    batch = args.names[0] if args.names else None
+    return {"batch": batch, "tickets": args.names[1:]}
+
+
+def _ticket_defaults(args: argparse.Namespace) -> Json:
+    defaults = {name: getattr(args, name) for name in DEFAULTS if getattr(args, name) is not None}
+    workspace = args.workspace or args.in_workspace
+    if workspace:
+        defaults["workspace"] = workspace
+    return defaults
 
 
 def _submit(args: argparse.Namespace) -> int:
     if args.file is None and sys.stdin.isatty():
         Parser(prog="pom fleet submit").error("name a ticket file, or pipe one in")
-    calls, args.wait = FleetCalls(connect(args)), args.wait and not args.dry_run
-    defaults = {name: value for name in DEFAULTS if (value := getattr(args, name)) is not None}
-    if workspace := args.workspace or args.in_workspace:
-        defaults["workspace"] = workspace
-    fields = {name: getattr(args, name) for name in ("dry_run", "id_column", "prompt_template")}
+    if args.dry_run:
+        args.wait = False
+    calls = FleetCalls(connect(args))
     with output.spinner(args, "Submitting"):
-        reply = calls.submit(**source(args.file or "-", os.getcwd()), **fields, **_settings(args), defaults=defaults)
-    return _accepted(args, calls, reply, "Nothing was submitted." if args.dry_run else None)
+        reply = calls.submit(
+            **source(args.file or "-", os.getcwd()),
+            **_settings(args),
+            dry_run=args.dry_run,
+            id_column=args.id_column,
+            prompt_template=args.prompt_template,
+            defaults=_ticket_defaults(args),
+        )
+    if args.wait:
+        return _wait_after(args, calls, reply, {"batch": reply["batch"]})
+    _show_accepted(args, reply, dry_run=args.dry_run)
+    return 0
 
 
 def _retry(args: argparse.Namespace) -> int:
     calls = FleetCalls(connect(args))
-    reply = calls.retry(**_selection(args), **_settings(args), only=args.only)
-    return _accepted(args, calls, reply, None, _selection(args))
-
-
-def _accepted(
-    args: argparse.Namespace, calls: FleetCalls, reply: Json, last_words: str | None, selection: Json | None = None
-) -> int:
+    selection = _selection(args)
+    reply = calls.retry(**selection, **_settings(args), only=args.only)
     if args.wait:
-        told = views.Teller()
-        told.news(reply)
-        selection = selection if selection and selection["batch"] else {"batch": reply["batch"]}
-        return _exit_status(views.follow(args, calls, selection, None, told))
-    output.show(args, reply, views.status)
-    if not args.json:
-        output.say(last_words or f"`pom fleet wait {reply['batch']}` waits for it.")
+        if not selection["batch"]:
+            selection = {"batch": reply["batch"]}
+        return _wait_after(args, calls, reply, selection)
+    _show_accepted(args, reply, dry_run=False)
     return 0
+
+
+def _wait_after(args: argparse.Namespace, calls: FleetCalls, reply: Json, selection: Json) -> int:
+    """Report the reply of `submit` or `retry`, wait for the selected tickets, and return the exit status."""
+    reporter = views.ProgressReporter()
+    reporter.report(reply)
+    return _exit_status(views.follow(args, calls, selection, reporter=reporter))
+
+
+def _show_accepted(args: argparse.Namespace, reply: Json, dry_run: bool) -> None:
+    output.show(args, reply, views.status)
+    if args.json:
+        return
+    if dry_run:
+        output.say("Nothing was submitted.")
+    else:
+        output.say(f"`pom fleet wait {reply['batch']}` waits for it.")
 
 
 def _status(args: argparse.Namespace) -> None:
@@ -150,26 +193,33 @@ def _status(args: argparse.Namespace) -> None:
         document = transport.post_unparsed("/v1/fleet/status", transport.body(_selection(args)))
         sys.stdout.buffer.write(document + b"\n")
     elif sys.stdout.isatty() and not (args.json or args.once or args.all):
-        views.follow(args, calls, _selection(args), None, views.Teller())
+        views.follow(args, calls, _selection(args))
     else:
-        limit = None if args.json or args.all else views.MOST_ROWS
-        output.show(args, calls.receive(calls.call("status", **_selection(args), limit=limit)), views.status)
+        limit = None if args.all else _row_limit(args)
+        reply = calls.call("status", **_selection(args), limit=limit)
+        output.show(args, calls.receive(reply), views.status)
 
 
 def _wait(args: argparse.Namespace) -> int:
     transport = connect(args)
     with transport.within(args.timeout):
-        return _exit_status(views.follow(args, FleetCalls(transport), _selection(args), args.timeout, views.Teller()))
+        reply = views.follow(args, FleetCalls(transport), _selection(args), timeout=args.timeout)
+    return _exit_status(reply)
 
 
 def _exit_status(reply: Json) -> int:
-    return 2 if not reply["finished"] else int(reply["counts"]["done"] < reply["total"] or bool(reply["errands"]))
+    """Return the exit status of a wait, as `EPILOG` describes it."""
+    if not reply["finished"]:
+        return 2
+    if reply["counts"]["done"] < reply["total"] or reply["errands"]:
+        return 1
+    return 0
 
 
 def _cancel(args: argparse.Namespace) -> None:
-    calls, limit = FleetCalls(connect(args)), None if args.json else views.MOST_ROWS
+    calls = FleetCalls(connect(args))
     with output.spinner(args, "Cancelling"):
-        reply = calls.receive(calls.call("cancel", **_selection(args), limit=limit))
+        reply = calls.receive(calls.call("cancel", **_selection(args), limit=_row_limit(args)))
     output.show(args, reply, views.status)
 
 
@@ -184,7 +234,8 @@ def _diff(args: argparse.Namespace) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    output.show(args, FleetCalls(connect(args)).call("show", **_selection(args)), views.detail)
+    reply = FleetCalls(connect(args)).call("show", **_selection(args))
+    output.show(args, reply, views.detail)
 
 
 def _ls(args: argparse.Namespace) -> None:

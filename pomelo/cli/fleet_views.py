@@ -1,4 +1,4 @@
-"""Batches and tickets, for people."""
+"""How `pom fleet` shows batches and tickets to a person."""
 
 import argparse
 import shutil
@@ -13,8 +13,10 @@ from pomelo.client.fleet_calls import FleetCalls
 from pomelo.core import durations
 
 MOST_ROWS = 100
-QUIET_S = 60  # the longest that a wait says nothing
-STYLES = {"running": "cyan", "blocked": "yellow", "done": "green", "failed": "red"}
+LONGEST_SILENCE_S = 60  # of a wait that is not on a terminal
+SHORTEST_SILENCE_S = 5  # between two of its reports of progress
+STATE_STYLES = {"running": "cyan", "blocked": "yellow", "done": "green", "failed": "red"}
+DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}  # by a line's first character
 HEADERS = ("TICKET", "STATE", "BRANCH", "NODE", "ATTEMPTS", "TOKENS", "NOTE")
 
 
@@ -24,26 +26,102 @@ def status(reply: Json) -> None:
         output.say(line)
 
 
-def follow(args: argparse.Namespace, calls: FleetCalls, selection: Json, timeout: float | None, told: "Teller") -> Json:
-    """Shows the batch until it has finished or the time is up, and returns its last status."""
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+def batches(reply: Json) -> None:
+    if not reply["batches"]:
+        output.say("No batches. `pom fleet submit FILE` starts one.")
+        return
+    now = time.time()
+    rows = []
+    for batch in reply["batches"]:
+        age = durations.brief(max(0, now - batch["created_ms"] / 1000))
+        rows.append((batch["batch"], batch["project"], f"{age} ago", _counts(batch), f"{batch['tokens']:,}"))
+    output.print_table(("BATCH", "PROJECT", "SUBMITTED", "TICKETS", "TOKENS"), rows)
+
+
+def detail(reply: Json) -> None:
+    ticket = reply["ticket"]
+    output.print_table(HEADERS, [_row(ticket)])
+    read_command = None
+    if ticket.get("handle"):
+        read_command = f"pom agent read {ticket['handle']} --since 1"
+    sections = {
+        "commit": ticket.get("commit"),
+        "work": reply["location"],
+        "turns": read_command,
+        "prompt": reply["prompt"],
+        "check": reply["check"],
+        "output": reply["output"],
+        "review": reply["review"],
+        "fix": ticket.get("fix"),
+    }
+    for title, text in sections.items():
+        if text:
+            output.say((f"\n{title}\n", "dim"), text.rstrip())
+
+
+def diff(text: str) -> None:
+    for line in text.removesuffix("\n").split("\n"):
+        output.say((line, DIFF_STYLES.get(line[:1], "")))
+
+
+# Following a batch until it ends
+
+
+class ProgressReporter:
+    """Says on stderr, once, each thing that holds a batch up, and now and then how far the batch is."""
+
+    def __init__(self) -> None:
+        self._reported_troubles: set[str] = set()
+        self._last_progress = ""
+        self._last_progress_at = float("-inf")
+
+    def report(self, reply: Json) -> None:
+        lines = [line for line in _troubles(reply) if line not in self._reported_troubles]
+        self._reported_troubles.update(lines)
+        progress = _progress(reply)
+        silence = time.monotonic() - self._last_progress_at
+        has_changed = progress != self._last_progress
+        if silence > LONGEST_SILENCE_S or (has_changed and silence > SHORTEST_SILENCE_S):
+            self._last_progress = progress
+            self._last_progress_at = time.monotonic()
+            lines.append(progress)
+        for line in lines:
+            print(output.plain(line), file=sys.stderr, flush=True)
+
+
+def follow(
+    args: argparse.Namespace,
+    calls: FleetCalls,
+    selection: Json,
+    timeout: float | None = None,
+    reporter: ProgressReporter | None = None,
+) -> Json:
+    """Show the batch until it has finished or the time is up, and return its last status.
+
+    A terminal gets a live table. Anything else gets lines from `reporter`.
+    """
+    reporter = reporter or ProgressReporter()
+    deadline = float("inf")
+    if timeout is not None:
+        deadline = time.monotonic() + timeout
     with ExitStack() as stack:
-        live, pause = None, 0.0
+        live = None
         if sys.stdout.isatty() and not args.json:
             from rich.live import Live
 
             live = stack.enter_context(Live(console=output.console(), transient=True, auto_refresh=False))
+        interval = 0.0  # the first status is wanted at once
         while True:
             left = max(0.0, deadline - time.monotonic())
-            reply = calls.call("wait", **selection, timeout=min(pause, left), limit=MOST_ROWS)
+            reply = calls.call("wait", **selection, timeout=min(interval, left), limit=MOST_ROWS)
             selection = _by_batch_id(selection, reply["batch"])
-            if reply["finished"] or left <= pause:
+            if reply["finished"] or left <= interval:
                 break
             if live:
                 live.update(_screen(reply), refresh=True)
             else:
-                told.news(reply)
-            pause = 1 + reply["total"] / 10_000
+                reporter.report(reply)
+            interval = 1 + reply["total"] / 10_000
     if args.json and len(reply["tickets"]) < reply["total"]:
         reply = calls.call("status", **selection)
     output.show(args, calls.receive(reply), status)
@@ -51,87 +129,34 @@ def follow(args: argparse.Namespace, calls: FleetCalls, selection: Json, timeout
 
 
 def _by_batch_id(selection: Json, batch: str) -> Json:
-    """The same tickets, named so that neither a newer batch nor a project that was moved away changes them."""
+    """Name the same tickets so that neither a newer batch nor a project that was moved away changes them."""
     tickets = selection.get("tickets", [])
     if selection.get("batch") not in (None, batch):  # a ticket's id stood in for its batch
         tickets = [selection["batch"], *tickets]
     return {"batch": batch, "tickets": tickets}
 
 
-class Teller:
-    """Says on stderr, once, each thing that holds a batch up, and now and then how far it is."""
-
-    def __init__(self) -> None:
-        self._said: set[str] = set()
-        self._progress, self._at = "", float("-inf")
-
-    def news(self, reply: Json) -> None:
-        lines = [line for line in _troubles(reply) if line not in self._said]
-        self._said.update(lines)
-        progress, quiet = _progress(reply), time.monotonic() - self._at
-        if quiet > QUIET_S or (progress != self._progress and quiet > 5):
-            self._progress, self._at = progress, time.monotonic()
-            lines.append(progress)
-        for line in lines:
-            print(output.plain(line), file=sys.stderr, flush=True)
-
-
-def batches(reply: Json) -> None:
-    if not reply["batches"]:
-        return output.say("No batches. `pom fleet submit FILE` starts one.")
-    now = time.time()
-    rows = [
-        (
-            b["batch"],
-            b["project"],
-            f"{durations.brief(max(0, now - b['created_ms'] / 1000))} ago",
-            _counts(b),
-            f"{b['tokens']:,}",
-        )
-        for b in reply["batches"]
-    ]
-    output.print_table(("BATCH", "PROJECT", "SUBMITTED", "TICKETS", "TOKENS"), rows)
-
-
-def detail(reply: Json) -> None:
-    ticket = reply["ticket"]
-    output.print_table(HEADERS, [_row(ticket)])
-    turns = ticket.get("handle") and f"pom agent read {ticket['handle']} --since 1"
-    for title, text in {
-        "commit": ticket.get("commit"),
-        "work": reply["location"],
-        "turns": turns,
-        "prompt": reply["prompt"],
-        "check": reply["check"],
-        "output": reply["output"],
-        "review": reply["review"],
-        "fix": ticket.get("fix"),
-    }.items():
-        if text:
-            output.say((f"\n{title}\n", "dim"), text.rstrip())
-
-
-def diff(text: str) -> None:
-    for line in text.removesuffix("\n").split("\n"):
-        output.say((line, {"+": "green", "-": "red", "@": "cyan"}.get(line[:1], "")))
-
-
 def _screen(reply: Json) -> Any:
+    """Return what fits on the terminal: the footer's end, and the tickets that most need a person."""
     from rich.console import Group
     from rich.text import Text
 
     footer = _footer(reply)[-8:]
     room = max(3, shutil.get_terminal_size().lines - 2 * len(footer) - 2)
-    first = sorted(reply["tickets"], key=lambda ticket: list(reply["counts"]).index(ticket["state"]))[:room]
-    table = output.table(HEADERS, map(_row, first))
+    states = list(reply["counts"])  # the most urgent comes first
+    tickets = sorted(reply["tickets"], key=lambda ticket: states.index(ticket["state"]))
+    table = output.table(HEADERS, map(_row, tickets[:room]))
     table.columns[-1].overflow = "ellipsis"
     return Group(table, *(Text(output.plain(line)) for line in footer))
+
+
+# The parts of a status
 
 
 def _row(ticket: Json) -> list[Cell]:
     return [
         ticket["id"],
-        (ticket["state"], STYLES.get(ticket["state"], "dim")),
+        (ticket["state"], STATE_STYLES.get(ticket["state"], "dim")),
         ticket["workspace"],
         ticket["node"] or "",
         ticket["attempts"],
@@ -141,49 +166,81 @@ def _row(ticket: Json) -> list[Cell]:
 
 
 def _note(ticket: Json) -> str:
-    changed, lost = ticket.get("files_changed"), ticket.get("lost_turns")
-    parts = [
-        ticket.get("reason")
-        or ticket.get("step")
-        or (None if changed is None else f"{_some(changed, 'file')} changed"),
-        ticket.get("notice"),
-        ticket.get("pushed") and "pushed",
-        lost and f"{_some(lost, 'turn')} lost with a node and sent again",
-    ]
-    return " ".join(", ".join(filter(None, parts)).split())
+    """Return the last cell of a ticket's row, on one line."""
+    parts = []
+    if ticket.get("reason"):
+        parts.append(ticket["reason"])
+    elif ticket.get("step"):
+        parts.append(ticket["step"])
+    elif ticket.get("files_changed") is not None:
+        parts.append(f"{_count_of(ticket['files_changed'], 'file')} changed")
+    if ticket.get("notice"):
+        parts.append(ticket["notice"])
+    if ticket.get("pushed"):
+        parts.append("pushed")
+    if ticket.get("lost_turns"):
+        parts.append(f"{_count_of(ticket['lost_turns'], 'turn')} lost with a node and sent again")
+    return " ".join(", ".join(parts).split())
 
 
 def _footer(reply: Json) -> list[str]:
+    lines = []
     hidden = reply["total"] - len(reply["tickets"])
-    more = [f"... and {hidden:,} more; `pom fleet status {reply['batch']} --all` lists them"] * bool(hidden)
-    return [*more, *_troubles(reply), _progress(reply)]
+    if hidden:
+        lines.append(f"... and {hidden:,} more; `pom fleet status {reply['batch']} --all` lists them")
+    return [*lines, *_troubles(reply), _progress(reply)]
 
 
 def _troubles(reply: Json) -> list[str]:
+    """Say what holds the batch up or has gone wrong, with the commands that mend it."""
     lines = [f"note: {notice}" for notice in reply["notices"]]
     for ticket in reply["tickets"]:
         if ticket["state"] in ("blocked", "failed"):
-            fix = f"\n  $ {ticket['fix']}" if ticket.get("fix") else ""
-            lines.append(f"{ticket['id']} {ticket['state']}: {ticket['reason']}{fix}")
-    if skipped := next((t for t in reply["tickets"] if t["state"] == "skipped" and t.get("fix")), None):
-        lines.append(f"tickets were skipped: {skipped['reason']}\n  $ {skipped['fix']}")
-    for errand in reply["errands"][:MOST_ROWS]:
-        whose = f"after {errand['ticket']['id']}" if errand.get("ticket") else f"at the {errand['event']} event"
-        if errand["state"] == "failed" and errand["node"]:
-            lines.append(f"{whose}: {errand['reason']}\n  $ pom fleet retry {reply['batch']} --only errands")
-        elif errand["reason"] or reply["finished"]:
-            lines.append(f"{whose}: {errand['reason'] or 'its errand waits for the node ' + errand['node']}")
+            lines.append(_with_fix(f"{ticket['id']} {ticket['state']}: {ticket['reason']}", ticket.get("fix")))
+    for ticket in reply["tickets"]:
+        if ticket["state"] == "skipped" and ticket.get("fix"):
+            lines.append(_with_fix(f"tickets were skipped: {ticket['reason']}", ticket["fix"]))
+            break  # one fix serves them all
+    for follow_up in reply["errands"][:MOST_ROWS]:
+        trouble = _follow_up_trouble(reply, follow_up)
+        if trouble:
+            lines.append(trouble)
     return lines
 
 
+def _follow_up_trouble(reply: Json, follow_up: Json) -> str | None:
+    if follow_up.get("ticket"):
+        occasion = f"after {follow_up['ticket']['id']}"
+    else:
+        occasion = f"at the {follow_up['event']} event"
+    if follow_up["state"] == "failed" and follow_up["node"]:
+        return _with_fix(f"{occasion}: {follow_up['reason']}", f"pom fleet retry {reply['batch']} --only errands")
+    if follow_up["reason"]:
+        return f"{occasion}: {follow_up['reason']}"
+    if reply["finished"]:
+        return f"{occasion}: its errand waits for the node {follow_up['node']}"
+    return None
+
+
+def _with_fix(trouble: str, fix: str | None) -> str:
+    if not fix:
+        return trouble
+    return f"{trouble}\n  $ {fix}"
+
+
 def _progress(reply: Json) -> str:
-    budget = f" of {reply['budget']:,}" if reply["budget"] else ""
-    return f"batch {reply['batch']}: {_counts(reply)}; {reply['tokens']:,}{budget} tokens"
+    tokens = f"{reply['tokens']:,}"
+    if reply["budget"]:
+        tokens += f" of {reply['budget']:,}"
+    return f"batch {reply['batch']}: {_counts(reply)}; {tokens} tokens"
 
 
 def _counts(reply: Json) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in reversed(reply["counts"].items()) if count)
 
 
-def _some(count: int, noun: str) -> str:
-    return f"{count or 'no'} {noun}{'s' * (count != 1)}"
+def _count_of(count: int, noun: str) -> str:
+    """Return words such as "no files", "1 file" and "2 files"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count or 'no'} {noun}s"

@@ -1,4 +1,4 @@
-"""`pom gc`."""
+"""`pom gc`: its arguments, its call, and how it shows what was deleted."""
 
 import argparse
 
@@ -24,8 +24,9 @@ def register(parser: Parser) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     def view(reply: Json) -> None:
-        counts = ", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in reply.items() if name != "schema")
-        output.say("Would delete " if args.dry_run else "Deleted ", counts)
+        counts = [f"{name.replace('_', ' ')}: {count:,}" for name, count in reply.items() if name != "schema"]
+        verb = "Would delete " if args.dry_run else "Deleted "
+        output.say(verb, ", ".join(counts))
 
     with output.spinner(args, "Collecting"):
         reply = connect(args).post("/v1/gc", {"older_than": args.older_than, "dry_run": args.dry_run})

@@ -8,18 +8,16 @@ import hmac
 import os
 from collections.abc import Mapping
 
+from pomelo.agents import registry
 from pomelo.core import stack
 from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
 from pomelo.fleet.records import Batch, Environment
-from pomelo.workspaces import shell
+from pomelo.runner.command import child_environment
 
 # These differ from one terminal to the next, and change nothing that a ticket does.
 _OF_THE_TERMINAL = ("_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "COLORTERM", "STY", "GPG_TTY")
 _OF_THE_TERMINAL_PREFIXES = ("POM_", "TERM", "TMUX", "WINDOW", "ITERM_", "KITTY_", "XDG_SESSION_", "SSH_TTY", "SSH_C")
-# These decide which account of which API a session uses.
-_OF_THE_ACCOUNT = ("HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "AWS_PROFILE")
-_OF_THE_ACCOUNT_PREFIXES = ("ANTHROPIC_", "CLAUDE_CODE_USE_")
 
 
 class EnvironmentLost(PomeloError):
@@ -27,38 +25,41 @@ class EnvironmentLost(PomeloError):
 
 
 def describe(home: Home, env: Mapping[str, str]) -> Environment:
+    """Return the digests that a batch stores of these variables."""
+    agent_cli = registry.default()
     variables = []
     account = []
-    for name, value in sorted(shell.child_environment(dict(env)).items()):
+    for name, value in sorted(child_environment(env).items()):
         if name in _OF_THE_TERMINAL or name.startswith(_OF_THE_TERMINAL_PREFIXES):
             continue
         digest = _digest(home, f"{name}={value}")
         variables.append(digest)
-        if name in _OF_THE_ACCOUNT or name.startswith(_OF_THE_ACCOUNT_PREFIXES):
+        if agent_cli.is_login_variable(name):
             account.append(digest)
     return Environment(variables=variables, account=_digest(home, " ".join(account)))
 
 
 def load(home: Home, batch: Batch) -> dict[str, str]:
-    """The variables for the batch's work on this node. Raises EnvironmentLost rather than give other ones."""
+    """Return the variables for the batch's work on this node. Raise EnvironmentLost rather than give other ones."""
     vault = batch.vault_on(home.node)
     stashed = stack.fetch(home, vault).get("env")
     if stashed:
-        return shell.child_environment(stashed)
+        return child_environment(stashed)
     if vault and batch.environment and not _covers(describe(home, os.environ), batch.environment):
         raise EnvironmentLost(
             f"the environment that the batch was submitted with was lost when the stack on {home.node} restarted"
         )
-    return shell.child_environment(dict(os.environ))
+    return child_environment(os.environ)
 
 
 def is_replaced(home: Home, batch: Batch) -> bool:
-    """Whether `load` gives the node's variables unchecked, as for a batch of format 1, which has no digests."""
+    """Return whether `load` gives the node's variables unchecked, as for a batch of format 1, which has no digests."""
     vault = batch.vault_on(home.node)
     return bool(vault) and batch.environment is None and not stack.fetch(home, vault).get("env")
 
 
 def _covers(own: Environment, submitted: Environment) -> bool:
+    """Return whether the node's own variables include all of the submitter's, and use the same account."""
     return own.account == submitted.account and set(submitted.variables) <= set(own.variables)
 
 

@@ -19,7 +19,9 @@ DEFAULT_TIMEOUT_S = 4 * 3600
 UNATTENDED_MODE: Final = "acceptEdits"
 REVIEWER = "ticket-reviewer"
 API_TESTER = "ticket-api-test"
-_YES, _NO = ("true", "yes", "y", "1", "x", "on"), ("false", "no", "n", "0", "off", "-")
+_YES = ("true", "yes", "y", "1", "x", "on")
+_NO = ("false", "no", "n", "0", "off", "-")
+_UNITS = {"k": 1_000, "m": 1_000_000}
 PRIORITIES = {
     **dict.fromkeys(("highest", "urgent", "critical", "blocker", "p0"), 2),
     **dict.fromkeys(("high", "major", "p1"), 1),
@@ -30,23 +32,27 @@ PRIORITIES = {
 
 
 def _count(value: Any) -> Any:
-    """Takes 200000, 200,000, 200k and 1.5M."""
+    """Turn a count as people write it, such as 200,000, 200k or 1.5M, into something that pydantic reads as one."""
     if not isinstance(value, str):
         return value
     text = unicodedata.normalize("NFKC", value).strip().lower().replace("−", "-")
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
         raise Invalid(f"{text!r} can be read in two ways; write it without the dot")
-    if re.fullmatch(r"[1-9]\d{0,2}([,.'’_\s])\d{3}(\1\d{3})*", text):
+    if re.fullmatch(r"[1-9]\d{0,2}([,.'’_\s])\d{3}(\1\d{3})*", text):  # groups of three digits
         return re.sub(r"\D", "", text)
-    if scaled := re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) ?([km])", text):
-        return round(float(scaled[1]) * (1_000 if scaled[2] == "k" else 1_000_000))
+    scaled = re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) ?([km])", text)
+    if scaled:
+        number, unit = scaled.groups()
+        return round(float(number) * _UNITS[unit])
     if re.fullmatch(r"-?\d(\.\d{1,15})?e[+-]?\d{1,2}", text):  # as a spreadsheet shows a large number
         return float(text)
     return re.sub(r"[.,]0{1,2}$", "", text)
 
 
 def _priority(value: Any) -> Any:
-    if not isinstance(value := _count(value), str) or re.fullmatch(r"[-+]?\d+", value):
+    """Turn a word such as `high` into its number."""
+    value = _count(value)
+    if not isinstance(value, str) or re.fullmatch(r"[-+]?\d+", value):
         return value
     if value not in PRIORITIES:
         raise Invalid(f"priority: write a whole number, or a word such as high or low, not {value[:40]!r}")
@@ -54,8 +60,13 @@ def _priority(value: Any) -> Any:
 
 
 def _review(value: Any) -> Any:
+    """Turn a word for yes or no into a boolean. Any other text says what the reviewer should look for."""
     word = str(value).strip().lower()
-    return True if word in _YES else False if word in _NO else value
+    if word in _YES:
+        return True
+    if word in _NO:
+        return False
+    return value
 
 
 def _own_role(role: str) -> str:
