@@ -29,7 +29,8 @@ from measuring import report
 from pomelo.core import processes, stack
 from pomelo.fleet import views, wire
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.store import fleet, metrics
+from pomelo.store import metrics
+from pomelo.store.tickets import placed_on
 from pomelo.testing import failures, standin
 from pomelo.testing.cluster import Cluster, settled_leftovers
 from pomelo.testing.proxy import Proxy, free_port
@@ -116,18 +117,22 @@ class Storm:
 
     def lose(self, node):
         """Keeps it down until its tickets run elsewhere, while every smaller fault strikes around it."""
-        store, placed = self.cluster.store, fleet.placed(node.name)
-        eventually(lambda: any(TicketRow.named(store, name).work.checkpoint for name in placed.all(store)), 120)
+        store = self.cluster.store
+
+        def has_checkpoint():
+            return any(TicketRow.find(store, *name).progress.git.checkpoint for name in placed_on(store, node.name))
+
+        eventually(has_checkpoint, 120)
         node.kill()
         died, self.faults["kill node"] = time.monotonic(), 1
-        orphans = {name.partition(":")[2] for name in placed.all(store)}
+        orphans = {name.id for name in placed_on(store, node.name)}
         for kind in self.chance.sample(FAULTS[:-OF_WHOLE_NODES], len(FAULTS) - OF_WHOLE_NODES):
             self.strike(kind, longest_s=3)
             time.sleep(1.5)
         while orphans:
             assert time.monotonic() - died < STALL_S, f"{orphans} never moved"
             for record in TicketRow.many(store, self.batch.project, list(orphans)):
-                if record.ended or (record.ticket.node != node.name and record.work.talk.turn):
+                if record.ended or (record.ticket.node != node.name and record.progress.dialogue.prompt.turn):
                     orphans.remove(record.id)
                     self.failovers.append(time.monotonic() - died)
             time.sleep(0.1)

@@ -23,11 +23,11 @@ from sessions import POM, run
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.core.records import Node
 from pomelo.fleet import endings, requests
-from pomelo.fleet.intake import submission, tickets
+from pomelo.fleet.intake import submission, ticket_files
 from pomelo.fleet.progress.machine import Outcome
-from pomelo.fleet.records import TicketRow
+from pomelo.fleet.records import Submitter, TicketRow
 from pomelo.fleet.schedule import dispatch
-from pomelo.store import fleet, nodes, workspaces
+from pomelo.store import nodes, scheduling, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.sandbox import Sandbox, eventually
@@ -93,24 +93,24 @@ def intake_and_status():
                 report(f"status, {count:,} tickets, {form}", took, at_most=300 if count == 10_000 else None)
 
 
-def scheduling():
+def dispatching():
     """The dispatcher alone, on a real Redis: it ends one ticket and places the next, at once."""
 
     def queue(cluster, count):
-        store, origin = cluster.store, requests.Origin(commits={"": {"": "0" * 40}})
+        store, clone = cluster.store, requests.SubmitterClone(commits={"": {"": "0" * 40}})
         workspaces.register_project(store, "p", "n", "/", "none")
-        file = tickets.read(requests.Source(tickets=listed(count)))
-        submission.submit(store, file, requests.Settings(), submission.Submitter("p", origin, "n", None), False)
+        file = ticket_files.read(requests.Source(tickets=listed(count)))
+        submission.submit(store, file, requests.Settings(), Submitter("p", clone, "n"), False)
 
         def turn_over():
             now = store.now_ms()
             store.commit(nodes.beat(Node(name="n", version="", offered=True, capacity=1, sessions=0), now, []))
-            for name in fleet.placed("n").all(store):
-                assert store.commit(endings.end(Change(), TicketRow.named(store, name), Outcome(state="done"), now))
-            with fleet.desk(store) as desk:
-                dispatch.DispatchRound(desk, "n").run()
+            for name in tickets.placed_on(store, "n"):
+                assert store.commit(endings.end(Change(), TicketRow.find(store, *name), Outcome(state="done"), now))
+            with scheduling.queue_lock(store) as lock:
+                dispatch.DispatchRound(lock, "n").run()
 
-        return turn_over, lambda _: fleet.placed("n").size(store) == 1
+        return turn_over, lambda _: len(tickets.placed_on(store, "n")) == 1
 
     with Cluster() as short, Cluster() as long:
         took = race(90, short=queue(short, 100), long=queue(long, 100_000))
@@ -185,6 +185,6 @@ def real_tickets(rounds=3):
 
 
 if __name__ == "__main__":
-    parts = {"intake": intake_and_status, "scheduling": scheduling, "tickets": real_tickets}
+    parts = {"intake": intake_and_status, "scheduling": dispatching, "tickets": real_tickets}
     for part in sys.argv[1:] or parts:
         parts[part]()

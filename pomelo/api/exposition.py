@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from pomelo.core import wire
 from pomelo.core.durations import now_ms
-from pomelo.store import fleet, metrics, nodes, overview
+from pomelo.store import metrics, nodes, overview, tickets
 from pomelo.store.connection import Store
 
 __all__ = ["CONTENT_TYPE", "render"]
@@ -68,7 +68,8 @@ class _Collector:
         yield GaugeMetricFamily("pomelo_sessions_stale", "Working sessions with no recent event.", stale)
         yield GaugeMetricFamily("pomelo_approvals_waiting", "Requests with no answer.", len(waits))
         yield GaugeMetricFamily("pomelo_approval_wait_seconds", "The age of the oldest.", max(waits, default=0))
-        yield GaugeMetricFamily("pomelo_tickets_blocked", "Tickets that wait for a person.", fleet.BLOCKED.size(store))
+        blocked = tickets.count_blocked(store)
+        yield GaugeMetricFamily("pomelo_tickets_blocked", "Tickets that wait for a person.", blocked)
         yield _gauge("queue_depth", "Tasks that no worker has taken yet.", "queue", depths)
         yield GaugeMetricFamily("pomelo_tasks", "Tasks that are queued, running or parked.", metrics.tasks(store))
         yield _gauge("node_up", "1 while the node's heartbeats arrive.", "node", {n.name: n.alive for n in known})

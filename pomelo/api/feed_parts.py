@@ -13,7 +13,8 @@ from pomelo.core.records import Session
 from pomelo.fleet import views
 from pomelo.fleet.records import Batch
 from pomelo.scenarios import reading
-from pomelo.store import fleet, keys, metrics, nodes, overview, scenarios, workspaces
+from pomelo.store import batches, keys, metrics, nodes, overview, scenarios, workspaces
+from pomelo.store import tickets as ticket_store
 from pomelo.store.connection import Store
 from pomelo.store.sessions import queued
 
@@ -60,12 +61,12 @@ def tickets(store: Store, names: Iterable[str]) -> list[Json]:
     """By their names, P:T."""
     by_project: dict[str, list[str]] = {}
     for name in names:
-        project, _, ticket = name.partition(":")
+        project, ticket = ticket_store.TicketName.parse(name)
         by_project.setdefault(project, []).append(ticket)
     return [
         msgspec.json.decode(stored) | {"project": project}
         for project, ids in by_project.items()
-        for stored in filter(None, fleet.ProjectKeys(project).tickets.many(store, ids))
+        for stored in ticket_store.listing(store, project, ids).documents
     ]
 
 
@@ -92,19 +93,19 @@ def scenario_summaries(store: Store, names: Iterable[str]) -> list[Json]:
 
 def fleets(store: Store) -> list[msgspec.Raw]:
     """The newest batches. Slow for large ones, unlike the `PARTS`."""
-    return fleet_summaries(store, fleet.BATCHES.last(store, BATCHES_SHOWN))
+    return fleet_summaries(store, batches.newest(store, limit=BATCHES_SHOWN))
 
 
 def fleet_summaries(store: Store, names: Iterable[str]) -> list[msgspec.Raw]:
     """Of the fleet batches that still exist."""
-    batches = filter(None, (Batch.find(store, name) for name in names))
-    return [_fleet(store, batch.id, _version(store, batch)) for batch in batches]
+    found = filter(None, (Batch.find(store, name) for name in names))
+    return [_fleet(store, batch.id, _version(store, batch)) for batch in found]
 
 
 def _version(store: Store, batch: Batch) -> object:
     """A summary reads every ticket, so it is kept for good once a batch has ended, and longer for a larger one."""
-    kept_ms = 1 + batch.keys.open.size(store) // 5
-    return batch.ended_ms or now_ms() // kept_ms * kept_ms, *batch.keys.errands.all(store).values()
+    kept_ms = 1 + batches.count_open(store, batch.id) // 5
+    return batch.ended_ms or now_ms() // kept_ms * kept_ms, *batches.follow_ups(store, batch.id)
 
 
 @lru_cache(maxsize=4 * BATCHES_SHOWN)
@@ -117,6 +118,6 @@ PARTS: dict[str, Callable[[Store], Any]] = {
     "workspaces": overview.worktrees,
     "deaths": overview.deaths,
     "projects": workspaces.projects,
-    "blocked": lambda store: tickets(store, fleet.BLOCKED.all(store)[:BLOCKED_SHOWN]),
+    "blocked": lambda store: tickets(store, map(str, ticket_store.blocked(store)[:BLOCKED_SHOWN])),
     "scenarios": lambda store: scenario_summaries(store, scenarios.newest(store, BATCHES_SHOWN)),
 }

@@ -10,7 +10,7 @@ from pomelo.core import requests, wire
 from pomelo.core.records import Session
 from pomelo.fleet.records import Batch
 from pomelo.sessions import reading
-from pomelo.store import fleet, scenarios, sessions
+from pomelo.store import batches, scenarios, sessions
 from pomelo.store.connection import Store
 
 TURNS_AT_ONCE = 50
@@ -23,7 +23,7 @@ def fleets(store: Store, text: str, skip: int, count: int) -> Json:
         batch = Batch.find(store, name)
         return f"{name} {batch.project}" if batch else ""
 
-    names = _matching(fleet.BATCHES.last(store, 0), text, describe)
+    names = _matching(batches.newest(store), text, describe)
     return {"total": len(names), "batches": feed_parts.fleet_summaries(store, names[skip : skip + count])}
 
 

@@ -209,10 +209,9 @@ def _troubles(reply: Json) -> list[str]:
 
 
 def _follow_up_trouble(reply: Json, follow_up: Json) -> str | None:
+    occasion = f"at the {follow_up['event']} event"
     if follow_up.get("ticket"):
         occasion = f"after {follow_up['ticket']['id']}"
-    else:
-        occasion = f"at the {follow_up['event']} event"
     if follow_up["state"] == "failed" and follow_up["node"]:
         return _with_fix(f"{occasion}: {follow_up['reason']}", f"pom fleet retry {reply['batch']} --only errands")
     if follow_up["reason"]:

@@ -40,11 +40,11 @@ class FleetCalls:
         if not (project := self._project()):
             return self.call("submit", **fields)
         from pomelo.core import requests
-        from pomelo.fleet.intake import submitters, tickets
+        from pomelo.fleet.intake import submitters, ticket_files
         from pomelo.fleet.requests import Source
 
         given = {name: value for name in Source.model_fields if (value := fields.pop(name, None)) is not None}
-        file = tickets.read(requests.parse(Source, given), partial(_mcp_file, project.root))
+        file = ticket_files.read(requests.parse(Source, given), partial(_mcp_file, project.root))
         origin = submitters.survey(project, file.bases, file.branches | {self._transport.workspace or ""}, shared=True)
         listed = [spec.model_dump(exclude_none=True) for spec in file.specs]
         reply = self.call("submit", **fields, tickets=listed, name=file.name, origin=origin.model_dump())

@@ -1,116 +1,181 @@
-"""`cancel` and `retry`."""
+"""What a person does to tickets after `submit`: cancelling them, and retrying them."""
+
+from collections import defaultdict
 
 from pomelo.core.errors import Invalid
-from pomelo.fleet import endings, views, wire
+from pomelo.core.records import Workspace
+from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.intake import submission
 from pomelo.fleet.progress.machine import Outcome
-from pomelo.fleet.records import Batch, TicketRow
-from pomelo.fleet.requests import Origin, Retry
-from pomelo.fleet.schedule import dependencies, dispatch
-from pomelo.store import fleet
+from pomelo.fleet.records import Batch, Submitter, TicketRow
+from pomelo.fleet.requests import Retry
+from pomelo.fleet.schedule import dispatch
+from pomelo.fleet.wire import Commits
+from pomelo.store import batches, scheduling, tickets
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
-CHUNK = 500
+CANCELS_PER_COMMIT = 500
 CANCELLED = Outcome(state="cancelled", reason="it was cancelled")
+RETRYABLE = ("blocked", "failed", "skipped", "cancelled")
 
 
 def cancel(store: Store, batch: Batch, ids: list[str]) -> None:
-    """The desk is held throughout, so that none of them starts, or is skipped for another of them."""
-    with fleet.desk(store) as desk:
-        waiting = [ids[first : first + CHUNK] for first in range(0, len(ids), CHUNK)]
-        while waiting:
-            chunk, change, now = waiting.pop(), Change(), store.now_ms()
-            for record in TicketRow.many(store, batch.project, chunk):
-                if not record.ended:
-                    dispatch.stop(change, record, CANCELLED, now)
-            if not desk.commit(batch.keys.announce(fleet.poke(change))):  # a running one got ahead
-                waiting += filter(None, [chunk[::2], chunk[1::2]])
+    """Cancel those of the tickets that have not ended.
+
+    The queue lock is held throughout, so that none of them starts meanwhile, or is skipped for another of them.
+    """
+    chunks = [ids[first : first + CANCELS_PER_COMMIT] for first in range(0, len(ids), CANCELS_PER_COMMIT)]
+    with scheduling.queue_lock(store) as lock:
+        while chunks:
+            chunk = chunks.pop()
+            change = Change()
+            now = store.now_ms()
+            for row in TicketRow.many(store, batch.project, chunk):
+                if not row.ended:
+                    dispatch.stop(store, change, row, CANCELLED, now)
+            scheduling.wake_dispatcher(change)
+            batches.announce(change, batch.id)
+            if not lock.commit(change):  # a running ticket was saved meanwhile; smaller chunks are refused less often
+                chunks += [half for half in (chunk[::2], chunk[1::2]) if half]
 
 
-def cancel_revoked(store: Store, project: str, ticket_id: str, task: str) -> None:
-    """The task will not run again, so another one stops the agent and saves its work."""
-    with fleet.desk(store) as desk:
-        while (record := TicketRow.find(store, project, ticket_id)) and record.progress.placement.task == task:
-            change, now = Change(), store.now_ms()
-            record.release(now)
-            dispatch.stop(change, record, CANCELLED, now)
-            desk.commit(fleet.poke(change))
+def cancel_revoked(store: Store, project: str, ticket_id: str, task_id: str) -> None:
+    """Cancel a ticket whose task was revoked. That will not run again, so a new task saves the ticket's work."""
+    with scheduling.queue_lock(store) as lock:
+        while True:
+            row = TicketRow.find(store, project, ticket_id)
+            if row is None or row.progress.placement.task != task_id:
+                return
+            change = Change()
+            now = store.now_ms()
+            row.release(now)
+            dispatch.stop(store, change, row, CANCELLED, now)
+            lock.commit(scheduling.wake_dispatcher(change))
 
 
-def stuck_in(store: Store, batch: Batch) -> dict[str, wire.Ticket]:
-    """Those that are blocked, or have ended without being done."""
-    rows = map(wire.Ticket.model_validate_json, views.rows(store, batch, batch.ticket_ids(store)))
-    return {ticket.id: ticket for ticket in rows if ticket.state not in ("done", "running", "queued")}
+def evict(store: Store, workspace: Workspace, force: bool) -> bool:
+    """Cancel the ticket that has a worktree in a workspace that is to be deleted. That needs `force`.
+
+    Return whether there is such a ticket, for whose end the caller must then wait.
+    """
+    occupant = scheduling.occupant(store, workspace.project, workspace.name)
+    if occupant is None:
+        return False
+    row = TicketRow.find(store, workspace.project, occupant)
+    if row is None or row.ended or not row.progress.placement.claim:
+        return False
+    if not force:
+        raise Invalid(
+            f"the ticket {row.id} is using {workspace.name}; "
+            f"end it with `pom fleet cancel {row.command_words}`, or pass --force to do both"
+        )
+    if not row.progress.machine.cancelled:
+        cancel(store, Batch.load(store, row.ticket.batch), [row.id])
+    return True
 
 
-def _to_retry(store: Store, batch: Batch, named: list[str], only: str | None) -> list[TicketRow]:
-    """The stuck ones that are meant, with those that were skipped for them."""
-    stuck = stuck_in(store, batch)
-    records = {record.id: record for record in TicketRow.many(store, batch.project, list(stuck), with_specs=True)}
+def retryable(store: Store, batch: Batch) -> list[tickets.Brief]:
+    """Return the batch's tickets that are blocked, or have ended without being done."""
+    return [brief for brief in batch.listing(store).briefs if brief.state in RETRYABLE]
+
+
+def retry(store: Store, batch_id: str, named: list[str], asked: Retry, submitter: Submitter) -> list[str]:
+    """Start ended tickets over, have blocked ones try again now, and restart failed follow-ups.
+
+    Return notices for the caller.
+    """
+    size = len(Batch.load(store, batch_id).ticket_ids(store))
+    with scheduling.queue_lock(store, seconds=60 + size / 1000) as lock:
+        while True:
+            batch = Batch.load(store, batch_id)
+            change = Change()
+            rows = _choose(store, batch, named, asked.only)
+            submission.configure(store, change, batch, asked, submitter)
+            _retry_tickets(store, change, batch, rows, submitter)
+            has_follow_ups = _retry_follow_ups(store, change, batch, named, asked)
+            submission.activate(store, change, batch, [row.id for row in rows])
+            if lock.commit(change):
+                break
+    if rows or has_follow_ups:
+        return []
+    return ["nothing had failed or was blocked"]
+
+
+def _choose(store: Store, batch: Batch, named: list[str], only: str | None) -> list[TicketRow]:
+    """Return the retryable tickets that `named` and `only` select, with those that were skipped for them."""
+    ids = [brief.id for brief in retryable(store, batch)]
+    rows = {row.id: row for row in TicketRow.many(store, batch.project, ids)}
     if not named and not only:
-        return list(records.values())
-    followers: dict[str, list[str]] = {}
-    for record in records.values():
-        for earlier in record.spec.after or () if record.ticket.state == "skipped" else ():
-            followers.setdefault(earlier, []).append(record.id)
-    chosen, waiting = {}, [name for name in named or records if name in records]
+        return list(rows.values())
+
+    skipped_after = defaultdict(list)
+    for row in rows.values():
+        if row.ticket.state == "skipped":
+            for earlier_id in row.spec.after or []:
+                skipped_after[earlier_id].append(row)
+
+    to_visit = [rows[ticket_id] for ticket_id in named or rows if ticket_id in rows]
     if only:
-        waiting = [name for name in waiting if only in (stuck[name].state, stuck[name].cause, stuck[name].blocked_on)]
-    while waiting:
-        name = waiting.pop()
-        chosen[name] = records[name]
-        waiting += followers.pop(name, [])
+        to_visit = [row for row in to_visit if only in (row.ticket.state, row.ticket.cause, row.ticket.blocked_on)]
+    chosen = {}
+    while to_visit:
+        row = to_visit.pop()
+        chosen[row.id] = row
+        to_visit += skipped_after.pop(row.id, [])
     return list(chosen.values())
 
 
-def retry(store: Store, batch_id: str, named: list[str], asked: Retry, by: submission.Submitter) -> list[str]:
-    """An ended ticket starts over, a blocked one tries again now, and a failed errand goes on. Returns notices."""
-    with fleet.desk(store, 60 + len(Batch.load(store, batch_id).ticket_ids(store)) / 1000) as desk:
-        while True:
-            batch, change = Batch.load(store, batch_id), Change()
-            records = _to_retry(store, batch, named, asked.only)
-            submission.configure(store, change, batch, asked, by)
-            if any(record.ended for record in records) and (spent := batch.over_budget(store)):
-                raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")
-            again = {record.id for record in records if record.ended}
-            for record in records:
-                if record.ended:
-                    _start_over(change, batch, record, by.origin, again)
-                else:
-                    _nudge(change, record, by.origin)
-            errands = endings.errands(store, batch, named) if asked.only in (None, "errands") else []
-            stalled = [errand for errand in errands if not endings.under_way(store, [errand])]
-            unpushed = (
-                endings.push_earlier(store, change, batch, named or batch.ticket_ids(store)) if asked.push else []
-            )
-            for errand in stalled:
-                endings.start_errand(store, change, batch, errand)
-            if desk.commit(submission.activate(store, change, batch, [record.id for record in records])):
-                return [] if records or stalled or unpushed else ["nothing had failed or was blocked"]
+def _retry_tickets(store: Store, change: Change, batch: Batch, rows: list[TicketRow], submitter: Submitter) -> None:
+    starting_over = {row.id for row in rows if row.ended}
+    if starting_over:
+        spent = batch.over_budget(store)
+        if spent:
+            raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")
+    tickets.drop_details(change, batch.project, starting_over)
+    for row in rows:
+        tips = submitter.clone.tips.get(row.ticket.workspace, {})
+        if row.id in starting_over:
+            row.start_over(batch.id, tips)
+            _line_up_again(store, change, row, starting_over)
+        else:
+            _try_again_now(change, row, tips)
+        row.put(change)
 
 
-def _start_over(change: Change, batch: Batch, record: TicketRow, origin: Origin, again: set[str]) -> None:
-    """On a new conversation, with all its attempts, time and tokens. What was committed to its branch stays."""
-    ticket = record.ticket
-    record.progress = record.progress.for_retry(origin.tips.get(ticket.workspace, {}), wire.tokens(ticket.usage))
-    kept = ticket.model_dump(include={"id", "workspace", "usage", "title", "max_tokens", "spans"})
-    record.ticket = wire.Ticket(**kept, batch=batch.id)
-    record.keys.details.drop(change, [f"{part}:{record.id}" for part in views.DETAILS])
-    earlier = [
-        r for r in TicketRow.many(record.store, record.project, record.spec.after or []) if r.ticket.state != "done"
-    ]
-    dependencies.line_up(change, record.keys, record.id, [other.id for other in earlier])
-    fleet.ENDED.add(change, {other.name: 0 for other in earlier if other.ended and other.id not in again})
-    record.put(change if earlier else record.enqueue(change))
+def _line_up_again(store: Store, change: Change, row: TicketRow, starting_over: set[str]) -> None:
+    """Queue a ticket that starts over, or have it wait for those of its `after` that are not done."""
+    earlier = TicketRow.many(store, row.project, row.spec.after or [])
+    awaited = [other for other in earlier if other.ticket.state != "done"]
+    if not awaited:
+        row.enqueue(change)
+        return
+    scheduling.follow(change, row.project, row.id, [other.id for other in awaited])
+    # The dispatcher handles these ends once more, and so skips the ticket again.
+    still_ended = [other.name for other in awaited if other.ended and other.id not in starting_over]
+    scheduling.report_ends(change, still_ended, ended_ms=0)
 
 
-def _nudge(change: Change, record: TicketRow, origin: Origin) -> None:
-    tips = origin.tips.get(record.ticket.workspace, {})
-    record.progress.nudge(tips, was_interrupted=record.ticket.blocked_on == "person")
-    if record.progress.placement.task:
-        change.wake(record.topic)
+def _try_again_now(change: Change, row: TicketRow, tips: Commits) -> None:
+    """Wake a blocked ticket's task, or queue the ticket if it has none."""
+    row.progress.nudge(tips, was_interrupted=row.ticket.blocked_on == "person")
+    if row.progress.placement.task:
+        change.wake(row.topic)
     else:
-        record.show("queued")
-        record.enqueue(change)
-    record.put(change)
+        row.show_queued()
+        row.enqueue(change)
+
+
+def _retry_follow_ups(store: Store, change: Change, batch: Batch, named: list[str], asked: Retry) -> bool:
+    """Restart the follow-ups that have stalled, and push what `--push` asks for. Return whether there are any."""
+    stalled = []
+    if asked.only in (None, "errands"):
+        for follow_up in batch.follow_ups(store, named):
+            if not triggers.any_under_way(store, [follow_up]):
+                stalled.append(follow_up)
+    unpushed = []
+    if asked.push:
+        unpushed = triggers.push_earlier(store, change, batch, named or batch.ticket_ids(store))
+    for follow_up in stalled:
+        triggers.start(store, change, batch, follow_up)
+    return bool(stalled or unpushed)

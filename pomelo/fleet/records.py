@@ -1,11 +1,12 @@
-"""What Redis holds about batches and tickets, and the one way in which a ticket changes."""
+"""A batch and a ticket as objects. Their fields change only here; `store/` reads and writes their JSON."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
-import msgspec
+from pydantic import Field
 
 from pomelo.core.errors import NotFound
 from pomelo.core.records import Workspace
@@ -15,89 +16,117 @@ from pomelo.core.wire import Model, Usage
 from pomelo.fleet import wire
 from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.progress.machine import Outcome
-from pomelo.fleet.requests import Spec
-from pomelo.fleet.wire import Ticket
-from pomelo.store import fleet, workspaces
+from pomelo.fleet.requests import Settings, Spec, SubmitterClone
+from pomelo.store import batches, fleet, scheduling, tickets, workspaces
 from pomelo.store.change import Change
-from pomelo.store.collections import Members, read_across
 from pomelo.store.connection import Store
-from pomelo.store.tickets import TicketName
+from pomelo.store.tickets import IndexEntry, StoredTicket, TicketName
+
+MOST_SPANS = 20  # of a ticket's stretches on nodes, only the last are kept
+BEGUN_RANK_BONUS = 2**50  # more than any priority adds to a rank
 
 
 class Environment(Model):
     """Keyed digests of a submitter's variables. They give away neither names nor values."""
 
     variables: list[str]
-    account: str  # of those that decide which account of the model's API is used
+    account: str  # one digest of those that decide which account of the model's API is used
+
+
+@dataclass(frozen=True)
+class Submitter:
+    """Who calls `submit` or `retry`. The fields mean what those of `Batch` do."""
+
+    project: str
+    clone: SubmitterClone
+    node: str | None = None
+    vault: str | None = None
+    environment: Environment | None = None
 
 
 class Batch(Model):
+    """The settings that the tickets of one `submit` run under."""
+
     id: str
     project: str
-    home: str | None  # the node that has the submitter's clone; None for a client elsewhere
+    # The node that has the submitter's clone, or None if that is on a machine with no node.
+    submitter_node: str | None = Field(validation_alias="home", serialization_alias="home")
     root: str | None = None  # the project's folder in that clone
-    vault: str | None = None
-    environment: Environment | None = None  # of what the vault holds
+    vault: str | None = None  # the reference under which that node's supervisor holds the submitter's variables
+    environment: Environment | None = None  # digests of those variables
     restrictions: Restrictions | None = None  # what the submitter's clone forbade
     needs_policy: bool = False
     permission_mode: PermissionMode | None = None  # that of the submitter's pom.yml
-    branch: str | None = None  # the one that those three were read from
+    branch: str | None = None  # the one that the last three were read from
     concurrency: int | None = None
     budget: int | None = None
     trust: bool = False
     push: bool = False
-    events: list[wire.Event] = []
+    events: list[wire.Event] = []  # those for which pom.yml has commands
     created_ms: int
     ended_ms: int | None = None
 
-    @property
-    def submitter_node(self) -> str | None:
-        return self.home
-
-    @property
-    def keys(self) -> fleet.BatchKeys:
-        return fleet.BatchKeys(self.id)
-
     @staticmethod
     def find(store: Store, batch_id: str) -> "Batch | None":
-        stored = fleet.BatchKeys(batch_id).head.get(store, "batch") if batch_id.isalnum() else None
-        return Batch.model_validate_json(stored) if stored else None
+        stored = batches.read(store, batch_id)
+        if not stored:
+            return None
+        return Batch.model_validate_json(stored)
 
     @staticmethod
     def load(store: Store, batch_id: str) -> "Batch":
-        if batch := Batch.find(store, batch_id):
-            return batch
-        raise NotFound(f"no batch {batch_id!r}; `pom fleet ls` lists them")
+        """Return the batch, or raise NotFound."""
+        batch = Batch.find(store, batch_id)
+        if batch is None:
+            raise NotFound(f"no batch {batch_id!r}; `pom fleet ls` lists them")
+        return batch
 
     def put(self, change: Change) -> Change:
-        return self.keys.head.put(change, {"batch": self.model_dump_json()})
+        batches.put(change, self.id, self.model_dump_json())
+        return change
+
+    @property
+    def home(self) -> str | None:  # TRANSITIONAL
+        return self.submitter_node
+
+    @property
+    def keys(self) -> fleet.BatchKeys:  # TRANSITIONAL
+        return fleet.BatchKeys(self.id)
+
+    # Reading
 
     def ticket_ids(self, store: Store) -> list[str]:
-        return list(msgspec.json.decode(self.keys.head.get(store, "tickets") or "[]"))
+        """Return the ids of its tickets in the order of its file."""
+        return batches.ticket_ids(store, self.id)
 
-    def restrictions_on(self, store: Store, node: str) -> Restrictions | None:
-        stored = self.keys.head.get(store, f"restrictions:{node}")
-        return Restrictions.model_validate_json(stored) if stored else None
+    def listing(self, store: Store, named: Sequence[str] = ()) -> tickets.Listing:
+        """Return the named tickets, or else all of its tickets, as `status` shows them."""
+        return tickets.listing(store, self.project, named or self.ticket_ids(store))
 
-    def keep_restrictions(self, change: Change, node: str, restrictions: Restrictions) -> None:
-        self.keys.head.put(change, {f"restrictions:{node}": restrictions.model_dump_json()})
-
-    def forget_restrictions(self, change: Change, nodes: Iterable[str]) -> None:
-        self.keys.head.drop(change, [f"restrictions:{node}" for node in nodes])
+    def follow_ups(self, store: Store, named: Collection[str] = ()) -> list[wire.FollowUp]:
+        """Return its pending and failed follow-ups: those of the named tickets, or else all."""
+        found = [wire.FollowUp.model_validate_json(stored) for stored in batches.follow_ups(store, self.id)]
+        if not named:
+            return found
+        return [follow_up for follow_up in found if follow_up.ticket and follow_up.ticket.id in named]
 
     def tokens(self, store: Store) -> int:
-        return int(self.keys.head.get(store, "tokens") or 0)
+        return batches.tokens(store, self.id)
 
-    def over_budget(self, store: Store, unsaved: int = 0) -> "Outcome | None":
-        if self.budget is None or (spent := self.tokens(store) + unsaved) < self.budget:
+    def over_budget(self, store: Store, unsaved: int = 0) -> Outcome | None:
+        """Return how its tickets end if its budget is spent. `unsaved` are tokens that the store has yet to count."""
+        if self.budget is None:
+            return None
+        spent = self.tokens(store) + unsaved
+        if spent < self.budget:
             return None
         reason = f"the batch has spent its budget of {self.budget:,} tokens"
         fix = f"pom fleet retry {self.id} --only budget --budget {spent + self.budget}"
         return Outcome(state="failed", reason=reason, fix=fix, cause="budget")
 
     def root_on(self, store: Store, node: str) -> str:
-        """The project's folder on that node. A node can have several clones, and a batch keeps the submitter's."""
-        if self.root and node == self.home:
+        """Return the project's folder on a node. A node can have several clones, and a batch keeps the submitter's."""
+        if self.root and node == self.submitter_node:
             return self.root
         folders = workspaces.project_folders(store, self.project)
         if node not in folders:
@@ -105,45 +134,118 @@ class Batch(Model):
         return folders[node]
 
     def vault_on(self, node: str | None) -> str | None:
-        return self.vault if node == self.home else None
+        """Return the reference to the submitter's variables if that node is the one that holds them."""
+        if node != self.submitter_node:
+            return None
+        return self.vault
+
+    def restrictions_on(self, store: Store, node: str) -> Restrictions | None:
+        """Return what the node's own clone forbade when the batch first started a session there."""
+        return batches.restrictions_on(store, self.id, node)
+
+    # Changing
+
+    def keep_restrictions(self, change: Change, node: str, restrictions: Restrictions) -> None:
+        batches.put_restrictions(change, self.id, node, restrictions)
+
+    def apply_settings(self, settings: Settings) -> None:
+        """Take over each setting that the caller states, and keep the others."""
+        self.concurrency = settings.concurrency or self.concurrency
+        self.budget = settings.budget or self.budget
+        self.trust = self.trust or settings.trust
+        self.push = self.push or settings.push
+
+    def adopt_submitter(self, submitter: Submitter) -> None:
+        """Make this caller the submitter. The batch stays with its clone while that exists on the same node."""
+        keeps_clone = self.root and self.submitter_node == submitter.node and Path(self.root).is_dir()
+        if submitter.node and submitter.clone.root and not keeps_clone:
+            self.root = submitter.clone.root
+        self.submitter_node = submitter.node
+        self.vault = submitter.vault
+        self.environment = submitter.environment
+        self.events = submitter.clone.events
+
+    def may_adopt_restrictions(self, clone: SubmitterClone) -> bool:
+        """Return whether what this clone forbids may replace what the batch has.
+
+        A batch keeps what its project forbade when it was first submitted. A later call from the same branch replaces
+        that, so that a mistake in a policy can be mended. One from another branch or clone does not, and no call takes
+        a batch's policy away.
+        """
+        if clone.restrictions is None:
+            return False
+        if self.needs_policy and not clone.has_policy:
+            return False
+        if self.restrictions is None:
+            return True
+        same_clone = self.submitter_node is None or clone.root == self.root
+        return same_clone and clone.branch == self.branch
+
+    def adopt_restrictions(self, clone: SubmitterClone) -> None:
+        self.restrictions = clone.restrictions
+        self.needs_policy = clone.has_policy
+        self.permission_mode = clone.permission_mode
+        self.branch = clone.branch
+
+    def end(self, now_ms: int) -> None:
+        self.ended_ms = now_ms
+
+    def reopen(self) -> None:
+        self.ended_ms = None
 
 
-@dataclass
 class TicketRow:
-    store: Store
-    project: str
-    ticket: Ticket
-    progress: TicketProgress
-    revision: str | None
+    """One ticket as it was read: its `spec`, the public `ticket` that `status` shows, and its `progress`.
 
-    def __post_init__(self) -> None:
-        self.keys = fleet.project_keys(self.project)
-        self.saved_sets, self.saved_tokens = self._sets(), wire.tokens(self.ticket.usage)
+    Its methods change it in memory, and `put` adds it to a Change.
+    """
+
+    def __init__(self, project: str, stored: StoredTicket) -> None:
+        self.project = project
+        self.ticket = wire.Ticket.model_validate_json(stored.public)
+        self.progress = TicketProgress.model_validate_json(stored.progress)
+        self._spec_json = stored.spec
+        self._revision = stored.revision
+        self._saved_entry = self._index_entry()
 
     @staticmethod
-    def many(store: Store, project: str, ids: Sequence[str], with_specs: bool = False) -> list["TicketRow"]:
-        """`with_specs` reads in one call what each `spec` would read by itself."""
-        keys = fleet.project_keys(project)
-        found = [
-            TicketRow(
-                store, project, Ticket.model_validate_json(ticket), TicketProgress.model_validate_json(work), revision
-            )
-            for ticket, work, revision in read_across(store, [keys.tickets, keys.work, keys.revisions], ids)
-            if ticket and work
-        ]
-        if with_specs:
-            for record, spec in zip(found, keys.specs.many(store, [record.id for record in found]), strict=True):
-                record.spec = Spec.model_validate_json(spec or "")
-        return found
+    def many(store: Store, project: str, ids: Sequence[str]) -> list["TicketRow"]:
+        """Return those of the tickets that exist, in one round trip."""
+        rows = [TicketRow(project, stored) for stored in tickets.read(store, project, ids)]
+        for row in rows:  # TRANSITIONAL
+            row.store = store
+        return rows
+
+    store: Store  # TRANSITIONAL
+
+    @property
+    def keys(self) -> fleet.ProjectKeys:  # TRANSITIONAL
+        return fleet.project_keys(self.project)
+
+    @property
+    def saved_tokens(self) -> int:  # TRANSITIONAL
+        return self._saved_entry.tokens
+
+    def show(  # TRANSITIONAL
+        self, state: wire.State, reason: str | None = None, fix: str | None = None, on: wire.Obstacle | None = None
+    ) -> None:
+        self._show(state, reason, fix)
+        self.ticket.blocked_on = on
 
     @staticmethod
     def find(store: Store, project: str, ticket_id: str) -> "TicketRow | None":
-        return next(iter(TicketRow.many(store, project, [ticket_id])), None)
+        found = TicketRow.many(store, project, [ticket_id])
+        return found[0] if found else None
 
     @staticmethod
-    def named(store: Store, name: str) -> "TicketRow | None":
-        project, _, ticket_id = name.partition(":")
-        return TicketRow.find(store, project, ticket_id)
+    def load(store: Store, project: str, ticket_id: str) -> "TicketRow":
+        """Return the ticket that a user has named, or raise NotFound."""
+        row = TicketRow.find(store, project, ticket_id)
+        if row is None:
+            raise NotFound(f"no batch or ticket {ticket_id!r}; `pom fleet ls` lists the batches")
+        return row
+
+    # Reading
 
     @property
     def id(self) -> str:
@@ -152,6 +254,24 @@ class TicketRow:
     @property
     def name(self) -> TicketName:
         return TicketName(self.project, self.id)
+
+    @cached_property
+    def spec(self) -> Spec:
+        return Spec.model_validate_json(self._spec_json)
+
+    @property
+    def ended(self) -> bool:
+        return self.ticket.state in wire.FINAL
+
+    @property
+    def ended_ms(self) -> int:
+        """When the ticket last left a node, or 0 if it never did."""
+        return max((span.ended_ms or 0 for span in self.ticket.spans or []), default=0)
+
+    @property
+    def topic(self) -> str:
+        """The topic that wakes the ticket's task while it is parked."""
+        return tickets.topic(self.name)
 
     @property
     def command_words(self) -> str:
@@ -164,74 +284,123 @@ class TicketRow:
     @property
     def unsaved_tokens(self) -> int:
         """The tokens that the ticket has spent since it was last saved, which its batch has yet to count."""
-        return wire.tokens(self.ticket.usage) - self.saved_tokens
-
-    @property
-    def ended(self) -> bool:
-        return self.ticket.state in wire.FINAL
-
-    @property
-    def ended_ms(self) -> int:
-        return max((span.ended_ms or 0 for span in self.ticket.spans or []), default=0)
-
-    @property
-    def topic(self) -> str:
-        return fleet.ticket_topic(self.project, self.id)
-
-    @cached_property
-    def spec(self) -> Spec:
-        return Spec.model_validate_json(self.keys.specs.get(self.store, self.id) or "")
+        return wire.tokens(self.ticket.usage) - self._saved_entry.tokens
 
     def lives_in(self, workspace: Workspace | None) -> bool:
-        return bool(workspace and workspace.node == self.ticket.node)
+        """Return whether the workspace's record is for the ticket's node."""
+        return workspace is not None and workspace.node == self.ticket.node
+
+    # Saving
 
     def unchanged(self, change: Change) -> Change:
-        return self.keys.revisions.holds(change, self.id, self.revision)
-
-    def put(self, change: Change) -> Change:
-        """The change holds only if nobody else has changed the ticket. Every index of it follows."""
-        self.unchanged(change)
-        self.revision = str(int(self.revision or 0) + 1)
-        self.keys.revisions.put(change, {self.id: self.revision})
-        self.keys.tickets.put(change, {self.id: self.ticket.model_dump_json()})
-        self.keys.work.put(change, {self.id: self.progress.model_dump_json(exclude_defaults=True)})
-        change.write("PUBLISH", fleet.CHANGED, str(self.name))
-        sets, tokens = self._sets(), wire.tokens(self.ticket.usage)
-        for members, name in sets - self.saved_sets:
-            members.add(change, [name])
-        for members, name in self.saved_sets - sets:
-            members.drop(change, [name])
-        if self.progress.placement.waiting and self.saved_sets != sets:
-            fleet.poke(change)  # its slot is free
-        if tokens != self.saved_tokens:
-            fleet.BatchKeys(self.ticket.batch).head.add(change, "tokens", tokens - self.saved_tokens)
-        self.saved_sets, self.saved_tokens = sets, tokens
+        """Make the change hold only if nobody else has saved the ticket since it was read."""
+        tickets.expect_revision(change, self.name, self._revision)
         return change
 
-    def show(
-        self, state: wire.State, reason: str | None = None, fix: str | None = None, on: wire.Obstacle | None = None
-    ) -> None:
-        ticket = self.ticket
-        ticket.state, ticket.reason, ticket.fix, ticket.blocked_on = state, reason, fix, on
-        ticket.step = ticket.step if state == "running" else None
+    def put(self, change: Change) -> Change:
+        """Have the change save the ticket with its indexes. It holds only if nobody else has saved the ticket."""
+        stored = StoredTicket(
+            id=self.id,
+            spec=self._spec_json,
+            public=self.ticket.model_dump_json(),
+            progress=self.progress.model_dump_json(exclude_defaults=True),
+            revision=self._revision,
+        )
+        entry = self._index_entry()
+        self._revision = tickets.save(change, self.project, stored, self._saved_entry, entry)
+        self._saved_entry = entry
+        return change
+
+    def enqueue(self, change: Change) -> Change:
+        """Have the change make the ticket ready. One that has begun goes ahead of all that have not."""
+        rank = self.progress.rank
+        if self.progress.placement.claim:
+            rank -= BEGUN_RANK_BONUS
+        scheduling.enqueue(change, self.ticket.batch, {self.id: rank})
+        return change
+
+    def _index_entry(self) -> IndexEntry:
+        placement = self.progress.placement
+        return IndexEntry(
+            batch=self.ticket.batch,
+            blocked=self.ticket.state == "blocked",
+            placed_on=self.ticket.node if placement.task else None,
+            has_slot=not placement.waiting,
+            tokens=wire.tokens(self.ticket.usage),
+        )
+
+    # Coming to a node, leaving it, ending and starting over
+
+    def assign(self, node: str, task_id: str, now_ms: int) -> None:
+        """Give the ticket to a task on this node."""
+        self.ticket.node = node
+        spans = [*(self.ticket.spans or []), wire.Span(node=node, started_ms=now_ms)]
+        self.ticket.spans = spans[-MOST_SPANS:]
+        self.progress.placement.assign(task_id)
+
+    def release(self, now_ms: int) -> None:
+        """Give up the ticket's task and its slot. It keeps its worktree."""
+        self.progress.release()
+        for span in self.ticket.spans or []:
+            span.ended_ms = span.ended_ms or now_ms
+
+    def end(self, outcome: Outcome, now_ms: int) -> None:
+        """Put the ticket into a final state. Only `endings.end` calls this, and does the rest."""
+        self.release(now_ms)
+        fix = outcome.fix
+        if outcome.state == "failed" and not fix:
+            fix = f"pom fleet retry {self.command_words}"
+        self._show(outcome.state, outcome.reason, fix)
+        self.ticket.cause = outcome.cause
+        self.progress.end()
+
+    def start_over(self, batch_id: str, tips: wire.Commits) -> None:
+        """Make an ended ticket a queued one of this batch, with all of its attempts, time and tokens.
+
+        `tips` are the present commits of its branch, from which it goes on.
+        """
+        old = self.ticket
+        self.progress = self.progress.for_retry(tips, wire.tokens(old.usage))
+        self.ticket = wire.Ticket(
+            id=old.id,
+            workspace=old.workspace,
+            batch=batch_id,
+            usage=old.usage,
+            title=old.title,
+            max_tokens=old.max_tokens,
+            spans=old.spans,
+        )
+
+    # What `status` shows
 
     def show_running(self, step: str) -> None:
-        self.show("running")
+        self._show("running")
         self.ticket.step = step
 
     def show_queued(self, reason: str | None = None) -> None:
-        self.show("queued", reason)
+        self._show("queued", reason)
 
     def show_blocked(self, on: wire.Obstacle, reason: str, fix: str) -> None:
-        self.show("blocked", reason, fix, on)
+        self._show("blocked", reason, fix)
+        self.ticket.blocked_on = on
 
     def show_pause(self, reason: str) -> None:
         """Say why a running ticket gets no further. A blocked one keeps its own reason."""
         if self.ticket.state == "running":
             self.ticket.reason = f"paused: {reason}"
 
+    def _show(self, state: wire.State, reason: str | None = None, fix: str | None = None) -> None:
+        self.ticket.state = state
+        self.ticket.reason = reason
+        self.ticket.fix = fix
+        self.ticket.blocked_on = None
+        self.ticket.step = None
+
     def count_attempt(self) -> None:
         self.ticket.attempts += 1
+
+    def count_lost_turn(self) -> None:
+        self.ticket.lost_turns = (self.ticket.lost_turns or 0) + 1
 
     def record_usage(self, usage: Usage) -> None:
         self.ticket.usage = usage
@@ -250,27 +419,11 @@ class TicketRow:
         """Note that the ticket's files stay at this path after its end."""
         self.ticket.worktree = path
 
-    def restore_from(self, earlier: Ticket) -> None:
+    def record_push(self) -> None:
+        self.ticket.pushed = True
+
+    def restore_from(self, earlier: wire.Ticket) -> None:
         """Take over what a receipt says of the ticket's attempts, tokens and session."""
         self.ticket.attempts = earlier.attempts
         self.ticket.usage = earlier.usage
         self.ticket.handle = earlier.handle
-
-    def release(self, now_ms: int) -> None:
-        """It gives up its task and its slot, and keeps its worktree."""
-        self.progress.release()
-        for span in self.ticket.spans or []:
-            span.ended_ms = span.ended_ms or now_ms
-
-    def enqueue(self, change: Change) -> Change:
-        """One that has begun goes ahead of all that have not."""
-        rank = self.progress.rank - (2**50 if self.progress.placement.claim else 0)
-        return fleet.BatchKeys(self.ticket.batch).ready.add(change, {self.id: rank})
-
-    def _sets(self) -> set[tuple[Members, str]]:
-        found = {(fleet.BLOCKED, str(self.name))} if self.ticket.state == "blocked" else set()
-        if self.progress.placement.task and (node := self.ticket.node):
-            found.add((fleet.placed(node), str(self.name)))
-            if not self.progress.placement.waiting:
-                found |= {(fleet.slots(node), str(self.name)), (fleet.BatchKeys(self.ticket.batch).slots, self.id)}
-        return found

@@ -109,13 +109,13 @@ class Spec(Options):
     after: list[str] | None = None
 
 
-class Origin(Model):
-    """What the submitter's own clone says."""
+class SubmitterClone(Model):
+    """What a batch needs to know from the clone that it is submitted from."""
 
     root: str | None = None  # the project's folder in it
     commits: dict[str, Commits] = {}  # of each base that the tickets name; "" is HEAD
-    tips: dict[str, Commits] = {}  # of the branches that they could meet
-    checked_out: list[str] = []
+    tips: dict[str, Commits] = {}  # of the branches that the tickets could meet
+    checked_out: list[str] = []  # those of the tickets' branches that the clone is on
     branches: list[str] = []
     remote_branches: list[str] = []  # those of `origin`
     packs: dict[str, Pack] = {}  # for those commits that no remote has
@@ -145,7 +145,12 @@ class Settings(requests.Private):
     budget: Count | None = Field(default=None, description="Tokens for the whole batch")
     trust: bool = False
     push: bool = False
-    origin: Origin | None = Field(default=None, description="From a client whose clone is not on the API's node")
+    clone: SubmitterClone | None = Field(
+        default=None,
+        validation_alias="origin",
+        serialization_alias="origin",
+        description="From a client whose clone is not on the API's node",
+    )
 
 
 class Submit(Settings, Source):

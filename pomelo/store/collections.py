@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -87,7 +86,7 @@ class Ranking(Key):
     def size(self, store: Store) -> int:
         return int(store._redis.zcard(self.key))
 
-    def add(self, change: Change, scores: Mapping[Any, int]) -> Change:
+    def add(self, change: Change, scores: Mapping[str, int]) -> Change:
         words: list[str | int] = []
         for name, score in scores.items():
             words += (score, name)

@@ -94,6 +94,12 @@ def listing(store: Store, project: str, ids: Sequence[str]) -> Listing:
     return Listing([document for document in documents if document])
 
 
+def specs(store: Store, project: str, ids: Sequence[str]) -> dict[str, str]:
+    """Return the specs of those of the tickets that exist, by id."""
+    documents = fleet_keys.of_project(project).specs.many(store, ids)
+    return {ticket_id: document for ticket_id, document in zip(ids, documents, strict=True) if document}
+
+
 def all_ids(store: Store, project: str) -> list[str]:
     return fleet_keys.of_project(project).tickets.names(store)
 

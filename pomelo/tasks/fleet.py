@@ -1,21 +1,16 @@
-"""Fleets as tasks: one dispatcher, one task for each running ticket, and the errands that follow."""
+"""Fleets as tasks: one dispatcher, one task for each running ticket, and the follow-ups."""
 
-import logging
-
-from pomelo.core.errors import Unavailable
-from pomelo.store import fleet, transfers
+from pomelo.fleet import task_types
+from pomelo.store import scheduling, transfers
 from pomelo.store.change import Change
-from pomelo.store.connection import RedisError
-from pomelo.tasks.base import Run, leaving, task
-
-log = logging.getLogger(__name__)
+from pomelo.store.queue.task_type import NoParams
+from pomelo.tasks.base import Run, implements, leaving, task
 
 
-def _replace_dispatcher(run: Run) -> None:
-    from pomelo.fleet.schedule.dispatch import ensure_running
+def _replace_dispatcher(run: Run, params: NoParams) -> None:
+    from pomelo.fleet.schedule.dispatch import replace_revoked
 
-    with fleet.desk(run.store) as desk:
-        desk.commit(ensure_running(run.store, Change()))
+    replace_revoked(run.store)
 
 
 def _cancel_ticket(run: Run) -> None:
@@ -24,25 +19,14 @@ def _cancel_ticket(run: Run) -> None:
     control.cancel_revoked(run.store, run.params["project"], run.params["ticket"], run.id)
 
 
-@task("pomelo.fleet_dispatch", revoked=_replace_dispatcher)
-def dispatch(run: Run) -> None:
-    """Lives while any batch is active."""
-    from pomelo.fleet.schedule.dispatch import RECHECK_MS, DispatchRound
+@implements(task_types.DISPATCH, revoked=_replace_dispatcher)
+def dispatch(run: Run, params: NoParams) -> None:
+    """Do one round of the dispatcher, and park until the next. The task lives while any batch is active."""
+    from pomelo.fleet.schedule.dispatch import run_round
 
-    while fleet.DISPATCHER.get(run.store, "task") == run.id:
-        unpoked = fleet.DISPATCHER.holds(Change(), "pokes", fleet.DISPATCHER.get(run.store, "pokes"))
-        try:
-            with fleet.desk(run.store) as desk:
-                look = DispatchRound(desk, run.home.node)
-                look.run()
-                if not look.more and not fleet.ACTIVE.size(run.store):
-                    desk.commit(fleet.DISPATCHER.clear(Change()))
-                    return
-            due_ms = look.now if look.more else look.due_ms
-        except Exception as error:  # every batch would stand still without this task
-            log.error("the dispatcher failed", exc_info=not isinstance(error, RedisError | Unavailable))
-            unpoked, due_ms = Change(), run.store.now_ms() + RECHECK_MS
-        run.park(unpoked, [fleet.DISPATCH_TOPIC], due_ms)
+    sleep = run_round(run.store, run.id, run.home.node)
+    if sleep:
+        run.park(sleep.unless_woken, [scheduling.DISPATCHER_TOPIC], sleep.until_ms)
 
 
 @task("pomelo.ticket", revoked=_cancel_ticket)
@@ -69,19 +53,18 @@ def clear(run: Run) -> None:
 
 @task("pomelo.ticket_diff")
 def diff(run: Run) -> None:
-    from pomelo.fleet import views
+    from pomelo.fleet.records import TicketRow
     from pomelo.fleet.run import capturing
     from pomelo.fleet.run.ticket_run import TicketRun
 
-    driver = TicketRun(views.record(run.store, run.params["project"], run.params["ticket"]), run.home, run.host)
+    driver = TicketRun(TicketRow.load(run.store, run.params["project"], run.params["ticket"]), run.home, run.host)
     transfers.leave(run.store, run.params["parcel"], capturing.diff(driver))
 
 
-@task("pomelo.fleet_errand")
-def errand(run: Run) -> None:
+@implements(task_types.FOLLOW_UP)
+def follow_up(run: Run, params: task_types.FollowUpParams) -> None:
     from pomelo.fleet.follow_ups import execution
 
-    if (
-        pause_ms := execution.run(run.store, run.home, run.host, run.params["batch"], run.params["errand"])
-    ) is not None:
-        run.park(Change(), [], run.store.now_ms() + pause_ms)
+    retry_in_ms = execution.run(run.store, run.home, run.host, params.batch, params.follow_up)
+    if retry_in_ms is not None:
+        run.park(Change(), [], run.store.now_ms() + retry_in_ms)

@@ -1,32 +1,67 @@
-"""Which node, and which copy of its project, a workspace belongs to."""
+"""Which node, and which copy of its project, a workspace belongs to.
+
+A workspace's epoch rises whenever the workspace leaves a node. Every write of a host carries the epoch that it knows,
+so a node that has lost a workspace cannot write to it.
+"""
 
 from pathlib import Path
 
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.records import Workspace
 from pomelo.store import nodes, workspaces
+from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.workspaces import config, projects
 
 
+def is_placed(workspace: Workspace | None) -> bool:
+    """Return whether a node has the workspace. The record of a deleted one stays, for its turns and its epoch."""
+    return workspace is not None and workspace.status != "deleted"
+
+
+def assign(change: Change, project: str, name: str, node: str, root: str, earlier: Workspace | None) -> Workspace:
+    """Have the change store a new record that gives the workspace to a node, and return that record.
+
+    `earlier` is the record that it replaces. The caller makes the change hold only while that is unchanged.
+    """
+    if earlier is None:
+        epoch = 1
+    elif earlier.node == node and not is_placed(earlier):
+        epoch = earlier.epoch
+    else:
+        epoch = earlier.epoch + 1
+    workspace = Workspace(project=project, name=name, node=node, root=root, epoch=epoch)
+    workspaces.put(change, workspace)
+    return workspace
+
+
+def withdraw(change: Change, workspace: Workspace) -> Workspace:
+    """Have the change take the workspace from its node without that node's help. Return its new record."""
+    withdrawn = workspace.model_copy(update={"status": "deleted", "epoch": workspace.epoch + 1})
+    workspaces.put(change, withdrawn)
+    return withdrawn
+
+
 def place(store: Store, project: str, name: str, own_node: str, node: str | None = None) -> Workspace:
-    """The workspace's record. A new one goes to `node`, else to the emptiest that has the project."""
+    """Return the workspace's record. A new one goes to `node`, or else to the emptiest that has the project."""
     while True:
-        known, change = workspaces.snapshot(store, project, name)
-        if known and known.status != "deleted":
-            return known
+        earlier, change = workspaces.snapshot(store, project, name)
+        if earlier and is_placed(earlier):
+            return earlier
         folders = workspaces.project_folders(store, project)
-        chosen = node or _choose(store, project, folders, own_node, known.node if known else None)
+        chosen = node or _choose_node(store, project, folders, own_node, earlier)
         if chosen is None:
             raise NotFound(f"no node takes work of the project {project}; see `pom node ls` and `pom doctor --nodes`")
-        epoch = known.epoch + (known.node != chosen) if known else 1
-        workspace = Workspace(project=project, name=name, node=chosen, root=folders[chosen], epoch=epoch)
-        if store.commit(workspaces.put(change, workspace)):
+        workspace = assign(change, project, name, chosen, folders[chosen], earlier)
+        if store.commit(change):
             return workspace
 
 
 def refuse_other_copy(workspace: Workspace, own: projects.Project) -> None:
-    """Two clones of one remote are one project. A start from one must not edit the other, or escape its own policy."""
+    """Raise Invalid if a start from the clone `own` would edit another clone, or escape its own policy.
+
+    Two clones of one remote are one project, so they share their workspaces.
+    """
     root = Path(workspace.root)
     if root == own.root or not root.is_dir():
         return
@@ -38,13 +73,20 @@ def refuse_other_copy(workspace: Workspace, own: projects.Project) -> None:
         )
 
 
-def _choose(store: Store, project: str, folders: dict[str, str], own_node: str, earlier: str | None) -> str | None:
+def _choose_node(
+    store: Store, project: str, folders: dict[str, str], own_node: str, earlier: Workspace | None
+) -> str | None:
     able = nodes.can_take(store, project, own_node)
-    if earlier in [node.name for node in able]:  # its branch and its conversations are there
-        return earlier
-    best = max(able, key=lambda node: (node.capacity - node.sessions, node.name == own_node), default=None)
-    if best or any(node.draining for node in nodes.every(store) if node.name == own_node):
-        return best.name if best else None
+    if earlier and any(node.name == earlier.node for node in able):
+        return earlier.node  # its branch and its conversations are there
+    if able:
+        return max(able, key=lambda node: (node.capacity - node.sessions, node.name == own_node)).name
+    if any(node.name == own_node and node.draining for node in nodes.every(store)):
+        return None
     # This node has yet to send its first heartbeat, or is alone with a policy that will deny every call.
-    alone = list(folders) == [own_node] and projects.find(folders[own_node]).policy == "missing"
-    return own_node if alone or own_node in nodes.with_project(store, project) else None
+    is_alone = list(folders) == [own_node]
+    if is_alone and projects.find(folders[own_node]).policy == "missing":
+        return own_node
+    if own_node in nodes.with_project(store, project):
+        return own_node
+    return None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pomelo.store import fleet, keys
+from pomelo.store import keys, scheduling
 from pomelo.testing import standin
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.model import ScriptedModel
@@ -146,7 +146,7 @@ def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster):
     assert status.ok and found.attempts == 2 and [span.node for span in found.spans] == ["big", "small"]
     assert files(mine, "pom/login") >= {"login.txt", "second.txt"} and turns(mine, found)[1].cause == "auth_failed"
     assert "login.txt" in cluster.laptop.model.bodies[-1]
-    assert "not logged in on big" in "".join(fleet.PAUSES.all(cluster.store).values())
+    assert "not logged in on big" in "".join(pause.reason for pause in scheduling.pauses(cluster.store).values())
     eventually(lambda: "\n" not in cluster.nodes["big"].clone.git("worktree", "list"))
 
 

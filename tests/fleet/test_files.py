@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from pomelo.core import names
 from pomelo.core.errors import Invalid
-from pomelo.fleet.intake import branches, notices, tickets
-from pomelo.fleet.requests import Origin, Source
+from pomelo.fleet.intake import branches, submission, ticket_files
+from pomelo.fleet.requests import Source, SubmitterClone
 from pomelo.fleet.run import prompts
 
 CLEAN = 'id,prompt,after,max_tokens\na,"Fix it, now",,200000\nb,Test it,a,\n'
@@ -21,7 +21,9 @@ seeded = settings(derandomize=True, deadline=None, database=None, max_examples=1
 
 
 def read(text, name="stdin", **options):
-    return [spec.model_dump(exclude_none=True) for spec in tickets.read(Source(text=text, name=name, **options)).specs]
+    return [
+        spec.model_dump(exclude_none=True) for spec in ticket_files.read(Source(text=text, name=name, **options)).specs
+    ]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_yaml_values_stay_as_they_were_typed():
 def test_a_trackers_export_is_taken_as_it_is():
     export = "Summary,Issue key,Priority,Labels,Labels,Description,Chek\nLogin {x},PROJ-1,High,a,b,See {Summary},\n"
     source = Source(text=export, id_column="issue KEY", prompt_template='{Summary}: {description} {Labels} {"a": 1}')
-    file = tickets.read(source)
+    file = ticket_files.read(source)
     assert file.specs[0].model_dump(exclude_none=True) == {
         "id": "PROJ-1",
         "title": "Login {x}",
@@ -78,7 +80,7 @@ def test_a_priority_is_read_as_a_spreadsheet_shows_it(options):
 def test_every_ticket_that_would_block_is_announced_once():
     denied = [{"allowed_tools": f"Bash(tool{number}:*)", "on_ask": "deny"} for number in range(4)]
     listed = [{"id": f"t{n}", "prompt": "p", **own} for n, own in enumerate([*denied, {}])]
-    blocking, denying = notices.approvals(tickets.read(Source(tickets=listed)).specs, Origin())
+    blocking, denying = submission.approval_notices(ticket_files.read(Source(tickets=listed)).specs, SubmitterClone())
     assert "block their ticket" in blocking and "they are denied" in denying
 
 
@@ -165,7 +167,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(batch, dump, data):
         damage = data.draw(st.text(st.sampled_from("\n\0\"'[]{}&*<!:,- \ud800"), max_size=3))
         text = text[:place] + damage + text[place + data.draw(st.integers(0, 5)) :]
     try:
-        found = tickets.read(Source.model_construct(text=text)).specs
+        found = ticket_files.read(Source.model_construct(text=text)).specs
     except Invalid as refusal:
         assert refusal.message.startswith("tickets")
     else:
@@ -175,7 +177,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(batch, dump, data):
 @seeded
 @given(st.lists(st.text(min_size=1, max_size=200), min_size=2, max_size=2, unique=True))
 def test_any_id_gives_a_plain_branch_of_its_own(ids):
-    named = {names.workspace(branches.own(name, Origin())) for name in ids}
+    named = {names.workspace(branches.own(name, SubmitterClone())) for name in ids}
     assert len(named) == 2 and all(branch.count("/") == 1 and branch.isascii() for branch in named)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pomelo import Client
-from pomelo.fleet.intake import tickets
+from pomelo.fleet.intake import ticket_files
 from pomelo.fleet.requests import Source
 from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import ASKS, finish, follow_fix, run, save, ticket, when, with_remote
@@ -54,7 +54,7 @@ def webhook():
 
 def test_the_examples_open_a_pull_request_and_post_notices(pomelo_projects, tmp_path, webhook):
     project = pomelo_projects({path.name: path.read_text() for path in EXAMPLES.glob("*.*")})
-    assert len(tickets.read(Source(text=(EXAMPLES / "tickets.yml").read_text())).specs) == 3
+    assert len(ticket_files.read(Source(text=(EXAMPLES / "tickets.yml").read_text())).specs) == 3
     with_remote(project, tmp_path / "origin.git")
     (tmp_path / "gh").write_text(f'#!/bin/sh\n[ "$2" = list ] || printf "%s\\n" "$@" > {tmp_path}/called\n')
     (tmp_path / "gh").chmod(0o755)

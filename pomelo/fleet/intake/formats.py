@@ -1,4 +1,4 @@
-"""The four formats of a ticket file. Each gives rows that know their line; what a row means is in `tickets.py`."""
+"""The four formats of a ticket file. Each gives rows that know their line; `ticket_files.py` says what a row means."""
 
 import csv
 import io
@@ -16,127 +16,197 @@ from pomelo.core import documents, texts
 from pomelo.core.errors import Invalid
 
 DELIMITERS = ",;\t|"
-HEADER_WITHIN = 50  # rows
-_ENDINGS = {".yml": "yaml", ".yaml": "yaml", ".csv": "csv", ".tsv": "csv"}
-_BLANKS = re.compile(r"[\s,:]*")
+HEADER_WITHIN_LINES = 50
+_FORMAT_BY_ENDING = {".yml": "yaml", ".yaml": "yaml", ".csv": "csv", ".tsv": "csv"}
+_TWO_JSON_LINES = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
+_YAML_START = re.compile(r"-(\s|$)|---|%YAML|(tickets|defaults|id|prompt)\s*:", re.IGNORECASE)
+_JSON_SEPARATORS = re.compile(r"[\s,:]*")
 
 
 @dataclass
 class Rows:
+    """The tickets of a file as they were written, and the file's `defaults`. None of them is checked yet."""
+
     items: list[Any]
-    line_of: Callable[[int], int | None]  # by index
+    line_of: Callable[[int], int | None] = lambda index: None  # the line of the item at an index, if that is known
     defaults: Any = field(default_factory=dict)
 
 
-def plain(name: object) -> str:
-    """`Max Tokens`, `max-tokens` and `max_tokens` are one name."""
-    return "_".join(str(name).replace("\u200b", "").replace("\ufeff", "").replace("-", " ").lower().split())
+def field_name(name: object) -> str:
+    """Return the usual spelling of a field's name: `Max Tokens` and `max-tokens` are both `max_tokens`."""
+    visible = str(name).replace("\u200b", "").replace("\ufeff", "")
+    words = visible.replace("-", " ").lower().split()
+    return "_".join(words)
 
 
-def read(text: str, source: str, id_column: str, repeats: bool) -> Rows:
-    """The format follows the name's ending, else the text. With `repeats`, a CSV may have a column twice."""
+def read(text: str, source: str, id_column: str, allow_repeats: bool) -> Rows:
+    """Parse a file in the format that the ending of its name `source` says, or else that its text suggests.
+
+    With `allow_repeats`, a CSV may have a column twice, as a tracker's export does.
+    """
     if not text.strip():
-        return Rows([], lambda _: None)
-    kind = _ENDINGS.get(PurePath(source).suffix.lower()) or _recognise(text, source)
+        return Rows([])
+    kind = _FORMAT_BY_ENDING.get(PurePath(source).suffix.lower()) or _recognise(text, source)
     if kind == "csv":
-        return _csv(text, source, plain(id_column), repeats)
-    return {"yaml": _yaml, "json": _json, "jsonl": _json_lines}[kind](text, source)
+        return _read_csv(text, source, field_name(id_column), allow_repeats)
+    if kind == "yaml":
+        return _read_yaml(text, source)
+    if kind == "json":
+        return _read_json(text, source)
+    return _read_json_lines(text, source)
 
 
 def _recognise(text: str, source: str) -> str:
-    if re.match(r"\s*\{[^\n]*\}[ \t]*\n\s*\{", text):
+    name = source.lower()
+    if _TWO_JSON_LINES.match(text):
         return "jsonl"
-    if source.lower().endswith((".jsonl", ".ndjson")) and not text.lstrip().startswith("["):
+    if name.endswith((".jsonl", ".ndjson")) and not text.lstrip().startswith("["):
         return "jsonl"
-    if source.lower().endswith(".json") or re.match(r"\s*[\[{]", text):
+    if name.endswith(".json") or re.match(r"\s*[\[{]", text):
         return "json"
-    first = next((line.strip() for line in text[:100_000].split("\n") if line.strip()[:1] not in ("", "#")), "")
-    return "yaml" if re.match(r"-(\s|$)|---|%YAML|(tickets|defaults|id|prompt)\s*:", first, re.IGNORECASE) else "csv"
+    if _YAML_START.match(_first_content_line(text)):
+        return "yaml"
+    return "csv"
 
 
-def _listed(data: Any, source: str) -> tuple[list[Any], Any]:
-    """A list of tickets, a mapping with `tickets` and `defaults`, or one ticket."""
+def _first_content_line(text: str) -> str:
+    """Return the first line that is neither blank nor a comment."""
+    for line in text[:100_000].split("\n"):
+        stripped = line.strip()
+        if stripped and not stripped.startswith("#"):
+            return stripped
+    return ""
+
+
+def _tickets_and_defaults(data: Any, source: str) -> tuple[list[Any], Any]:
+    """Take apart a document that is a list of tickets, a mapping with `tickets` and `defaults`, or one ticket."""
     if data is None or isinstance(data, list):
         return data or [], {}
     if not isinstance(data, dict):
         raise Invalid(f"{source}: expected a list of tickets, each with an id and a prompt")
-    parts = {plain(name): value for name, value in data.items()}
+    parts = {field_name(name): value for name, value in data.items()}
     if "tickets" not in parts:
         return [data], {}
-    if stray := sorted(parts.keys() - {"tickets", "defaults"}):
-        raise Invalid(f"{source}: unknown key {stray[0]!r}; beside `tickets` there is only `defaults`")
-    if not isinstance(parts["tickets"] or [], list):
+    unknown = parts.keys() - {"tickets", "defaults"}
+    if unknown:
+        raise Invalid(f"{source}: unknown key {min(unknown)!r}; beside `tickets` there is only `defaults`")
+    items = parts["tickets"] or []
+    if not isinstance(items, list):
         raise Invalid(f"{source}: `tickets` must be a list")
-    return parts["tickets"] or [], parts.get("defaults") or {}
+    return items, parts.get("defaults") or {}
 
 
-def _json(text: str, source: str) -> Rows:
-    items, defaults = _listed(documents.parse_json(text, source), source)
+# JSON and JSON Lines
+
+
+def _read_json(text: str, source: str) -> Rows:
+    items, defaults = _tickets_and_defaults(documents.parse_json(text, source), source)
 
     def line_of(index: int) -> int:
+        """Find the line by parsing the items before it again. Only a message needs it."""
         opening = re.match(r"\s*\[", text) or re.search(r'(?<!\\)"tickets"\s*:\s*\[', text, re.IGNORECASE)
-        place = _skip(text, opening.end() if opening else 0)
+        position = _skip_separators(text, opening.end() if opening else 0)
         for _ in range(index):
-            place = _skip(text, json.JSONDecoder().raw_decode(text, place)[1])
-        return text.count("\n", 0, place) + 1
+            _, end = json.JSONDecoder().raw_decode(text, position)
+            position = _skip_separators(text, end)
+        return text.count("\n", 0, position) + 1
 
     return Rows(items, line_of, defaults)
 
 
-def _skip(text: str, place: int) -> int:
-    blanks = _BLANKS.match(text, place)
-    return blanks.end() if blanks else place
+def _skip_separators(text: str, position: int) -> int:
+    separators = _JSON_SEPARATORS.match(text, position)
+    return separators.end() if separators else position
 
 
-def _json_lines(text: str, source: str) -> Rows:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    return Rows([documents.parse_json(line, source, number) for number, line in lines], lambda index: lines[index][0])
+def _read_json_lines(text: str, source: str) -> Rows:
+    items = []
+    numbers = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            items.append(documents.parse_json(line, source, number))
+            numbers.append(number)
+    return Rows(items, numbers.__getitem__)
 
 
-def _yaml(text: str, source: str) -> Rows:
-    """Every value stays the text that was typed: YAML would make 007 a number, and `check: true` a boolean."""
-    lines: dict[int, int] = {}
+# YAML
 
-    def value_of(node: yaml.Node) -> Any:
-        if isinstance(node, yaml.ScalarNode):
-            return None if not node.style and node.value in ("", "~", "null") else node.value
-        built = [value_of(item) for item in node.value] if isinstance(node, yaml.SequenceNode) else mapping_of(node)
-        lines[id(built)] = node.start_mark.line + 1
-        return built
 
-    def mapping_of(node: yaml.Node) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in own:
-                problem = f"{key.value!r} is given twice" if isinstance(key, yaml.ScalarNode) else "a key is not text"
-                raise Invalid(f"{source}:{key.start_mark.line + 1}: bad YAML: {problem}")
-            own[key.value] = value_of(value)
-        merged = own.pop("<<", [])
-        for other in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(other, dict):
-                raise Invalid(f"{source}:{node.start_mark.line + 1}: bad YAML: << takes a mapping")
-            own = other | own
-        return own
-
+def _read_yaml(text: str, source: str) -> Rows:
+    builder = _YamlBuilder(source)
     root = documents.compose_yaml(text, source)
-    items, defaults = _listed(root and value_of(root), source)
-    return Rows(items, lambda index: lines.get(id(items[index])) if isinstance(items[index], dict) else None, defaults)
+    items, defaults = _tickets_and_defaults(builder.build(root) if root else None, source)
+    return Rows(items, lambda index: builder.line_of(items[index]), defaults)
 
 
-def _csv(text: str, source: str, id_column: str, repeats: bool) -> Rows:
+class _YamlBuilder:
+    """Builds values from YAML's nodes. A scalar stays the text that was typed.
+
+    YAML's own rules would make the id 007 a number, and `check: true` a boolean.
+    """
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._lines: dict[int, int] = {}  # by the `id` of each mapping that was built
+
+    def line_of(self, value: Any) -> int | None:
+        """Return the line on which a mapping began, or None for any other value."""
+        if not isinstance(value, dict):
+            return None
+        return self._lines.get(id(value))
+
+    def build(self, node: yaml.Node) -> Any:
+        if isinstance(node, yaml.ScalarNode):
+            is_null = not node.style and node.value in ("", "~", "null")
+            return None if is_null else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item) for item in node.value]
+        mapping = self._build_mapping(node)
+        self._lines[id(mapping)] = node.start_mark.line + 1
+        return mapping
+
+    def _build_mapping(self, node: yaml.Node) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._invalid(key, "a key is not text")
+            if key.value in mapping:
+                raise self._invalid(key, f"{key.value!r} is given twice")
+            mapping[key.value] = self.build(value)
+
+        merged = mapping.pop("<<", [])
+        if not isinstance(merged, list):
+            merged = [merged]
+        for other in merged:
+            if not isinstance(other, dict):
+                raise self._invalid(node, "<< takes a mapping")
+            mapping = other | mapping
+        return mapping
+
+    def _invalid(self, node: yaml.Node, problem: str) -> Invalid:
+        return Invalid(f"{self._source}:{node.start_mark.line + 1}: bad YAML: {problem}")
+
+
+# CSV
+
+
+def _read_csv(text: str, source: str, id_column: str, allow_repeats: bool) -> Rows:
     csv.field_size_limit(texts.MAX_FILE_BYTES)
     delimiter, header_line = _find_header(text, source, id_column)
-    reader = _reader(text.split("\n", header_line - 1)[-1], delimiter, strict=True)
-    items, lines, line = [], [], header_line
+    from_header_on = text.split("\n", header_line - 1)[-1]
+    reader = _csv_reader(from_header_on, delimiter, strict=True)
+    items = []
+    lines = []
+    line = header_line  # where the next row begins; a row can have several lines
     try:
         header = [name.strip() for name in next(reader)]
-        names = [plain(name) for name in header if name]
-        if not repeats and (twice := [name for name in names if names.count(name) > 1]):
-            raise Invalid(f"{source}:{line}: the column {twice[0]!r} is there twice")
+        if not allow_repeats:
+            _refuse_repeated_column(header, f"{source}:{line}")
         line = header_line + reader.line_num
-        for cells in reader:
-            if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header:
-                items.append(_cells(header, cells, f"{source}:{line}"))
+        for raw_cells in reader:
+            cells = [cell.strip() for cell in raw_cells]
+            if any(cells) and cells != header:  # joined exports repeat their header
+                items.append(_by_column(header, raw_cells, f"{source}:{line}"))
                 lines.append(line)
             line = header_line + reader.line_num
     except csv.Error as error:
@@ -144,27 +214,42 @@ def _csv(text: str, source: str, id_column: str, repeats: bool) -> Rows:
     return Rows(items, lines.__getitem__)
 
 
-def _reader(text: str, delimiter: str, strict: bool) -> Any:
+def _csv_reader(text: str, delimiter: str, strict: bool) -> Any:
     return csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=True)
 
 
 def _find_header(text: str, source: str, id_column: str) -> tuple[str, int]:
-    """The first line that has the id column among others. A title above it is passed over."""
-    for number, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN), 1):
-        rows: dict[str, list[str]] = {
-            delimiter: next(_reader(line, delimiter, strict=False), []) for delimiter in DELIMITERS
-        }
-        for delimiter, cells in rows.items():
-            if id_column in map(plain, cells) and sum(map(bool, cells)) > 1:
+    """Return the delimiter and the number of the first line that has the id column among others.
+
+    A title above that line is passed over.
+    """
+    for number, line in enumerate(islice(io.StringIO(text), HEADER_WITHIN_LINES), 1):
+        for delimiter in DELIMITERS:
+            cells: list[str] = next(_csv_reader(line, delimiter, strict=False), [])
+            names = [field_name(cell) for cell in cells if cell]
+            if id_column in names and len(names) > 1:
                 return delimiter, number
     raise Invalid(f"{source}: no header row has the column {id_column!r} among others; name it with --id-column")
 
 
-def _cells(header: list[str], cells: list[str], where: str) -> dict[str, str]:
-    row = dict.fromkeys(filter(None, header), "")
-    for place, cell in enumerate(cells):
-        if name := header[place] if place < len(header) else "":
-            row[name] = ", ".join(filter(None, [row[name], cell.strip()]))
-        elif cell.strip():
+def _refuse_repeated_column(header: list[str], where: str) -> None:
+    names = [field_name(name) for name in header if name]
+    for name in names:
+        if names.count(name) > 1:
+            raise Invalid(f"{where}: the column {name!r} is there twice")
+
+
+def _by_column(header: list[str], cells: list[str], where: str) -> dict[str, str]:
+    """Return a row's cells by their columns. The cells of a repeated column are joined with commas."""
+    row = {column: "" for column in header if column}
+    for position, cell in enumerate(cells):
+        value = cell.strip()
+        if not value:
+            continue
+        column = header[position] if position < len(header) else ""
+        if not column:
             raise Invalid(f"{where}: the cell {cell[:40]!r} has no column; put quotes around text with a delimiter")
+        if row[column]:
+            value = f"{row[column]}, {value}"
+        row[column] = value
     return row

@@ -1,157 +1,199 @@
-"""Taking a checked ticket file in as a batch, in one commit."""
+"""Storing a checked ticket file as a batch, in one commit."""
 
 import hashlib
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection
+from typing import NamedTuple
 
 import msgspec
 
-from pomelo.fleet import endings, wire
-from pomelo.fleet.intake import branches, notices
-from pomelo.fleet.intake.tickets import TicketFile
+from pomelo.agents import registry
+from pomelo.core.requests import PermissionMode
+from pomelo.fleet import stored_packs, wire
+from pomelo.fleet.follow_ups import triggers
+from pomelo.fleet.intake import branches
+from pomelo.fleet.intake.ticket_files import Problem, TicketFile
 from pomelo.fleet.progress import TicketProgress
-from pomelo.fleet.records import Batch, Environment
-from pomelo.fleet.requests import Origin, Settings, Spec
+from pomelo.fleet.records import Batch, Submitter
+from pomelo.fleet.requests import UNATTENDED_MODE, Settings, Spec, SubmitterClone
 from pomelo.fleet.schedule import dependencies, dispatch, pauses
-from pomelo.fleet.wire import Commits, Ticket
-from pomelo.store import fleet, workspaces
+from pomelo.store import batches, fleet, scheduling, tickets, workspaces
 from pomelo.store.change import Change
-from pomelo.store.collections import read_across
 from pomelo.store.connection import Store
+from pomelo.store.tickets import StoredTicket, TicketName
 from pomelo.vcs.wire import Pack
 
-TICKETS_PER_SECOND = 2000  # the least that the desk is held for
+SLOWEST_TICKETS_PER_SECOND = 2000  # the queue lock is taken for long enough even at this rate
 
 
-@dataclass
-class Submitter:
-    project: str
-    origin: Origin
-    home: str | None
-    vault: str | None
-    environment: Environment | None = None
+class Submitted(NamedTuple):
+    batch: Batch
+    listing: tickets.Listing  # all tickets of the file, in its order
+    notices: list[str]  # what the caller should know now, so that it is no surprise in the morning
 
 
-def submit(
-    store: Store, file: TicketFile, settings: Settings, by: Submitter, dry_run: bool
-) -> tuple[Batch, list[str], list[str]]:
-    """The batch, its tickets as JSON, and notices. The same ids again are the same batch."""
+def submit(store: Store, file: TicketFile, settings: Settings, submitter: Submitter, dry_run: bool) -> Submitted:
+    """Store the file's new tickets and activate its batch. The same ids again are the same batch."""
+    project = submitter.project
     ids = [spec.id for spec in file.specs]
-    name = hashlib.sha256(msgspec.json.encode([by.project, sorted(ids)])).hexdigest()[:12]
-    with fleet.desk(store, len(ids) / TICKETS_PER_SECOND) as desk:
-        now, change = store.now_ms(), Change()
-        batch = Batch.find(store, name) or Batch(id=name, project=by.project, home=by.home, created_ms=now)
-        configure(store, change, batch, settings, by)
-        rows, known, unfinished = _admit(store, change, batch, file, by.origin, now)
+    batch_id = hashlib.sha256(msgspec.json.encode([project, sorted(ids)])).hexdigest()[:12]
+    with scheduling.queue_lock(store, seconds=len(ids) / SLOWEST_TICKETS_PER_SECOND) as lock:
+        now = store.now_ms()
+        change = Change()
+        batch = Batch.find(store, batch_id)
+        if batch is None:
+            batch = Batch(id=batch_id, project=project, submitter_node=submitter.node, created_ms=now)
+        configure(store, change, batch, settings, submitter)
+
+        known = tickets.listing(store, project, ids)
+        known_states = {brief.id: brief.state for brief in known.briefs}
+        _refuse_mismatches(store, project, file, known_states, submitter.clone)
+        new = _add_new_tickets(change, batch, file, known_states, submitter.clone, now)
         if settings.push:
-            endings.push_earlier(store, change, batch, list(known))
-        batch.keys.head.put(change, {"tickets": msgspec.json.encode(ids).decode()})
-        for listing in (fleet.BATCHES, fleet.ProjectKeys(by.project).batches):
-            listing.add(change, {name: now})
+            triggers.push_earlier(store, change, batch, known_states)
+        batches.record_submit(change, project, batch_id, ids, now)
         if not dry_run:
-            desk.commit_in_bulk(activate(store, change, batch, unfinished))
-    return (
-        batch,
-        rows,
-        [*file.notices, *notices.repeats(name, known.values()), *notices.approvals(file.specs, by.origin)],
-    )
+            unfinished = [ticket_id for ticket_id in ids if known_states.get(ticket_id) not in wire.FINAL]
+            activate(store, change, batch, unfinished)
+            lock.commit_in_bulk(change)
+
+    documents = dict(zip(known_states, known.documents, strict=True))
+    documents.update((ticket.id, ticket.public) for ticket in new)
+    notices = [
+        *file.notices,
+        *_repeat_notices(batch_id, known_states.values()),
+        *approval_notices(file.specs, submitter.clone),
+    ]
+    return Submitted(batch, tickets.Listing([documents[ticket_id] for ticket_id in ids]), notices)
 
 
-def configure(store: Store, change: Change, batch: Batch, settings: Settings, by: Submitter) -> None:
-    """What the caller states replaces what the batch had. Whatever paused it is tried again at once."""
-    batch.concurrency, batch.budget = settings.concurrency or batch.concurrency, settings.budget or batch.budget
-    batch.trust, batch.push = batch.trust or settings.trust, batch.push or settings.push
-    keeps_clone = batch.root and batch.home == by.home and Path(batch.root).is_dir()
-    if by.home and by.origin.root and not keeps_clone:
-        batch.root = by.origin.root
-    batch.home, batch.vault, batch.events = by.home, by.vault, by.origin.events
-    batch.environment = by.environment
-    paused, nodes = pauses.every(store), workspaces.project_folders(store, batch.project)
-    if _may_restrict(batch, by.origin):
-        batch.restrictions = by.origin.restrictions
-        batch.needs_policy = by.origin.has_policy
-        batch.permission_mode = by.origin.permission_mode
-        batch.branch = by.origin.branch
-        batch.forget_restrictions(change, nodes)
-    pauses.lift(change, [name for node in nodes for name in pauses.on_node(paused, batch, node)])
+def configure(store: Store, change: Change, batch: Batch, settings: Settings, submitter: Submitter) -> None:
+    """Apply to a batch what a caller of `submit` or `retry` brings. Whatever paused it is tried again at once."""
+    batch.apply_settings(settings)
+    batch.adopt_submitter(submitter)
+    paused = pauses.every(store)
+    project_nodes = workspaces.project_folders(store, batch.project)
+    if batch.may_adopt_restrictions(submitter.clone):
+        batch.adopt_restrictions(submitter.clone)
+        batches.drop_restrictions(change, batch.id, project_nodes)
+
+    to_lift = [name for node in project_nodes for name in pauses.on_node(paused, batch, node)]
     if pauses.of_model(batch) in paused:
-        pauses.lift(change, [pauses.of_model(batch)])
-    save_packs(change, fleet.ProjectKeys(batch.project), by.origin.packs)
+        to_lift.append(pauses.of_model(batch))
+    pauses.lift(change, to_lift)
+    stored_packs.save(change, batch.project, submitter.clone.packs)
 
 
-def _may_restrict(batch: Batch, origin: Origin) -> bool:
-    """A batch keeps what its project forbade when it was first submitted.
-
-    A later call from the same branch replaces that, so that a mistake in a policy can be mended. One from another
-    branch or clone does not, and no call takes a batch's policy away.
-    """
-    if origin.restrictions is None:
-        return False
-    if batch.needs_policy and not origin.has_policy:
-        return False
-    if batch.restrictions is None:
-        return True
-    same_clone = batch.home is None or origin.root == batch.root
-    return same_clone and origin.branch == batch.branch
-
-
-def activate(store: Store, change: Change, batch: Batch, unfinished: list[str]) -> Change:
+def activate(store: Store, change: Change, batch: Batch, unfinished: list[str]) -> None:
+    """Have the change save the batch, and have the dispatcher look after it unless it stays ended."""
     if unfinished or batch.ended_ms is None:
-        batch.ended_ms = None
-        dispatch.ensure_running(store, batch.keys.open.add(fleet.ACTIVE.add(change, [batch.id]), unfinished))
-    return batch.put(change)
+        batch.reopen()
+        batches.activate(change, batch.id, unfinished)
+        dispatch.ensure_running(store, change)
+    batch.put(change)
 
 
-def save_packs(change: Change, keys: fleet.ProjectKeys, packs: dict[str, Pack]) -> None:
-    keys.packs.put(change, {commit: pack.model_dump_json() for commit, pack in packs.items()})
-    keys.needs.put(change, {commit: " ".join(pack.needs) for commit, pack in packs.items()})
+def _refuse_mismatches(
+    store: Store, project: str, file: TicketFile, known_ids: Collection[str], clone: SubmitterClone
+) -> None:
+    """Raise Invalid for a new ticket whose base is missing, or a known one whose content has changed."""
+    earlier_specs = tickets.specs(store, project, list(known_ids))
+    problems = []
+    for index, spec in enumerate(file.specs):
+        if spec.id in earlier_specs:
+            changed = ", ".join(_changed_fields(earlier_specs[spec.id], _spec_json(spec)))
+            if changed:
+                message = f"{spec.id} was submitted before with another {changed}; give it a new id"
+                problems.append(Problem(index, message))
+        elif (spec.base or "") not in clone.commits:
+            message = f"base: no commit {spec.base!r}" if spec.base else "the project has no commit yet"
+            problems.append(Problem(index, message))
+    file.refuse(problems)
 
 
-def _admit(
-    store: Store, change: Change, batch: Batch, file: TicketFile, origin: Origin, now: int
-) -> tuple[list[str], dict[str, Ticket], list[str]]:
-    """Adds the new tickets. Returns every ticket as JSON, the known ones, and the ids of the unfinished."""
-    keys, ids = fleet.ProjectKeys(batch.project), [spec.id for spec in file.specs]
-    contents = [spec.model_dump_json(exclude_none=True) for spec in file.specs]
-    stored = read_across(store, [keys.specs, keys.tickets], ids)
-    file.refuse(_problems(file.specs, contents, [content for content, _ in stored], origin))
-    known = {name: Ticket.model_validate_json(row) for name, (_, row) in zip(ids, stored, strict=True) if row}
-    new = {n: s.workspace or branches.own(s.id, origin) for n, s in enumerate(file.specs) if s.id not in known}
-    file.refuse(list(branches.clashes(new, origin, batch.push)))
-    specs, rows, work, ready = {}, {}, {}, {}
-    for index, workspace in new.items():
+def _changed_fields(earlier_json: str, new_json: str) -> list[str]:
+    if earlier_json == new_json:
+        return []
+    earlier = msgspec.json.decode(earlier_json)
+    new = msgspec.json.decode(new_json)
+    return sorted(name for name in earlier | new if earlier.get(name) != new.get(name))
+
+
+def _spec_json(spec: Spec) -> str:
+    return spec.model_dump_json(exclude_none=True)
+
+
+def _add_new_tickets(
+    change: Change, batch: Batch, file: TicketFile, known_states: dict[str, str], clone: SubmitterClone, now_ms: int
+) -> list[StoredTicket]:
+    """Have the change store each ticket that is not known, as ready or as waiting for its `after`."""
+    workspace_at = {}
+    for index, spec in enumerate(file.specs):
+        if spec.id not in known_states:
+            workspace_at[index] = spec.workspace or branches.own(spec.id, clone)
+    file.refuse(branches.clashes(workspace_at, clone, batch.push))
+
+    new = []
+    ready = {}
+    for index, workspace in workspace_at.items():
         spec = file.specs[index]
         rank = dependencies.rank(spec.priority, index)
-        base: Commits = origin.commits[spec.base or ""] | origin.tips.get(workspace, {})
-        only_on = batch.home if workspace in origin.checked_out else None
-        ticket = Ticket(id=spec.id, workspace=workspace, batch=batch.id, title=spec.title, max_tokens=spec.max_tokens)
-        specs[spec.id], rows[spec.id] = contents[index], ticket.model_dump_json()
-        work[spec.id] = TicketProgress.initial_json(base, rank, now, not spec.workspace, only_on)
-        earlier = [name for name in spec.after or () if name not in known or known[name].state != "done"]
-        dependencies.line_up(change, keys, spec.id, earlier)
-        # Their end is news to this ticket, so the dispatcher draws its consequences again.
-        fleet.ENDED.add(
-            change, {f"{batch.project}:{n}": now for n in earlier if n in known and known[n].state in wire.FINAL}
-        )
-        if not earlier:
+        new.append(_new_ticket(batch, spec, workspace, rank, clone, now_ms))
+        awaited = [earlier_id for earlier_id in spec.after or () if known_states.get(earlier_id) != "done"]
+        if not awaited:
             ready[spec.id] = rank
-    for table, values in ((keys.specs, specs), (keys.tickets, rows), (keys.work, work)):
-        table.put(change, values)
-    batch.keys.ready.add(change, ready)
-    unfinished = [name for name in ids if name not in known or known[name].state not in wire.FINAL]
-    return [row or rows[name] for name, (_, row) in zip(ids, stored, strict=True)], known, unfinished
+            continue
+        scheduling.follow(change, batch.project, spec.id, awaited)
+        # The dispatcher handles these ends once more, since this ticket has yet to be skipped for them.
+        ended = [TicketName(batch.project, each) for each in awaited if known_states.get(each) in wire.FINAL]
+        scheduling.report_ends(change, ended, now_ms)
+    tickets.add(change, batch.project, new)
+    scheduling.enqueue(change, batch.id, ready)
+    return new
 
 
-def _problems(
-    specs: list[Spec], contents: list[str], stored: list[str | None], origin: Origin
-) -> list[tuple[int, str]]:
-    problems = []
-    for index, (spec, content, earlier) in enumerate(zip(specs, contents, stored, strict=True)):
-        if earlier is None and (spec.base or "") not in origin.commits:
-            problems.append((index, f"base: no commit {spec.base!r}" if spec.base else "the project has no commit yet"))
-        elif earlier not in (None, content):
-            now, before = msgspec.json.decode(content), msgspec.json.decode(earlier or "")
-            if other := sorted(name for name in now | before if now.get(name) != before.get(name)):
-                problem = f"{spec.id} was submitted before with another {', '.join(other)}; give it a new id"
-                problems.append((index, problem))
-    return problems
+def _new_ticket(
+    batch: Batch, spec: Spec, workspace: str, rank: int, clone: SubmitterClone, now_ms: int
+) -> StoredTicket:
+    ticket = wire.Ticket(id=spec.id, workspace=workspace, batch=batch.id, title=spec.title, max_tokens=spec.max_tokens)
+    progress = TicketProgress.initial_json(
+        base=clone.commits[spec.base or ""] | clone.tips.get(workspace, {}),
+        rank=rank,
+        submitted_ms=now_ms,
+        own_branch=not spec.workspace,
+        only_on=batch.submitter_node if workspace in clone.checked_out else None,
+    )
+    return StoredTicket(spec.id, _spec_json(spec), ticket.model_dump_json(), progress)
+
+
+def _repeat_notices(batch_id: str, known_states: Collection[str]) -> list[str]:
+    notices = []
+    if known_states:
+        notices.append(f"{len(known_states)} of these were submitted before, and are not run again")
+    not_done = [state for state in known_states if state in wire.FINAL and state != "done"]
+    if not_done:
+        notices.append(f"{len(not_done)} had ended without being done; `pom fleet retry {batch_id}` runs them")
+    return notices
+
+
+def approval_notices(specs: list[Spec], clone: SubmitterClone) -> list[str]:
+    """Say what would still need a person, once for each set of permissions among the tickets."""
+    default_mode = clone.permission_mode or UNATTENDED_MODE
+    permissions = set()
+    for spec in specs:
+        permissions.add((spec.permission_mode or default_mode, spec.on_ask, tuple(spec.allowed_tools or ())))
+    notices = {_approval_notice(mode, on_ask, allowed, clone.has_policy) for mode, on_ask, allowed in permissions}
+    return sorted(notices)
+
+
+def _approval_notice(mode: PermissionMode, on_ask: str | None, allowed: Collection[str], has_policy: bool) -> str:
+    what = registry.default().describe_approvals(mode, allowed)
+    if has_policy:
+        what += ", unless the policy decides, and whatever it answers with `ask`,"
+    if on_ask == "deny" or mode == "dontAsk":
+        return f"in {mode} mode, {what} would need an approval, so they are denied"
+    advice = "--allowed-tools spares a tool that, and --on-ask deny refuses instead"
+    return f"in {mode} mode, {what} need an approval, and block their ticket; {advice}"
+
+
+def save_packs(change: Change, keys: fleet.ProjectKeys, packs: dict[str, Pack]) -> None:  # TRANSITIONAL
+    stored_packs.save(change, keys.packs.key.split(":")[3], packs)

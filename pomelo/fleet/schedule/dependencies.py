@@ -1,110 +1,128 @@
-"""Who waits for whom: `after`, and the turns of tickets that share a workspace. All of it needs the desk."""
+"""Who waits for whom: tickets that follow others through `after`, and tickets that share a workspace.
+
+Everything here that makes a change needs the queue lock.
+"""
 
 from collections import defaultdict
 
 from pomelo.fleet import endings
+from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.store import fleet
+from pomelo.store import batches, scheduling
 from pomelo.store.change import Change
-from pomelo.store.collections import exist
 from pomelo.store.connection import Store
-from pomelo.store.fleet import QueueLock
+from pomelo.store.scheduling import QueueLock
+from pomelo.store.tickets import TicketName
 
-INDEX_BITS = 17  # room for a ticket's place in its file
+_INDEX_BITS = 17  # room for a ticket's place in its file
 
 
 def rank(priority: int | None, index: int) -> int:
-    return (-(priority or 0) << INDEX_BITS) + index
+    """Return a ticket's place in the queue, the lowest first: by its priority, then by its place in its file."""
+    return (-(priority or 0) << _INDEX_BITS) + index
 
 
-def settle(desk: QueueLock, names: list[str], batches: list[Batch]) -> None:
-    """Draws the consequences of these tickets' ends. If a commit is refused, the next pass does."""
+def priority_part(ticket_rank: int) -> int:
+    """Return the part of a rank by which tickets of different files can be compared."""
+    return ticket_rank >> _INDEX_BITS
+
+
+def take_workspace(store: Store, change: Change, row: TicketRow) -> bool:
+    """Make the ticket the occupant of its workspace. If that has another, put it in line and return False."""
+    workspace = row.ticket.workspace
+    if _another_occupies(store, row):
+        scheduling.join_line(change, row.name, workspace, row.progress.rank)
+        return False
+    scheduling.occupy(change, row.name, workspace)
+    return True
+
+
+def handle_ends(lock: QueueLock, names: list[TicketName], active: list[Batch]) -> None:
+    """Release or skip the tickets that wait for these ended ones, and strike the latter off the active batches.
+
+    An end whose commit is refused stays reported, so the next round handles it.
+    """
     by_project = defaultdict(list)
     for name in names:
-        project, _, ticket_id = name.partition(":")
-        by_project[project].append(ticket_id)
+        by_project[name.project].append(name.id)
     for project, ids in by_project.items():
-        _settle_project(desk, project, ids, [batch for batch in batches if batch.project == project])
+        _handle_ends_in(lock, project, ids, [batch for batch in active if batch.project == project])
 
 
-def _settle_project(desk: QueueLock, project: str, ids: list[str], batches: list[Batch]) -> None:
-    """Those that others wait for take a commit each. Then one commit strikes all of them off their batches."""
-    store = desk.store
-    ended = [
-        record for record in TicketRow.many(store, project, ids) if record.ended
-    ]  # the rest were retried meanwhile
-    refused = {record.id for record in _awaited(store, project, ended) if not _release_waiters(desk, record)}
-    settled = [record for record in ended if record.id not in refused]
-    change = fleet.ENDED.drop(Change(), [f"{project}:{ticket_id}" for ticket_id in ids if ticket_id not in refused])
-    for batch in batches:
-        batch.keys.open.drop(change, [record.id for record in settled])
-        for record in settled:
-            done_elsewhere = record.ticket.state == "done" and record.ticket.batch != batch.id
-            if batch.push and done_elsewhere and batch.keys.open.has(store, record.id):
-                endings.push_later(change, batch, record)
-    desk.commit(change)
-
-
-def _awaited(store: Store, project: str, records: list[TicketRow]) -> list[TicketRow]:
-    """Those that have followers, or whose workspace is held or waited for."""
-    keys = fleet.ProjectKeys(project)
-    followed = exist(store, (keys.followers(record.id) for record in records))
-    wanted = exist(store, (keys.line(record.ticket.workspace) for record in records))
-    held = keys.holders.many(store, [record.ticket.workspace for record in records])
-    return [record for record, *ties in zip(records, followed, wanted, held, strict=True) if any(ties)]
-
-
-def _release_waiters(desk: QueueLock, record: TicketRow) -> bool:
-    """False if the commit was refused. It is safe to do twice."""
-    store, change = desk.store, Change()
-    _pass_workspace_on(change, record)
-    followers = record.keys.followers(record.id)
-    for follower in TicketRow.many(store, record.project, followers.all(store)):
-        _tell(change, follower, record)
-    return desk.commit(followers.clear(change))
-
-
-def line_up(change: Change, keys: fleet.ProjectKeys, ticket_id: str, unfinished: list[str]) -> None:
-    """The ticket is ready when the last of `unfinished` is done."""
-    keys.awaits(ticket_id).add(change, unfinished)
-    for earlier in unfinished:
-        keys.followers(earlier).add(change, [ticket_id])
-
-
-def skipped_for(ticket_id: str, state: str) -> Outcome:
-    return Outcome(
-        state="skipped", reason=f"it follows {ticket_id}, which {'' if state == 'failed' else 'was '}{state}"
+def _handle_ends_in(lock: QueueLock, project: str, ids: list[str], active: list[Batch]) -> None:
+    """Each ticket that may hold others up takes a commit of its own. One more commit then serves all of them."""
+    store = lock.store
+    ended = [row for row in TicketRow.many(store, project, ids) if row.ended]  # the rest were retried meanwhile
+    holds_up = scheduling.may_hold_others_up(
+        store, project, [row.id for row in ended], [row.ticket.workspace for row in ended]
     )
+    refused = set()
+    for row, has_waiters in zip(ended, holds_up, strict=True):
+        if has_waiters and not _release_waiters(lock, row):
+            refused.add(row.id)
+
+    change = Change()
+    scheduling.mark_ends_handled(change, [TicketName(project, each) for each in ids if each not in refused])
+    handled = [row for row in ended if row.id not in refused]
+    for batch in active:
+        batches.close_tickets(change, batch.id, [row.id for row in handled])
+        if batch.push:
+            _push_those_done_elsewhere(store, change, batch, handled)
+    lock.commit(change)
 
 
-def take_workspace(change: Change, record: TicketRow) -> bool:
-    """False if it is another ticket's turn there; it then waits in line."""
-    keys, workspace = record.keys, record.ticket.workspace
-    if keys.holders.get(record.store, workspace) in (None, record.id):
-        keys.holders.put(change, {workspace: record.id})
-        return True
-    keys.line(workspace).add(change, {record.id: record.progress.rank})
-    return False
+def _push_those_done_elsewhere(store: Store, change: Change, batch: Batch, rows: list[TicketRow]) -> None:
+    """Push the tickets that this batch lists, but that ran under another batch."""
+    for row in rows:
+        done_elsewhere = row.ticket.state == "done" and row.ticket.batch != batch.id
+        if done_elsewhere and batches.is_open(store, batch.id, row.id):
+            triggers.push_only(store, change, batch, row)
 
 
-def _tell(change: Change, follower: TicketRow, ended: TicketRow) -> None:
-    store, awaits = follower.store, follower.keys.awaits(follower.id)
-    if follower.ended or not awaits.has(store, ended.id):
+def _release_waiters(lock: QueueLock, ended: TicketRow) -> bool:
+    """Tell all that wait for a ticket of its end. It is safe to do twice. Return False if the commit was refused."""
+    store = lock.store
+    change = Change()
+    _pass_workspace_on(store, change, ended)
+    for follower in TicketRow.many(store, ended.project, scheduling.followers(store, ended.name)):
+        _tell_follower(store, change, follower, ended)
+    scheduling.drop_followers(change, ended.name)
+    return lock.commit(change)
+
+
+def _tell_follower(store: Store, change: Change, follower: TicketRow, ended: TicketRow) -> None:
+    """Skip the follower unless `ended` is done. If that is the last ticket that it waits for, make it ready."""
+    if follower.ended or not scheduling.awaits(store, follower.name, ended.id):
         return
     if ended.ticket.state != "done":
-        endings.end(change, follower, skipped_for(ended.id, ended.ticket.state), store.now_ms())
+        endings.end(change, follower, _skipped_for(ended), store.now_ms())
         return
-    awaits.drop(change, [ended.id])
-    if awaits.size(store) == 1:
+    scheduling.stop_awaiting(change, follower.name, ended.id)
+    if scheduling.count_awaited(store, follower.name) == 1:  # the change has yet to be committed
         follower.enqueue(change)
 
 
-def _pass_workspace_on(change: Change, record: TicketRow) -> None:
-    store, keys, workspace = record.store, record.keys, record.ticket.workspace
-    if keys.holders.get(store, workspace) not in (None, record.id):
+def _skipped_for(ended: TicketRow) -> Outcome:
+    state = ended.ticket.state
+    what_happened = "failed" if state == "failed" else f"was {state}"
+    return Outcome(state="skipped", reason=f"it follows {ended.id}, which {what_happened}")
+
+
+def _pass_workspace_on(store: Store, change: Change, ended: TicketRow) -> None:
+    """Free the ended ticket's workspace, and make the first ticket in its line ready."""
+    if _another_occupies(store, ended):
         return
-    keys.holders.drop(change, [workspace])
-    for waiter in TicketRow.many(store, record.project, [name for name, _ in keys.line(workspace).first(store)]):
-        keys.line(workspace).drop(change, [waiter.id])
+    workspace = ended.ticket.workspace
+    scheduling.vacate(change, ended.project, workspace)
+    next_id = scheduling.first_in_line(store, ended.project, workspace)
+    if next_id is None:
+        return
+    waiter = TicketRow.find(store, ended.project, next_id)
+    if waiter:
+        scheduling.leave_line(change, waiter.name, workspace)
         waiter.enqueue(change)
+
+
+def _another_occupies(store: Store, row: TicketRow) -> bool:
+    return scheduling.occupant(store, row.project, row.ticket.workspace) not in (None, row.id)

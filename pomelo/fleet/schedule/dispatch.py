@@ -1,200 +1,351 @@
 """The dispatcher: one task for all batches, which gives ready tickets to nodes and takes them from lost ones.
 
-Its cost for a ticket does not depend on how many wait: it reads only the head of each batch's queue.
+It works in rounds, each under the queue lock. Its cost for a ticket does not depend on how many wait, since it reads
+only the head of each batch's queue.
 """
 
+import logging
 import secrets
 import uuid
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import get_args
+from typing import NamedTuple, get_args
 
+from pomelo.core.errors import Unavailable
 from pomelo.core.records import Workspace
-from pomelo.fleet import endings, wire
+from pomelo.fleet import endings, task_types, wire
+from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.schedule import dependencies, failover, pauses
-from pomelo.store import fleet, keys, nodes, sessions, workspaces
+from pomelo.store import batches, nodes, scheduling, sessions, tickets, workspaces
 from pomelo.store.change import Change
-from pomelo.store.connection import Store
-from pomelo.store.fleet import QueueLock
-from pomelo.store.queue.jobs import Job
+from pomelo.store.connection import RedisError, Store
+from pomelo.store.queue import jobs, queues
+from pomelo.store.queue.task_type import NoParams
+from pomelo.store.scheduling import QueueLock
+from pomelo.workspaces import placing
 
-PER_PASS = 100  # then the desk is free for a moment
-ENDS_PER_PASS = 500
-RECHECK_MS = 2000  # nodes come and go without poking it
-LATER_MS = 1000
-PROBED = get_args(wire.NodeObstacle)  # a ticket that is blocked on these stays so until it gets past them
+STARTS_PER_ROUND = 100  # after these, others get a chance at the queue lock
+ENDS_PER_ROUND = 500
+RECHECK_MS = 2000  # nodes come and go without waking the dispatcher
+STARTING_RECHECK_MS = 100  # while a new batch waits for the first heartbeat of its stack
+POSTPONE_MS = 1000  # for a ticket whose own node cannot take it
+
+log = logging.getLogger(__name__)
+
+
+class Sleep(NamedTuple):
+    """How the dispatcher's task waits for its next round."""
+
+    unless_woken: Change  # it no longer holds if there has been news since the round began
+    until_ms: int
 
 
 def ensure_running(store: Store, change: Change) -> Change:
-    """For a change that is committed at the desk."""
-    task = fleet.DISPATCHER.get(store, "task") or str(uuid.uuid4())
-    if store.redis.exists(keys.result(task)):  # it was revoked
-        task = str(uuid.uuid4())
-    Job("pomelo.fleet_dispatch", keys.SHARED_QUEUE, "", {}, task).submit(change)
-    return fleet.poke(fleet.DISPATCHER.put(change, {"task": task}))
+    """Have the change submit the dispatcher's task, or wake it. It must be committed under the queue lock."""
+    task_id = scheduling.dispatcher_task(store)
+    if task_id is None or jobs.has_result(store, task_id):  # one with a result was revoked
+        task_id = str(uuid.uuid4())
+    task_types.DISPATCH.job(NoParams(), queues.SHARED, "", task_id).submit(change)
+    scheduling.put_dispatcher_task(change, task_id)
+    return scheduling.wake_dispatcher(change)
 
 
-def launch(change: Change, record: TicketRow, node: str, now_ms: int) -> Change:
-    ticket, task = record.ticket, str(uuid.uuid4())
-    ticket.node = node
-    record.progress.placement.assign(task)
-    ticket.spans = [*(ticket.spans or [])[-19:], wire.Span(node=node, started_ms=now_ms)]
-    params = {"project": record.project, "ticket": record.id}
-    label = f"{ticket.batch} {ticket.id}"
-    return record.put(Job("pomelo.ticket", keys.slow_queue(node), label, params, task).submit(change))
+def replace_revoked(store: Store) -> None:
+    """Submit a new task for the dispatcher, since every batch would stand still without one."""
+    with scheduling.queue_lock(store) as lock:
+        lock.commit(ensure_running(store, Change()))
 
 
-def stop(change: Change, record: TicketRow, outcome: Outcome, now_ms: int) -> None:
-    """Ends a ticket from outside. One that has a worktree ends on its node, so that its work is saved."""
-    work, node = record.progress, record.ticket.node
-    work.machine.stop(outcome)
-    if work.placement.task:
-        record.put(change).wake(record.topic)
-    elif work.placement.claim and node and nodes.is_alive(record.store, node):
-        launch(change, record, node, now_ms)
+def run_round(store: Store, task_id: str, own_node: str) -> Sleep | None:
+    """Do one round as the dispatcher's task. Return None if the task was replaced, or no batch is left for it."""
+    if scheduling.dispatcher_task(store) != task_id:
+        return None
+    unless_woken = scheduling.dispatcher_not_woken(store)
+    try:
+        with scheduling.queue_lock(store) as lock:
+            this_round = DispatchRound(lock, own_node)
+            this_round.run()
+            if this_round.has_more:
+                return Sleep(unless_woken, this_round.now)
+            if batches.any_active(store):
+                return Sleep(unless_woken, this_round.next_due_ms)
+            change = Change()
+            scheduling.drop_dispatcher(change)
+            lock.commit(change)
+            return None
+    except Exception as error:  # whatever it is, the task must go on
+        log.error("the dispatcher failed", exc_info=not isinstance(error, RedisError | Unavailable))
+        return Sleep(Change(), store.now_ms() + RECHECK_MS)
+
+
+def stop(store: Store, change: Change, row: TicketRow, outcome: Outcome, now_ms: int) -> None:
+    """End a ticket from outside. One that has a worktree ends on its node, so that its work is saved."""
+    placement = row.progress.placement
+    node = row.ticket.node
+    row.progress.machine.stop(outcome)
+    if placement.task:
+        row.put(change).wake(row.topic)
+    elif placement.claim and node and nodes.is_alive(store, node):
+        _launch(change, row, node, now_ms)
     else:
-        if work.placement.claim:
-            endings.abandon(change, record)
-        endings.end(change, record, work.machine.outcome or outcome, now_ms)
+        if placement.claim:
+            endings.abandon_worktree(store, change, row)
+        endings.end(change, row, row.progress.machine.outcome or outcome, now_ms)
 
 
-@dataclass
+def _launch(change: Change, row: TicketRow, node: str, now_ms: int) -> None:
+    """Have the change save the ticket with a new task on the node, and submit that task."""
+    task_id = str(uuid.uuid4())
+    row.assign(node, task_id, now_ms)
+    params = task_types.TicketParams(project=row.project, ticket=row.id)
+    task_types.TICKET.job(params, queues.slow(node), f"{row.ticket.batch} {row.id}", task_id).submit(change)
+    row.put(change)
+
+
+@dataclass(order=True)
+class _Head:
+    """The first ready ticket of a batch. The least of several starts first."""
+
+    priority_part: int
+    running: int  # among equal priorities, the batch with the fewest running tickets goes first
+    batch_created_ms: int
+    batch: Batch = field(compare=False)
+    ticket_id: str = field(compare=False)
+
+
 class DispatchRound:
-    """One look at everything that is active."""
+    """One look at every active batch."""
 
-    desk: QueueLock
-    own_node: str
-    more: bool = False
-    free: dict[str, int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.store = store = self.desk.store
-        self.now, self.pauses = store.now_ms(), pauses.every(store)
-        self.batches = [Batch.load(store, name) for name in fleet.ACTIVE.all(store)]
-        self.due_ms = min([self.now + RECHECK_MS, *(p.until_ms for p in self.pauses.values() if p.until_ms > self.now)])
+    def __init__(self, lock: QueueLock, own_node: str) -> None:
+        self._lock = lock
+        self._store = lock.store
+        self._own_node = own_node
+        self._free_slots: dict[str, int] = {}  # by node; counted once, and lowered as tickets are placed
+        self.now = self._store.now_ms()
+        self._pauses = pauses.every(self._store)
+        self._batches = [Batch.load(self._store, batch_id) for batch_id in batches.active(self._store)]
+        self.has_more = False  # the round has left work for one that should follow at once
+        self.next_due_ms = self.now + RECHECK_MS
+        for pause in self._pauses.values():
+            if pause.until_ms > self.now:
+                self._look_again_by(pause.until_ms)
 
     def run(self) -> None:
-        for node in nodes.lost(self.store):
-            for name in fleet.placed(node.name).all(self.store) if node.name != self.own_node else ():
-                failover.take_back(self.desk, node, name, self.now)
-        dependencies.settle(self.desk, [name for name, _ in fleet.ENDED.first(self.store, ENDS_PER_PASS)], self.batches)
-        self._fill([batch for batch in self.batches if not self._close(batch)])
-        self.more |= bool(fleet.ENDED.size(self.store))
+        store = self._store
+        self._take_back_from_lost_nodes()
+        dependencies.handle_ends(self._lock, scheduling.unhandled_ends(store, ENDS_PER_ROUND), self._batches)
+        unfinished = []
+        for batch in self._batches:
+            if batches.count_open(store, batch.id):
+                unfinished.append(batch)
+            elif not triggers.any_under_way(store, batch.follow_ups(store)):
+                self._end_batch(batch)
+        for batch in unfinished:
+            self._requeue_postponed(batch)
+        self._start_tickets(unfinished)
+        if scheduling.has_unhandled_ends(store):
+            self.has_more = True
 
-    def _close(self, batch: Batch) -> bool:
-        """Ends a batch whose tickets have all ended, once their errands have too."""
-        if batch.keys.open.size(self.store):
-            return False
-        if not endings.under_way(self.store, endings.errands(self.store, batch)):
-            batch.ended_ms = self.now
-            change = batch.keys.announce(batch.put(fleet.ACTIVE.drop(Change(), [batch.id])))
-            endings.follow_up(self.store, change, batch, "end")
-            fleet.PAUSES.drop(change, [name for name in self.pauses if name.startswith(pauses.of_node(batch, ""))])
-            self.desk.commit(change)
-        return True
+    def _look_again_by(self, time_ms: int) -> None:
+        self.next_due_ms = min(self.next_due_ms, time_ms)
 
-    def _fill(self, batches: list[Batch]) -> None:
-        """The highest priority goes first; among equals, the batch that has the fewest tickets running."""
-        for batch in batches:
-            if due := [name for name, _ in batch.keys.later.first(self.store, PER_PASS, self.now)]:
-                change = batch.keys.later.drop(Change(), due)
-                for record in TicketRow.many(self.store, batch.project, due):
-                    record.enqueue(change)
-                self.desk.commit(change)
-        heads = {batch.id: head for batch in batches if (head := self._head(batch))}
-        for _ in range(PER_PASS):
+    def _take_back_from_lost_nodes(self) -> None:
+        for node in nodes.lost(self._store):
+            if node.name == self._own_node:  # it runs this round, so only its heartbeat is late
+                continue
+            for name in tickets.placed_on(self._store, node.name):
+                failover.take_back(self._lock, node, name, self.now)
+
+    def _end_batch(self, batch: Batch) -> None:
+        change = Change()
+        batch.end(self.now)
+        batch.put(change)
+        batches.deactivate(change, batch.id)
+        batches.announce(change, batch.id)
+        triggers.on_end(self._store, change, batch)
+        scheduling.drop_pauses(change, pauses.of_batch_alone(self._pauses, batch))
+        self._lock.commit(change)
+
+    def _requeue_postponed(self, batch: Batch) -> None:
+        due = scheduling.postponed_until(self._store, batch.id, self.now, STARTS_PER_ROUND)
+        if not due:
+            return
+        change = Change()
+        scheduling.drop_postponed(change, batch.id, due)
+        for row in TicketRow.many(self._store, batch.project, due):
+            row.enqueue(change)
+        self._lock.commit(change)
+
+    # Choosing the next ticket
+
+    def _start_tickets(self, unfinished: list[Batch]) -> None:
+        heads = {}
+        for batch in unfinished:
+            head = self._head_of(batch)
+            if head:
+                heads[batch.id] = head
+        for _ in range(STARTS_PER_ROUND):
             if not heads:
                 return
-            *_, ticket_id, batch = min(heads.values(), key=lambda head: head[:3])
-            if self._serve(batch, ticket_id) and (head := self._head(batch)):
-                heads[batch.id] = head
+            first = min(heads.values())
+            following = None
+            if self._serve(first.batch, first.ticket_id):
+                following = self._head_of(first.batch)
+            if following:
+                heads[first.batch.id] = following
             else:
-                del heads[batch.id]
-        self.more = True
+                del heads[first.batch.id]
+        self.has_more = True
 
-    def _head(self, batch: Batch) -> tuple[int, int, int, str, Batch] | None:
-        if not (first := batch.keys.ready.first(self.store)):
+    def _head_of(self, batch: Batch) -> _Head | None:
+        """Return the batch's first ready ticket, or None if it has none or is at its concurrency."""
+        ready = scheduling.first_ready(self._store, batch.id)
+        if ready is None:
             return None
-        running = batch.keys.slots.size(self.store)
+        running = tickets.count_slots_of(self._store, batch.id)
         if batch.concurrency and running >= batch.concurrency:
             return None
-        return int(first[0][1]) >> dependencies.INDEX_BITS, running, batch.created_ms, first[0][0], batch
+        return _Head(dependencies.priority_part(ready.rank), running, batch.created_ms, batch, ready.ticket_id)
 
     def _serve(self, batch: Batch, ticket_id: str) -> bool:
-        """Takes the ticket off the head of its queue. False if the batch can start nothing now."""
-        spent = batch.over_budget(self.store)
-        able = [] if spent else self._able(batch)
-        if not spent and not any(self.free[node] > 0 for node in able):
-            return False
-        change = batch.keys.ready.drop(Change(), [ticket_id])
-        record = TicketRow.find(self.store, batch.project, ticket_id)
-        if record and not record.ended and not record.progress.placement.task:
-            if spent:
-                spent.state = "failed" if record.progress.placement.claim else "skipped"
-                stop(change, record, spent, self.now)
-            elif dependencies.take_workspace(change, record) and not self._place(change, batch, record, able):
-                batch.keys.later.add(change, {ticket_id: self.now + LATER_MS})
-                self.due_ms = min(self.due_ms, self.now + LATER_MS)
-        self.desk.commit(change)
+        """Take the ticket off the head of its queue, to start, wait or end. Return False if no node has room."""
+        over_budget = batch.over_budget(self._store)
+        able = []
+        if not over_budget:
+            able = self._able_nodes(batch)
+            if not any(self._free_slots[node] > 0 for node in able):
+                return False
+
+        change = Change()
+        scheduling.dequeue(change, batch.id, ticket_id)
+        row = TicketRow.find(self._store, batch.project, ticket_id)
+        if row and not row.ended and not row.progress.placement.task:
+            if over_budget:
+                self._stop_for_budget(change, row, over_budget)
+            elif dependencies.take_workspace(self._store, change, row):
+                self._place_or_postpone(change, batch, row, able)
+        self._lock.commit(change)
         return True
 
-    def _able(self, batch: Batch) -> list[str]:
-        if (pause := self.pauses.get(pauses.of_model(batch))) and pause.until_ms > self.now:
+    def _stop_for_budget(self, change: Change, row: TicketRow, outcome: Outcome) -> None:
+        """Fail a ticket that has begun, and skip one that has not."""
+        if not row.progress.placement.claim:
+            outcome = outcome.model_copy(update={"state": "skipped"})
+        stop(self._store, change, row, outcome, self.now)
+
+    # Choosing its node
+
+    def _able_nodes(self, batch: Batch) -> list[str]:
+        """Return the nodes that take the batch's tickets and are not paused for it. They may be full."""
+        model_pause = self._pauses.get(pauses.of_model(batch))
+        if model_pause and model_pause.until_ms > self.now:
             return []
-        found, able = [], nodes.can_take(self.store, batch.project, batch.home)
-        if not able and self.now - batch.created_ms < RECHECK_MS:  # the stack is starting
-            self.due_ms = self.now + 100
-        for node in able:
-            if node.name not in self.free:
-                room = max(1, node.capacity - _other_sessions(self.store, node.name, node.seen_ms))
-                self.free[node.name] = room - fleet.slots(node.name).size(self.store)
-            if all(pause.until_ms <= self.now for pause in pauses.on_node(self.pauses, batch, node.name).values()):
-                found.append(node.name)
-        return found
+        willing = nodes.can_take(self._store, batch.project, batch.submitter_node)
+        if not willing and self.now - batch.created_ms < RECHECK_MS:
+            self._look_again_by(self.now + STARTING_RECHECK_MS)
+        able = []
+        for node in willing:
+            if node.name not in self._free_slots:
+                room = max(1, node.capacity - _count_other_sessions(self._store, node.name, node.seen_ms))
+                self._free_slots[node.name] = room - tickets.count_slots_on(self._store, node.name)
+            node_pauses = pauses.on_node(self._pauses, batch, node.name)
+            if all(pause.until_ms <= self.now for pause in node_pauses.values()):
+                able.append(node.name)
+        return able
 
-    def _place(self, change: Change, batch: Batch, record: TicketRow, able: list[str]) -> bool:
-        work, name = record.progress, record.ticket.workspace
-        known, unchanged = workspaces.snapshot(self.store, batch.project, name)
-        there = known if known and known.status != "deleted" else None
-        bound = record.ticket.node if work.placement.claim else there.node if there else work.placement.only_on
-        able = [node for node in able if node not in work.placement.avoided_nodes] or able
-        may_leave = work.placement.claim and work.placement.portable and bound not in able
-        choices = [node for node in able if self.free[node] > 0 and (may_leave or bound in (None, node))]
-        if not choices:
-            if bound and not record.ticket.reason:
-                record.show("queued", f"it waits for the node {bound}, which has its workspace")
-                record.put(change)
-            return False
-        node = max(choices, key=lambda node: (not pauses.on_node(self.pauses, batch, node), self.free[node]))
-        epoch = known.epoch + (known.node != node) if known else 1
-        if work.placement.claim and node != bound:
-            if any(session.alive for session in sessions.of_workspaces(self.store, batch.project, [name])):
-                return False  # not buried yet
-            epoch, there = endings.abandon(change, record) + 1, None
-            failover.rewind(record)
-        if not work.placement.claim:
-            work.claim_worktree(secrets.token_hex(8), kept=bool(there and there.status == "ready"))
-        if there is None:
-            root = batch.root_on(self.store, node)
-            workspaces.put(change, Workspace(project=batch.project, name=name, node=node, root=root, epoch=epoch))
-        probed = pauses.on_node(self.pauses, batch, node)
-        for paused, pause in probed.items():
-            pauses.push_on(change, paused, pause, self.now)
-        if probed:
-            work.placement.begin_probe()
+    def _place_or_postpone(self, change: Change, batch: Batch, row: TicketRow, able: list[str]) -> None:
+        workspace, unchanged = workspaces.snapshot(self._store, batch.project, row.ticket.workspace)
+        bound_to = _bound_node(row, workspace)
+        node = self._choose_node(batch, row, able, bound_to)
+        if node is None:
+            if bound_to and not row.ticket.reason:
+                row.show_queued(f"it waits for the node {bound_to}, which has its workspace")
+                row.put(change)
+            self._postpone(change, batch, row)
+            return
+
+        if not row.progress.placement.claim or node == bound_to:
+            self._claim_worktree(change, batch, row, node, workspace)
+        elif self._has_live_session(row):  # the sessions of a lost node are marked as dead a little later
+            self._postpone(change, batch, row)
+            return
         else:
-            work.placement.end_probe()
-        if not (probed and record.ticket.blocked_on in PROBED):
-            record.show("running")
-            record.ticket.step = work.shown_step
-        self.free[node] -= 1
-        launch(change.include(unchanged), record, node, self.now)
-        return True
+            self._move(change, batch, row, node)
+        change.include(unchanged)
+        self._start(change, batch, row, node)
+
+    def _choose_node(self, batch: Batch, row: TicketRow, able: list[str], bound_to: str | None) -> str | None:
+        """Return the best node with room for the ticket: one that has had no pause, then the emptiest."""
+        placement = row.progress.placement
+        candidates = [node for node in able if node not in placement.avoided_nodes] or able
+        may_move = placement.claim and placement.portable and bound_to not in candidates
+        if bound_to is not None and not may_move:
+            candidates = [node for node in candidates if node == bound_to]
+
+        def preference(node: str) -> tuple[bool, int]:
+            return not pauses.on_node(self._pauses, batch, node), self._free_slots[node]
+
+        with_room = [node for node in candidates if self._free_slots[node] > 0]
+        return max(with_room, key=preference, default=None)
+
+    def _postpone(self, change: Change, batch: Batch, row: TicketRow) -> None:
+        scheduling.postpone(change, batch.id, row.id, self.now + POSTPONE_MS)
+        self._look_again_by(self.now + POSTPONE_MS)
+
+    def _has_live_session(self, row: TicketRow) -> bool:
+        found = sessions.of_workspaces(self._store, row.project, [row.ticket.workspace])
+        return any(session.alive for session in found)
+
+    # Starting it there
+
+    def _claim_worktree(
+        self, change: Change, batch: Batch, row: TicketRow, node: str, workspace: Workspace | None
+    ) -> None:
+        """See that the ticket has a claim, and that its workspace has a record on the node."""
+        if not row.progress.placement.claim:
+            is_kept = workspace is not None and workspace.status == "ready"
+            row.progress.claim_worktree(secrets.token_hex(8), kept=is_kept)
+        if not placing.is_placed(workspace):
+            root = batch.root_on(self._store, node)
+            placing.assign(change, row.project, row.ticket.workspace, node, root, workspace)
+
+    def _move(self, change: Change, batch: Batch, row: TicketRow, node: str) -> None:
+        """Take a ticket that has begun from its node, to go on from its checkpoint on another."""
+        earlier = endings.abandon_worktree(self._store, change, row)
+        failover.rewind(self._store, row)
+        row.progress.claim_worktree(secrets.token_hex(8), kept=False)
+        root = batch.root_on(self._store, node)
+        placing.assign(change, row.project, row.ticket.workspace, node, root, earlier)
+
+    def _start(self, change: Change, batch: Batch, row: TicketRow, node: str) -> None:
+        """Launch the ticket. If a pause of the node has run out, this is the one ticket that tries again."""
+        expired = pauses.on_node(self._pauses, batch, node)
+        for name, pause in expired.items():
+            pauses.push_on(change, name, pause, self.now)
+        if expired:
+            row.progress.placement.begin_probe()
+        else:
+            row.progress.placement.end_probe()
+        # A ticket that tries again stays blocked until it gets past the node's obstacle.
+        stays_blocked = expired and row.ticket.blocked_on in get_args(wire.NodeObstacle)
+        if not stays_blocked:
+            row.show_running(row.progress.shown_step)
+        self._free_slots[node] -= 1
+        _launch(change, row, node, self.now)
+
+
+def _bound_node(row: TicketRow, workspace: Workspace | None) -> str | None:
+    """Return the node that has the ticket's worktree, its workspace or its checked-out branch, if any has."""
+    if row.progress.placement.claim:
+        return row.ticket.node
+    if workspace and placing.is_placed(workspace):
+        return workspace.node
+    return row.progress.placement.only_on
 
 
 @lru_cache(maxsize=1024)
-def _other_sessions(store: Store, node: str, _heartbeat: int) -> int:
-    """Those that are no ticket's. They are counted once for each heartbeat."""
-    return sum(not session.ticket for session in sessions.live_on(store, node))
+def _count_other_sessions(store: Store, node: str, _heartbeat_ms: int) -> int:
+    """Count the node's sessions that belong to no ticket. The cache makes that once for each heartbeat."""
+    return len([session for session in sessions.live_on(store, node) if not session.ticket])
