@@ -143,7 +143,7 @@ class PushBranch:
         branch = self.row.ticket.workspace
         line = shlex.join(["git", "push", "--quiet", "origin", f"{commit}:refs/heads/{branch}"])
         command = Command.shell(line, repo, {**context.env, "GIT_TERMINAL_PROMPT": "0"})
-        finished = kept.run(command, context.config.fleet.timeout, owner=f"pushes of {repo}")
+        finished = kept.run(command, context.config.fleet.timeout, keep_shared_ssh=True)
         if finished.status:
             publishing.fetch(repo, branch)  # so that the next try knows what is in the way
             raise PomeloError(f"git push {finished}: {git.complaint(finished.output)}")
@@ -174,7 +174,7 @@ class RunCommand:
         batch_id = context.batch.id
         stdin = msgspec.json.encode(_event(context)) + b"\n"
         command = Command.shell(self.line, context.root, context.env)
-        finished = kept.run(command, context.config.fleet.timeout, stdin=stdin, owner=f"commands of {batch_id}")
+        finished = kept.run(command, context.config.fleet.timeout, stdin=stdin, keep_shared_ssh=True)
         if finished.status:
             # The output stays on the node, since a command that posts a notice may print its secret address.
             log_file = context.home.path / "tickets" / f"{batch_id}.{context.follow_up.id}.output"
