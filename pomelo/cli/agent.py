@@ -8,7 +8,7 @@ from typing import Any
 from pomelo.cli import agent_views as views
 from pomelo.cli import output
 from pomelo.cli.output import Json
-from pomelo.cli.parsing import Parser, Run, command, connect, duration, json_object, text_file
+from pomelo.cli.parsing import Parser, RequestOptions, Run, command, connect, duration, json_object, text_file
 from pomelo.core.errors import Invalid
 
 EPILOG = """\
@@ -88,9 +88,9 @@ def register(parser: Parser) -> None:
     stop.add_argument("handle")
 
 
-def limit_options(parser: Parser) -> None:
+def limit_options(options: RequestOptions) -> None:
     """Add an option for each field of `requests.Limits`."""
-    add = parser.add_argument
+    add = options.add_argument
     add("--tools", metavar="LIST", help="the only built-in tools that it has")
     add("--allowed-tools", action="append", metavar="LIST", help="tools that need no approval")
     add("--disallowed-tools", action="append", metavar="LIST", help="tools that it may not use")
@@ -105,16 +105,17 @@ def _add_workspace(parser: Parser) -> None:
 
 def _add_start_options(parser: Parser) -> None:
     _add_workspace(parser)
-    add = parser.add_argument
+    options = RequestOptions(parser)
+    add = options.add_argument
     add("--role", help="default: claude, the main agent")
     add("--fresh", action="store_true", help="open the role on a new conversation")
     add("--side", choices=["ask", "review", "fix"], help="fork the main conversation as ask-1, review-1, ...")
     add("--agent", choices=["claude", "codex", "gemini"], help="host another CLI, for a person to attach to")
     add("--trust", action="store_true", help="answer yes if Claude asks whether you trust the folder")
     add("--prompt", metavar="TEXT", help="its first turn")
-    add("--prompt-file", type=text_file, metavar="FILE")
+    parser.add_argument("--prompt-file", type=text_file, metavar="FILE")
     add("--system-prompt-file", dest="system_prompt", type=text_file, metavar="FILE", help="added to Pomelo's own")
-    limit_options(parser)
+    limit_options(options)
     add("--extra-mcp-config", "--mcp-config", type=json_object, metavar="FILE", help="more MCP servers")
     add("--drop-policy", action="store_true", help="resume although pom.yml no longer names a policy")
 
@@ -187,12 +188,12 @@ def _ls(args: argparse.Namespace) -> None:
 
 
 def _start(args: argparse.Namespace) -> None:
-    names = "workspace role fresh side agent trust system_prompt extra_mcp_config drop_policy"
-    limits = "tools allowed_tools disallowed_tools permission_mode model on_ask"
-    if args.prompt is not None and args.prompt_file is not None:
-        raise Invalid("give the first prompt once: with --prompt or with --prompt-file")
-    prompt = args.prompt_file if args.prompt is None else args.prompt
-    _call(args, "start", f"{names} {limits}", views.started, "Starting", prompt=prompt)
+    fields = RequestOptions.values(args)
+    if args.prompt_file is not None:
+        if args.prompt is not None:
+            raise Invalid("give the first prompt once: with --prompt or with --prompt-file")
+        fields["prompt"] = args.prompt_file
+    _call(args, "start", "workspace", views.started, "Starting", **fields)
 
 
 def _prompt(args: argparse.Namespace) -> Json:

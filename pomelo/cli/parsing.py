@@ -60,6 +60,25 @@ class Parser(argparse.ArgumentParser):
         return namespace, rest
 
 
+class RequestOptions:
+    """Adds the options whose values go into a request as they are, and lists them so that no command repeats them."""
+
+    def __init__(self, parser: Any) -> None:
+        """`parser` is a `Parser`, or one of its argument groups."""
+        self._parser = parser
+        self._names: list[str] = []
+        parser.set_defaults(request_options=self._names)
+
+    def add_argument(self, *flags: str, **options: Any) -> None:
+        action = self._parser.add_argument(*flags, **options)
+        self._names.append(action.dest)
+
+    @staticmethod
+    def values(args: argparse.Namespace) -> dict[str, Any]:
+        """Return the value of each of these options of the command that was parsed, by its field in the request."""
+        return {name: getattr(args, name) for name in args.request_options}
+
+
 def command(commands: Any, name: str, run: Run, summary: str, example: str = "", aliases: Sequence[str] = ()) -> Parser:
     """Add a sub-command that takes --json, and return its parser."""
     epilog = None
