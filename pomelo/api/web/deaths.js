@@ -22,8 +22,9 @@ const howItDied = ({ node, cause, death }) => `${node} ${cause} ${death}`;
 
 export const isNodeDown = (session) => live.nodes.some((node) => node.name === session.node && !node.alive);
 
-function resume({ project, workspace, role, cli }) {
-  return call("agent/start", { project, workspace, ...(cli === "claude" ? { role } : { agent: cli }) });
+// The role of a program that is only hosted for a person is its name.
+function resume({ project, workspace, role, drivable }) {
+  return call("agent/start", { project, workspace, ...(drivable ? { role } : { agent: role }) });
 }
 
 async function resumeAll(sessions) {
