@@ -4,14 +4,17 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 
 from pomelo.core.records import Session
 from pomelo.core.requests import Limits, PermissionMode
 from pomelo.core.restrictions import Rules
-from pomelo.core.wire import TurnError
+from pomelo.core.wire import Turn, TurnError
+
+if TYPE_CHECKING:
+    from pomelo.agents.conversation import Launch, LaunchSpec, RecoveredTurn
 
 Environment = Mapping[str, str]
 
@@ -79,6 +82,17 @@ class AgentCli(Protocol):
 
     def is_login_variable(self, name: str) -> bool:
         """Return whether that environment variable decides which account of which API it uses."""
+
+    # Its sessions. `conversation.py` describes what follows a launch.
+
+    def prepare(self, spec: "LaunchSpec") -> "Launch":
+        """Write the files that a session needs, and return its launch. Raise PomeloError if it cannot start."""
+
+    def check_resume(self, earlier: Session, node: str, env: dict[str, str]) -> list[str]:
+        """Return notices for a caller who resumes or forks a conversation on `node`, or raise Invalid to refuse."""
+
+    def recover_turn(self, session: Session, turn: Turn, folder: Path) -> "RecoveredTurn":
+        """Fill in the turn that ran when the session's host crashed. `folder` is that of its `LaunchSpec`."""
 
     # Its tool calls and errors
 

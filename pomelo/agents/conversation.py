@@ -13,6 +13,7 @@ approvals and deaths. A conversation keeps how its program is spoken to, be that
 Everything here runs on the host's event loop, unless its docstring says that it blocks.
 """
 
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,7 @@ from pomelo.core.errors import PomeloError
 from pomelo.core.records import Session, Workspace
 from pomelo.core.restrictions import Restrictions, Rules
 from pomelo.core.wire import Model
+from pomelo.runner.command import Command
 
 if TYPE_CHECKING:
     from pomelo.agents.terminal import Terminal
@@ -65,15 +67,6 @@ class LaunchSpec:
     policy_timeout: float  # the longest that the policy may take for one call
     rules: list[Rules]  # the project's `deny` and `ask` rules
     guarded_files: list[Path]  # the agent must not edit them, since its restrictions come from them
-
-
-@dataclass(frozen=True)
-class Command:
-    """How a program is started."""
-
-    argv: list[str]
-    cwd: str
-    env: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -161,7 +154,7 @@ class Screen(Protocol):
     def before_keys(self) -> None:
         """Look at the screen as a person saw it. The host may resize it before it calls `press`."""
 
-    def press(self, keys: bytes) -> None:
+    def press(self, pressed: bytes) -> None:
         """Pass on a person's keys."""
 
 
@@ -173,29 +166,39 @@ class Hooks(Protocol):
 
 
 class Conversation(Protocol):
-    """One launch of an agent CLI, as the host drives it."""
+    """One launch of an agent CLI, as the host drives it.
+
+    A class that inherits from this protocol must have `process`, `submit`, `abandon`, `interrupt` and `answer`. The
+    other members default to an agent CLI that has no screen and no hooks, and that announces all that it does.
+    """
 
     @property
+    @abstractmethod
     def process(self) -> Process: ...
 
     @property
     def screen(self) -> Screen | None:
         """None if there is nothing to attach to or take over."""
+        return None
 
     @property
     def hooks(self) -> Hooks | None:
         """None if the agent CLI posts no hooks."""
+        return None
 
     @property
     def unfit_for_policy(self) -> str | None:
         """Why a call of this launch could get past a policy. The host then gives it no turn under one."""
+        return None
 
     async def prepare_for(self, prompt: Prompt) -> None:
         """Wait until the agent CLI can take the prompt, and pass on none of it.
 
         The host may still drop the prompt after this. A PomeloError fails the send.
         """
+        return
 
+    @abstractmethod
     async def submit(self, prompt: Prompt) -> None:
         """Pass the prompt on, so that it runs at most once. The host has stored that it is being typed.
 
@@ -203,35 +206,45 @@ class Conversation(Protocol):
         fails the send, which counts as one that may have run if the prompt is marked as entered.
         """
 
+    @abstractmethod
     def abandon(self, prompt: Prompt) -> str:
         """Make sure that a prompt for which `submit` began no turn never runs. Return why it began none."""
 
+    @abstractmethod
     async def interrupt(self) -> None:
         """Cancel the running turn, whose end is reported as usual. Several callers may do so at once."""
 
     async def show_calls(self) -> bool:
         """Add the calls made so far to the turn, for whoever is asked about one. Return False if the turn has ended."""
+        return True
 
     async def refresh_requests(self) -> None:
         """Withdraw the requests that were answered some other way. The host is about to look one up."""
+        return
 
     async def prepare_answer(self, request: wire.Permission, reply: Reply) -> None:
         """Do whatever must be waited for before `answer`, and decide nothing yet."""
+        return
 
+    @abstractmethod
     def answer(self, request: wire.Permission, reply: Reply) -> None:
         """Give the agent the reply to a request from `Events.input_needed`. Raise Invalid if it does not fit."""
 
     def missing_servers(self) -> list[str]:
         """Return the added MCP servers that did not connect. Blocks."""
+        return []
 
     def fault(self) -> str | None:
         """Return why the process must be killed at once. The host asks every second, even of a frozen session."""
+        return None
 
     def tick(self) -> None:
         """Report what nothing announces. The host calls this every second, unless the session is frozen."""
+        return
 
     def close(self) -> None:
         """Report the rest of the last turn, once every process has ended. The host then records the death."""
+        return
 
 
 class HostedSession(Protocol):

@@ -5,53 +5,55 @@ import os
 import re
 import signal
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
 
-import pexpect
 import pyghostty
 from pyghostty import ffi, lib
 
-from pomelo.core import platform
+from pomelo.runner import terminal
+from pomelo.runner.command import Command
 
-COLUMNS, ROWS = 160, 48
+COLUMNS = 160
+ROWS = 48
 _LEAVE_FULL_SCREEN = b"\x1b[?1049l"
 _FULL_SCREEN_MODE = 1049
+_RESET_SCREEN = b"\x1b[0m\x1b[H\x1b[2J"
 
 
 class Terminal:
-    def __init__(self, command: list[str], cwd: str, env: dict[str, str], closed: Callable[[], None]) -> None:
-        self.listeners: set[Callable[[bytes], None]] = set()
+    """A `Process` with a screen. `closed` is called when the child has closed its output."""
+
+    def __init__(self, command: Command, closed: Callable[[], None]) -> None:
         self._closed = closed
+        self._listeners: set[Callable[[bytes], None]] = set()
         self._unwritten = bytearray()
         self._text: str | None = None  # of the screen, until it changes
         self._left_behind = ""  # the full screen that the child last left
         self._screen = pyghostty.Terminal(COLUMNS, ROWS, scrollback=0)
-        spawn: Any = pexpect.spawn  # its stubs lack `ptyproc`
-        self._child = spawn(
-            command[0],
-            command[1:],
-            cwd=cwd,
-            env={**env, "TERM": "xterm-256color", "COLORTERM": "truecolor", "PWD": cwd},
-            dimensions=(ROWS, COLUMNS),
-            use_poll=True,
-            preexec_fn=platform.adopt_orphans,
-        )
-        self._child.ptyproc.delayafterclose = 0
+        env = {**command.env, "TERM": "xterm-256color", "COLORTERM": "truecolor", "PWD": str(command.folder)}
+        self._child = terminal.start(Command(command.argv, command.folder, env), COLUMNS, ROWS)
         self.pid: int = self._child.ptyproc.pid
-        self._fd: int = self._child.child_fd
+        self._fd: int = self._child.child_fd  # -1 once it is closed
         os.set_blocking(self._fd, False)
         os.set_inheritable(self._fd, False)
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._fd, self._read)  # Claude freezes if its output is not drained
+        self._loop.add_reader(self._fd, self._read)  # a child freezes if its output is not drained
+
+    def add_listener(self, listener: Callable[[bytes], None]) -> None:
+        """Pass each piece of the child's output to `listener`."""
+        self._listeners.add(listener)
+
+    def remove_listener(self, listener: Callable[[bytes], None]) -> None:
+        self._listeners.discard(listener)
 
     def write(self, keys: bytes) -> None:
+        """Send keys to the child. What it cannot take yet is kept, and sent in order."""
         if self._fd >= 0:
             self._unwritten += keys
             self._flush()
 
     @property
     def size(self) -> tuple[int, int]:
+        """Its columns and rows."""
         columns, rows = self._screen.size
         return columns, rows
 
@@ -62,45 +64,63 @@ class Terminal:
             self._child.setwinsize(rows, columns)
 
     def text(self) -> str:
+        """Return what the screen shows now."""
         if self._text is None:
             self._text = str(self._screen.text())
         return self._text
 
     def last_screen(self) -> str:
-        """Its text without runs of blank lines. A child that exits leaves its full screen first, so that counts too."""
+        """Return the text without runs of blank lines, after the full screen that an exiting child has just left."""
         text = self.text()
         if not self._screen.mode(_FULL_SCREEN_MODE):
             text = f"{self._left_behind}\n{text}"
         lines = "\n".join(line.rstrip() for line in text.splitlines())
         return re.sub(r"\n{3,}", "\n\n", lines).strip("\n")
 
+    def last_words(self) -> str:
+        """Return a sentence for an error message that quotes the screen's last lines. It is empty for a blank one."""
+        lines = []
+        for line in self.text().splitlines():
+            if any(char.isalnum() for char in line):
+                lines.append(" ".join(line.split()))
+        if not lines:
+            return ""
+        quoted = " | ".join(lines[-4:])
+        return f"It shows: {quoted[:400]}"
+
     def redraw(self) -> bytes:
-        """The bytes that put another terminal in this one's state."""
+        """Return the bytes that put another terminal in this one's state."""
         options = ffi.new("GhosttyFormatterTerminalOptions*")
         for part in (options[0], options.extra, options.extra.screen):
             part.size = ffi.sizeof(part)
         options.emit = lib.GHOSTTY_FORMATTER_FORMAT_VT
-        options.extra.modes = options.extra.screen.cursor = options.extra.screen.style = True
-        formatter, size = ffi.new("GhosttyFormatter*"), ffi.new("size_t*")
+        options.extra.modes = True
+        options.extra.screen.cursor = True
+        options.extra.screen.style = True
+        formatter = ffi.new("GhosttyFormatter*")
+        size = ffi.new("size_t*")
         lib.ghostty_formatter_terminal_new(ffi.NULL, formatter, self._screen._t[0], options[0])
-        lib.ghostty_formatter_format_buf(formatter[0], ffi.NULL, 0, size)
+        lib.ghostty_formatter_format_buf(formatter[0], ffi.NULL, 0, size)  # only measures
         buffer = ffi.new("uint8_t[]", size[0] + 1)
         lib.ghostty_formatter_format_buf(formatter[0], buffer, size[0] + 1, size)
         lib.ghostty_formatter_free(formatter[0])
-        return b"\x1b[0m\x1b[H\x1b[2J" + bytes(ffi.buffer(buffer, size[0]))
+        return _RESET_SCREEN + bytes(ffi.buffer(buffer, size[0]))
 
     def exit_status(self) -> int | None:
-        """None while it runs; negative for a signal."""
-        if self._child.ptyproc.isalive():
+        """Return None while the child runs, and the negated number of a signal that ended it."""
+        process = self._child.ptyproc
+        if process.isalive():
             return None
-        return -(self._child.ptyproc.signalstatus or 0) or self._child.ptyproc.exitstatus or 0
+        if process.signalstatus:
+            return -int(process.signalstatus)
+        return process.exitstatus or 0
 
     def terminate(self) -> None:
         if self.exit_status() is None:
             os.kill(self.pid, signal.SIGTERM)
 
     def close(self) -> None:
-        """Once the child has exited."""
+        """Read the last output of a child that has exited, and close the terminal."""
         self._read()
         self._loop.remove_reader(self._fd)
         self._loop.remove_writer(self._fd)
@@ -116,9 +136,10 @@ class Terminal:
             output = b""
         if not output:
             self._loop.remove_reader(self._fd)
-            return self._closed()
+            self._closed()
+            return
         self._feed(output)
-        for listener in list(self.listeners):
+        for listener in list(self._listeners):
             listener(output)
 
     def _feed(self, output: bytes) -> None:
@@ -132,10 +153,12 @@ class Terminal:
 
     def _flush(self) -> None:
         try:
-            with suppress(BlockingIOError):
-                del self._unwritten[: os.write(self._fd, self._unwritten)]
-        except OSError:
-            self._unwritten.clear()
+            written = os.write(self._fd, self._unwritten)
+        except BlockingIOError:
+            written = 0
+        except OSError:  # the child is gone
+            written = len(self._unwritten)
+        del self._unwritten[:written]
         if self._unwritten:
             self._loop.add_writer(self._fd, self._flush)
         else:

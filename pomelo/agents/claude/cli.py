@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pomelo.agents.claude import binary, edits, offered_tools, rules, tool_limits, tools
 from pomelo.agents.claude.files import ConfigFolder
@@ -12,7 +12,10 @@ from pomelo.core.records import Session
 from pomelo.core.requests import Limits, PermissionMode
 from pomelo.core.restrictions import Rules
 from pomelo.core.settings import write_private
-from pomelo.core.wire import TurnError
+from pomelo.core.wire import Turn, TurnError
+
+if TYPE_CHECKING:
+    from pomelo.agents.conversation import Launch, LaunchSpec, RecoveredTurn
 
 _SETTING_VARIABLE = re.compile(r"POM_CLAUDE|(CLAUDE|ANTHROPIC)_\w+")
 _LOGIN_VARIABLES = ("HOME", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "AWS_PROFILE")
@@ -45,6 +48,21 @@ class ClaudeCode(AgentCli):
 
     def is_login_variable(self, name: str) -> bool:
         return name in _LOGIN_VARIABLES or name.startswith(_LOGIN_PREFIXES)
+
+    def prepare(self, spec: "LaunchSpec") -> "Launch":
+        from pomelo.agents.claude import launch  # it loads a terminal emulator, which only the host needs
+
+        return launch.prepare(spec)
+
+    def check_resume(self, earlier: Session, node: str, env: dict[str, str]) -> list[str]:
+        from pomelo.agents.claude import resuming
+
+        return resuming.check_resume(earlier, node, env)
+
+    def recover_turn(self, session: Session, turn: Turn, folder: Path) -> "RecoveredTurn":
+        from pomelo.agents.claude import resuming
+
+        return resuming.recover_turn(session, turn, folder)
 
     def classify(self, tool_name: str, tool_input: Any) -> ToolUse:
         return tools.classify(tool_name, tool_input)

@@ -4,18 +4,32 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from pomelo.agents.claude import files
+from pomelo.agents.conversation import Call
 from pomelo.core import wire
 from pomelo.core.wire import Model
 
-UNSENT_PROMPTS = ("<task-notification>", "<cross-session-message")
+NO_HOOKS = "Claude Code runs none of Pomelo's hooks; its managed settings may forbid them"
+AUTOMATIC_PROMPTS = ("<task-notification>", "<cross-session-message")  # how the prompts begin that nobody typed
 PERMISSION_TIMEOUT_S = 20 * 86400  # just under what a JavaScript timer holds
-_REPORTED = (
-    "PostToolUse PostToolUseFailure PostToolBatch MessageDisplay SubagentStop PreCompact PostCompact "
-    "Notification Stop StopFailure SessionEnd"
+_REPORTING_EVENTS = (
+    "PostToolUse",
+    "PostToolUseFailure",
+    "PostToolBatch",
+    "MessageDisplay",
+    "SubagentStop",
+    "PreCompact",
+    "PostCompact",
+    "Notification",
+    "Stop",
+    "StopFailure",
+    "SessionEnd",
 )
 
 
 class Hook(Model):
+    """The fields that Pomelo reads, of all events together."""
+
     hook_event_name: str
     session_id: str = ""
     transcript_path: str | None = None
@@ -43,33 +57,57 @@ class Hook(Model):
     url: str | None = None
     requested_schema: dict[str, Any] | None = None
 
+    @property
+    def call(self) -> Call:
+        return Call(self.tool_name, self.tool_input)
+
+
+def parse(body: bytes) -> Hook:
+    return Hook.model_validate(files.loads(body))
+
 
 def configuration(url: str, secret: str, fifo: Path, tool_timeout: float) -> dict[str, list[Any]]:
-    def http(**options: Any) -> list[Any]:
-        return [{"hooks": [{"type": "http", "url": url, "headers": {"Authorization": secret}, **options}]}]
+    """Return the `hooks` of a session's settings. SessionStart writes to `fifo`, and the others post to `url`."""
 
-    return {
-        # SessionStart ignores http hooks, and `cat` starts ten times faster than any HTTP client.
-        "SessionStart": [{"hooks": [{"type": "command", "command": f"cat > {shlex.quote(str(fifo))}", "timeout": 5}]}],
+    def http(**options: Any) -> list[Any]:
+        hook = {"type": "http", "url": url, "headers": {"Authorization": secret}, **options}
+        return [{"hooks": [hook]}]
+
+    # SessionStart ignores http hooks, and `cat` starts ten times faster than any HTTP client.
+    to_fifo = {"type": "command", "command": f"cat > {shlex.quote(str(fifo))}", "timeout": 5}
+    configured: dict[str, list[Any]] = {
+        "SessionStart": [{"hooks": [to_fifo]}],
         # Without onFailure, a hook that cannot be reached lets the prompt or the call through.
         "UserPromptSubmit": http(timeout=max(30, tool_timeout), onFailure="block"),
         "PreToolUse": http(timeout=tool_timeout, onFailure="block"),
         "PermissionRequest": http(timeout=PERMISSION_TIMEOUT_S),
         "Elicitation": http(timeout=PERMISSION_TIMEOUT_S),
-        **{event: http(timeout=30) for event in _REPORTED.split()},
     }
+    for event in _REPORTING_EVENTS:
+        configured[event] = http(timeout=30)
+    return configured
+
+
+def with_output(answer: dict[str, Any], event: str, **fields: Any) -> dict[str, Any]:
+    """Return a hook's answer with these fields added to the part that is particular to its event."""
+    output = {"hookEventName": event, **answer.get("hookSpecificOutput", {}), **fields}
+    return {**answer, "hookSpecificOutput": output}
 
 
 def tool_decision(decision: str, reason: str) -> dict[str, Any]:
-    output = {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": output}
+    return with_output({}, "PreToolUse", permissionDecision=decision, permissionDecisionReason=reason)
 
 
-def permission_decision(allow: bool, reason: str | None, updated_input: Any = None) -> dict[str, Any]:
-    decision: dict[str, Any] = {"behavior": "allow"} if allow else {"behavior": "deny", "message": reason or "Denied."}
-    if allow and updated_input is not None:
+def permission_allowed(updated_input: Any = None) -> dict[str, Any]:
+    decision = {"behavior": "allow"}
+    if updated_input is not None:
         decision["updatedInput"] = updated_input
-    return {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}
+    return with_output({}, "PermissionRequest", decision=decision)
+
+
+def permission_denied(reason: str | None) -> dict[str, Any]:
+    decision = {"behavior": "deny", "message": reason or "Denied."}
+    return with_output({}, "PermissionRequest", decision=decision)
 
 
 def block_prompt(reason: str) -> dict[str, Any]:
@@ -77,7 +115,10 @@ def block_prompt(reason: str) -> dict[str, Any]:
 
 
 def answered_input(request: wire.Permission, answers: list[str]) -> Any:
-    """The input with which an approved call runs. A question is answered by putting the answers in it."""
+    """Return the input with which an approved call runs, or None if it is unchanged.
+
+    A question is answered by putting the answers in its input.
+    """
     if request.tool_name == wire.QUESTION:
         questions = [entry["question"] for entry in request.questions]
         return {**request.tool_input, "answers": dict(zip(questions, answers, strict=True))}

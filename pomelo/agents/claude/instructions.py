@@ -1,24 +1,29 @@
 """The instructions that Claude Code loads when an agent touches a file: nested CLAUDE.md files and rules with `paths`.
 
-Claude loads them only along with the repository's settings, which a hosted session must not read. So the host finds
+Claude loads them only along with the repository's settings, which a hosted session must not read. So Pomelo finds
 them by the same rules, and gives them to the model in its answers to hooks.
 """
 
+import asyncio
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 from pomelo.agents.claude import rules
+from pomelo.agents.claude.hooks import Hook
 from pomelo.core import texts
 from pomelo.core.errors import Invalid
+from pomelo.core.records import Workspace
 
 FILE_NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 FILE_TOOLS = ("Read", "Edit", "Write", "NotebookEdit")
+MAX_CONTEXT_BYTES = 9_900  # of a hook's answer that is longer than 10,000 characters, the model gets only the start
 MAX_IMPORT_DEPTH = 4
 MAX_COMMAND_WORDS = 50
 MAX_EXPANSIONS = 1000
@@ -38,8 +43,68 @@ class Instruction:
     imported: bool  # named by another file, or reached through a link
 
 
+@dataclass
+class _Context:
+    """What the main agent, or one subagent, has been given."""
+
+    given: set[Path] = field(default_factory=set)
+    unsent: str = ""
+
+
+class GivenInstructions:
+    """Gives the model each instruction once, when it first touches a file that the instruction covers."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._contexts: defaultdict[str | None, _Context] = defaultdict(_Context)  # by the subagent's id
+
+    def forget(self, agent_id: str | None = None) -> None:
+        """Start afresh, because the main agent's context was cleared or compacted, or that subagent has ended."""
+        self._contexts.pop(agent_id, None)
+
+    async def next_text(self, hook: Hook, may_read: Callable[[Instruction], Awaitable[bool]]) -> str:
+        """Return what to add to this hook's answer. What does not fit goes with the next."""
+        context = self._contexts[hook.agent_id]
+        if self._workspace.checkouts and (hook.tool_name or "@" in hook.prompt):
+            for found in await asyncio.to_thread(self._find, hook):
+                if found.path in context.given:
+                    continue
+                context.given.add(found.path)
+                if await may_read(found):
+                    context.unsent += f"Contents of {found.path}:\n\n{found.text}\n\n"
+        text = _fitting_start(context.unsent)
+        context.unsent = context.unsent[len(text) :]
+        return text.strip()
+
+    def _find(self, hook: Hook) -> list[Instruction]:
+        """Return the instructions for the files that a hook's call or prompt names. Blocks."""
+        cwd = hook.cwd or self._workspace.path
+        files = touched_files(hook.tool_name, hook.tool_input, cwd)
+        files += mentioned_files(hook.prompt[:MAX_CONTEXT_BYTES], Path(cwd))
+        if not files:
+            return []
+        folders = [self._workspace.path, *(checkout.path for checkout in self._workspace.checkouts)]
+        loaded = sorted(Path(folder).resolve() for folder in folders)
+        found = []
+        for file in files:
+            real = file.parent.resolve() / file.name
+            tops = [folder for folder in loaded if real.is_relative_to(folder)]
+            if tops:
+                found += for_file(real, tops[0], loaded)
+        return found
+
+
+def _fitting_start(text: str) -> str:
+    """Return as much of the text as one answer can hold, in whole lines if possible."""
+    encoded = text[:MAX_CONTEXT_BYTES].encode()
+    start = encoded[:MAX_CONTEXT_BYTES].decode(errors="ignore")
+    if start == text or "\n" not in start:
+        return start
+    return start[: start.rindex("\n") + 1]
+
+
 def touched_files(tool_name: str, tool_input: Any, cwd: str) -> list[Path]:
-    """The files that a finished call has read or written, as far as its input tells."""
+    """Return the files that a finished call has read or written, as far as its input tells."""
     if not isinstance(tool_input, dict):
         return []
     names = []
@@ -54,24 +119,32 @@ def touched_files(tool_name: str, tool_input: Any, cwd: str) -> list[Path]:
 
 
 def mentioned_files(text: str, folder: Path) -> list[Path]:
-    """The files that a prompt or an instruction names with `@`."""
+    """Return the files that a prompt or an instruction names with `@`."""
     names = _MENTION.findall(_CODE.sub("", text))
     return _existing([name.replace("\\ ", " ") for name in names], folder)
 
 
 def for_file(file: Path, top: Path, loaded: list[Path]) -> list[Instruction]:
-    """What applies to a file under `top`, outermost first. Claude has itself read what is unconditional in `loaded`."""
+    """Return what applies to a file under `top`, outermost first.
+
+    Claude has itself read the unconditional instructions of the folders in `loaded`.
+    """
     found = []
     for folder in reversed(file.parents):
         if not folder.is_relative_to(top):
             continue
         is_nested = folder not in loaded
-        names = FILE_NAMES if is_nested else ()
-        for path in (*(folder / name for name in names), *_rule_files(folder)):
+        paths = list(_rule_files(folder))
+        if is_nested:
+            paths = [folder / name for name in FILE_NAMES] + paths
+        for path in paths:
             patterns, text = _read(path)
-            applies = rules.matches(patterns, file.relative_to(folder)) if patterns else is_nested
+            applies = is_nested
+            if patterns:
+                applies = rules.matches(patterns, file.relative_to(folder))
             if applies and text:
-                found += _with_imports(Instruction(path.resolve(), text, imported=path.resolve() != path), top)
+                real = path.resolve()
+                found += _with_imports(Instruction(real, text, imported=real != path), top)
     return found
 
 
@@ -92,7 +165,7 @@ def _rule_files(folder: Path) -> Iterator[Path]:
 
 
 def _read(path: Path) -> tuple[list[str], str]:
-    """A file's `paths` and its text. Both are empty if it is not there or is no text."""
+    """Return a file's `paths` and its text. Both are empty if it is not there or is no text."""
     if not os.path.isfile(path):
         return [], ""
     try:
@@ -100,14 +173,15 @@ def _read(path: Path) -> tuple[list[str], str]:
     except Invalid:
         return [], ""
     patterns = []
-    if front := _FRONT_MATTER.match(text):
+    front = _FRONT_MATTER.match(text)
+    if front:
         patterns = _patterns(front[1])
         text = text[front.end() :]
     return patterns, _BLOCK_COMMENT.sub(r"\1", text).strip()
 
 
 def _patterns(front_matter: str) -> list[str]:
-    """Empty for a rule that applies to every file."""
+    """Return the patterns of a rule's `paths`. There are none for a rule that applies to every file."""
     value = _PATHS.search(front_matter)
     if not value:
         return []
@@ -128,7 +202,7 @@ def _expand_braces(pattern: str) -> Iterator[str]:
 
 
 def _with_imports(first: Instruction, top: Path) -> list[Instruction]:
-    """Like Claude before a person has agreed to more, it reads nothing from outside the checkout."""
+    """Return the instruction and all that it imports. Like Claude by default, read nothing outside `top`."""
     found: dict[Path, Instruction] = {}
 
     def add(instruction: Instruction, depth: int) -> None:

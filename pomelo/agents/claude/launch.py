@@ -1,24 +1,26 @@
 """Claude Code's command line, environment and settings for one session."""
 
 import json
-import shlex
+import os
+import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pomelo.agents.claude import binary, guard, hooks, mcp_log, tools
+from pomelo.agents.claude import binary, guard, hooks, input_box, mcp_log, rules, tools, trust
+from pomelo.agents.claude.conversation import ClaudeConversation
 from pomelo.agents.claude.files import ConfigFolder, section
+from pomelo.agents.claude.program import Program
 from pomelo.agents.claude.transcript import has_conversation
-from pomelo.core.requests import Limits
-from pomelo.core.restrictions import Restrictions
+from pomelo.agents.conversation import Conversation, Events, HostedSession, Launch, LaunchSpec
+from pomelo.agents.terminal import Terminal
 from pomelo.core.settings import write_private
-from pomelo.core.wire import Model
+from pomelo.runner.command import Command
 
-DRAFT_FILE = "draft"
-PERSON_FILE = "person-typed"  # exists while the last keys that the session got were a person's
 MCP_TIMEOUT_MS = 11 * 60 * 1000  # an agent's longest wait, and a margin
+HOOK_MARGIN_S = 15  # by which a tool's hook outlasts the policy's timeout
 # In the settings too, because the `env` of a user's settings beats the real environment.
 PINNED_ENV = {
     "CLAUDE_CODE_SIMPLE": "0",  # turns every hook off
@@ -41,174 +43,206 @@ NO_WORKTREES = {"type": "command", "command": "echo 'this session works only in 
 # What an enclosing Claude Code leaves in the environment.
 INHERITED = ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_ENTRYPOINT")
 INHERITED_PREFIX = "CLAUDE_CODE_MESSAGING_"
+UNGUARDED = "your plugins, hooks or skills could get past the project's new policy; stop it and start it again"
 
 
-class Extras(Model):
-    """The options that are large or may hold credentials. They stay on the node, with the conversation."""
-
-    system_prompt: str | None = None
-    mcp_config: dict[str, Any] | None = None
-    settings: dict[str, Any] | None = None
-    fork_of: str | None = None
-    ticket: Restrictions | None = None  # set for a ticket's conversation: what its batch was submitted under
-
-    @property
-    def servers(self) -> dict[str, Any]:
-        """The MCP servers that the caller has added."""
-        servers: dict[str, Any] = (self.mcp_config or {}).get("mcpServers", {})
-        return servers
+def prepare(spec: LaunchSpec) -> Launch:
+    """Write the files of a session in a terminal, and return its launch. Blocks."""
+    launched_at = time.monotonic()
+    launched_ms = time.time() * 1000
+    setup = _Setup(spec)
+    unfit_for_policy = None
+    if not spec.session.had_policy and setup.config.could_pass_a_policy():  # it is started without the guard
+        unfit_for_policy = UNGUARDED
+    os.mkfifo(setup.fifo, 0o600)
+    return _TerminalLaunch(setup.write_files(), setup, unfit_for_policy, launched_at, launched_ms)
 
 
-@dataclass
-class Launch:
-    folder: Path  # private to this session
-    cwd: str
-    repos: list[str]
-    session_id: str
-    limits: Limits
-    extras: Extras
-    briefing: str
-    env: dict[str, str]
-    secret: str
-    hook_url: str
-    mcp_url: str
-    tool_timeout: float
-    has_policy: bool
-    permissions: dict[str, list[str]]  # the project's `deny` and `ask` rules
-    bans: list[str]  # rules that no exception in those may lift
+@dataclass(frozen=True)
+class _TerminalLaunch:
+    command: Command
+    setup: "_Setup"
+    unfit_for_policy: str | None
+    launched_at: float
+    launched_ms: float
 
-    @property
-    def fifo(self) -> Path:
-        return self.folder / "session-start"
+    def open(self, command: Command, hosted: HostedSession, events: Events) -> Conversation:
+        setup = self.setup
+        fifo = os.open(setup.fifo, os.O_RDWR | os.O_NONBLOCK)
+        try:
+            terminal = Terminal(command, events.exited)
+        except Exception:
+            os.close(fifo)
+            raise
+        program = Program(setup.spec, hosted, events, terminal, setup.config, self.launched_at, self.launched_ms)
+        deny_rules = [*setup.permissions["deny"], *(setup.limits.disallowed_tools or [])]
+        return ClaudeConversation(program, fifo, deny_rules, self.unfit_for_policy)
 
-    @property
-    def draft(self) -> Path:
-        """While this file exists, Ctrl-G puts its text in the input box."""
-        return self.folder / DRAFT_FILE
 
-    def prepare(self) -> tuple[list[str], dict[str, str]]:
-        """Writes the session's files, and returns its command line and environment."""
-        env = {k: v for k, v in self.env.items() if k not in INHERITED and not k.startswith(INHERITED_PREFIX)}
-        pinned = {**PINNED_ENV, **self._past_proxy(), "VISUAL": self._editor()}
-        background_tasks = self._has_background_tasks()
-        if not background_tasks:
-            pinned |= FOREGROUND_ENV
-        env |= pinned
-        prompt = "\n\n".join(filter(None, [self.briefing, self.extras.system_prompt]))
-        command = [binary.find(self.env), *self._conversation(), *self._limits(background_tasks)]
-        command += ["--settings", self._write("settings.json", json.dumps(self._settings(pinned)))]
-        command += ["--mcp-config", self._write("mcp.json", json.dumps(self._servers())), "--strict-mcp-config"]
-        if self.extras.servers:
-            command += mcp_log.options(self.folder)
-        command += ["--plugin-dir", self._guard()] if self.has_policy else []
-        command += ["--append-system-prompt-file", self._write("system-prompt.md", prompt)]
-        command += ["--system-prompt-snapshot", "off", "--setting-sources", "user"]
-        return [*command, "--add-dir", *dict.fromkeys([self.cwd, *self.repos])], env
+class _Setup:
+    """Works out one session's options and settings, and writes them to its run folder."""
 
-    def _conversation(self) -> list[str]:
-        config = ConfigFolder(self.env)
-        if has_conversation(own := config.transcript(self.session_id)):
-            return ["--resume", self.session_id]
-        new = ["--session-id", str(uuid.uuid4()) if own else self.session_id]
-        if self.extras.fork_of and has_conversation(config.transcript(self.extras.fork_of)):
-            return ["--resume", self.extras.fork_of, "--fork-session", *new]
-        return new
+    def __init__(self, spec: LaunchSpec) -> None:
+        self.spec = spec
+        self.limits = spec.session.limits
+        self.config = ConfigFolder(spec.env)
+        self.fifo = spec.run_folder / "session-start"
+        self.permissions = rules.for_session(spec.rules, spec.workspace.path, spec.workspace.root)
+        self._given_settings = spec.extras.settings or {}  # by a takeover
+
+    def write_files(self) -> Command:
+        """Write the files, and return the command that reads them."""
+        spec = self.spec
+        has_background_tasks = self._has_background_tasks()
+        editor = self._write("editor", input_box.editor_script(spec.run_folder, spec.env), 0o700)
+        pinned_env = {**PINNED_ENV, **self._proxy_exceptions(), "VISUAL": editor}
+        if not has_background_tasks:
+            pinned_env |= FOREGROUND_ENV
+
+        argv = [binary.find(spec.env)]
+        argv += self._conversation_options()
+        argv += self._limit_options(has_background_tasks)
+        argv += ["--settings", self._write("settings.json", json.dumps(self._settings(pinned_env)))]
+        argv += ["--mcp-config", self._write("mcp.json", json.dumps(self._servers())), "--strict-mcp-config"]
+        if spec.extras.servers:
+            argv += mcp_log.options(spec.run_folder)
+        if spec.session.had_policy:
+            argv += ["--plugin-dir", self._write_guard()]
+        system_prompt = "\n\n".join(part for part in (spec.briefing, spec.extras.system_prompt) if part)
+        argv += ["--append-system-prompt-file", self._write("system-prompt.md", system_prompt)]
+        argv += ["--system-prompt-snapshot", "off", "--setting-sources", "user"]
+        folders = [spec.workspace.path, *(checkout.path for checkout in spec.workspace.checkouts)]
+        argv += ["--add-dir", *dict.fromkeys(folders)]
+        return Command(argv, spec.workspace.path, self._environment() | pinned_env)
+
+    def _environment(self) -> dict[str, str]:
+        env = self.spec.env | trust.variables(self.spec.env, self.spec.workspace)
+        return {name: value for name, value in env.items() if not _is_inherited(name)}
+
+    def _conversation_options(self) -> list[str]:
+        session_id = self.spec.session.session_id
+        transcript = self.config.transcript(session_id)
+        if has_conversation(transcript):
+            return ["--resume", session_id]
+        if transcript:  # the file can be neither resumed nor reused
+            session_id = str(uuid.uuid4())
+        fork_of = self.spec.extras.fork_of
+        if fork_of and has_conversation(self.config.transcript(fork_of)):
+            return ["--resume", fork_of, "--fork-session", "--session-id", session_id]
+        return ["--session-id", session_id]
 
     def _has_background_tasks(self) -> bool:
         """A user can turn them on, except in a ticket, whose work is checked when its turn ends."""
-        theirs = {**ConfigFolder(self.env).variables(), **section(self.extras.settings or {}, "env")}
-        is_off = str(theirs.get(NO_BACKGROUND_TASKS, "1")).strip().lower() in ("1", "true", "yes", "on")
-        return not is_off and self.extras.ticket is None
+        variables = {**self.config.variables(), **section(self._given_settings, "env")}
+        value = str(variables.get(NO_BACKGROUND_TASKS, "1"))
+        is_off = value.strip().lower() in ("1", "true", "yes", "on")
+        return not is_off and self.spec.extras.ticket is None
 
-    def _limits(self, background_tasks: bool) -> list[str]:
+    def _limit_options(self, has_background_tasks: bool) -> list[str]:
         limits = self.limits
-        unattended = self.extras.ticket is not None or limits.on_ask == "deny" or limits.permission_mode == "dontAsk"
-        withheld = tools.withheld(unattended, background_tasks)
-        words = ["--permission-mode", limits.permission_mode or "manual"]
-        words += ["--allowed-tools", "mcp__pom", *(limits.allowed_tools or [])]
-        words += ["--disallowed-tools", *withheld, *self.bans, *(limits.disallowed_tools or [])]
+        never_asks = limits.on_ask == "deny" or limits.permission_mode == "dontAsk"
+        is_unattended = never_asks or self.spec.extras.ticket is not None
+        withheld = tools.withheld(is_unattended, has_background_tasks)
+        # On the command line, no exception among the project's rules can lift these.
+        bans = [rules.ban_on_editing(path) for path in self.spec.guarded_files]
+        options = ["--permission-mode", limits.permission_mode or "manual"]
+        options += ["--allowed-tools", "mcp__pom", *(limits.allowed_tools or [])]
+        options += ["--disallowed-tools", *withheld, *bans, *(limits.disallowed_tools or [])]
         if limits.tools is not None:
-            words += ["--tools", ",".join(limits.tools)]
-        return words + (["--model", limits.model] if limits.model else [])
+            options += ["--tools", ",".join(limits.tools)]
+        if limits.model:
+            options += ["--model", limits.model]
+        return options
 
-    def _settings(self, pinned: dict[str, str]) -> dict[str, Any]:
-        theirs = self.extras.settings or {}
-        ours = hooks.configuration(self.hook_url, self.secret, self.fifo, self.tool_timeout)
-        ours["WorktreeCreate"] = [{"hooks": [NO_WORKTREES]}]
-        for event, entries in theirs.get("hooks", {}).items():
-            ours[event] = [*ours.get(event, []), *entries]
-        return {
-            **theirs,
-            **(self._guarded(theirs) if self.has_policy else {}),
-            "hooks": ours,
-            "permissions": self._permissions(theirs),
+    def _settings(self, pinned_env: dict[str, str]) -> dict[str, Any]:
+        settings = dict(self._given_settings)
+        if self.spec.session.had_policy:
+            settings["enabledPlugins"] = self._plugins_under_policy()
+            settings["disableSkillShellExecution"] = True  # those commands run with no tool call
+        return settings | {
+            "hooks": self._hooks(),
+            "permissions": self._permission_settings(),
             "disableAllHooks": False,
-            "allowedHttpHookUrls": [self.hook_url, *self._their_hook_urls()],
-            "env": {**theirs.get("env", {}), **pinned},
+            "allowedHttpHookUrls": self._hook_urls(),
+            "env": {**self._given_settings.get("env", {}), **pinned_env},
             "editorMode": "normal",  # in vim mode one Esc does not interrupt
             "crossSessionInbound": "refuse",
             "autoContinueAtUsageLimit": False,  # it would start a turn by itself when the limit resets
             "skipDangerousModePermissionPrompt": self.limits.permission_mode == "bypassPermissions",
         }
 
-    def _permissions(self, theirs: dict[str, Any]) -> dict[str, Any]:
-        permissions = dict(section(theirs, "permissions"))
-        for kind, rules in self.permissions.items():
-            permissions[kind] = [*permissions.get(kind, []), *rules]
+    def _hooks(self) -> dict[str, list[Any]]:
+        configured = hooks.configuration(self.spec.hook_url, self.spec.secret, self.fifo, self._tool_timeout())
+        configured["WorktreeCreate"] = [{"hooks": [NO_WORKTREES]}]
+        for event, entries in self._given_settings.get("hooks", {}).items():
+            configured[event] = [*configured.get(event, []), *entries]
+        return configured
+
+    def _tool_timeout(self) -> float:
+        if self.spec.session.ticket:  # its call is held for as long as the node's lease has lapsed
+            return hooks.PERMISSION_TIMEOUT_S
+        return self.spec.policy_timeout + HOOK_MARGIN_S
+
+    def _hook_urls(self) -> list[str]:
+        """Naming our URL turns the allow-list on, which must not silence the user's own hooks."""
+        if self.config.restricts_hook_urls():
+            return [self.spec.hook_url]
+        return [self.spec.hook_url, "*"]
+
+    def _permission_settings(self) -> dict[str, Any]:
+        permissions = dict(section(self._given_settings, "permissions"))
+        for kind, project_rules in self.permissions.items():
+            permissions[kind] = [*permissions.get(kind, []), *project_rules]
         return permissions
 
-    def _guarded(self, theirs: dict[str, Any]) -> dict[str, Any]:
+    def _plugins_under_policy(self) -> dict[str, Any]:
         """The guard is not asked about mods that the user puts first or last, so those are switched off by name."""
-        sources = (ConfigFolder(self.env).user_settings(), theirs)
-        lists = [found.get(end) for found in sources for end in ("prependPlugins", "appendPlugins")]
-        placed = [str(name) for names in lists if isinstance(names, list) for name in names]
-        plugins = {**section(theirs, "enabledPlugins"), **dict.fromkeys(placed, False), f"{guard.NAME}@inline": True}
-        return {"enabledPlugins": plugins, "disableSkillShellExecution": True}  # those run with no tool call
+        plugins = dict(section(self._given_settings, "enabledPlugins"))
+        for settings in (self.config.user_settings(), self._given_settings):
+            for end in ("prependPlugins", "appendPlugins"):
+                names = settings.get(end)
+                if isinstance(names, list):
+                    plugins.update((str(name), False) for name in names)
+        plugins[f"{guard.NAME}@inline"] = True
+        return plugins
 
-    def _guard(self) -> str:
-        for name, text in guard.files(self.hook_url, self.secret, self.tool_timeout).items():
-            (self.folder / guard.NAME / name).parent.mkdir(parents=True, exist_ok=True)
-            self._write(f"{guard.NAME}/{name}", text)
-        return str(self.folder / guard.NAME)
+    def _write_guard(self) -> str:
+        """Write the guard's plugin, and return its folder."""
+        folder = self.spec.run_folder / guard.NAME
+        for name, text in guard.files(self.spec.hook_url, self.spec.secret, self._tool_timeout()).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            write_private(folder / name, text)
+        return str(folder)
 
-    def _past_proxy(self) -> dict[str, str]:
+    def _proxy_exceptions(self) -> dict[str, str]:
         """Claude would call our MCP server through a proxy too, and go on without its tools."""
-        theirs, host = ConfigFolder(self.env).variables(), urlsplit(self.mcp_url).hostname
-        if not any(value for name, value in theirs.items() if name.lower() in ("http_proxy", "https_proxy")):
+        variables = self.config.variables()
+        proxies = [value for name, value in variables.items() if name.lower() in ("http_proxy", "https_proxy")]
+        if not any(proxies):
             return {}
-        spared = {name: theirs.get(name) or theirs.get(name.swapcase()) for name in ("NO_PROXY", "no_proxy")}
-        return {name: ",".join(filter(None, [hosts, host])) for name, hosts in spared.items() if hosts != "*"}
-
-    def _their_hook_urls(self) -> list[str]:
-        """Naming our URL turns the allow-list on, which must not silence the user's own hooks."""
-        return [] if ConfigFolder(self.env).restricts_hook_urls() else ["*"]
+        host = urlsplit(self.spec.mcp_url).hostname
+        exceptions = {}
+        for name in ("NO_PROXY", "no_proxy"):
+            hosts = variables.get(name) or variables.get(name.swapcase())
+            if hosts != "*":
+                exceptions[name] = ",".join(part for part in (hosts, host) if part)
+        return exceptions
 
     def _servers(self) -> dict[str, Any]:
         ours = {
             "type": "http",
-            "url": self.mcp_url,
-            "headers": {"Authorization": f"Bearer {self.secret}"},
+            "url": self.spec.mcp_url,
+            "headers": {"Authorization": f"Bearer {self.spec.secret}"},
             "alwaysLoad": True,
             "timeout": MCP_TIMEOUT_MS,
         }
-        return {"mcpServers": {**self.extras.servers, "pom": ours}}
-
-    def _editor(self) -> str:
-        """Hands Claude the draft, or, when a person presses Ctrl-G, opens their own editor.
-
-        A stalled Claude can read the host's Ctrl-G after the draft was taken back. Nobody would close an editor then.
-        """
-        own = self.env.get("VISUAL") or self.env.get("EDITOR") or "vi"
-        draft = shlex.quote(str(self.draft))
-        person = shlex.quote(str(self.folder / PERSON_FILE))
-        script = (
-            "#!/bin/sh\n"
-            f'if [ -e {draft} ]; then cat {draft} > "$1" && rm {draft}\n'
-            f'elif [ -e {person} ]; then exec {own} "$@"\n'
-            "fi\n"
-        )
-        return self._write("editor", script, 0o700)
+        return {"mcpServers": {**self.spec.extras.servers, "pom": ours}}
 
     def _write(self, name: str, text: str, mode: int = 0o600) -> str:
-        write_private(self.folder / name, text, mode)
-        return str(self.folder / name)
+        path: Path = self.spec.run_folder / name
+        write_private(path, text, mode)
+        return str(path)
+
+
+def _is_inherited(name: str) -> bool:
+    return name in INHERITED or name.startswith(INHERITED_PREFIX)

@@ -14,6 +14,7 @@ from pomelo.agents.claude.usage import Meter
 from pomelo.core import wire
 from pomelo.core.durations import timestamp
 
+RESULTS_FOLDER = "results"  # in the conversation's folder
 INLINE_RESULT_CHARS = 64 * 1024
 PREVIEW_CHARS = 2048
 Entry = dict[str, Any]
@@ -25,11 +26,14 @@ log = logging.getLogger(__name__)
 
 
 class Transcript:
+    """A transcript's file, and how far it has been read."""
+
     def __init__(self, path: str, offset: int = 0) -> None:
-        self.path, self.offset = path, offset
+        self.path = path
+        self.offset = offset
 
     def new_entries(self, types: tuple[str, ...] = CONVERSATION) -> Iterator[Entry]:
-        """The conversation's entries since the last call. A line that is still being written waits."""
+        """Yield the entries of those types since the last call. A line that is still being written waits."""
         if size(self.path) <= self.offset:
             return
         with open(self.path, "rb") as file:
@@ -47,18 +51,27 @@ class Transcript:
 
 
 def has_conversation(path: Path | None) -> bool:
-    """An agent that is killed as its first turn begins leaves a file that can be neither resumed nor reused."""
-    return path is not None and any(entry["type"] == "user" for entry in Transcript(str(path)).new_entries())
+    """Whether the transcript can be resumed. That of an agent killed as its first turn began cannot."""
+    if path is None:
+        return False
+    return any(entry["type"] == "user" for entry in Transcript(str(path)).new_entries())
 
 
 def has_prompt_since(path: str | None, offset: int, time: float) -> bool:
-    typed = (entry for entry in Transcript(path or "", offset).new_entries() if entry.get("promptSource") == "typed")
-    return any(entry.get("timestamp", "") >= timestamp(time) for entry in typed)
+    """Whether the transcript, from that offset on, has a prompt that was typed at that time or later."""
+    since = timestamp(time)
+    for entry in Transcript(path or "", offset).new_entries():
+        if entry.get("promptSource") == "typed" and entry.get("timestamp", "") >= since:
+            return True
+    return False
 
 
 def size(path: str | None) -> int:
+    """Return the size of a file, or 0 if there is none."""
+    if not path:
+        return 0
     try:
-        return os.stat(path).st_size if path else 0
+        return os.stat(path).st_size
     except OSError:
         return 0
 
@@ -69,18 +82,24 @@ class TurnReader:
     def __init__(
         self, turn: wire.Turn, prompt_id: str | None, transcript: Transcript, results: Path, meter: Meter | None = None
     ) -> None:
-        self.turn, self.prompt_id, self.transcript, self.results = turn, prompt_id, transcript, results
+        self.turn = turn
+        self.prompt_id = prompt_id
         self.failure: wire.TurnError | None = None  # after which the model said no more
         self.command_ended = False  # a slash command that never became a prompt has given its output
-        self.expected_calls: set[str] = set()  # announced by hooks
-        self.closed = self.interrupted = False
-        self._begun = self._inside = self._copied = False
+        self.closed = False  # Claude has written the entry that closes the turn
+        self.interrupted = False
+        self._transcript = transcript
+        self._results = results
+        self._expected_calls: set[str] = set()  # announced by hooks
+        self._begun = False  # the turn's first entry has been read
+        self._inside = False  # the entry that was read last belongs to the turn
+        self._copied = False  # that entry is part of the past that a fork has copied
         # On a busy machine Claude can write a first turn's reply ahead of its prompt, and a result ahead of its call.
         self._early: list[Entry] = []
         self._early_results: dict[str, tuple[Entry, Entry]] = {}
         self._changed: set[int] = set()
         self._head = (turn.usage, turn.prompt, 0)
-        self._calls: dict[str, int] = {}
+        self._calls: dict[str, int] = {}  # the place of each call among the items, by its id
         self._meter = meter or Meter()
         self._cut_message: str | None = None  # the id of a message that ended in the middle of the last text
 
@@ -90,24 +109,40 @@ class TurnReader:
         finished = self.turn.model_stop not in (None, "tool_use", *_CUT_SHORT)
         return self.closed and finished and not self.failure and not self.interrupted
 
+    def restart(self, prompt_id: str | None, transcript: Transcript) -> None:
+        """Read the turn under the id that it has now, from a transcript that is back at its start."""
+        self.prompt_id = prompt_id
+        self._transcript = transcript
+
+    def expect_call(self, tool_use_id: str) -> None:
+        """Note a call that a hook has announced. The reply is not complete before it is on disk."""
+        self._expected_calls.add(tool_use_id)
+
+    def fail(self, error: wire.TurnError) -> None:
+        """Make this the turn's error, unless the model says more after it."""
+        self.failure = error
+
     def read(self) -> None:
-        for entry in self.transcript.new_entries():
+        """Add the transcript's new entries to the turn."""
+        for entry in self._transcript.new_entries():
             try:
                 if not entry.get("isSidechain"):
                     self._take(entry)
             except UNKNOWN_FORM as error:  # the turn must still end
-                log.warning("skipping an entry of an unknown form in %s: %s", self.transcript.path, type(error))
+                log.warning("skipping an entry of an unknown form in %s: %s", self._transcript.path, type(error))
 
     def take_changed(self) -> list[int]:
-        """The places of the items that changed since the last call."""
-        changed, self._changed = sorted(self._changed), set()
+        """Return the places of the items that changed since the last call, and bring the usage up to date."""
+        changed = sorted(self._changed)
+        self._changed.clear()
         self.turn.usage += self._meter.take()
         return changed
 
     def take_head_changed(self) -> bool:
         """Whether the turn's own fields have changed since the last call."""
         head = (self.turn.usage, self.turn.prompt, len(self.turn.added_prompts))
-        changed, self._head = head != self._head, head
+        changed = head != self._head
+        self._head = head
         return changed
 
     def has_reply(self, reply: str | None) -> bool:
@@ -117,14 +152,21 @@ class TurnReader:
             return True
         if not reply or self.turn.model_stop in ("tool_use", *_CUT_SHORT):
             return False
-        if not self.expected_calls <= self._calls.keys():
+        if not self._expected_calls <= self._calls.keys():
             return False
-        last = self.turn.items[-1:]
-        return bool(last) and isinstance(last[0], wire.Text) and self._ends_with(reply)
+        if not self.turn.items or not isinstance(self.turn.items[-1], wire.Text):
+            return False
+        return self._ends_with(reply)
+
+    def has_ended(self) -> bool:
+        """Whether the turn's closing entry, or the mark of an interrupt, is on disk."""
+        self.read()
+        return self.closed or self.interrupted
 
     def has_calls(self) -> bool:
+        """Whether every call that a hook has announced is on disk."""
         self.read()
-        return self.expected_calls <= self._calls.keys()
+        return self._expected_calls <= self._calls.keys()
 
     def add_text(self, text: str) -> None:
         self._add(wire.Text(text=text))
@@ -139,43 +181,49 @@ class TurnReader:
 
     def _take(self, entry: Entry) -> None:
         if self.prompt_id is None and self.turn.prompt and self._is_since_start(entry):
-            self._command(entry)
+            self._take_command_output(entry)
         if entry["type"] == "user" and entry.get("promptId"):
             if entry.get("promptSource"):  # a fork copies its past under the id of its own first prompt
                 self._copied = entry.get("turnPromptId", entry["promptId"]) != entry["promptId"]
             self._inside = entry["promptId"] == self.prompt_id and not self._copied
-            self._begun |= self._inside
+            if self._inside:
+                self._begun = True
         if not self._inside:
             if entry["type"] == "assistant" and not self._begun and self._is_since_start(entry):
                 self._early.append(entry)
             return
         while self._early:
-            self._assistant(self._early.pop(0))
+            self._take_assistant(self._early.pop(0))
         if entry["type"] == "system":
-            self.closed |= entry.get("subtype") == "turn_duration"
+            if entry.get("subtype") == "turn_duration":
+                self.closed = True
         elif entry["type"] == "assistant":
-            self._assistant(entry)
+            self._take_assistant(entry)
         elif entry["type"] == "attachment":
-            self._attachment(entry["attachment"])
+            self._take_attachment(entry["attachment"])
         elif not any(entry.get(flag) for flag in ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly")):
-            self._user(entry)
+            self._take_user(entry)
 
     def _is_since_start(self, entry: Entry) -> bool:
         return self.turn.started_at is not None and entry.get("timestamp", "") >= self.turn.started_at
 
-    def _command(self, entry: Entry) -> None:
-        content = entry["message"]["content"] if entry["type"] == "user" else entry.get("content")
+    def _take_command_output(self, entry: Entry) -> None:
+        content = entry.get("content")
+        if entry["type"] == "user":
+            content = entry["message"]["content"]
         if not isinstance(content, str):
             return
         if entry["type"] == "system" and content.startswith("Unknown command:"):
             self.command_ended = True
             self.failure = wire.TurnError(code="unknown_command", message=content)
-        elif output := _COMMAND_OUTPUT.match(content):
+            return
+        output = _COMMAND_OUTPUT.match(content)
+        if output:
             self.command_ended = True
             if output[1] == "stderr" or entry.get("commandOutcome", {}).get("kind") == "failed":
                 self.failure = wire.TurnError(code="command_failed", message=output[2])
 
-    def _attachment(self, attachment: Entry) -> None:
+    def _take_attachment(self, attachment: Entry) -> None:
         """What is typed during a turn joins it as an attachment, beside the next tool result."""
         if attachment["type"] != "queued_command" or attachment.get("commandMode") != "prompt":
             return
@@ -183,7 +231,7 @@ class TurnReader:
             added = wire.AddedPrompt(text=_text(attachment["prompt"]), position=len(self.turn.items))
             self.turn.added_prompts.append(added)
 
-    def _assistant(self, entry: Entry) -> None:
+    def _take_assistant(self, entry: Entry) -> None:
         message = entry["message"]
         if entry.get("isApiErrorMessage"):
             self.closed = True
@@ -196,22 +244,24 @@ class TurnReader:
             return
         if message.get("model") == "<synthetic>":
             return
-        self.closed, self.failure = False, None
+        self.closed = False
+        self.failure = None
         self._meter.count_message(message)
         self.turn.model_stop = message.get("stop_reason") or None
         for block in _blocks(message["content"]):
             if block["type"] == "text":
-                self._reply(block["text"], message.get("id"))
+                self._take_text(block["text"], message.get("id"))
                 continue
             if block["type"] == "tool_use" or message.get("id") == self._cut_message:
                 self._cut_message = None  # the text before this block was complete
             if block["type"] == "tool_use" and block["id"] not in self._calls:
                 self._calls[block["id"]] = len(self.turn.items)
                 self._add(wire.ToolCall(id=block["id"], name=block["name"], input=block["input"]))
-                if early := self._early_results.pop(block["id"], None):
-                    self._result(*early)
+                early = self._early_results.pop(block["id"], None)
+                if early:
+                    self._take_result(*early)
 
-    def _reply(self, text: str, message_id: str | None) -> None:
+    def _take_text(self, text: str, message_id: str | None) -> None:
         """The rest of a text that was cut short goes into the same item."""
         if self._cut_message not in (None, message_id):
             last = self.turn.items[-1]
@@ -224,10 +274,10 @@ class TurnReader:
             return
         self._cut_message = message_id if self.turn.model_stop in _CUT_SHORT else None
 
-    def _user(self, entry: Entry) -> None:
+    def _take_user(self, entry: Entry) -> None:
         for block in _blocks(entry["message"]["content"]):
             if block["type"] == "tool_result" and block["tool_use_id"] in self._calls:
-                self._result(block, entry)
+                self._take_result(block, entry)
             elif block["type"] == "tool_result":
                 self._early_results[block["tool_use_id"]] = block, entry
             elif block["type"] == "text" and not entry.get("promptSource") and _is_interrupt(block["text"]):
@@ -235,12 +285,13 @@ class TurnReader:
             elif block["type"] == "text" and not self.turn.prompt:
                 self.turn.prompt = block["text"]
 
-    def _result(self, block: Entry, entry: Entry) -> None:
+    def _take_result(self, block: Entry, entry: Entry) -> None:
         place = self._calls[block["tool_use_id"]]
         call = self.turn.items[place]
         assert isinstance(call, wire.ToolCall)
         call.result = _text(block.get("content") or "")
-        call.is_error, call.denied = bool(block.get("is_error")), bool(entry.get("toolDenialKind")) or None
+        call.is_error = bool(block.get("is_error"))
+        call.denied = True if entry.get("toolDenialKind") else None
         self._changed.add(place)
         outcome = entry.get("toolUseResult")
         persisted = outcome.get("persistedOutputPath") if isinstance(outcome, dict) else None
@@ -252,14 +303,16 @@ class TurnReader:
                 call.truncated = bool(persisted)
 
     def _move_to_file(self, call: wire.ToolCall, persisted: str | None) -> None:
-        self.results.mkdir(parents=True, exist_ok=True)
-        kept = self.results / hashlib.sha256(call.id.encode()).hexdigest()[:24]
+        self._results.mkdir(parents=True, exist_ok=True)
+        kept = self._results / hashlib.sha256(call.id.encode()).hexdigest()[:24]
         if persisted and size(persisted):
             shutil.copyfile(persisted, kept)  # Claude deletes its own copy after some weeks
         else:
             kept.write_text(call.result or "", encoding="utf-8")
         with kept.open(encoding="utf-8", errors="replace") as file:
-            call.result, call.result_file, call.truncated = file.read(PREVIEW_CHARS), str(kept), True
+            call.result = file.read(PREVIEW_CHARS)
+        call.result_file = str(kept)
+        call.truncated = True
 
     def _add(self, item: wire.Text | wire.ToolCall) -> None:
         self._changed.add(len(self.turn.items))
@@ -267,11 +320,19 @@ class TurnReader:
 
 
 def _blocks(content: str | list[Entry]) -> list[Entry]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content
 
 
 def _text(content: str | list[Entry]) -> str:
-    return "\n".join(part["text"] if part["type"] == "text" else f"[{part['type']}]" for part in _blocks(content))
+    parts = []
+    for block in _blocks(content):
+        if block["type"] == "text":
+            parts.append(block["text"])
+        else:
+            parts.append(f"[{block['type']}]")
+    return "\n".join(parts)
 
 
 def _is_interrupt(text: str) -> bool:

@@ -15,18 +15,20 @@ from contextlib import suppress
 import psutil
 
 from pomelo import __version__
-from pomelo.core import platform, processes
+from pomelo.core import platform
 from pomelo.core.records import Node
 from pomelo.store import nodes
 from pomelo.store.connection import RedisError
 from pomelo.workers.host.registry import Registry
 
-SESSION_MEMORY = 300 * 1024 * 1024  # Claude Code, and room for what it runs
+SESSION_MEMORY = 300 * 1024 * 1024  # an agent CLI, and room for what it runs
 SESSION_DISK = 250 * 1024 * 1024
 log = logging.getLogger(__name__)
 
 
 class NodeLease:
+    """Sends the heartbeats, and freezes the sessions of tickets while they fail."""
+
     def __init__(self, registry: Registry, offered: bool) -> None:
         self._registry = registry
         home = registry.home
@@ -43,39 +45,46 @@ class NodeLease:
                 await asyncio.sleep(nodes.HEARTBEAT_S)
 
     async def renew(self) -> None:
-        registry, sent_at = self._registry, time.time()
-        self._node.sessions, self._node.capacity = len(registry.agents), self._capacity()
+        """Send one heartbeat. After a lapse, kill the sessions whose workspaces have moved, and thaw the others."""
+        registry = self._registry
+        sent_at = time.time()
+        self._node.sessions = len(registry.all())
+        self._node.capacity = self._capacity()
         await registry.store.heartbeat(self._node)
-        lapsed = time.time() > registry.lease_until
-        if lapsed:  # after the heartbeat, which stops any further move
-            for session in await registry.store.moved([agent.session for agent in registry.agents.values()]):
+        had_lapsed = registry.lease_has_lapsed
+        if had_lapsed:  # after the heartbeat, which stops any further move
+            sessions = [running.session for running in registry.all()]
+            for session in await registry.store.moved(sessions):
                 registry.fence(session.project, session.workspace, session.epoch)
-        # The wall clock, since the monotonic one stands still while a laptop sleeps.
-        registry.lease_until = sent_at + nodes.DEAD_AFTER_MS / 1000
+        registry.extend_lease(until=sent_at + nodes.DEAD_AFTER_MS / 1000)
         self.enforce()
-        if lapsed:
-            for agent in list(registry.agents.values()):
-                agent.notify()  # for its held calls
+        if had_lapsed:
+            for running in registry.all():
+                running.waiter.notify()  # for its held calls
 
     def enforce(self) -> None:
-        for agent in self._registry.agents.values():
-            cut_off = self._registry.is_cut_off(agent)
-            if cut_off and not agent.frozen and not agent.ending:
-                log.warning("%s: the node's lease has lapsed; freezing it", agent.session.handle)
-                agent.frozen = processes.freeze([agent.terminal.pid])
-            elif agent.frozen and not cut_off:
-                processes.thaw(agent.frozen)
-                agent.frozen = []
+        """Freeze the sessions that are cut off, and thaw those that no longer are."""
+        for running in self._registry.all():
+            lifetime = running.lifetime
+            is_cut_off = self._registry.is_cut_off(running)
+            if is_cut_off and not lifetime.is_frozen and not running.is_ending:
+                log.warning("%s: the node's lease has lapsed; freezing it", running.session.handle)
+                lifetime.freeze(running.pid)
+            elif lifetime.is_frozen and not is_cut_off:
+                lifetime.thaw()
 
     async def leave(self) -> None:
+        """Tell the other nodes that this one has shut down."""
         await self._registry.store.heartbeat(self._node.model_copy(update={"alive": False, "sessions": 0}))
 
     def _capacity(self) -> int:
+        """Return how many sessions the node has room for, counting those that run."""
         with suppress(KeyError, ValueError):
             return int(os.environ["POM_CAPACITY"])
-        memory, running = psutil.virtual_memory(), len(self._registry.agents)
-        by_memory = min(
-            running + memory.available // SESSION_MEMORY,
-            (platform.memory_limit() or memory.total) // SESSION_MEMORY - 1,
-        )
-        return max(1, min(by_memory, running + shutil.disk_usage(self._registry.home.path).free // SESSION_DISK))
+        running = len(self._registry.all())
+        memory = psutil.virtual_memory()
+        total_memory = platform.memory_limit() or memory.total
+        by_free_memory = running + memory.available // SESSION_MEMORY
+        by_total_memory = total_memory // SESSION_MEMORY - 1
+        by_disk = running + shutil.disk_usage(self._registry.home.path).free // SESSION_DISK
+        return max(1, min(by_free_memory, by_total_memory, by_disk))

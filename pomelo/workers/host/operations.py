@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pomelo.core import wire
+from pomelo.core.background import spawn
 from pomelo.core.errors import Died, Unauthorized, from_wire, not_an_operator
 from pomelo.core.records import Address, Send, Session
 from pomelo.sessions import guards, host_client, host_commands
@@ -13,10 +14,11 @@ from pomelo.sessions.host_client import CommandT, Operation, ReplyT
 from pomelo.sessions.machine import lease_of
 from pomelo.store.connection import RedisError, explain
 from pomelo.workers import identity
-from pomelo.workers.host import deaths, permissions, turns
-from pomelo.workers.host.agent import Agent, spawn
+from pomelo.workers.host import deaths, delivery
+from pomelo.workers.host.answers import Answers
 from pomelo.workers.host.launcher import Launcher
 from pomelo.workers.host.registry import Registry
+from pomelo.workers.host.running import RunningSession
 from pomelo.workers.host.sends import Sends
 from pomelo.workers.host.starts import Starts
 
@@ -28,7 +30,8 @@ class Operations:
         self.registry = registry
         self.sends = Sends(registry)
         self.starts = Starts(registry, Launcher(registry, hook_url, mcp_url, self._changed), self.sends)
-        self.closing = False
+        self.answers = Answers(registry)
+        self._is_closing = False
         self._handlers: dict[str, Callable[[dict[str, Any]], Awaitable[object]]] = {}
         self._serve(host_client.PING, self.ping)
         self._serve(host_client.IDENTIFY, self.identify)
@@ -58,6 +61,11 @@ class Operations:
             return reply.model_dump(mode="json")
         return reply
 
+    async def close(self) -> None:
+        """End every session, because the host is shutting down."""
+        self._is_closing = True
+        await asyncio.gather(*(deaths.end(self.registry, running, "killed") for running in self.registry.all()))
+
     async def ping(self, command: host_commands.Ping) -> int:
         return os.getpid()
 
@@ -74,32 +82,29 @@ class Operations:
         await self.sends.withdraw(command.send_id, from_wire(command.error))
 
     async def interrupt(self, command: host_commands.Interrupt) -> wire.Interrupted:
-        agent = await self._running(command, "interrupt", take=command.take, as_person=command.as_person)
+        running = await self._admitted_running(command, "interrupt", take=command.take, as_person=command.as_person)
         if command.take:
-            agent.machine.hand_to(lease_of(None))
-            agent.save()
-        interrupted = await turns.interrupt(agent)
+            running.machine.hand_to(lease_of(None))
+            running.save()
+        interrupted = await delivery.interrupt(running)
         return wire.Interrupted(handle=command.to.handle, interrupted=interrupted)
 
     async def answer(self, command: host_commands.Answer) -> wire.Answered:
-        agent = await self._running(command, "answer", always=command.answer.always)
-        if command.request_id not in agent.answers:  # a repeat of the call gets the same reply, not `stale`
-            approver = self.registry.agents.get(command.caller.key) if command.caller else None
-            agent.answers = {command.request_id: await permissions.answer(agent, command, approver)}
-        return agent.answers[command.request_id]
+        running = await self._admitted_running(command, "answer", always=command.answer.always)
+        return await self.answers.answer(running, command)
 
     async def stop(self, command: host_commands.Stop) -> wire.Stopped:
         session = await self._admitted(command, "stop")
-        agent = self.registry.agents.get(command.to.key)
-        if agent:
-            await asyncio.wait([deaths.end(self.registry, agent, "killed")])
+        running = self.registry.get(command.to)
+        if running:
+            await asyncio.wait([deaths.end(self.registry, running, "killed")])
         await self.sends.fail_queue(session)
         return wire.Stopped(stopped=command.to.handle)
 
     async def stop_workspace(self, command: host_commands.StopWorkspace) -> None:
         stops = []
-        for agent in self.registry.agents.values():
-            to = agent.session.address
+        for running in self.registry.all():
+            to = running.session.address
             if to.project == command.project and to.workspace == command.workspace:
                 stops.append(self.stop(host_commands.Stop(to=to, request_id="")))
         await asyncio.gather(*stops)
@@ -114,19 +119,18 @@ class Operations:
         return wire.Leased(handle=to.handle, holder=to.holder, lease=machine.session.lease.driver)
 
     def _session_of_secret(self, secret: str, lists_tools: bool) -> Address:
-        agent = self.registry.by_secret.get(secret)
-        if agent is None:
+        running = self.registry.with_secret(secret)
+        if running is None:
             raise Unauthorized("no session has that secret")
         if lists_tools:
-            agent.has_tools = True
-            agent.notify()
-        return agent.session.address
+            running.note_tools_listed()
+        return running.session.address
 
     def _session_of_process(self, ancestry: list[int]) -> Address | None:
         mark = identity.orphan_mark(ancestry)
-        for agent in self.registry.agents.values():
-            if agent.terminal.pid in ancestry or agent.mark == mark:
-                return agent.session.address
+        for running in self.registry.all():
+            if running.pid in ancestry or running.mark == mark:
+                return running.session.address
         return None
 
     async def _admitted(self, command: host_commands.Order, verb: Any, **flags: Any) -> Session:
@@ -135,19 +139,19 @@ class Operations:
         guards.check(guards.Attempt(verb, command.caller, session.project, session.workspace, session, **flags))
         return session
 
-    async def _running(self, command: host_commands.Order, verb: str, **flags: bool) -> Agent:
-        """Return the live agent that an admitted command is for, or raise Died."""
+    async def _admitted_running(self, command: host_commands.Order, verb: str, **flags: bool) -> RunningSession:
+        """Return the running session that an admitted command is for, or raise Died."""
         session = await self._admitted(command, verb, **flags)
-        agent = self.registry.agents.get(command.to.key)
-        if agent is None:
+        running = self.registry.get(command.to)
+        if running is None:
             raise Died(f"{session.handle} has died ({session.cause})", details={"cause": session.cause})
-        return agent
+        return running
 
-    def _changed(self, agent: Agent) -> None:
-        if agent.session.alive:
-            self.sends.drain(agent)
-        elif not self.closing:  # after `pom down` even a first prompt waits for the next start
-            spawn(self._fail_first_prompt(agent.session))
+    def _changed(self, running: RunningSession) -> None:
+        if running.session.alive:
+            self.sends.drain(running)
+        elif not self._is_closing:  # after `pom down` even a first prompt waits for the next start
+            spawn(self._fail_first_prompt(running.session))
 
     async def _fail_first_prompt(self, session: Session) -> None:
         async with self.registry.lock(session):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pomelo.agents.claude import rules
 from pomelo.core.errors import PomeloError
 from pomelo.core.restrictions import PolicyVersion, Restrictions, Rules
 from pomelo.sessions import policy, policy_versions
@@ -26,37 +25,39 @@ class SessionPolicy:
 
     def __init__(self, root: Path, run_folder: Path, env: dict[str, str]) -> None:
         self.version: PolicyVersion | None = None
-        self.rules: list[Rules] = []  # those of the project's Claude settings, which Claude itself enforces
+        self.rules: list[Rules] = []  # the project's, which the agent CLI itself enforces
         self._root = root
         self._env = env
         self._copy_folder = run_folder / "policy"
         self._copy: tuple[str, Path] | None = None  # the command that runs a copy of `version`, and its folder
         self._lock = asyncio.Lock()
-        self._follows_edits = False  # those made between turns
-        self._version_is_due = False
+        self._follows_edits = False  # an edit of the policy's files between two turns replaces `version`
+        self._version_is_due = False  # the next call records the files as they are then
         self._give_up: Callable[[], None] | None = None
 
     @property
     def restrictions(self) -> Restrictions:
         """What binds the session now, and so also a session that its agent starts."""
-        return Restrictions(policy=None if self._version_is_due else self.version, rules=self.rules)
+        version = None if self._version_is_due else self.version
+        return Restrictions(policy=version, rules=self.rules)
 
-    def may_ask_about(self, tool_name: str) -> bool:
-        """Whether an `ask` rule could be the reason for a prompt about that tool. Only a person may answer those."""
-        return rules.may_ask_about(self.rules, tool_name)
+    def note_rules(self, rules: list[Rules]) -> None:
+        """Note the project's rules that the session was launched with."""
+        self.rules = rules
 
     def keep(self, version: PolicyVersion) -> None:
-        """Binds the session to that version for good. Raises if it could not be run. Blocks."""
+        """Bind the session to that version for good. Raise if it could not be run. Blocks."""
         self.version = version
         if not policy_versions.is_current(version, self._root):
             self._make_copy(version)
 
     def keep_during_turns(self) -> None:
-        """For an agent that can reach the policy's files: only a change between its turns may loosen the policy."""
+        """Let only a change between two turns loosen the policy, since this agent can reach the policy's files."""
         self._follows_edits = True
         self.turn_ended()
 
     def turn_ended(self) -> None:
+        """Follow the next edits, unless the files changed during the turn. Then the earlier version binds for good."""
         if not self._follows_edits or self._version_is_due:
             return
         if self.version is None or policy_versions.is_current(self.version, self._root):
@@ -65,7 +66,7 @@ class SessionPolicy:
             self._follows_edits = False
 
     def sent_by(self, sender: "SessionPolicy") -> None:
-        """For a turn that another agent sends. That agent may have changed the policy, so its version binds here."""
+        """Take on the version of an agent that sends a turn, since that agent may have changed the policy's files."""
         version = sender.restrictions.policy
         if self._version_is_due and version is not None:
             self.version = version
@@ -73,15 +74,15 @@ class SessionPolicy:
             self._version_is_due = False
 
     def wait_for_config(self, give_up: Callable[[], None]) -> None:
-        """For an unattended agent, which would work around denied calls and then report its half of the work.
+        """Hold each call while `pom.yml` cannot be read, where it would otherwise be denied.
 
-        While `pom.yml` cannot be read, its call is held. If that lasts, or its version of the policy cannot be
-        restored, `give_up` is called to end the session.
+        An unattended agent would work around denied calls and then report its half of the work. If the wait lasts,
+        or its version of the policy cannot be restored, `give_up` is called to end the session.
         """
         self._give_up = give_up
 
     async def decide(self, asked: dict[str, Any], required: bool) -> Verdict | None:
-        """None if the project has no policy, unless one is `required`."""
+        """Return the verdict on a call. It is None if the project has no policy, unless one is `required`."""
         if self._give_up and not await self._config_is_readable():
             self._give_up()
         try:

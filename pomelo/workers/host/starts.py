@@ -8,296 +8,368 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pomelo.agents.claude import mcp_log
-from pomelo.agents.claude.files import ConfigFolder
-from pomelo.agents.claude.launch import Extras
-from pomelo.agents.claude.transcript import has_conversation
+from pomelo.agents import registry as agent_clis
+from pomelo.agents.conversation import Extras
 from pomelo.core import names, stack, wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused, from_wire
 from pomelo.core.records import Address, Lease, Send, Session
 from pomelo.core.requests import Limits
 from pomelo.core.restrictions import Restrictions
-from pomelo.sessions import delegation, guards, host_commands
+from pomelo.sessions import delegation, guards
+from pomelo.sessions.host_commands import Start
 from pomelo.sessions.machine import Machine, lease_of
-from pomelo.store import sessions
-from pomelo.workers.host import deaths, startup
-from pomelo.workers.host.agent import Agent
+from pomelo.workers.host import deaths, viewers
 from pomelo.workers.host.launcher import Launcher, off_loop
 from pomelo.workers.host.registry import Registry
+from pomelo.workers.host.running import RunningSession
 from pomelo.workers.host.sends import Sends
 from pomelo.workspaces import config
 
 SIDE_MODES = {"ask": "plan", "review": "plan", "fix": "acceptEdits"}
 PERSON = Lease(driver="person")
+_NOT_FOR_AGENTS = "an agent cannot start another CLI, add MCP servers or drop the policy"
+_STANDING_ROLES = (names.MAIN_ROLE, names.FIXER_ROLE, *names.LISTED_CLIS)  # these open without --fresh
 
 
 @dataclass
-class _Setup:
-    """What a launch takes from whoever asked for it."""
+class _Terms:
+    """What a launch runs under. It begins as what the session had, and takes on what its caller brings."""
 
-    env: dict[str, str]
-    held: Restrictions
+    limits: Limits
+    extras: Extras
+    vault: str | None
+    had_policy: bool
+    ticket: bool = False
+    env: dict[str, str] = field(default_factory=dict)
+    recorded: Restrictions = field(default_factory=Restrictions)
     notices: list[str] = field(default_factory=list)
 
 
-@dataclass
 class Starts:
-    registry: Registry
-    launcher: Launcher
-    sends: Sends
+    def __init__(self, registry: Registry, launcher: Launcher, sends: Sends) -> None:
+        self._registry = registry
+        self._launcher = launcher
+        self._sends = sends
 
-    async def start(self, order: host_commands.Start) -> wire.Started:
-        async with self.registry.lock(order.to):
-            agent, notices = await self._admit(order)
-            session = agent.session
-            first = self._first_send(order, session)
-            # In the queue it survives a trust prompt. An agent's is an ordinary send, with all its limits.
+    async def start(self, command: Start) -> wire.Started:
+        """Launch the session or find it running, and return once it is ready and has been given its first prompt."""
+        async with self._registry.lock(command.to):
+            roles = await self._registry.roles(command.to)
+            command = _with_role(command, roles)
+            running, notices = await self._find_or_launch(command, roles)
+            session = running.session
+            first = _first_send(command, session)
             if first and first.queue:
-                await self._enqueue(agent, first)
-        if order.trust:
-            agent.trust = True
-            agent.notify()
-        await agent.until(
-            lambda: session.state != "starting" and not (agent.trust and session.state == "needs_trust"), None
-        )
-        await self.registry.journal.flushed()
-        if agent.start_failure:
-            raise PomeloError(agent.start_failure, details=guards.death_details(session))
-        if not session.alive:
-            how = f" ({session.death.description})" if session.death else ""
-            message = f"{session.handle} exited as it started{how}. {startup.last_words(agent)}"
-            raise Died(message, details=guards.death_details(session))
-        if session.state == "needs_trust" and not order.takeover_of:
+                await self._sends.enqueue(running, first)
+        if command.trust:
+            running.trust_folder()
+        await self._until_started(running)
+        if session.state == "needs_trust" and not command.takeover_of:
             raise guards.needs_trust(session)
-        turn = await self._first_turn(agent, first) if first else None
-        for name, state in (await off_loop(mcp_log.states, agent.run_folder)).items():
-            if state != "ready":
-                notices.append(f"the MCP server {name} did not connect, so {session.handle} lacks its tools")
+        turn = await self._first_turn(running, first) if first else None
+        for name in await off_loop(running.conversation.missing_servers):
+            notices.append(f"the MCP server {name} did not connect, so {session.handle} lacks its tools")
         return wire.Started(session=session.view(now_ms()), turn=turn, notice="; ".join(notices) or None)
 
-    async def _admit(self, order: host_commands.Start) -> tuple[Agent, list[str]]:
-        roles = await self.registry.roles(order.to)
-        repeated = next((s for s in roles.values() if s.start_id == order.request_id), None)
-        if repeated:
-            order.to, order.fresh = repeated.address, False
-        elif order.side:
-            taken = [
-                int(role.partition("-")[2]) for role in roles if names.is_side(role) and role.startswith(order.side)
-            ]
-            order.to, order.fresh = order.to.peer(f"{order.side}-{max(taken, default=0) + 1}"), True
-        known = roles.get(order.to.role)
-        if (agent := self.registry.agents.get(order.to.key)) and agent.session.epoch < order.workspace.epoch:
-            deaths.end(self.registry, agent, "killed")
-        if agent and agent.ending:
-            await asyncio.wait([agent.ending])
-        elif agent:
-            return agent, [] if repeated else await self._reuse(order, agent)
-        if (
-            not known
-            and not order.fresh
-            and order.to.role not in (names.MAIN_ROLE, names.FIXER_ROLE, *names.LISTED_CLIS)
-        ):
-            raise NotFound(f"no session {order.to.handle}; pass --fresh to open it")
-        if order.caller:
-            await self._check_agent(order, known, roles)
-        return await self._launch(order, known, roles)
+    async def _until_started(self, running: RunningSession) -> None:
+        """Wait until the session is ready, or asks for trust that nobody has given. Raise if it has died."""
+        session = running.session
 
-    async def _reuse(self, order: host_commands.Start, agent: Agent) -> list[str]:
-        session = agent.session
-        if order.takeover_of:
-            if order.takeover_of != session.session_id:
-                raise Invalid(f"{session.handle} runs a newer conversation; stop it first")
-            agent.machine.hand_to(PERSON)
-            agent.save()
-        elif order.fresh and (order.caller or session.state != "needs_trust"):
-            raise Invalid(f"{session.handle} is running; stop it first, or pick another role")
-        other = {name for name, value in order.limits.stated().items() if getattr(session.limits, name) != value}
-        kept = await off_loop(self.launcher.extras, session.conversation_id)
-        stashed = await self._stashed(order)
-        given = {
-            "system_prompt": order.system_prompt,
-            **{name: stashed.get(name) for name in ("mcp_config", "settings")},
-        }
-        other |= {name for name, value in given.items() if value and value != getattr(kept, name)}
-        if other and order.fresh:
-            raise Invalid(f"{session.handle} waits at its trust prompt with other options; stop it first")
-        return [f"{session.handle} was running, so it keeps its own {', '.join(sorted(other))}"] if other else []
+        def has_started() -> bool:
+            if session.state == "needs_trust":
+                return not running.trusts_folder
+            return session.state != "starting"
 
-    async def _check_agent(self, order: host_commands.Start, known: Session | None, roles: dict[str, Session]) -> None:
-        guards.check(
-            guards.Attempt("start", order.caller, order.to.project, order.to.workspace, known, trust=order.trust)
-        )
-        if order.cli != "claude" or order.drop_policy or order.inline or order.vault:
-            raise Invalid("an agent cannot start another CLI, add MCP servers or drop the policy")
-        if order.to.role == names.MAIN_ROLE:
-            raise Refused("only a person or an orchestrator starts the main agent", "lease")
-        most = (await off_loop(config.load, Path(order.workspace.root))).agents.max_started
-        if sum(bool(session.alive and session.started_by) for session in roles.values()) >= most:
-            raise Refused(
-                f"agents have started {most} sessions here, the most allowed; reuse or stop one", "session_cap"
-            )
-        if order.prompt and order.caller:
-            send = Send(id="", request_id="", to=order.to, caller=order.caller, text=order.prompt)
-            guards.check(self.sends.attempt(send, None, (await self.registry.store.send_ages(order.caller))[0]))
+        await running.waiter.until(has_started, None)
+        await self._registry.journal.flushed()
+        if running.lifetime.start_failure:
+            raise PomeloError(running.lifetime.start_failure, details=guards.death_details(session))
+        if not session.alive:
+            how = f" ({session.death.description})" if session.death else ""
+            screen = running.conversation.screen
+            shown = screen.terminal.last_words() if screen else ""
+            raise Died(f"{session.handle} exited as it started{how}. {shown}", details=guards.death_details(session))
 
-    async def _launch(
-        self, order: host_commands.Start, known: Session | None, roles: dict[str, Session]
-    ) -> tuple[Agent, list[str]]:
-        settings = (await off_loop(config.load, Path(order.workspace.root))).agents
-        resumed = None if order.fresh else known
-        if known and order.takeover_of not in (None, known.session_id):
-            resumed = await self.registry.store.past(order.to, order.takeover_of or "")
-        lease = _lease(order, resumed)
-        machine = Machine(resumed.model_copy(deep=True) if resumed else self._new_session(order, lease))
-        machine.hand_to(lease)
-        session = machine.session
-        extras = await off_loop(self.launcher.extras, session.conversation_id)
-        extras.system_prompt = order.system_prompt or extras.system_prompt
-        continued = resumed
-        if order.side and not resumed and names.MAIN_ROLE in roles:
-            continued = roles[names.MAIN_ROLE]
-            extras.fork_of = continued.session_id
-        session.limits = _limits(order, session.limits)
-        if not resumed and not order.ticket and names.MAIN_ROLE in roles:
-            await self._join_ticket(roles[names.MAIN_ROLE], session, extras)
-        if order.caller:
-            setup = await self._from_agent(order.caller, session, extras)
-        else:
-            setup = await self._from_operator(order, session, extras)
-        session.limits.permission_mode = session.limits.permission_mode or settings.permission_mode or "manual"
-        has_policy = bool(settings.policy or setup.held.policy)
-        if order.needs_policy and not has_policy:
-            raise Invalid(f"this work began under a policy, and pom.yml in {order.workspace.root} now names none")
-        session.had_policy = has_policy or (session.had_policy and not order.drop_policy)
-        session.start_id, session.node, session.epoch = order.request_id, self.registry.home.node, order.workspace.epoch
-        if continued:
-            setup.notices += await off_loop(_check_conversation, continued, session.node, setup.env)
-        if known and known.conversation_id != session.conversation_id:
-            await self.sends.fail_queue(known)
-            sessions.archive(machine.change, known)
-        agent = await self.launcher.launch(machine, order.workspace, extras, setup.env, setup.held)
-        agent.trust = order.trust
-        return agent, setup.notices
-
-    async def _join_ticket(self, main: Session, session: Session, extras: Extras) -> None:
-        """A session that is opened beside a ticket's agent works on that ticket's files, and so has its bans."""
-        if main.ticket and main.alive:
-            extras.ticket = (await off_loop(self.launcher.extras, main.conversation_id)).ticket
-            bans = [*(main.limits.disallowed_tools or []), *(session.limits.disallowed_tools or [])]
-            session.limits.disallowed_tools = list(dict.fromkeys(bans))
-
-    async def _from_agent(self, caller: Address, session: Session, extras: Extras) -> _Setup:
-        """A session that an agent starts gets that agent's environment, and all that binds it."""
-        parent = self.registry.agents.get(caller.key)
-        if parent is None:
-            raise Refused("your own session has ended", "lease")
-        session.limits = delegation.within(parent.session.limits, session.limits)
-        session.vault, session.ticket = parent.session.vault, parent.session.ticket
-        session.had_policy |= parent.session.had_policy
-        extras.ticket = (await off_loop(self.launcher.extras, parent.session.conversation_id)).ticket
-        return _Setup(parent.env, parent.policy.restrictions)
-
-    async def _from_operator(self, order: host_commands.Start, session: Session, extras: Extras) -> _Setup:
-        """A resumed session that is given no environment gets the one that it had."""
-        stashed = await self._stashed(order)
-        extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
-        extras.settings = stashed.get("settings")
-        session.ticket = order.ticket
-        if order.ticket:
-            extras.ticket = order.restrictions or extras.ticket or Restrictions()
-        if extras.ticket and order.drop_policy:
-            extras.ticket.policy = None
-        env = stashed.get("env")
-        if env:
-            session.vault = order.vault
-        else:
-            env = (await off_loop(stack.fetch, self.registry.home, session.vault)).get("env")
-        setup = _Setup(env or dict(os.environ), extras.ticket or Restrictions())
-        if not env and (session.vault or (order.vault and not stashed)):
-            setup.notices.append(
-                f"{session.handle} has the environment of its node, since that of its caller was lost in a restart; "
-                "to give it yours, stop it and run `pom agent start` on that node"
-            )
-        return setup
-
-    async def _stashed(self, order: host_commands.Start) -> dict[str, Any]:
-        return await off_loop(stack.fetch, self.registry.home, order.vault) or order.inline
-
-    def _new_session(self, order: host_commands.Start, lease: Lease) -> Session:
-        conversation = str(uuid.uuid4())
-        return Session(
-            **order.to.model_dump(),
-            node=self.registry.home.node,
-            epoch=order.workspace.epoch,
-            cli=order.cli,
-            session_id=conversation if order.cli == "claude" else "",
-            conversation_id=conversation,
-            limits=Limits(),
-            lease=lease,
-            started_by=order.caller.role if order.caller else None,
-        )
-
-    def _first_send(self, order: host_commands.Start, session: Session) -> Send | None:
-        if order.prompt is None:
-            return None
-        # Until the agent is ready, the same prompt again is the same turn: that is a retry with --trust.
-        unready = session.state in ("starting", "needs_trust") or session.start_id == order.request_id
-        identity = f"{session.conversation_id}\0{session.start_id if unready else order.request_id}\0{order.prompt}"
-        send_id = hashlib.sha256(identity.encode()).hexdigest()[:32]
-        queue = unready and not order.caller
-        return Send(
-            id=send_id, request_id=order.request_id, to=order.to, caller=order.caller, text=order.prompt, queue=queue
-        )
-
-    async def _enqueue(self, agent: Agent, send: Send) -> None:
-        if await self.registry.store.send(send.id) is None:
-            sessions.put_send(agent.machine.change, send.model_copy(update={"status": "queued"}))
-            agent.queue_changed = True
-            await self.registry.save(agent.machine)
-
-    async def _first_turn(self, agent: Agent, send: Send) -> int | None:
-        """None if it is still queued: behind earlier turns, or because a person drives."""
+    async def _first_turn(self, running: RunningSession, send: Send) -> int | None:
+        """Return the first prompt's turn. None if it is still queued, behind earlier turns or since a person drives."""
         if send.queue:
-            await agent.until(lambda: not agent.draining or agent.reader, None)
-            await self.registry.journal.flushed()
-            send = await self.registry.store.send(send.id) or send
+            await running.waiter.until(lambda: not self._sends.is_draining(running) or running.session.current, None)
+            await self._registry.journal.flushed()
+            send = await self._registry.store.send(send.id) or send
         else:
-            send = await self.sends.submit(send)
-            await self.registry.journal.flushed()
+            send = await self._sends.submit(send)
+            await self._registry.journal.flushed()
         if send.error:
             raise from_wire(send.error)
         return send.turn
 
+    # Finding the session
 
-def _lease(order: host_commands.Start, resumed: Session | None) -> Lease:
+    async def _find_or_launch(self, command: Start, roles: dict[str, Session]) -> tuple[RunningSession, list[str]]:
+        """Return the session that runs in the command's role, and notices for the caller."""
+        running = self._registry.get(command.to)
+        if running and running.session.epoch < command.workspace.epoch:
+            deaths.end(self._registry, running, "killed")
+        if running and running.lifetime.ending:
+            await asyncio.wait([running.lifetime.ending])
+        elif running and running.session.start_id == command.request_id:
+            return running, []
+        elif running:
+            return running, await self._reuse(command, running)
+
+        if command.to.role not in roles and not command.fresh and command.to.role not in _STANDING_ROLES:
+            raise NotFound(f"no session {command.to.handle}; pass --fresh to open it")
+        if command.caller:
+            await self._check_agents_start(command, roles)
+        return await self._launch(command, roles)
+
+    async def _reuse(self, command: Start, running: RunningSession) -> list[str]:
+        """Apply a start to a session that runs already. Return a notice if it has other options than those given."""
+        session = running.session
+        if command.takeover_of:
+            if command.takeover_of != session.session_id:
+                raise Invalid(f"{session.handle} runs a newer conversation; stop it first")
+            _check_takeover(session)
+            running.machine.hand_to(PERSON)
+            running.save()
+        elif command.fresh and (command.caller or session.state != "needs_trust"):
+            raise Invalid(f"{session.handle} is running; stop it first, or pick another role")
+        differing = await self._differing_options(command, session)
+        if not differing:
+            return []
+        if command.fresh:
+            raise Invalid(f"{session.handle} waits at its trust prompt with other options; stop it first")
+        return [f"{session.handle} was running, so it keeps its own {', '.join(sorted(differing))}"]
+
+    async def _differing_options(self, command: Start, session: Session) -> set[str]:
+        """Return the names of the options that the command gives, and for which the session has other values."""
+        differing = set()
+        for name, value in command.limits.stated().items():
+            if value != getattr(session.limits, name):
+                differing.add(name)
+        kept = await self._launcher.extras(session.conversation_id)
+        stashed = await self._stashed(command)
+        given = {
+            "system_prompt": command.system_prompt,
+            "mcp_config": stashed.get("mcp_config"),
+            "settings": stashed.get("settings"),
+        }
+        for name, value in given.items():
+            if value and value != getattr(kept, name):
+                differing.add(name)
+        return differing
+
+    async def _check_agents_start(self, command: Start, roles: dict[str, Session]) -> None:
+        """Refuse what an agent may not start."""
+        caller = command.caller
+        to = command.to
+        assert caller
+        guards.check(guards.Attempt("start", caller, to.project, to.workspace, roles.get(to.role), trust=command.trust))
+        if not agent_clis.is_drivable(command.cli) or command.drop_policy or command.inline or command.vault:
+            raise Invalid(_NOT_FOR_AGENTS)
+        if to.role == names.MAIN_ROLE:
+            raise Refused("only a person or an orchestrator starts the main agent", "lease")
+        project_config = await off_loop(config.load, Path(command.workspace.root))
+        most = project_config.agents.max_started
+        started = [session for session in roles.values() if session.alive and session.started_by]
+        if len(started) >= most:
+            message = f"agents have started {most} sessions here, the most allowed; reuse or stop one"
+            raise Refused(message, "session_cap")
+        if command.prompt:
+            send = Send(id="", request_id="", to=to, caller=caller, text=command.prompt)
+            ages, _ = await self._registry.store.send_ages(caller)
+            guards.check(self._sends.attempt(send, None, ages))
+
+    # Launching
+
+    async def _launch(self, command: Start, roles: dict[str, Session]) -> tuple[RunningSession, list[str]]:
+        project_config = await off_loop(config.load, Path(command.workspace.root))
+        node = self._registry.home.node
+        known = roles.get(command.to.role)
+        resumed = await self._to_resume(command, known)
+        lease = _lease(command, resumed)
+        session = resumed.model_copy(deep=True) if resumed else self._new_session(command, lease)
+        if command.takeover_of:
+            _check_takeover(session)
+        machine = Machine(session)
+        machine.hand_to(lease)
+
+        main = None if resumed else roles.get(names.MAIN_ROLE)
+        terms = await self._terms(command, session, main)
+        _apply_project(terms, command, project_config.agents)
+        machine.prepare_launch(
+            start_id=command.request_id,
+            node=node,
+            epoch=command.workspace.epoch,
+            limits=terms.limits,
+            vault=terms.vault,
+            ticket=terms.ticket,
+            had_policy=terms.had_policy,
+        )
+
+        continued = main if command.side and main else resumed
+        if continued and continued.drivable:
+            terms.notices += await off_loop(agent_clis.get(continued.cli).check_resume, continued, node, terms.env)
+        if known and known.conversation_id != session.conversation_id:
+            await self._sends.fail_queue(known)
+            machine.replace(known)
+        running = await self._launcher.launch(machine, command.workspace, terms.extras, terms.env, terms.recorded)
+        if command.trust:
+            running.trust_folder()
+        return running, terms.notices
+
+    async def _to_resume(self, command: Start, known: Session | None) -> Session | None:
+        """Return the record of the conversation that goes on, or None if a new one begins."""
+        if known and command.takeover_of is not None and command.takeover_of != known.session_id:
+            return await self._registry.store.past(command.to, command.takeover_of)
+        return None if command.fresh else known
+
+    def _new_session(self, command: Start, lease: Lease) -> Session:
+        conversation_id = str(uuid.uuid4())
+        return Session(
+            **command.to.model_dump(),
+            node=self._registry.home.node,
+            epoch=command.workspace.epoch,
+            cli=command.cli,
+            session_id=conversation_id if agent_clis.is_drivable(command.cli) else "",
+            conversation_id=conversation_id,
+            limits=Limits(),
+            lease=lease,
+            started_by=command.caller.role if command.caller else None,
+        )
+
+    async def _terms(self, command: Start, session: Session, main: Session | None) -> _Terms:
+        """Return the terms of a launch. `main` is the workspace's main session, if a new one is opened beside it."""
+        extras = await self._launcher.extras(session.conversation_id)
+        extras.system_prompt = command.system_prompt or extras.system_prompt
+        terms = _Terms(_limits(command, session.limits), extras, session.vault, session.had_policy)
+        if main and command.side:
+            extras.fork_of = main.session_id
+        if main and main.ticket and main.alive and not command.ticket:
+            await self._join_ticket(terms, main)
+        if command.caller:
+            await self._take_from_agent(terms, command.caller, session)
+        else:
+            await self._take_from_operator(terms, command, session)
+        return terms
+
+    async def _join_ticket(self, terms: _Terms, main: Session) -> None:
+        """A session that is opened beside a ticket's agent works on that ticket's files, and so has its bans."""
+        mains_extras = await self._launcher.extras(main.conversation_id)
+        terms.extras.ticket = mains_extras.ticket
+        bans = [*(main.limits.disallowed_tools or []), *(terms.limits.disallowed_tools or [])]
+        terms.limits.disallowed_tools = list(dict.fromkeys(bans))
+
+    async def _take_from_agent(self, terms: _Terms, caller: Address, session: Session) -> None:
+        """A session that an agent starts gets that agent's environment, and all that binds it."""
+        parent = self._registry.get(caller)
+        if parent is None:
+            raise Refused("your own session has ended", "lease")
+        if parent.session.drivable and parent.session.cli != session.cli:  # its limits would mean nothing there
+            raise Invalid(_NOT_FOR_AGENTS)
+        terms.limits = delegation.child_limits(agent_clis.get(session.cli), parent.session.limits, terms.limits)
+        terms.vault = parent.session.vault
+        terms.ticket = parent.session.ticket
+        terms.had_policy = terms.had_policy or parent.session.had_policy
+        parents_extras = await self._launcher.extras(parent.session.conversation_id)
+        terms.extras.ticket = parents_extras.ticket
+        terms.env = parent.env
+        terms.recorded = parent.policy.restrictions
+
+    async def _take_from_operator(self, terms: _Terms, command: Start, session: Session) -> None:
+        """A resumed session that is given no environment gets the one that it had."""
+        stashed = await self._stashed(command)
+        extras = terms.extras
+        extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
+        extras.settings = stashed.get("settings")
+        terms.ticket = command.ticket
+        if command.ticket:
+            extras.ticket = command.restrictions or extras.ticket or Restrictions()
+        if extras.ticket and command.drop_policy:
+            extras.ticket.policy = None
+        terms.recorded = extras.ticket or Restrictions()
+
+        env = stashed.get("env")
+        if env:
+            terms.vault = command.vault
+        else:
+            earlier = await off_loop(stack.fetch, self._registry.home, terms.vault)
+            env = earlier.get("env")
+        terms.env = env or dict(os.environ)
+        had_an_environment = terms.vault or (command.vault and not stashed)
+        if not env and had_an_environment:
+            terms.notices.append(
+                f"{session.handle} has the environment of its node, since that of its caller was lost in a restart; "
+                "to give it yours, stop it and run `pom agent start` on that node"
+            )
+
+    async def _stashed(self, command: Start) -> dict[str, Any]:
+        """Return what the caller brought: its environment, MCP config and settings."""
+        return await off_loop(stack.fetch, self._registry.home, command.vault) or command.inline
+
+
+def _with_role(command: Start, roles: dict[str, Session]) -> Start:
+    """Return the command with the role that it means: that of its own earlier try, or a side agent's next free one."""
+    for session in roles.values():
+        if session.start_id == command.request_id:
+            return command.model_copy(update={"to": session.address, "fresh": False})
+    if not command.side:
+        return command
+    numbers = [int(role.partition("-")[2]) for role in roles if names.is_side(role) and role.startswith(command.side)]
+    role = f"{command.side}-{max(numbers, default=0) + 1}"
+    return command.model_copy(update={"to": command.to.peer(role), "fresh": True})
+
+
+def _check_takeover(session: Session) -> None:
+    if session.drivable and not agent_clis.get(session.cli).capabilities.has_screen:
+        raise viewers.no_screen(session)
+
+
+def _lease(command: Start, resumed: Session | None) -> Lease:
     """Whoever starts a session drives it, except that a resumed one stays with the agent that drove it."""
-    if order.takeover_of or order.cli != "claude":
+    if command.takeover_of or not agent_clis.is_drivable(command.cli):
         return PERSON
-    if resumed and not order.caller:
+    if resumed and not command.caller:
         for lease in (resumed.lease, resumed.previous_lease):
             if lease and lease.driver == "agent":
                 return lease
-    return lease_of(order.caller)
+    return lease_of(command.caller)
 
 
-def _limits(order: host_commands.Start, earlier: Limits) -> Limits:
-    limits = earlier.model_copy(update=order.limits.stated())
-    if order.side:
-        return Limits(**{"permission_mode": SIDE_MODES[order.side], **limits.stated()})
+def _limits(command: Start, earlier: Limits) -> Limits:
+    limits = earlier.model_copy(update=command.limits.stated())
+    if command.side:
+        return Limits(**{"permission_mode": SIDE_MODES[command.side], **limits.stated()})
     return limits
 
 
-def _check_conversation(earlier: Session, node: str, env: dict[str, str]) -> list[str]:
-    """Refuses to go on without a conversation that lies elsewhere. Returns a notice for one that is gone. Blocks."""
-    folder = ConfigFolder(env)
-    if earlier.cli != "claude" or not earlier.turn or folder.transcript(earlier.session_id):
-        return []
-    if earlier.node == node and earlier.transcript and has_conversation(Path(earlier.transcript)):
-        file = Path(earlier.transcript)
-        raise Invalid(
-            f"the conversation of {earlier.handle} is in {file.parents[2]}, but Claude Code would now look in "
-            f"{folder.path}; start it with the CLAUDE_CONFIG_DIR and HOME that it had, "
-            f"or copy {file} into {folder.path / 'projects' / file.parent.name}"
-        )
-    return [f"{folder.path} no longer holds the conversation of {earlier.handle}, so the agent does not remember it"]
+def _apply_project(terms: _Terms, command: Start, settings: config.Agents) -> None:
+    """Add the project's default mode and its policy. A session that had a policy keeps needing one."""
+    terms.limits.permission_mode = terms.limits.permission_mode or settings.permission_mode or "manual"
+    has_policy = bool(settings.policy or terms.recorded.policy)
+    if command.needs_policy and not has_policy:
+        raise Invalid(f"this work began under a policy, and pom.yml in {command.workspace.root} now names none")
+    terms.had_policy = has_policy or (terms.had_policy and not command.drop_policy)
+
+
+def _first_send(command: Start, session: Session) -> Send | None:
+    """Return the send of the start's prompt.
+
+    An operator's goes in the queue of a session that is not ready, where it survives a question about trust. An
+    agent's is an ordinary send, with all its limits.
+    """
+    if command.prompt is None:
+        return None
+    # Until the session is ready, the same prompt again is the same turn: that is a retry with --trust.
+    is_unready = session.state in ("starting", "needs_trust") or session.start_id == command.request_id
+    start_id = session.start_id if is_unready else command.request_id
+    identity = f"{session.conversation_id}\0{start_id}\0{command.prompt}"
+    return Send(
+        id=hashlib.sha256(identity.encode()).hexdigest()[:32],
+        request_id=command.request_id,
+        to=command.to,
+        caller=command.caller,
+        text=command.prompt,
+        queue=is_unready and not command.caller,
+    )
