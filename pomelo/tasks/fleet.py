@@ -4,7 +4,7 @@ from pomelo.fleet import task_types
 from pomelo.store import scheduling, transfers
 from pomelo.store.change import Change
 from pomelo.store.queue.task_type import NoParams
-from pomelo.tasks.base import Run, implements, leaving, task
+from pomelo.tasks.base import Run, implements, leaving
 
 
 def _replace_dispatcher(run: Run, params: NoParams) -> None:
@@ -13,10 +13,10 @@ def _replace_dispatcher(run: Run, params: NoParams) -> None:
     replace_revoked(run.store)
 
 
-def _cancel_ticket(run: Run) -> None:
+def _cancel_ticket(run: Run, params: task_types.TicketParams) -> None:
     from pomelo.fleet import control
 
-    control.cancel_revoked(run.store, run.params["project"], run.params["ticket"], run.id)
+    control.cancel_revoked(run.store, params.project, params.ticket, run.id)
 
 
 @implements(task_types.DISPATCH, revoked=_replace_dispatcher)
@@ -29,36 +29,37 @@ def dispatch(run: Run, params: NoParams) -> None:
         run.park(sleep.unless_woken, [scheduling.DISPATCHER_TOPIC], sleep.until_ms)
 
 
-@task("pomelo.ticket", revoked=_cancel_ticket)
-def ticket(run: Run) -> dict[str, str]:
-    from pomelo.fleet.run import steps
-    from pomelo.fleet.run.ticket_run import Wait
+@implements(task_types.TICKET, revoked=_cancel_ticket)
+def ticket(run: Run, params: task_types.TicketParams) -> dict[str, str]:
+    """Run a ticket's steps on this node."""
+    from pomelo.fleet.run import loop
 
-    try:
-        name = (run.params["project"], run.params["ticket"])
-        return {"state": steps.advance(run.store, run.home, run.host, run.id, name, leaving)}
-    except Wait as wait:
-        run.park(wait.change, wait.topics, wait.deadline_ms)
-
-
-@task("pomelo.ticket_clear")
-def clear(run: Run) -> None:
-    """On a node that has lost a ticket."""
-    from pomelo.fleet.run import worktree_claims
-
-    place = worktree_claims.Place(run.home, run.params["project"], run.params["workspace"])
-    with place.exclusive():
-        place.clear_if_lost(run.store, run.host)
+    state = loop.advance(run.store, run.home, run.host, run.id, params, leaving)
+    if isinstance(state, loop.Parking):
+        run.park(state.change, state.topics, state.deadline_ms)
+    return {"state": state}
 
 
-@task("pomelo.ticket_diff")
-def diff(run: Run) -> None:
+@implements(task_types.CLEAR)
+def clear(run: Run, params: task_types.ClearParams) -> None:
+    """Remove what is left on this node of a ticket that it has lost."""
+    from pomelo.fleet.run.worktree_claims import LocalWorktree
+
+    worktree = LocalWorktree(run.home, params.project, params.workspace)
+    with worktree.exclusive():
+        worktree.clear_if_lost(run.store, run.host)
+
+
+@implements(task_types.DIFF)
+def diff(run: Run, params: task_types.DiffParams) -> None:
+    """Read a ticket's changes on its node, and leave them for the caller to collect."""
     from pomelo.fleet.records import TicketRow
-    from pomelo.fleet.run import capturing
+    from pomelo.fleet.run.commits import capturing
     from pomelo.fleet.run.ticket_run import TicketRun
 
-    driver = TicketRun(TicketRow.load(run.store, run.params["project"], run.params["ticket"]), run.home, run.host)
-    transfers.leave(run.store, run.params["parcel"], capturing.diff(driver))
+    row = TicketRow.load(run.store, params.project, params.ticket)
+    changes = capturing.diff(TicketRun(run.store, run.home, run.host, row))
+    transfers.leave(run.store, params.transfer_id, changes)
 
 
 @implements(task_types.FOLLOW_UP)

@@ -3,8 +3,7 @@
 import os
 import subprocess
 
-from pomelo.fleet.run import authorship
-from pomelo.vcs import git, snapshots
+from pomelo.vcs import authorship, git, snapshots
 
 HISTORY = """
 add() { touch $1; git add $1; git commit -qm $1; }

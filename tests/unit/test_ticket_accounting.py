@@ -2,34 +2,36 @@
 
 import pytest
 
+from pomelo.agents import registry
 from pomelo.core.wire import TurnError
 from pomelo.fleet.progress.budget import WATCH_MS, Budget
 from pomelo.fleet.progress.dialogue import PendingPrompt
 from pomelo.fleet.requests import Spec
-from pomelo.fleet.run import faults, prompts
-from pomelo.fleet.run.session_options import read_only_limits
+from pomelo.fleet.run import prompts
+from pomelo.fleet.run.agent.api_errors import BACKOFFS
 
 
 @pytest.mark.parametrize(
-    "code, status, message, fault",
+    "code, status, message, kind",
     [
-        ("server_error", 529, "Repeated 529 Overloaded errors", faults.OVERLOAD),
-        ("server_error", 502, "Bad Gateway", faults.OUTAGE),
-        ("unknown", None, "Unable to connect to API (ECONNREFUSED)", faults.OUTAGE),
-        ("unknown", 408, "Request timed out", faults.OUTAGE),
-        ("rate_limit", 429, "Request rejected", faults.RATE_LIMIT),
-        ("unknown", 400, "You have reached your specified API usage limits.", faults.ACCOUNT),
-        ("unknown", 400, "This organization has been disabled.", faults.ACCOUNT),
-        ("unknown", 402, "There is an issue with your payment information.", faults.ACCOUNT),
-        ("billing_error", 400, "Credit balance is too low", faults.ACCOUNT),
-        ("unknown", 400, "tools.3.name: billing quota is no valid name", faults.REJECTION),
-        ("invalid_request", 400, "Prompt is too long", None),
-        ("model_not_found", 404, "There's an issue with the selected model", None),
-        ("dialog_declined", None, "A dialog was closed", None),
+        ("server_error", 529, "Repeated 529 Overloaded errors", "overloaded"),
+        ("server_error", 502, "Bad Gateway", "outage"),
+        ("unknown", None, "Unable to connect to API (ECONNREFUSED)", "outage"),
+        ("unknown", 408, "Request timed out", "outage"),
+        ("rate_limit", 429, "Request rejected", "rate_limit"),
+        ("unknown", 400, "You have reached your specified API usage limits.", "account"),
+        ("unknown", 400, "This organization has been disabled.", "account"),
+        ("unknown", 402, "There is an issue with your payment information.", "account"),
+        ("billing_error", 400, "Credit balance is too low", "account"),
+        ("unknown", 400, "tools.3.name: billing quota is no valid name", "rejected"),
+        ("invalid_request", 400, "Prompt is too long", "conversation"),
+        ("model_not_found", 404, "There's an issue with the selected model", "conversation"),
+        ("dialog_declined", None, "A dialog was closed", "conversation"),
     ],
 )
-def test_an_error_is_classified_by_its_code_status_and_message(code, status, message, fault):
-    assert faults.classify(TurnError(code=code, status=status, message=message)) is fault
+def test_an_error_is_classified_by_its_code_status_and_message(code, status, message, kind):
+    assert registry.get("claude").classify_error(TurnError(code=code, status=status, message=message)) == kind
+    assert (kind in BACKOFFS) == (kind != "conversation")
 
 
 def started_budget(now_ms):
@@ -57,7 +59,8 @@ def test_a_refund_gives_back_only_the_time_since_the_model_last_answered():
 
 @pytest.mark.parametrize("tools, reads", [(None, True), ("Bash,Edit", True), ("Write", False), ([], False)])
 def test_a_reviewer_reads_files_only_if_the_tickets_agent_may(tools, reads):
-    limits = read_only_limits(Spec(id="a", prompt="Do it", tools=tools, disallowed_tools="Read(./keys/**)"), None)
+    spec = Spec(id="a", prompt="Do it", tools=tools, disallowed_tools="Read(./keys/**)")
+    limits = registry.get("claude").read_only_limits(spec)
     assert ("Read" in limits.tools) == reads and "Read(./keys/**)" in limits.disallowed_tools
 
 

@@ -17,7 +17,8 @@ from pomelo.core.settings import Home, write_private
 from pomelo.fleet import stored_packs, views, wire
 from pomelo.fleet.follow_ups.triggers import ALL_COMMANDS
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.fleet.run import publishing, repairs, worktree_claims
+from pomelo.fleet.run import worktree_claims
+from pomelo.fleet.run.commits import publishing
 from pomelo.runner import kept
 from pomelo.runner.command import Command
 from pomelo.sessions.host_client import HostClient
@@ -84,7 +85,7 @@ def command_steps(context: Context) -> list[Step]:
 def repair_repositories(context: Context) -> None:
     """Clear away what an earlier try may have left in the way of `branch_steps`."""
     if context.row:
-        repairs.after_failure(context.root, context.row.ticket.workspace)
+        publishing.repair(context.root, context.row.ticket.workspace)
 
 
 @dataclass(frozen=True)
@@ -97,10 +98,10 @@ class ReceiveBranch:
 
     def run(self, context: Context) -> None:
         branch = self.row.ticket.workspace
-        place = worktree_claims.Place(context.home, self.row.project, branch)
+        worktree = worktree_claims.LocalWorktree(context.home, self.row.project, branch)
         load_pack = partial(stored_packs.load, context.store, self.row.project)
-        with place.exclusive():
-            place.clear_if_lost(context.store, context.host)
+        with worktree.exclusive():
+            worktree.clear_if_lost(context.store, context.host)
             for name, repo in self.repos.items():
                 packs.receive(repo, branch, self.row.progress.git.commits[name], load_pack)
 

@@ -114,10 +114,12 @@ class Machine(Model):
         self.step = "ended"
         self.outcome = None
 
-    def count_infra_failure(self, now_ms: int) -> None:
-        """Put off the step's next run: not at all after the first failure, and then by 0.5 s, 1.5 s, 3.5 s, ..."""
-        self.not_before_ms = now_ms + 500 * (2**self.infra_failures - 1)
+    def count_infra_failure(self) -> None:
         self.infra_failures += 1
+
+    def delay(self, now_ms: int) -> None:
+        """Put off the step's next run: not at all after its first failure, and then by 0.5 s, 1.5 s, 3.5 s, ..."""
+        self.not_before_ms = now_ms + 500 * (2 ** (self.infra_failures - 1) - 1)
 
     def forget_infra_failures(self) -> None:
         self.infra_failures = 0

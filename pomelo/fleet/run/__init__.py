@@ -1,1 +1,11 @@
-"""The steps of a ticket on the node that runs it."""
+"""Running a ticket on its node. `fleet/progress/machine.py` declares the steps and the transitions between them.
+
+    loop        runs the ticket's present step, applies the result and saves
+    results     what a step can return
+    decisions   what follows a turn, a check, a verdict or a failure; no I/O
+    steps/      one module for each step
+    agent/      getting an answer from a session, and reading what it did
+    commits/    making the ticket's commit, and moving its branch
+
+To add a step, give it a row in `TRANSITIONS`, a module in `steps/` and an entry in `loop.STEPS`.
+"""

@@ -8,11 +8,17 @@ from typing import Literal
 from pomelo.core.records import Grant
 from pomelo.fleet.progress.dialogue import PendingPrompt
 from pomelo.fleet.requests import Spec
-from pomelo.workspaces.shell import Finished, shorten
+from pomelo.runner.kept import Finished
+from pomelo.runner.output import shorten
+from pomelo.vcs.flaws import Flaw
 
 OUTPUT_CHARS = 12_000
 DIFF_CHARS = 200_000
+ADDED_CHARS = 100_000  # of all that people told the agent besides the ticket
+QUOTED_CHARS = 100_000  # of a ticket in a review, and of a review for the agent
 SHORT = 4000  # a prompt that costs little to repeat
+MOST_REPEATS = 10  # of a short prompt that the agent has heard
+MOST_UNSHOWN_FILES = 500  # that are listed after a diff that is cut
 FRESH_CLONE = (
     "It ran in a fresh clone of your work, after the project's set-up. "
     "Files that git ignores, empty folders and your edits to copied files are not there."
@@ -21,28 +27,34 @@ VERDICTS = "End your reply with one line that is exactly `VERDICT: APPROVE` or `
 ASK_FOR_VERDICT = f"Your reply did not end with a verdict. Give your review again. {VERDICTS}"
 GO_ON = "Your last turn was cut short. Go on with what you were asked to do."
 API_TEST = "This is a test of the connection. Reply with the word OK, and use no tool."
-ADDED_CHARS = 100_000
 _VERDICT = re.compile(r"\W*verdict\W+(?:(approved?)|changes(?: requested)?|request[ _]changes)\W*", re.IGNORECASE)
 
 
 def briefing(spec: Spec) -> str:
-    check = f" It then runs `{spec.check}` in a fresh clone, and tells you if that fails." if spec.check else ""
-    ours = (
+    """Return the system prompt of the ticket's agent."""
+    text = (
         "You are working on a ticket, unattended. Decide open questions yourself, and finish the work in this turn. "
-        f"Pomelo commits whatever you leave in the worktree, so you need not commit, and must not push.{check}"
+        "Pomelo commits whatever you leave in the worktree, so you need not commit, and must not push."
     )
-    return "\n\n".join(filter(None, [ours, spec.system_prompt]))
+    if spec.check:
+        text += f" It then runs `{spec.check}` in a fresh clone, and tells you if that fails."
+    if spec.system_prompt:
+        text += f"\n\n{spec.system_prompt}"
+    return text
 
 
-def repeated(text: str, talk: PendingPrompt) -> str:
-    """A usage limit can last for hours, and the conversation must not fill up with copies of one prompt."""
-    if talk.lost_calls is not None and not talk.heard:
-        return f"{text}\n\n{_lost_turn(talk.lost_calls)}"
-    if talk.overtaken:
+def repeated(text: str, prompt: PendingPrompt) -> str:
+    """Return what to type for a prompt with this text, which may have been sent before.
+
+    A usage limit can last for hours, and the conversation must not fill up with copies of one prompt.
+    """
+    if prompt.lost_calls is not None and not prompt.heard:
+        return f"{text}\n\n{_lost_turn(prompt.lost_calls)}"
+    if prompt.overtaken:
         return GO_ON
-    if not talk.repeats:
+    if not prompt.repeats:
         return text
-    if talk.heard and (len(text) > SHORT or talk.repeats > 10):
+    if prompt.heard and (len(text) > SHORT or prompt.repeats > MOST_REPEATS):
         return GO_ON
     return f"{text}\n\n(This is sent again because your last turn was cut short. Keep what you have already done.)"
 
@@ -75,9 +87,8 @@ def hook_refused(hook: str, finished: Finished) -> str:
     )
 
 
-def flawed(flaws: list[tuple[str, str]]) -> str:
-    """Each flaw is what is wrong, and the advice for it."""
-    listed = "\n".join(f"- {what}. {advice}" for what, advice in flaws)
+def flawed(flaws: list[Flaw]) -> str:
+    listed = "\n".join(f"- {flaw.what}. {flaw.advice}" for flaw in flaws)
     return f"Your work cannot be committed as it is.\n\n{listed[:OUTPUT_CHARS]}"
 
 
@@ -102,34 +113,50 @@ def leaked(withheld: dict[str, str]) -> str:
 
 
 def answered(grants: list[Grant], task: str) -> str:
-    lines = [
-        f"The request {grant.request} was denied{f': {grant.reason}' * bool(grant.reason)}. Go on without that call."
-        if grant.scope == "deny"
-        else f"The request {grant.request} was approved. Make exactly the same call again, and go on."
-        for grant in grants
-    ]
-    return "\n".join(lines) + f"\n\nYou were asked:\n{task}" * (len(task) <= SHORT)
+    """Return the prompt that tells the agent how its requests were answered, and reminds it of a short task."""
+    text = "\n".join(_answer(grant) for grant in grants)
+    if len(task) <= SHORT:
+        text += f"\n\nYou were asked:\n{task}"
+    return text
+
+
+def _answer(grant: Grant) -> str:
+    if grant.scope != "deny":
+        return f"The request {grant.request} was approved. Make exactly the same call again, and go on."
+    if grant.reason:
+        return f"The request {grant.request} was denied: {grant.reason}. Go on without that call."
+    return f"The request {grant.request} was denied. Go on without that call."
 
 
 def review(spec: Spec, diff: str, additions: Sequence[str] = ()) -> str:
-    files = "\n".join(re.findall(r"^diff --git .*", diff[DIFF_CHARS:], re.MULTILINE)[:500])
-    cut = f"\n(The diff is cut here. Read the rest of that file, and these, in the worktree.)\n{files}"
+    """Return the reviewer's prompt. `additions` are what people told the agent besides the ticket."""
     parts = [
         "Review this change. You can read the worktree, and cannot change it. Object only to what must be fixed: "
-        "it does not do what the ticket asks, or it has a defect. Give each objection with its file and line.",
-        spec.review if isinstance(spec.review, str) else "",
-        f"The ticket:\n{textwrap.indent(spec.prompt[:100_000], '> ')}",
-        _added(additions),
-        f"The diff:\n{diff[:DIFF_CHARS] or '(nothing was changed)'}{cut * (len(diff) > DIFF_CHARS)}",
-        VERDICTS,
+        "it does not do what the ticket asks, or it has a defect. Give each objection with its file and line."
     ]
-    return "\n\n".join(filter(None, parts))
+    if spec.review and isinstance(spec.review, str):
+        parts.append(spec.review)
+    parts.append(f"The ticket:\n{textwrap.indent(spec.prompt[:QUOTED_CHARS], '> ')}")
+    if additions:
+        parts.append(_added(additions))
+    parts.append(f"The diff:\n{_shown_diff(diff)}")
+    parts.append(VERDICTS)
+    return "\n\n".join(parts)
+
+
+def _shown_diff(diff: str) -> str:
+    if not diff:
+        return "(nothing was changed)"
+    if len(diff) <= DIFF_CHARS:
+        return diff
+    headers = re.findall(r"^diff --git .*", diff[DIFF_CHARS:], re.MULTILINE)
+    unshown = "\n".join(headers[:MOST_UNSHOWN_FILES])
+    note = "(The diff is cut here. Read the rest of that file, and these, in the worktree.)"
+    return f"{diff[:DIFF_CHARS]}\n{note}\n{unshown}"
 
 
 def _added(additions: Sequence[str]) -> str:
-    """Each gets an equal share of the room, so that a long one crowds no other out."""
-    if not additions:
-        return ""
+    """Quote the additions. Each gets an equal share of the room, so that a long one crowds no other out."""
     room = ADDED_CHARS // len(additions)
     quoted = [textwrap.indent(text[:room], "> ", lambda line: True) for text in additions]
     heading = "The agent was also told this, in this order. Where it differs from the ticket, the later word holds:"
@@ -137,11 +164,16 @@ def _added(additions: Sequence[str]) -> str:
 
 
 def verdict(reply: str) -> Literal["approve", "changes"] | None:
-    """Only the last line counts, so a verdict that the reviewer quotes from the diff is none."""
-    last = reply.strip().strip("`").strip().rpartition("\n")[2]
-    found = _VERDICT.fullmatch(last) if len(last) < 100 and not last.startswith(("+", ">")) else None
-    return None if found is None else "approve" if found[1] else "changes"
+    """Return a reviewer's verdict. Only the last line counts, so a verdict that it quotes from the diff is none."""
+    unfenced = reply.strip().strip("`").strip()
+    last_line = unfenced.rpartition("\n")[2]
+    if len(last_line) >= 100 or last_line.startswith(("+", ">")):
+        return None
+    found = _VERDICT.fullmatch(last_line)
+    if found is None:
+        return None
+    return "approve" if found[1] else "changes"
 
 
 def objections(reply: str) -> str:
-    return f"A reviewer read your change and asks for more. Deal with each point.\n\n{reply[-100_000:]}"
+    return f"A reviewer read your change and asks for more. Deal with each point.\n\n{reply[-QUOTED_CHARS:]}"

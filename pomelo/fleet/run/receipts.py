@@ -11,45 +11,44 @@ from pomelo.core.records import Workspace
 from pomelo.core.settings import write_private
 from pomelo.core.wire import Model
 from pomelo.fleet.progress import TicketProgress
+from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.fleet.wire import Ticket
 
-_OF_TICKET = ("attempts", "usage", "handle")
-
 
 class Receipt(Model):
+    outcome: Outcome
     ticket: Ticket
-    work: TicketProgress
+    progress: TicketProgress
     workspace: Workspace
 
 
-def write(driver: TicketRun) -> None:
-    """For a ticket whose commits are in the project, and that has only to leave its node."""
-    receipt = Receipt(ticket=driver.ticket, work=driver.work, workspace=driver.workspace)
-    write_private(_path(driver), receipt.model_dump_json())
+def write(run: TicketRun, outcome: Outcome) -> None:
+    """Write the receipt of a ticket whose commits are in the project, and that has only to leave its node."""
+    receipt = Receipt(outcome=outcome, ticket=run.ticket, progress=run.row.progress, workspace=run.workspace)
+    write_private(_path(run), receipt.model_dump_json())
 
 
-def exists(driver: TicketRun) -> bool:
-    return _path(driver).exists()
+def exists(run: TicketRun) -> bool:
+    return _path(run).exists()
 
 
-def restore(driver: TicketRun) -> bool:
-    """Takes over the end that the ticket has had already, if it has had one."""
+def restore(run: TicketRun) -> Outcome | None:
+    """Take over the result of a ticket that has ended already, and return its outcome. Return None for any other."""
     try:
-        receipt = Receipt.model_validate_json(_path(driver).read_bytes())
+        receipt = Receipt.model_validate_json(_path(run).read_bytes())
     except (FileNotFoundError, ValueError):
-        return False
-    is_done = receipt.work.machine.outcome is not None and receipt.work.machine.outcome.state == "done"
-    if not is_done and receipt.work.dialogue.round != driver.work.dialogue.round:  # it was retried since
-        return False
-    driver.work.restore_end(receipt.work)
-    driver.work.machine.outcome = receipt.work.machine.outcome
-    for name in _OF_TICKET:
-        setattr(driver.ticket, name, getattr(receipt.ticket, name))
-    driver.workspace = receipt.workspace.model_copy(update={"epoch": driver.workspace.epoch})
-    return True
+        return None
+    was_retried = receipt.progress.dialogue.round != run.dialogue.round
+    if was_retried and receipt.outcome.state != "done":
+        return None
+    run.row.progress.restore_end(receipt.progress)
+    run.row.restore_from(receipt.ticket)
+    run.use_workspace(receipt.workspace.model_copy(update={"epoch": run.workspace.epoch}))
+    return receipt.outcome
 
 
-def _path(driver: TicketRun) -> Path:
-    identity = f"{driver.record.name}:{driver.work.submitted_ms}"
-    return driver.home.path / "tickets" / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.ended"
+def _path(run: TicketRun) -> Path:
+    identity = f"{run.row.name}:{run.row.progress.submitted_ms}"
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
+    return run.home.path / "tickets" / f"{digest}.ended"

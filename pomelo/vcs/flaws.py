@@ -13,18 +13,19 @@ _TRACES_OF_A_MERGE = ("ORIG_HEAD", "MERGE_HEAD", "AUTO_MERGE", "MERGE_MSG")
 
 @dataclass
 class Flaw:
+    """One thing that is wrong with a checkout, and what the agent can do about it."""
+
     what: str
     advice: str
     unsaved: str | None = None  # the work that would be lost with the checkout
 
 
 def of_history(checkout: Path, branch: str, start: str, head: str) -> list[Flaw]:
-    """Operations that are half done, and work that was put aside or left behind."""
-    found = [
-        Flaw(f"{operation} is unfinished", "Finish it or abort it.")
-        for folder, operation in _UNFINISHED.items()
-        if (git.git_dir(checkout) / folder).exists()
-    ]
+    """Return the operations that are half done, and work that was put aside or left behind."""
+    found = []
+    for folder, operation in _UNFINISHED.items():
+        if (git.git_dir(checkout) / folder).exists():
+            found.append(Flaw(f"{operation} is unfinished", "Finish it or abort it."))
     if git.branch(checkout) != branch:
         tip = git.commit_of(checkout, f"refs/heads/{branch}") or start
         if not git.is_ancestor(checkout, tip, head):
@@ -37,11 +38,13 @@ def of_history(checkout: Path, branch: str, start: str, head: str) -> list[Flaw]
 
 
 def of_rewinding(checkout: Path, start: str, head: str, tree: str) -> list[Flaw]:
-    """For a HEAD that lacks `start`, as after a reset: the earlier work that the ticket's commit would undo."""
+    """Return the earlier work that a commit would undo, for a HEAD that lacks `start`, as after a reset."""
     fork = git.attempt(checkout, "merge-base", start, head).stdout.strip()
     if not fork:
         return []
-    lost = snapshots.differences(checkout, fork, start).keys() - snapshots.differences(checkout, fork, tree).keys()
+    changed_before = snapshots.differences(checkout, fork, start)
+    changed_now = snapshots.differences(checkout, fork, tree)
+    lost = changed_before.keys() - changed_now.keys()
     if not lost:
         return []
     what = f"its agent dropped commits that the ticket started from, which would undo their change to {min(lost)}"
@@ -49,17 +52,18 @@ def of_rewinding(checkout: Path, start: str, head: str, tree: str) -> list[Flaw]
 
 
 def of_links(checkout: Path, differences: dict[str, snapshots.Difference]) -> list[Flaw]:
-    """A link that names the checkout's own place works in a check, and nowhere once the checkout is gone."""
-    links = [path for path, difference in differences.items() if difference.new.startswith(_LINK)]
-    return [
-        Flaw(f"{path} links to an absolute path in the ticket's temporary folder", "Make it relative, or delete it.")
-        for path in links
-        if (checkout / path).is_symlink() and (checkout / path).readlink().is_relative_to(checkout)
-    ]
+    """Return the links that name the checkout's own place. They work in a check, and nowhere once that is gone."""
+    found = []
+    for path, difference in differences.items():
+        link = checkout / path
+        if difference.new.startswith(_LINK) and link.is_symlink() and link.readlink().is_relative_to(checkout):
+            what = f"{path} links to an absolute path in the ticket's temporary folder"
+            found.append(Flaw(what, "Make it relative, or delete it."))
+    return found
 
 
 def of_worktrees(checkout: Path) -> list[Flaw]:
-    """Work in the worktrees that the agent added to its clone, which end with that clone."""
+    """Return the work in the worktrees that the agent added to its clone, which end with that clone."""
     found = []
     for pointer in sorted(git.git_dir(checkout).glob("worktrees/*/gitdir")):
         folder = (pointer.parent / pointer.read_text().strip()).parent
@@ -70,7 +74,10 @@ def of_worktrees(checkout: Path) -> list[Flaw]:
 
 
 def of_conflicts(index: staging.Index, tree: str, bases: list[str]) -> list[Flaw]:
-    """`bases` are the commits of others that the work builds on. Markers that one of them has are not the agent's."""
+    """Return the unresolved conflicts.
+
+    `bases` are the commits of others that the work builds on. Markers that one of them has are not the agent's.
+    """
     checkout = index.checkout
     unresolved = set(_untouched(index, tree))
     marked = _with_markers(checkout, bases[0], tree)
@@ -81,19 +88,20 @@ def of_conflicts(index: staging.Index, tree: str, bases: list[str]) -> list[Flaw
 
 
 def has_merged(index: staging.Index) -> bool:
-    """Whether git has run anything in the checkout that can leave conflict markers."""
+    """Return whether git has run anything in the checkout that can leave conflict markers."""
     folder = git.git_dir(index.checkout)
     return bool(index.unmerged) or any((folder / name).exists() for name in _TRACES_OF_A_MERGE)
 
 
 def of_repositories(index: staging.Index, differences: dict[str, snapshots.Difference]) -> list[Flaw]:
-    """Work in submodules and in other repositories, of which a commit holds only an id."""
+    """Return the work in submodules and in other repositories, of which a commit holds only an id."""
     checkout = index.checkout
     changed = [path for path, difference in differences.items() if difference.new.startswith(submodules.GITLINK)]
     names = dict.fromkeys([*index.gitlinks, *changed, *index.unborn])
     if not names:
         return []
-    declared, of_set_up = submodules.declared(checkout), staging.set_up_of(checkout).in_submodules
+    declared = submodules.declared(checkout)
+    of_set_up = staging.set_up_of(checkout).in_submodules
     found = []
     for name in names:
         folder = checkout / name
@@ -112,7 +120,7 @@ def of_repositories(index: staging.Index, differences: dict[str, snapshots.Diffe
 
 
 def beside_repositories(folder: Path, known: list[Path]) -> list[Flaw]:
-    """For a project of several repositories. `known` are its checkouts and copied files."""
+    """Return the files that lie beside a project's several repositories. `known` are its checkouts and copies."""
     strays = [path.name for path in folder.iterdir() if not any(other.is_relative_to(path) for other in known)]
     return [Flaw(f"{name} is in none of the repositories", "Move it into one, or delete it.", name) for name in strays]
 
@@ -122,7 +130,7 @@ def _is_on_its_own_commit(submodule: Path) -> bool:
 
 
 def _untouched(index: staging.Index, tree: str) -> list[str]:
-    """The conflicts that have no markers, as in a binary or a deleted file, and are still one side's version."""
+    """Return the conflicts that have no markers, as in a binary or a deleted file, and are still one side's version."""
     if not index.unmerged:
         return []
     listed = git.run(index.checkout, "ls-tree", "-z", tree, "--", *index.unmerged, env={"GIT_LITERAL_PATHSPECS": "1"})
@@ -131,7 +139,7 @@ def _untouched(index: staging.Index, tree: str) -> list[str]:
 
 
 def _with_markers(checkout: Path, base: str, tree: str) -> set[str]:
-    """The files that have gained an opening marker. One that is meant to has another `conflict-marker-size`."""
+    """Return the files that have gained an opening marker. One that means to sets its `conflict-marker-size`."""
     options = ("-r", "-z", "--name-only", "--no-renames", "--diff-filter=d", "--pickaxe-regex", "-S^<{7} ")
     changed = git.run(checkout, "diff-tree", *options, base, tree)
     found = set()

@@ -8,7 +8,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.vcs import git
 
 _MAKES_A_COMMIT = re.compile(
@@ -18,20 +17,13 @@ _MAKES_A_COMMIT = re.compile(
 )
 
 
-def remember(driver: TicketRun) -> None:
-    """Notes the agent's commits in the ticket, which outlives its clone when it is retried or changes its node."""
-    work = driver.work
-    if not work.placement.borrowed:
-        work.git.agent_commits = sorted(set(work.git.agent_commits).union(*map(_made_in, driver.checkouts.values())))
-
-
 def agents_commits(checkout: Path, start: str, tips: list[str], remembered: list[str]) -> list[str]:
-    """Those in the history of `tips` since `start` that were made in this checkout, or are `remembered`."""
-    return among(checkout, start, tips, _made_in(checkout).union(remembered))
+    """Return the commits from `start` to `tips` that were made in this checkout, or are `remembered`."""
+    return among(checkout, start, tips, made_in(checkout).union(remembered))
 
 
 def among(repo: Path, start: str, tips: list[str], commits: Collection[str]) -> list[str]:
-    """Those of the commits that are in the history of `tips` since `start`."""
+    """Return those of the commits that are in the history of `tips` since `start`."""
     if not commits:
         return []
     gained = git.run(repo, "rev-list", *tips, "--not", start, "--").split()
@@ -39,14 +31,15 @@ def among(repo: Path, start: str, tips: list[str], commits: Collection[str]) -> 
 
 
 def branches_with(checkout: Path, commits: list[str]) -> list[str]:
-    """The names of the checkout's local branches that hold any of these commits."""
+    """Return the names of the checkout's local branches that hold any of these commits."""
     if not commits:
         return []
     filters = [f"--contains={commit}" for commit in commits]
     return git.run(checkout, "for-each-ref", "--format=%(refname:lstrip=2)", *filters, "refs/heads").split()
 
 
-def _made_in(checkout: Path) -> set[str]:
+def made_in(checkout: Path) -> set[str]:
+    """Return the commits that were made in this checkout or one of its worktrees, as their reflogs say."""
     folder = git.git_dir(checkout)
     made = set()
     for log in (folder / "logs/HEAD", *folder.glob("worktrees/*/logs/HEAD")):

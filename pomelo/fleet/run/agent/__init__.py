@@ -1,0 +1,1 @@
+"""A ticket's sessions: starting them, getting an answer from one, and reading what they did."""

@@ -1,0 +1,156 @@
+"""The step `check`: the agent's work becomes the candidate, and the ticket's check runs on that."""
+
+import secrets
+import shlex
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pomelo.core.errors import PomeloError
+from pomelo.core.records import Workspace
+from pomelo.fleet.progress.dialogue import PendingPrompt
+from pomelo.fleet.run import commands, decisions, network, prompts
+from pomelo.fleet.run.agent import activity, watching
+from pomelo.fleet.run.commits import candidates, capturing, publishing
+from pomelo.fleet.run.commits.capturing import Captures
+from pomelo.fleet.run.results import Finish, HandBack, Next, Result, fail, rework
+from pomelo.fleet.run.ticket_run import TicketRun
+from pomelo.fleet.wire import Commits
+from pomelo.runner import kept
+from pomelo.vcs import worktrees
+from pomelo.workspaces import lifecycle
+
+
+@dataclass(frozen=True)
+class FailedSetup:
+    """A command of the project's set-up has failed in a fresh clone."""
+
+    message: str
+    output: str
+
+
+def check_work(run: TicketRun) -> Result:
+    """Make the commit that is to be judged, and run the ticket's check on it if it has one."""
+    unsettled = watching.settle(run, stop_sessions=False)
+    if unsettled:
+        return unsettled
+    captures = candidates.propose(run)
+    if isinstance(captures, Result):
+        return captures
+    if run.spec.check:
+        failure = _run_check(run, run.spec.check)
+        if failure:
+            return failure
+    objection = ask_about_ignored(run, captures) or refuse_empty(run, captures)
+    if objection:
+        return objection
+    return decisions.after_passed_check(run.spec)
+
+
+def ask_about_ignored(run: TicketRun, captures: Captures) -> Next | None:
+    """Tell the agent of files that it wrote and git ignores, once, which spends no attempt.
+
+    Only the agent knows whether such a file is a part of the work that a broad pattern hides.
+    """
+    if run.placement.borrowed or run.dialogue.told_of_ignored:
+        return None
+    paths = capturing.ignored_among(run, captures, activity.written_files(run))
+    if not paths:
+        return None
+    run.dialogue.note_told_of_ignored()
+    return Next("turn", PendingPrompt(text=prompts.ignored(paths), free=True))
+
+
+def refuse_empty(run: TicketRun, captures: Captures) -> Finish | None:
+    """Fail a ticket that changed nothing. A check that passes on untouched files says nothing of the agent's work."""
+    if capturing.changes_anything(captures):
+        return None
+    hindrance = activity.hindrance(run)
+    if hindrance is None and run.spec.allow_empty:
+        return None
+    why = hindrance or activity.last_words(run)
+    return fail(f"it changed nothing, and {why}", f"pom agent read {shlex.quote(run.main.handle)} --since 1")
+
+
+def _run_check(run: TicketRun, command: str) -> Result | None:
+    """Return None if the candidate passes the check."""
+    checked = _check_candidate(run, command)
+    if isinstance(checked, FailedSetup) and network.sign_in(checked.output):
+        outage = _wait_if_start_fails_too(run)
+        if outage:
+            return outage
+        checked = _check_candidate(run, command)  # the outage may have ended just now
+    if isinstance(checked, Finish):
+        return checked
+    run.note("output", checked.output)
+    if isinstance(checked, FailedSetup):
+        text = prompts.set_up_failed(checked.message, checked.output)
+        return rework(text, "the set-up fails in a fresh clone of its work")
+    if checked.status:
+        text = prompts.check_failed(command, checked, in_clone=not run.placement.borrowed)
+        return rework(text, f"its check {checked}")
+    return None
+
+
+def _check_candidate(run: TicketRun, command: str) -> kept.Finished | FailedSetup | Finish:
+    """Run the check in fresh clones of the candidate.
+
+    So nothing counts that the commit lacks, such as an ignored file, and nothing that the check writes is committed.
+    """
+    own = run.workspace
+    if run.placement.borrowed:
+        return commands.execute(run, command, Path(own.path), own)
+    publishing.send(run, run.git_state.candidate)
+    with _fresh_workspace(run, run.git_state.candidate) as fresh:
+        failure = _set_up(run, fresh)
+        if failure:
+            return failure
+        if network.note_passed_setup(run):
+            run.save()
+        finished = commands.execute(run, command, Path(fresh.path), fresh)
+    if isinstance(finished, Finish):
+        return finished
+    for theirs, ours in zip(fresh.checkouts, own.checkouts, strict=True):
+        finished.output = finished.output.replace(theirs.path, ours.path)  # the agent cannot open the other paths
+    return finished
+
+
+def _wait_if_start_fails_too(run: TicketRun) -> HandBack | None:
+    """Tell an outage from work that names a wrong server, by setting up the commit that the ticket started from."""
+    with _fresh_workspace(run, run.git_state.start) as fresh:
+        failure = _set_up(run, fresh)
+    if failure is None:
+        return None
+    run.note("output", failure.output)
+    return network.wait_if_to_blame(run, failure.output)
+
+
+@contextmanager
+def _fresh_workspace(run: TicketRun, commits: Commits) -> Iterator[Workspace]:
+    """Clone the commits into a workspace of their own, and afterwards remove it with all that runs in it."""
+    own = run.workspace
+    run.worktree.clear_check(run.env)
+    # A set-up that names a database or a container after its workspace must not meet the agent's.
+    name = f"{own.name}-check-{secrets.token_hex(3)}"
+    has_setup = bool(run.config.workspace.setup)
+    fresh = Workspace(project=own.project, name=name, node=own.node, root=own.root, ran_setup=has_setup)
+    lifecycle.plan_clones(run.home, fresh, run.config, commits)
+    run.worktree.note_check(fresh)
+    try:
+        for checkout in fresh.checkouts:
+            worktrees.add_clone(checkout, own.name)
+        yield fresh
+    finally:
+        run.worktree.clear_check(run.env)
+
+
+def _set_up(run: TicketRun, fresh: Workspace) -> FailedSetup | None:
+    try:
+        lifecycle.set_up(fresh, run.config, run.env, run.is_unwanted)
+    except PomeloError as error:
+        if error.details.get("exit_status") in (None, -signal.SIGKILL):  # it says nothing about the work
+            raise
+        return FailedSetup(error.message, error.details["output"])
+    return None

@@ -1,0 +1,41 @@
+"""The step `review`: a session that can only read gives its verdict on the candidate."""
+
+from pomelo.fleet.requests import REVIEWER
+from pomelo.fleet.run import decisions, prompts
+from pomelo.fleet.run.agent import activity, asking, starting
+from pomelo.fleet.run.commits import capturing
+from pomelo.fleet.run.results import InfraFailure, Next, Result
+from pomelo.fleet.run.ticket_run import TicketRun
+from pomelo.store import turns
+
+
+def review_candidate(run: TicketRun) -> Result:
+    """Get a verdict. Each candidate has a new reviewer, who owes nothing to the last one's objections."""
+    if not run.git_state.candidate:  # its review began under release 0.1.0, which made none
+        return Next("check")
+    reviewer = run.main.peer(REVIEWER)
+    reply = asking.ask(run, asking.Question(reviewer, run.dialogue.review, lambda: _compose(run), run.spec.model))
+    if isinstance(reply, Result):
+        return reply
+    text = _read_text(run, reply)
+    run.note("review", text)
+
+    result = decisions.after_review(text, reply.turn.error)
+    if not isinstance(result, InfraFailure):
+        starting.stop(run, reviewer)
+        run.dialogue.end_review()
+    elif reply.turn.error:
+        run.dialogue.ask_reviewer(None)
+    else:
+        run.dialogue.ask_reviewer(prompts.ASK_FOR_VERDICT)
+    return result
+
+
+def _compose(run: TicketRun) -> str:
+    diff = capturing.diff_of(run, run.checkouts, run.git_state.candidate, binary=False)
+    return prompts.review(run.spec, diff, activity.additions(run))
+
+
+def _read_text(run: TicketRun, reply: asking.Reply) -> str:
+    (turn,) = turns.read(run.store, reply.session, [reply.turn.turn])
+    return turn.text
