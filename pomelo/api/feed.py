@@ -12,7 +12,7 @@ from pomelo.api.feed_parts import PARTS, Json
 from pomelo.api.services import Services
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import PomeloError, Unavailable
-from pomelo.store import fleet, keys, overview, scenarios
+from pomelo.store import keys, overview, scenarios, tickets
 from pomelo.store.connection import RedisError
 from pomelo.store.hub import Heard
 
@@ -46,7 +46,7 @@ class News:
 
 CHANNELS: dict[str, Callable[[News, str, bytes], None]] = {
     keys.ALL_EVENTS: News.of_session,
-    fleet.CHANGED: News.of_ticket,
+    tickets.CHANGES_CHANNEL: News.of_ticket,
     scenarios.key("*"): News.of_scenario,
 }
 

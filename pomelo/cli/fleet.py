@@ -10,7 +10,7 @@ from pomelo.cli import fleet_views as views
 from pomelo.cli import output
 from pomelo.cli.agent import limit_options
 from pomelo.cli.output import Json
-from pomelo.cli.parsing import Parser, command, connect, duration, text_file
+from pomelo.cli.parsing import Parser, RequestOptions, command, connect, duration, text_file
 from pomelo.client.fleet_calls import FleetCalls, source
 
 EPILOG = """\
@@ -19,26 +19,6 @@ BATCH is a batch's id or a ticket's. Without it, a verb means the project's newe
 exit codes of `wait` and `--wait`:
   0 every ticket is done    1 one is not, or a push or a command of pom.yml failed    2 timed out
 """
-# The options of `submit` that give a default for the ticket's field of the same name.
-DEFAULTS = (
-    "base",
-    "priority",
-    "check",
-    "review",
-    "allow_empty",
-    "attempts",
-    "timeout",
-    "max_tokens",
-    "role",
-    "system_prompt",
-    "extra_mcp_config",
-    "tools",
-    "allowed_tools",
-    "disallowed_tools",
-    "permission_mode",
-    "model",
-    "on_ask",
-)
 
 
 def register(parser: Parser) -> None:
@@ -89,7 +69,11 @@ def _submit_options(parser: Parser) -> None:
     add("--dry-run", action="store_true", help="check the file and list its tickets")
     add("--id-column", metavar="NAME", help="for a tracker's export: the column of the ids")
     add("--prompt-template", metavar="TEXT", help='builds each prompt from columns: "Fix {Summary}. {Description}"')
-    defaults: Any = parser.add_argument_group("defaults for the tickets' own fields")
+    _default_options(RequestOptions(parser.add_argument_group("defaults for the tickets' own fields")))
+
+
+def _default_options(defaults: RequestOptions) -> None:
+    """Add the options of `submit` that give a default for the ticket's field of the same name."""
     add = defaults.add_argument
     add("--workspace", metavar="BRANCH", help="default: pom/ID, one for each ticket")
     add("--base", metavar="REV", help="default: the project's HEAD")
@@ -129,11 +113,9 @@ def _selection(args: argparse.Namespace) -> Json:
 
 
 def _ticket_defaults(args: argparse.Namespace) -> Json:
-    defaults = {name: getattr(args, name) for name in DEFAULTS if getattr(args, name) is not None}
-    workspace = args.workspace or args.in_workspace
-    if workspace:
-        defaults["workspace"] = workspace
-    return defaults
+    defaults = RequestOptions.values(args)
+    defaults["workspace"] = args.workspace or args.in_workspace or None
+    return {name: value for name, value in defaults.items() if value is not None}
 
 
 def _submit(args: argparse.Namespace) -> int:

@@ -2,9 +2,8 @@
 
 from pomelo.core.records import Workspace
 from pomelo.fleet import task_types
-from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
-from pomelo.fleet.records import Batch, TicketRow
+from pomelo.fleet.records import TicketRow
 from pomelo.store import metrics, scheduling, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -43,15 +42,3 @@ def abandon_worktree(store: Store, change: Change, row: TicketRow) -> Workspace 
     if workspace and row.lives_in(workspace) and not row.progress.placement.kept:
         return placing.withdraw(change, workspace)
     return workspace
-
-
-def naming(row: TicketRow) -> str:  # TRANSITIONAL
-    return row.command_words
-
-
-def announce(change: Change, batch: Batch, row: TicketRow) -> None:  # TRANSITIONAL
-    triggers.on_blocked(row.store, change, batch, row)
-
-
-def follow_up(store: Store, change: Change, batch: Batch, _: str, row: TicketRow) -> None:  # TRANSITIONAL
-    triggers.on_done(store, change, batch, row)

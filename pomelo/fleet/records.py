@@ -17,7 +17,7 @@ from pomelo.fleet import wire
 from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.requests import Settings, Spec, SubmitterClone
-from pomelo.store import batches, fleet, scheduling, tickets, workspaces
+from pomelo.store import batches, scheduling, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.tickets import IndexEntry, StoredTicket, TicketName
@@ -84,14 +84,6 @@ class Batch(Model):
     def put(self, change: Change) -> Change:
         batches.put(change, self.id, self.model_dump_json())
         return change
-
-    @property
-    def home(self) -> str | None:  # TRANSITIONAL
-        return self.submitter_node
-
-    @property
-    def keys(self) -> fleet.BatchKeys:  # TRANSITIONAL
-        return fleet.BatchKeys(self.id)
 
     # Reading
 
@@ -211,26 +203,7 @@ class TicketRow:
     @staticmethod
     def many(store: Store, project: str, ids: Sequence[str]) -> list["TicketRow"]:
         """Return those of the tickets that exist, in one round trip."""
-        rows = [TicketRow(project, stored) for stored in tickets.read(store, project, ids)]
-        for row in rows:  # TRANSITIONAL
-            row.store = store
-        return rows
-
-    store: Store  # TRANSITIONAL
-
-    @property
-    def keys(self) -> fleet.ProjectKeys:  # TRANSITIONAL
-        return fleet.project_keys(self.project)
-
-    @property
-    def saved_tokens(self) -> int:  # TRANSITIONAL
-        return self._saved_entry.tokens
-
-    def show(  # TRANSITIONAL
-        self, state: wire.State, reason: str | None = None, fix: str | None = None, on: wire.Obstacle | None = None
-    ) -> None:
-        self._show(state, reason, fix)
-        self.ticket.blocked_on = on
+        return [TicketRow(project, stored) for stored in tickets.read(store, project, ids)]
 
     @staticmethod
     def find(store: Store, project: str, ticket_id: str) -> "TicketRow | None":

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from pomelo.core.errors import NotFound
-from pomelo.fleet import stored_packs, wire
+from pomelo.fleet import wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.schedule import pauses
@@ -178,6 +178,3 @@ def _can_retry(store: Store, row: TicketRow) -> bool:
         return False
     earlier = TicketRow.many(store, row.project, row.spec.after or [])
     return not any(other.ended and other.ticket.state != "done" for other in earlier)
-
-
-pack = stored_packs.load  # TRANSITIONAL

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pomelo.core.errors import PomeloError
 from pomelo.fleet import task_types
-from pomelo.store import fleet, workspaces
+from pomelo.store import tickets, workspaces
 from pomelo.tasks.base import Run, implements
 from pomelo.vcs import git
 from pomelo.workspaces import config, projects
@@ -31,11 +31,13 @@ def collect_files(run: Run, params: task_types.GcFilesParams) -> None:
 
 def _remove_ticket_files(run: Run, cutoff_ms: int) -> None:
     """Remove old output of commands, old marks of ended tickets, and MCP configs that no ticket names any more."""
-    folder, specs = run.home.path / "tickets", ""
-    if configs := list(folder.glob("*.mcp")):
-        tables = [fleet.ProjectKeys(project).specs for project in workspaces.projects(run.store)]
-        specs = "".join(spec for table in tables for spec in table.all(run.store).values())
+    folder = run.home.path / "tickets"
+    configs = list(folder.glob("*.mcp"))
+    in_use: set[str] = set()
+    if configs:
+        for project in workspaces.projects(run.store):
+            in_use.update(Path(named).name for named in tickets.mcp_config_files(run.store, project))
     for path in [*configs, *folder.glob("*.output"), *folder.glob("*.ended")]:
         with suppress(FileNotFoundError):
-            if path.name not in specs and path.stat().st_mtime * 1000 < cutoff_ms:
+            if path.name not in in_use and path.stat().st_mtime * 1000 < cutoff_ms:
                 path.unlink()

@@ -12,7 +12,7 @@ from pomelo.api.services import Services, WithServices
 from pomelo.fleet import requests, task_types, views, wire
 from pomelo.fleet.records import Batch
 from pomelo.fleet.verbs import Verbs
-from pomelo.store import transfers
+from pomelo.store import batches, transfers
 from pomelo.store.queue.task_type import TaskCall
 
 router = APIRouter(prefix="/v1/fleet", tags=["fleet"])
@@ -32,7 +32,7 @@ async def _until_over(services: Services, batch: Batch, named: list[str], timeou
     """Return once the named tickets, or else the whole batch, have finished, or after the timeout."""
     verbs = _verbs(services)
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    async with services.hub.listen(batch.keys.channel) as heard:
+    async with services.hub.listen(batches.channel(batch.id)) as heard:
         while True:
             left = deadline - time.monotonic()
             if left <= 0 or await services.call(verbs.is_over, batch, named):

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pomelo.api.services import WithServices
 from pomelo.core import requests, wire
 from pomelo.core.errors import Invalid, NotFound
-from pomelo.fleet import occupants
+from pomelo.fleet import control
 from pomelo.sessions import scopes, task_types
 from pomelo.store import workspaces
 from pomelo.store.queue.task_type import TaskCall
@@ -48,7 +48,7 @@ async def delete(asked: requests.DeleteWorkspace, services: WithServices) -> wir
     workspace, _ = await services.call(workspaces.snapshot, services.store, place.project, asked.name)
     if workspace is None:
         raise NotFound(f"no workspace {asked.name}; `pom ws ls` lists them")
-    while await services.call(occupants.evict, services.store, workspace, asked.force):
+    while await services.call(control.evict, services.store, workspace, asked.force):
         await asyncio.sleep(LOOK_AGAIN_S)
     workspace, _ = await services.call(workspaces.snapshot, services.store, place.project, asked.name)
     if workspace is None or workspace.status == "deleted":

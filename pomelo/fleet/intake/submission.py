@@ -16,11 +16,10 @@ from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.records import Batch, Submitter
 from pomelo.fleet.requests import UNATTENDED_MODE, Settings, Spec, SubmitterClone
 from pomelo.fleet.schedule import dependencies, dispatch, pauses
-from pomelo.store import batches, fleet, scheduling, tickets, workspaces
+from pomelo.store import batches, scheduling, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.tickets import StoredTicket, TicketName
-from pomelo.vcs.wire import Pack
 
 SLOWEST_TICKETS_PER_SECOND = 2000  # the queue lock is taken for long enough even at this rate
 
@@ -193,7 +192,3 @@ def _approval_notice(mode: PermissionMode, on_ask: str | None, allowed: Collecti
         return f"in {mode} mode, {what} would need an approval, so they are denied"
     advice = "--allowed-tools spares a tool that, and --on-ask deny refuses instead"
     return f"in {mode} mode, {what} need an approval, and block their ticket; {advice}"
-
-
-def save_packs(change: Change, keys: fleet.ProjectKeys, packs: dict[str, Pack]) -> None:  # TRANSITIONAL
-    stored_packs.save(change, keys.packs.key.split(":")[3], packs)

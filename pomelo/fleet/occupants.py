@@ -1,3 +1,0 @@
-"""TRANSITIONAL"""
-
-from pomelo.fleet.control import evict as evict
