@@ -74,6 +74,9 @@ class AgentCli(Protocol):
     def find_program(self, env: Environment) -> str:
         """Return the path of its program. Raise PomeloError, saying how to install it, if there is none."""
 
+    def bundled_program(self) -> str | None:
+        """Return the path of the copy that an installed Python package carries, if any. A test stack prefers that."""
+
     def doctor_checks(self) -> dict[str, DoctorCheck]:
         """Return the checks that tell whether it can work on this machine, by the names that `pom doctor` shows."""
 

@@ -177,8 +177,3 @@ def _summary(session: Session, tool_name: str, tool_input: Any) -> str:
         first_line = subject.strip().partition("\n")[0]
         return first_line[:CALL_SUMMARY_CHARS]
     return " ".join(words)[:INPUT_SUMMARY_CHARS]
-
-
-def call_key(tool_name: str, tool_input: Any) -> str:
-    """Return `ToolUse.key` for a call of the default agent CLI."""
-    return registry.default().classify(tool_name, tool_input).key

@@ -1,8 +1,6 @@
 """Keeping an agent from gaining anything through a session that it starts."""
 
-from pomelo.agents import registry
 from pomelo.agents.cli import AgentCli
-from pomelo.core import wire
 from pomelo.core.errors import Refused
 from pomelo.core.requests import Limits
 
@@ -35,16 +33,3 @@ def _looseness(cli: AgentCli, limits: Limits) -> int:
 
 def _refusal(what: str) -> Refused:
     return Refused(f"you cannot start a session with {what}", "escalation")
-
-
-def within(parent: Limits, asked: Limits) -> Limits:
-    return child_limits(registry.default(), parent, asked)
-
-
-def has_tool(limits: Limits, tool_name: str) -> bool:
-    return registry.default().has_tool(limits, tool_name)
-
-
-def could_run_unasked(limits: Limits, request: wire.Permission, folder: str) -> bool:
-    cli = registry.default()
-    return cli.runs_unasked(limits, cli.classify(request.tool_name, request.tool_input), folder)

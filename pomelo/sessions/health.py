@@ -41,6 +41,3 @@ def project(folder: str | Path) -> str:
         )
     policy = "a policy" if found.policy == "ready" else "no policy"
     return f"{found.id} in {found.root}, with {policy}"
-
-
-TOOLS = program_checks()

@@ -6,7 +6,6 @@ import io
 import stat
 from pathlib import Path
 
-from pomelo.agents import registry
 from pomelo.agents.cli import AgentCli
 from pomelo.core import wire
 from pomelo.core.errors import Invalid
@@ -97,7 +96,3 @@ def _left_out(count: int) -> list[str]:
         return []
     noun = "line" if count == 1 else "lines"
     return [f"@ {count:,} unchanged {noun}"]
-
-
-def preview(request: wire.Permission, folder: str) -> Preview:
-    return of_request(registry.default(), request, folder)

@@ -65,11 +65,3 @@ def _read_rules(cli: AgentCli, folders: dict[str, Path]) -> list[Rules]:
     for place, folder in folders.items():
         found += cli.read_rules(folder, place)
     return found
-
-
-def rules_of(workspace: Workspace, held: Restrictions) -> list[Rules]:
-    return session_rules(registry.default(), workspace, held)
-
-
-def files_of(workspace: Workspace, has_rules: bool) -> list[Path]:
-    return guarded_files(registry.default(), workspace, has_rules)

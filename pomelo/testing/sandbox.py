@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pomelo.agents.claude import binary
+from pomelo.agents import registry
 from pomelo.client.client import Client
 from pomelo.core import stack
 from pomelo.core.settings import Home
@@ -49,12 +49,13 @@ class Sandbox:
         self.model = model or ScriptedModel()
         self._owns_model = model is None
         self.user_home = self.root / "home"
+        claude = registry.get("claude")
         self.env = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
             "LANG": "C.UTF-8",
             "HOME": str(self.user_home),
             "POM_HOME": str(self.root / "state"),
-            "POM_CLAUDE": os.environ.get("POM_CLAUDE") or binary.bundled() or binary.find(os.environ),
+            "POM_CLAUDE": os.environ.get("POM_CLAUDE") or claude.bundled_program() or claude.find_program(os.environ),
             "POM_API_PORT": "0",
             "POM_FLOWER_PORT": "0",
             "ANTHROPIC_BASE_URL": self.model.url,

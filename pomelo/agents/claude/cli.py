@@ -40,6 +40,9 @@ class ClaudeCode(AgentCli):
     def find_program(self, env: Environment) -> str:
         return binary.find(env)
 
+    def bundled_program(self) -> str | None:
+        return binary.bundled()
+
     def doctor_checks(self) -> dict[str, DoctorCheck]:
         return {"claude": binary.check_version, "login": binary.check_login}
 

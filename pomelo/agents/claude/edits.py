@@ -6,15 +6,7 @@ from typing import Any
 
 from pomelo.core.errors import Invalid
 
-_PATH_FIELDS = {"Write": "file_path", "Edit": "file_path", "NotebookEdit": "notebook_path"}
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
-
-
-def path_of(tool_name: str, tool_input: Any) -> str:
-    """The file that the call changes. Raises Invalid for a call of another tool."""
-    if tool_name not in _PATH_FIELDS:
-        raise Invalid(f"{tool_name} is not a tool that changes one file")
-    return str(tool_input[_PATH_FIELDS[tool_name]])
 
 
 def before_and_after(tool_name: str, tool_input: dict[str, Any], text: str) -> tuple[str, str]:
