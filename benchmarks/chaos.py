@@ -244,7 +244,7 @@ def audit_leaks(cluster, home):
     with suppress(AssertionError):
         eventually(lambda: not strays(), 30)
     yield from (f"left behind: {stray}" for stray in strays())
-    yield from (f"a checkpoint is left: {key}" for key in cluster.store.redis.scan_iter("*:checkpoint:*"))
+    yield from (f"a checkpoint is left: {key}" for key in cluster.store._redis.scan_iter("*:checkpoint:*"))
     home.client.fleet.gc(0)
     yield from (f"a key is left after gc: {key}" for key in settled_leftovers(cluster.store, 30))
 

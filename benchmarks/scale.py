@@ -81,7 +81,7 @@ def waits():
                 task_types.WAIT.job(task_types.WaitParams(wait=condition), queues.SHARED, to.handle).submit(change)
             store.commit(change)
         hour = store.now_ms() + 3_000_000
-        eventually(lambda: time.sleep(0.5) or store.redis.zcount(keys.JOBS, hour, "+inf") == WAITS, 900)
+        eventually(lambda: time.sleep(0.5) or store._redis.zcount(keys.JOBS, hour, "+inf") == WAITS, 900)
         for name, agent in (("claude", "Claude Code"), ("light", "the stand-in")):
             asks = {
                 key: (lambda p=p, to=f"{name}/claude": p.client.ask(to, "::say hi"), SAID_HI)
@@ -91,14 +91,14 @@ def waits():
             report(f"ask {agent}, idle", took["idle"])
             report(f"ask {agent}, {WAITS:,} waits parked", took["busy"])
             report("  as a share of idle", 100 * took["busy"] / took["idle"], "%", at_most=120)
-        assert store.redis.zcount(keys.JOBS, hour, "+inf") == WAITS
+        assert store._redis.zcount(keys.JOBS, hour, "+inf") == WAITS
 
 
 def cost(store, what, count, work):
     """All that Redis did meanwhile, Celery's traffic, heartbeats and this measuring included. Returns its CPU ms."""
-    before = store.redis.info("all")
+    before = store._redis.info("all")
     work()
-    after = store.redis.info("all")
+    after = store._redis.info("all")
 
     def each(*fields):
         return sum(after[field] - before[field] for field in fields) / count
@@ -113,10 +113,10 @@ def cost(store, what, count, work):
 
 def record(store, work):
     """What Redis holds now, and the commands that its clients send it during `work`."""
-    held = {key: store.redis.execute_command("DUMP", key, NEVER_DECODE=True) for key in store.redis.scan_iter()}
-    with store.redis.monitor() as monitor:
+    held = {key: store._redis.execute_command("DUMP", key, NEVER_DECODE=True) for key in store._redis.scan_iter()}
+    with store._redis.monitor() as monitor:
         work()
-        store.redis.echo("the end")
+        store._redis.echo("the end")
         lines = iter(monitor.connection.read_response, None)
         sent = [line for line in takewhile(lambda line: '"the end"' not in line, lines) if " lua] " not in line[:40]]
     commands = [[codecs.escape_decode(word)[0] for word in re.findall(r'"((?:[^"\\]|\\.)*)"', line)] for line in sent]
@@ -128,8 +128,8 @@ def record(store, work):
 def replay(held, commands, count):
     """Plays them on a new Redis from many clients at once, each in a database of its own, with no pipelining."""
     with Cluster(redis_options=["--databases", str(CLIENTS)]) as busy:
-        busy.store.redis.script_load(SCRIPT)
-        clients = [Store(f"{busy.redis_url}?db={number}").redis for number in range(CLIENTS)]
+        busy.store._redis.script_load(SCRIPT)
+        clients = [Store(f"{busy.redis_url}?db={number}")._redis for number in range(CLIENTS)]
         for client, (key, value) in product(clients, held.items()):
             if value:
                 client.restore(key, 0, value)

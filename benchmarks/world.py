@@ -56,7 +56,7 @@ class World:
         """The driving agent for MCP, with its rate limit lifted; else a person, as whom the others then call."""
         self.client.wait(PEER, until="idle")
         (self.client.release if way == "MCP" else self.client.takeover)(PEER)
-        self.store.redis.delete(keys.rate(Address(project=self.id, workspace="work", role="claude")))
+        self.store._redis.delete(keys.rate(Address(project=self.id, workspace="work", role="claude")))
 
     def pom(self, *words):
         return run(self.project, POM, *words)()

@@ -49,8 +49,8 @@ class Signatures:
     def seconds_until_due(self, task_id):
         """The deadline of a task, once it is parked."""
         store = Store(self.sandbox.home.redis_url)
-        eventually(lambda: store.redis.hget(keys.job(task_id), "state") == "parked")
-        return (store.redis.zscore(keys.JOBS, task_id) - store.now_ms()) / 1000
+        eventually(lambda: store._redis.hget(keys.job(task_id), "state") == "parked")
+        return (store._redis.zscore(keys.JOBS, task_id) - store.now_ms()) / 1000
 
     def __enter__(self):
         return self

@@ -10,7 +10,8 @@ from pomelo.core import requests, wire
 from pomelo.core.records import Session
 from pomelo.fleet.records import Batch
 from pomelo.sessions import reading
-from pomelo.store import batches, scenarios, sessions
+from pomelo.store import batches, scenarios
+from pomelo.store import turns as stored_turns
 from pomelo.store.connection import Store
 
 TURNS_AT_ONCE = 50
@@ -62,7 +63,7 @@ def _matching(names: list[str], text: str, describe: Callable[[str], str]) -> li
 def _newest_first(store: Store, session: Session) -> Iterator[wire.Turn]:
     numbers = range(session.turn, 0, -1)
     for first in range(0, len(numbers), TURNS_AT_ONCE):
-        yield from sessions.turns(store, session, numbers[first : first + TURNS_AT_ONCE])
+        yield from stored_turns.read(store, session, numbers[first : first + TURNS_AT_ONCE])
 
 
 def _words(turn: wire.Turn) -> str:

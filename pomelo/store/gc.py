@@ -42,3 +42,10 @@ def drop_orphaned_tasks(store: Store) -> None:
             jobs.drop(change, task_id)
             change._write("DEL", queue)
             store.commit(change)
+
+
+def keys_without_expiry(store: Store) -> list[str]:
+    """Return every key that stays until it is deleted, sorted. This reads all keys, and is for finding leaks."""
+    found = sorted(store._redis.scan_iter(count=1000))
+    lifetimes = store._read_each(("TTL", key) for key in found)
+    return [key for key, lifetime in zip(found, lifetimes, strict=True) if lifetime == -1]

@@ -43,7 +43,7 @@ def oversee(run: Run, params: BatchParams) -> None:
         _freeze_once()
     platform.release_memory()
     if unfinished:
-        run.park(unfinished, [stored.key(batch.id)], run.store.now_ms() + RECHECK_MS)
+        run.park(unfinished, [stored.topic(batch.id)], run.store.now_ms() + RECHECK_MS)
 
 
 def _fail_run(run: Run, params: RunParams) -> None:

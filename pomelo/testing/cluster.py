@@ -12,7 +12,7 @@ import psutil
 
 from pomelo.client.client import Client
 from pomelo.core import processes, stack
-from pomelo.store import nodes
+from pomelo.store import gc, nodes
 from pomelo.store.connection import Store
 from pomelo.testing import standin
 from pomelo.testing.sandbox import Project, Sandbox, eventually
@@ -30,8 +30,7 @@ def settled_leftovers(store: Store, patience_s: float = 10) -> list[str]:
     """The keys that never expire and belong to some piece of work, once the last tasks have had time to end."""
 
     def look() -> list[str]:
-        found = [key for key in store.redis.scan_iter(count=1000) if not _LASTING.fullmatch(key)]
-        return sorted(key for key in found if store.redis.ttl(key) == -1)
+        return [key for key in gc.keys_without_expiry(store) if not _LASTING.fullmatch(key)]
 
     with suppress(AssertionError):
         eventually(lambda: not look(), patience_s)

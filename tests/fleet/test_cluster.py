@@ -63,8 +63,8 @@ def until(path):
 
 def lose(cluster, node):
     node.kill()
-    cluster.store.redis.hset(keys.NODES_SEEN, node.name, 1)  # as if its lease had long lapsed
-    cluster.store.redis.set(keys.NODES_SINCE, 1)
+    cluster.store._redis.hset(keys.NODES_SEEN, node.name, 1)  # as if its lease had long lapsed
+    cluster.store._redis.set(keys.NODES_SINCE, 1)
 
 
 def test_a_laptop_gets_its_branches_from_all_nodes_without_a_push(cluster, tmp_path):

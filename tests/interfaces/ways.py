@@ -151,7 +151,7 @@ class World:
             return error.to_wire()
 
     def mcp(self, tool, fields):
-        Store(self.home.redis_url).redis.delete(keys.rate(self.driver))  # an agent may send only once in 5 s
+        Store(self.home.redis_url)._redis.delete(keys.rate(self.driver))  # an agent may send only once in 5 s
         call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": fields}}
         headers = {**self.mcp_server["headers"], "Accept": "application/json, text/event-stream"}
         result = json.loads(post(self.mcp_server["url"], call, headers))["result"]

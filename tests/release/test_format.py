@@ -19,7 +19,7 @@ def test_format_1_opens_with_its_turns_queue_and_batches():
         for command in json.loads(
             Path(__file__).with_name("format-1.json").read_text().replace("SANDBOX", str(sandbox.root))
         ):
-            store.redis.execute_command(*command)
+            store._redis.execute_command(*command)
 
         first, cut_short = client.read("work/claude", since=1).turns
         assert (first.items[0].result, first.text, first.usage.output_tokens) == ("hello", "stored reply", 20)
@@ -38,6 +38,6 @@ def test_format_1_opens_with_its_turns_queue_and_batches():
         assert client.read("work/claude").turns[0].text == "was queued"
         assert client.send("work/claude", "again", key="stored-key").turn == 1
 
-        store.redis.set(keys.FORMAT, "2")
+        store._redis.set(keys.FORMAT, "2")
         with pytest.raises(PomeloError, match="format 2; upgrade"):
             store.check()

@@ -10,6 +10,7 @@ from pomelo.store import keys
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.queue import jobs
 from pomelo.testing.sandbox import eventually
 from tests.scenarios.helpers import TRIAGE, gone, lines, runs_of, scenario_file, with_line, workbench
 from tests.scenarios.loopback_judge import KEY
@@ -167,8 +168,8 @@ def test_a_batch_outlives_the_loss_of_its_overseer(scenarios, pomelo_sandbox, tm
     batch = scenarios.submit("s.md").batch
     store = Store(f"unix://{pomelo_sandbox.home.socket('redis')}")
     overseer = stored.head(store, batch)["overseer"]
-    eventually(lambda: (tmp_path / "started").exists() and store.redis.hget(keys.job(overseer), "state") == "parked")
-    store.commit(Change().job("drop", overseer))
+    eventually(lambda: (tmp_path / "started").exists() and store._redis.hget(keys.job(overseer), "state") == "parked")
+    store.commit(jobs.drop(Change(), overseer))
     (tmp_path / "go").touch()
     assert scenarios.wait(batch).summary.passed == 1
 
@@ -176,7 +177,7 @@ def test_a_batch_outlives_the_loss_of_its_overseer(scenarios, pomelo_sandbox, tm
 def test_a_deleted_batch_leaves_no_keys(scenarios, pomelo_sandbox, tmp_path):
     batch = scenarios.run(workbench(tmp_path) / "s.md").batch
     store = Store(f"unix://{pomelo_sandbox.home.socket('redis')}")
-    assert stored.delete(store, batch) and store.redis.keys(f"*{batch}*") == []
+    assert stored.delete(store, batch) and store._redis.keys(f"*{batch}*") == []
     with pytest.raises(NotFound):
         scenarios.report(batch)
 

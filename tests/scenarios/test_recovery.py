@@ -18,6 +18,7 @@ from pomelo.store import keys, nodes
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.queue import queues
 from pomelo.store.queue.jobs import Job
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.scenarios.helpers import gone, lines, runs_of, workbench
@@ -173,10 +174,10 @@ def test_a_run_that_is_revoked_before_it_begins_errs_and_starts_no_agent(sandbox
     scenarios, batch, _, store = start_held(sandbox, tmp_path)
     task = str(uuid.uuid4())
     revoke(sandbox, task)
-    eventually(lambda: store.redis.exists(keys.result(task)))
+    eventually(lambda: store._redis.exists(keys.result(task)))
     change = Change()
     index = stored.take_next(store, change, batch)
-    job = Job("pomelo.scenario.run", keys.slow_queue(sandbox.home.node), "", {"batch": batch, "index": index}, task)
+    job = Job("pomelo.scenario.run", queues.slow(sandbox.home.node), "", {"batch": batch, "index": index}, task)
     store.commit(job.move(stored.assign(change, batch, index, stored.Hold(task, sandbox.home.node))))
     eventually(lambda: scenarios.status(batch).errors)
     assert outcomes(scenarios.report(batch)) == [(1, "pass"), (3, "error")] and len(lines(tmp_path / "starts")) == 2
@@ -202,7 +203,7 @@ def test_gc_forgets_only_batches_that_have_stopped_and_they_go_on_from_their_fol
     assert [listed.batch for listed in scenarios.ls()] == [batch]
     scenarios.cancel(batch)
     assert (collect("--dry-run"), collect(), collect()) == (1, 1, 0)
-    assert store.redis.keys("pom:scenario*") == []
+    assert store._redis.keys("pom:scenario*") == []
     assert "1 passed, 0 failed, 0 erred, 2 not run" in sandbox.pom("scenario", "show", batch, cwd=tmp_path).stdout
     (tmp_path / "go").touch()
     report = reply(sandbox.pom("scenario", "run", "--resume", batch, "--json", cwd=tmp_path))
@@ -224,7 +225,7 @@ def test_gc_leaves_nothing_of_a_hosted_run_but_its_artifacts(sandbox, tmp_path, 
     ).scenarios
     [run] = scenarios.run("s.md", agent="claude").scenarios[0].runs
     store, workspace = Store(f"unix://{sandbox.home.socket('redis')}"), run.session["handle"].partition("/")[0]
-    assert store.redis.keys(f"*{workspace}*") and list(sandbox.home.path.glob("sessions/*"))
+    assert store._redis.keys(f"*{workspace}*") and list(sandbox.home.path.glob("sessions/*"))
     reply(sandbox.pom("gc", "--older-than", "0s", "--json"))
-    assert store.redis.keys(f"*{workspace}*") == [] and Path(run.artifacts, "result.json").exists()
+    assert store._redis.keys(f"*{workspace}*") == [] and Path(run.artifacts, "result.json").exists()
     assert eventually(lambda: not list(sandbox.home.path.glob("sessions/*")))

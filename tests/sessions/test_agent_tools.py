@@ -26,7 +26,7 @@ def backdate_sends(project, handle, ages_s):
     """Rewrites the agent's counter as if its sends had been made that long ago."""
     listed, store = session(project, handle), Store(project.sandbox.home.redis_url)
     address = Address(project=listed.project, workspace=listed.workspace, role=listed.role)
-    store.redis.set(keys.rate(address), json.dumps([store.now_ms() - age * 1000 for age in ages_s]))
+    store._redis.set(keys.rate(address), json.dumps([store.now_ms() - age * 1000 for age in ages_s]))
 
 
 def test_a_coder_asks_a_reviewer_that_it_started(project, handle):

@@ -36,7 +36,7 @@ def held(project, tmp_path):
 
 def parked_send(project):
     """The id of the task of the one queued send, once it waits."""
-    redis = Store(project.sandbox.home.redis_url).redis
+    redis = Store(project.sandbox.home.redis_url)._redis
 
     def look():
         sends = [task for task in redis.zrange(keys.JOBS, 0, -1) if task.endswith(".send")]
@@ -146,7 +146,7 @@ def test_the_prompt_of_a_start_that_failed_runs_once_when_the_start_is_repeated(
 
 def test_an_entry_whose_send_is_gone_holds_up_no_other(project, handle):
     address = Address(project=session(project, handle).project, workspace="work", role="claude")
-    Store(project.sandbox.home.redis_url).redis.rpush(keys.queue(address), "forgotten")
+    Store(project.sandbox.home.redis_url)._redis.rpush(keys.queue(address), "forgotten")
     assert project.client.ask(handle, "::say behind it", queue=True, timeout=15).result.text == "behind it"
 
 

@@ -21,6 +21,7 @@ from pomelo.sessions.host_client import HostClient
 from pomelo.store import keys, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.queue import queues
 from pomelo.store.queue.jobs import Job, outcome
 from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
@@ -40,7 +41,7 @@ def redis_url(tmp_path_factory):
     files = ["--tls-cert-file", cert, "--tls-key-file", key, "--dir", folder, "--appendonly", "yes"]
     with subprocess.Popen([redis_server(), *options, *files], stdout=subprocess.DEVNULL) as server:
         url = f"rediss://:{PASSWORD}@localhost:{port}/0?ssl_ca_certs={cert}"
-        Store(url, patient=True).redis.ping()
+        Store(url, patient=True)._redis.ping()
         yield url
         server.kill()
 
@@ -59,19 +60,19 @@ def cluster(redis_url):
         laptop.env |= {**remote, "POM_TOKEN": nodes["small"].home.token}
         client, store = Client(origin.path, env=laptop.env), Store(redis_url)
         project = client.scope()["project"]
-        eventually(lambda: store.redis.hlen(keys.project(project, "folders")) == store.redis.hlen(keys.NODES) == 2)
+        eventually(lambda: store._redis.hlen(keys.project(project, "folders")) == store._redis.hlen(keys.NODES) == 2)
         yield SimpleNamespace(origin=origin, client=client, store=store, project=project, **nodes)
 
 
 def signature(cluster, verb, **options):
     """Publishes what a user's signature would, on this cluster's Redis."""
-    job = Job(f"pomelo.{verb}", keys.SHARED_QUEUE, "", {"args": [], "kwargs": options})
+    job = Job(f"pomelo.{verb}", queues.SHARED, "", {"args": [], "kwargs": options})
     cluster.store.commit(job.submit(Change()))
     return job
 
 
 def result(cluster, job):
-    return outcome(eventually(lambda: cluster.store.redis.get(keys.result(job.id)), 40))
+    return outcome(eventually(lambda: cluster.store._redis.get(keys.result(job.id)), 40))
 
 
 def test_a_laptop_drives_the_emptiest_node_through_another(cluster):
@@ -110,7 +111,7 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
         peer = peers[number % 3]
         asked = Send(handle=peer.role, text="hello")
         order = host_commands.send(asked, peer, sessions.get(cluster.store, peer).conversation_id, agent)
-        job = Job("pomelo.send", keys.SHARED_QUEUE, "", {"order": order.model_dump()})  # either node's worker takes it
+        job = Job("pomelo.send", queues.SHARED, "", {"order": order.model_dump()})  # either node's worker takes it
         cluster.store.commit(job.submit(Change()))
         try:
             return result(cluster, job)["turn"]
@@ -141,9 +142,9 @@ def test_a_taken_name_a_wrong_password_and_an_evicting_redis_are_refused(cluster
     assert "already up" in refusal(POM_NODE="big")
     assert "password" in refusal(POM_REDIS_URL=redis_url.replace(PASSWORD, "wrong"))
     assert "certificate" in refusal(POM_REDIS_URL=redis_url.partition("?")[0])
-    cluster.store.redis.config_set("maxmemory", "10gb", "maxmemory-policy", "allkeys-lru")
+    cluster.store._redis.config_set("maxmemory", "10gb", "maxmemory-policy", "allkeys-lru")
     assert "evicts" in refusal()
-    cluster.store.redis.config_set("maxmemory-policy", "noeviction")
+    cluster.store._redis.config_set("maxmemory-policy", "noeviction")
 
 
 def test_a_lost_nodes_sessions_die_and_it_stops_them_when_it_returns(cluster):
@@ -152,7 +153,7 @@ def test_a_lost_nodes_sessions_die_and_it_stops_them_when_it_returns(cluster):
     idle = cluster.client.start("work", role="idle", fresh=True).session
     work = {"project": cluster.project, "handle": "work/claude"}
     awaited = signature(cluster, "send", **work, text="awaited", queue=True)
-    eventually(lambda: cluster.store.redis.hget(keys.job(awaited.id), "state") == "parked")
+    eventually(lambda: cluster.store._redis.hget(keys.job(awaited.id), "state") == "parked")
     cluster.client.send("work/claude", "::say detached", queue=True, detach=True)
     frozen = [process["pid"] for process in stack.status(cluster.big.home)["processes"]]
     for number in frozen:

@@ -12,6 +12,7 @@ from pomelo.core import stack
 from pomelo.core.errors import Died, PomeloError
 from pomelo.store import keys
 from pomelo.store.connection import Store
+from pomelo.store.queue import queues
 from pomelo.store.queue.jobs import Job, claim
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.support import bash, calls, gate, is_gone, kill, mcp, prompts, reach, reply, session
@@ -32,7 +33,7 @@ def project(pomelo_sandbox):
 
 
 def redis(project):
-    return Store(project.sandbox.home.redis_url, patient=True).redis
+    return Store(project.sandbox.home.redis_url, patient=True)._redis
 
 
 def queue_length(project):
@@ -211,6 +212,6 @@ def test_a_worker_and_its_running_tasks_outlive_redis(pomelo_sandbox, tmp_path):
 def test_a_signature_that_is_delivered_again_after_its_end_does_not_run(project):
     project.client.ls()
     store = Store(project.sandbox.home.redis_url)
-    job = Job("pomelo.stop", keys.SHARED_QUEUE, "work/claude", {})
-    store.redis.set(keys.result(job.id), "{}")
+    job = Job("pomelo.stop", queues.SHARED, "work/claude", {})
+    store._redis.set(keys.result(job.id), "{}")
     assert not claim(store, job, "worker", recorded=False)

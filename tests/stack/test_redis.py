@@ -48,7 +48,7 @@ def test_stacks_on_two_databases_of_one_redis_hear_nothing_of_each_other(tmp_pat
     """The two have the same node, project, workspace and request ids, so that only the database tells them apart."""
     with ExitStack() as started:
         port = started.enter_context(external_redis(tmp_path, "--appendonly", "yes"))
-        redis = Store(f"redis://127.0.0.1:{port}").redis
+        redis = Store(f"redis://127.0.0.1:{port}")._redis
         monitor = started.enter_context(redis.monitor())
         urls = [f"redis://127.0.0.1:{port}/0", f"redis://127.0.0.1:{port}?db=1"]
         sandboxes = [started.enter_context(Sandbox({"POM_REDIS_URL": url})) for url in urls]
@@ -110,7 +110,7 @@ def test_the_private_redis_mends_the_tail_of_its_file_and_keeps_a_copy(project, 
 
 def test_gc_frees_memory_when_redis_is_full(project):
     assert run(project, ticket("a", write("a.txt", "many words\n" * 5000))).ok
-    redis = store_of(project.sandbox).redis
+    redis = store_of(project.sandbox)._redis
     eventually(lambda: not redis.zcard("pom:jobs"))
     stored = {key for key in redis.scan_iter("pom:*") if key.startswith(("pom:turns:", "pom:fleet:batch:"))}
     redis.config_set("maxmemory", 1)

@@ -13,6 +13,7 @@ from pomelo.core.records import STALE_AFTER_MS, Address, Grant, Lease, Send, Ses
 from pomelo.core.requests import Limits
 from pomelo.sessions import approvals, delegation, guards
 from pomelo.sessions.machine import Machine, lease_of
+from pomelo.store.change import Emit
 
 CLAUDE = registry.get("claude")
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -111,7 +112,7 @@ class OneSession(RuleBasedStateMachine):
 
     @invariant()
     def turns_have_no_gaps_and_lease_events_join_up(self):
-        self.events += [json.loads(line) for _, line in self.machine.take().parts["events"]]
+        self.events += [json.loads(step.line) for step in self.machine.take().operations if isinstance(step, Emit)]
         begun = [event["turn"] for event in self.events if event["event"] == "UserPromptSubmit"]
         assert begun == list(range(1, self.session.turn + 1))
         leases = [event for event in self.events if event["event"] == "lease"]

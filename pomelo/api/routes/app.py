@@ -21,7 +21,7 @@ router = APIRouter(include_in_schema=False)
 
 
 class Dismiss(BaseModel):
-    keys: list[str] = Field(min_length=1, max_length=overview.KEPT[overview.DEATHS])
+    keys: list[str] = Field(min_length=1, max_length=overview.DEATHS_KEPT)
 
 
 class OneRequest(requests.Target):
