@@ -5,15 +5,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from pomelo.core import secret_patterns
 from pomelo.core.errors import Invalid
 
-_CREDENTIAL = re.compile(r"key|token|secret|passw|credential|authorization|cookie", re.IGNORECASE)
-# Names such as KEY_FILE or TOKEN_URL, whose value says something about a credential and is none.
-_ABOUT_A_CREDENTIAL = re.compile(r"(file|path|dir|env|name|id|url|type|project.key|tokenizer|keyspace)$", re.IGNORECASE)
 # A short number, a boolean, a path, or a reference to a variable.
 _HARMLESS_VALUE = re.compile(r"\d{0,6}|true|false|[.~]{0,2}/[\w./-]*|.*\$\{.*", re.IGNORECASE | re.DOTALL)
 _NAME_AND_VALUE = re.compile(r"(?<![\w-])([\w-]+)(?:=|:(?!//) ?)([^&]+)")  # --token=x, ?key=x, Authorization: x
-_URL_PASSWORD = re.compile(r"(?:://[^/:@\s]*:|https?://)([^/@\s]+)@")
 
 
 def check(config: dict[str, Any] | None) -> None:
@@ -34,8 +31,7 @@ def check(config: dict[str, Any] | None) -> None:
 def refuse_credentials(config: Any) -> None:
     """Raise Invalid if MCP servers or settings seem to hold a credential. They would reach their node through Redis."""
     for name, value in _named_values(config):
-        names_a_credential = _CREDENTIAL.search(name) and not _ABOUT_A_CREDENTIAL.search(name)
-        if names_a_credential and not _HARMLESS_VALUE.fullmatch(value):
+        if secret_patterns.is_secret_option(name) and not _HARMLESS_VALUE.fullmatch(value):
             raise Invalid(
                 f"the value of {name[:60]} would pass through Redis; "
                 "set a variable on the workspace's node, and write ${ITS_NAME} here"
@@ -64,7 +60,7 @@ def _named_in_words(values: list[Any]) -> Iterator[tuple[str, str]]:
     words = [str(value) for value in values]
     for word, following in pairwise([*words, "-"]):
         yield from _NAME_AND_VALUE.findall(word)
-        for password in _URL_PASSWORD.findall(word):
+        for password in secret_patterns.URL_PASSWORD_OR_TOKEN.findall(word):
             yield "a URL's password", password
         if re.fullmatch(r"--[\w-]+", word) and not following.startswith("-"):
             yield word, following
