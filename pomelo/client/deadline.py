@@ -10,6 +10,7 @@ from typing import Any
 from pomelo.core import deadlines, durations
 from pomelo.core.errors import Invalid
 
+MAX_SOCKET_TIMEOUT_S = 1e6
 _shared: ContextVar["Deadline | None"] = ContextVar("deadline", default=None)
 
 
@@ -18,19 +19,20 @@ class Deadline:
 
     def __init__(self, timeout: float | None) -> None:
         began = time.monotonic()
-        self._timeout_at = began + (math.inf if timeout is None else timeout)
-        self._give_up_at = began + (deadlines.limit(timeout, deadlines.CLIENT_GRACE_S) or math.inf)
+        limit = deadlines.limit(timeout, deadlines.CLIENT_GRACE_S)
+        self._timeout_at = math.inf if timeout is None else began + timeout
+        self._give_up_at = math.inf if limit is None else began + limit
 
     @classmethod
     def of_call(cls, path: str, body: dict[str, Any]) -> "Deadline":
-        """The shared one, else that of a session verb's own timeout."""
+        """Return the deadline of a call: the shared one, else that of a session verb's own timeout."""
         timeout = body.get("timeout") if path.startswith("/v1/agent/") else None
         return _shared.get() or cls(_seconds(timeout))
 
     @classmethod
     @contextmanager
     def shared(cls, timeout: float | str | None) -> Iterator[None]:
-        """Gives all calls inside one deadline."""
+        """Give all the calls inside the block one deadline."""
         token = _shared.set(cls(_seconds(timeout)))
         try:
             yield
@@ -46,17 +48,18 @@ class Deadline:
         return time.monotonic() >= self._give_up_at
 
     def patience(self, at_least: float = 0.01) -> float | None:
-        """The timeout for a socket. It is capped, since a socket refuses a huge one."""
+        """Return the timeout for a socket. It is capped, since a socket refuses a huge one."""
         if not self.is_set:
             return None
-        return min(max(self._give_up_at - time.monotonic(), at_least), 1e6)
+        left = self._give_up_at - time.monotonic()
+        return min(max(left, at_least), MAX_SOCKET_TIMEOUT_S)
 
     def allow(self, seconds: float) -> None:
-        """Waits at least that much longer."""
+        """Give up no sooner than that many seconds from now."""
         self._give_up_at = max(self._give_up_at, time.monotonic() + seconds)
 
     def shorten(self, body: dict[str, Any]) -> dict[str, Any]:
-        """The body for a repeat of the call, whose timeout does not begin anew."""
+        """Return the body for a repeat of the call, whose timeout does not begin anew."""
         timeout = _seconds(body.get("timeout"))
         if timeout is None:
             return body
@@ -65,7 +68,7 @@ class Deadline:
 
 
 def _seconds(timeout: object) -> float | None:
-    """None also for a value that the API will refuse."""
+    """Return a timeout in seconds. Return None for none, and for a value that the API will refuse."""
     if isinstance(timeout, str):
         with suppress(Invalid):
             return durations.parse(timeout)

@@ -25,15 +25,18 @@ class Scenarios:
         self._cwd = Path(transport.cwd)
 
     def run(self, *paths: Paths, **options: Any) -> Report:
-        """Submits the scenarios and waits. A run that fails raises nothing: see the report's `summary`."""
-        return self.wait(self.submit(*paths, **options).batch, options.get("out"))
+        """Submit the scenarios and wait. A run that fails raises nothing: see the report's `summary`."""
+        submitted = self.submit(*paths, **options)
+        return self.wait(submitted.batch, options.get("out"))
 
     def submit(self, *paths: Paths, **options: Any) -> Progress:
+        """Submit the scenarios in those files and folders as one batch."""
         chosen = plan.Options(**options)
-        return self.submit_batch(plan.plan(paths, chosen, self._cwd)[0], chosen.env)
+        batch, _ = plan.plan(paths, chosen, self._cwd)
+        return self.submit_batch(batch, chosen.env)
 
     def submit_batch(self, batch: Batch, env: Sequence[str] = ()) -> Progress:
-        """Runs that already have a result in the batch's folder are kept."""
+        """Submit a planned batch. Runs that already have a result in the batch's folder are kept."""
         remote = bool(self._transport.url)
         variables = self._variables(batch, env)
         if remote or batch.spread or batch.hosted:
@@ -41,7 +44,7 @@ class Scenarios:
         return Progress(**self._post("submit", batch=batch.model_dump(mode="json"), variables=variables))
 
     def follow(self, batch: str) -> Iterator[Update]:
-        """Each result once, from the first, until the batch stops running."""
+        """Yield each result once, from the first, until the batch stops running."""
         seen = 0
         while True:
             update = Update(**self._post("follow", batch=batch, seen=seen))
@@ -51,12 +54,13 @@ class Scenarios:
                 return
 
     def wait(self, batch: str, out: Paths | None = None) -> Report:
+        """Wait until the batch stops running, and `collect` it."""
         for _ in self.follow(batch):
             pass
         return self.collect(batch, out)
 
     def collect(self, batch: str, out: Paths | None = None) -> Report:
-        """The report. Artifacts that are on another machine are also fetched, into `out`."""
+        """Return the batch's report. Artifacts that are on another machine are also fetched, into `out`."""
         report = self.report(batch)
         if self.is_here(batch):
             return report
@@ -69,41 +73,47 @@ class Scenarios:
         return report
 
     def is_here(self, batch: str) -> bool:
-        """Whether the batch keeps its artifacts on this machine's own node."""
+        """Return whether the batch keeps its artifacts on this machine's own node."""
         return not self._transport.url and self.status(batch).node == self._transport.home.node
 
     def status(self, batch: str) -> Progress:
+        """Return how far the batch is."""
         return Progress(**self._post("status", batch=batch))
 
     def report(self, batch: str) -> Report:
+        """Return every result so far, by scenario."""
         return Report(**self._post("report", batch=batch))
 
     def spec(self, batch: str) -> Batch:
+        """Return the batch as it was submitted."""
         return Batch(**self._post("spec", batch=batch))
 
     def detail(self, batch: str, index: int) -> RunDetail:
+        """Return one run's output, states, diff and tape."""
         return RunDetail(**self._post("run", batch=batch, index=index))
 
     def ls(self, count: int = 20) -> list[Progress]:
-        """Newest first."""
+        """List batches, newest first."""
         return Batches(**self._post("ls", count=count)).batches
 
     def compare(self, before: str, after: str, by_time: bool = False) -> Comparison:
-        """With `by_time`, the older batch is taken as `before`, whichever way the two are given."""
+        """Compare two batches. With `by_time`, the older one is taken as `before`, whichever way they are given."""
         return Comparison(**self._post("compare", before=before, after=after, by_time=by_time))
 
     def cancel(self, batch: str) -> Progress:
+        """Stop the batch. The results that it has stay."""
         return Progress(**self._post("cancel", batch=batch))
 
     def resume(self, batch: str, env: Sequence[str] = ()) -> Progress:
-        """Values of `env` are not stored, so give them again, or have them set."""
+        """Go on with a stopped batch. Values of `env` are not stored, so give them again, or have them set."""
         state = self.status(batch)
         if state.state in ("running", "done"):
             return state
-        return Progress(**self._post("resume", batch=batch, variables=self._variables(self.spec(batch), env)))
+        variables = self._variables(self.spec(batch), env)
+        return Progress(**self._post("resume", batch=batch, variables=variables))
 
     def _variables(self, batch: Batch, env: Sequence[str]) -> Json | None:
-        """What this machine's own node is handed. Other nodes are told only the names in `env`."""
+        """Return the variables for this machine's own node, and note their names in the batch for other nodes."""
         remote = bool(self._transport.url)
         if (remote or batch.spread) and any("=" in option for option in env):
             raise Invalid("values do not travel to other nodes: set the variable on each, and pass --env NAME")
@@ -112,11 +122,13 @@ class Scenarios:
             return None
         environ = os.environ if self._transport.env is None else self._transport.env
         named = {option.partition("=")[0] for option in env}
-        extra = environment.asked_for([*(name for name in batch.env_names if name not in named), *env], environ)
+        earlier = [name for name in batch.env_names if name not in named]
+        extra = environment.asked_for([*earlier, *env], environ)
         batch.env_names = sorted(extra)
         return asdict(Variables.pick(environ, extra, batch.hosted))
 
     def _name_project(self, batch: Batch, required: bool) -> None:
+        """Note in the batch which project it is submitted from, and from which of its folders."""
         from pomelo.workspaces import projects
 
         try:
@@ -126,14 +138,20 @@ class Scenarios:
             if required and not batch.project:
                 raise
             return
-        batch.project, folder = self._transport.project or project.id, self._cwd.resolve()
-        batch.subfolder = str(folder.relative_to(project.root)) if folder.is_relative_to(project.root) else "."
+        batch.project = self._transport.project or project.id
+        folder = self._cwd.resolve()
+        if folder.is_relative_to(project.root):
+            batch.subfolder = str(folder.relative_to(project.root))
+        else:
+            batch.subfolder = "."
 
     def _fetch(self, local: Batch, run: RunResult) -> RunResult:
+        """Save a run's artifacts in the local batch's folder, and return the run as it is there."""
         run = local.place(run, run.index)
         if not os.path.exists(run.artifacts):
             try:
-                files = artifacts.unpack(self._post("artifacts", batch=local.id, index=run.index)["parcel"])
+                reply = self._post("artifacts", batch=local.id, index=run.index)
+                files = artifacts.unpack(reply["parcel"])
             except (Invalid, NotFound) as error:
                 return run.model_copy(update={"artifacts": "", "notices": [*run.notices, error.message]})
             artifacts.save(run, files)

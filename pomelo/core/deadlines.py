@@ -13,15 +13,15 @@ MAY_TAKE_EFFECT = "the call may still take effect, so look before you repeat it"
 
 
 def name_silent(process: str) -> str:
-    """What `pom doctor` says of a part that has not answered a probe."""
+    """Return what `pom doctor` says of a part that has not answered a probe."""
     if process == "redis":
         return f"Redis does not answer within {PROBE_S} s; see `pom logs redis`, or check the way to POM_REDIS_URL"
-    mend = "`pom down` and `pom up`" if process == "host" else "`pom restart`"
-    return f"the {process} does not answer within {PROBE_S} s; see `pom logs {process}`, or run {mend}"
+    remedy = "`pom down` and `pom up`" if process == "host" else "`pom restart`"
+    return f"the {process} does not answer within {PROBE_S} s; see `pom logs {process}`, or run {remedy}"
 
 
 def limit(timeout: float | None, grace_s: float) -> float | None:
-    """The seconds after which a layer with that grace gives up. None if the caller set no timeout."""
+    """Return the seconds after which a layer with that grace gives up, or None if the caller set no timeout."""
     if timeout is None:
         return None
     return max(timeout, SHORTEST_S) + grace_s

@@ -28,6 +28,7 @@ class PomeloError(Exception):
         return f"{type(self).__name__}({self.code}: {self.message})"
 
     def to_wire(self) -> dict[str, Any]:
+        """Return the error as the JSON object that every interface shows."""
         return {"schema": SCHEMA, "error": self.code, "message": self.message, **self.details}
 
 
@@ -114,11 +115,14 @@ class NeedsTrust(PomeloError):
 
 
 def not_an_operator() -> Refused:
+    """Return the refusal for a process that the stack runs, and that calls what only an operator may."""
     return Refused("only a person or an orchestrator can do that, not a command that Pomelo runs", "not_an_operator")
 
 
 def from_wire(body: dict[str, Any]) -> PomeloError:
-    """The error that `to_wire` described. A code with no class of its own is a guard rail's."""
-    kinds = {kind.code: kind for kind in PomeloError.__subclasses__()} | {PomeloError.code: PomeloError}
+    """Return the error that `to_wire` described. A code with no class of its own is a guard rail's."""
+    kinds = {kind.code: kind for kind in PomeloError.__subclasses__()}
+    kinds[PomeloError.code] = PomeloError
+    kind = kinds.get(body["error"], Refused)
     details = {key: value for key, value in body.items() if key not in ("schema", "error", "message")}
-    return kinds.get(body["error"], Refused)(body["message"], body["error"], details)
+    return kind(body["message"], body["error"], details)

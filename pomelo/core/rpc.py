@@ -13,7 +13,11 @@ class NoAnswer(Unavailable):
 
 
 def call(home: Home, process: str, operation: str, patience_s: float | None = None, /, **arguments: Any) -> Any:
-    """Raises the process's own error, or Unavailable if it did not answer."""
+    """Call an operation of one of the node's processes, and return its result as parsed JSON.
+
+    Raise the process's own error, or Unavailable if it did not answer. `SupervisorClient` and `HostClient` give the
+    operations their types.
+    """
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(patience_s)

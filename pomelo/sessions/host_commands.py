@@ -6,16 +6,16 @@ from typing import Any
 from pydantic import Field
 
 from pomelo.agents import registry
-from pomelo.core import deadlines, names, requests, wire
-from pomelo.core.records import Address, Caller, Send, Session, Workspace
+from pomelo.core import names, requests
+from pomelo.core.records import Address, Caller, Send, Workspace
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model
-from pomelo.sessions import briefing, guards
-from pomelo.store import sessions
-from pomelo.store.connection import Store
+from pomelo.sessions import briefing
 
 
 class Order(Model):
+    """A command about one session. A repeat of the call has the same `request_id`."""
+
     to: Address
     caller: Caller = None
     request_id: str
@@ -37,11 +37,15 @@ class Start(Order, requests.StartOptions):
 
 
 class Interrupt(Order):
+    """Cancels a session's running turn."""
+
     take: bool = False
     as_person: bool = False
 
 
 class Answer(Order):
+    """Approves or denies a request that a session waits on."""
+
     answer: requests.Answer
 
 
@@ -79,8 +83,8 @@ class Ping(Model):
     """Asks for the host's pid. The host answers once it has reached Redis."""
 
 
-def start(asked: requests.Start, workspace: Workspace, caller: Caller = None, **fields: Any) -> Start:
-    """Return the host's command for a start request. `fields` are further ones of `Start`, such as `vault`."""
+def start(asked: requests.Start, workspace: Workspace, caller: Caller = None) -> Start:
+    """Return the host's command for a start request."""
     role = asked.side or asked.role or names.MAIN_ROLE
     if asked.agent in names.LISTED_CLIS:
         role = asked.agent
@@ -95,44 +99,28 @@ def start(asked: requests.Start, workspace: Workspace, caller: Caller = None, **
         limits=requests.Limits(**asked.stated()),
         cli=asked.agent or registry.default_name(),
         **options,
-        **fields,
     )
 
 
-def send(asked: requests.Send, to: Address, history: str, caller: Caller = None) -> Send:
-    """A key counts within one conversation, `history`, and for one sender."""
-    identity = (
-        f"{history}\0{caller.role if caller else ''}\0{asked.key}" if asked.key else f"{to.key}\0{asked.request_id}"
-    )
+def send(asked: requests.Send, to: Address, conversation_id: str, caller: Caller = None) -> Send:
+    """Return the send for a request. A repeat of the request, or of its key, gives a send with the same id.
+
+    A key counts within one conversation and for one sender.
+    """
+    if asked.key:
+        sender = caller.role if caller else ""
+        identity = f"{conversation_id}\0{sender}\0{asked.key}"
+    else:
+        identity = f"{to.key}\0{asked.request_id}"
     return Send(
         id=hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32],
         request_id=asked.request_id,
         to=to,
         caller=caller,
         keyed=asked.key is not None,
-        **asked.model_dump(include={"text", "command", "queue", "take", "as_person"}),
+        text=asked.text,
+        command=asked.command,
+        queue=asked.queue,
+        take=asked.take,
+        as_person=asked.as_person,
     )
-
-
-class Wait(Model):
-    to: Address
-    until: wire.Until = "turn-end"
-    turn: int | None = None
-    timeout: float | None = None
-    deadline_ms: int | None = None
-
-
-def admit_send(store: Store, asked: requests.Send, to: Address, caller: Caller = None) -> tuple[Send, Session]:
-    """A queued send takes its place in line here, before any task can overtake another."""
-    session = sessions.get(store, to)
-    order = send(asked, to, session.conversation_id, caller)
-    if asked.timeout is not None and not asked.detach:
-        order.deadline_ms = store.now_ms() + int(max(asked.timeout, deadlines.SHORTEST_S) * 1000)
-    if asked.queue and sessions.send_snapshot(store, order.id)[0] is None:
-        sender = sessions.get(store, caller) if caller else None
-        guards.check(
-            guards.Attempt("send", caller, to.project, to.workspace, session, sender, queue=True, take=asked.take)
-        )
-    if asked.queue:
-        sessions.enqueue(store, order)
-    return order, session

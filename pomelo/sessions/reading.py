@@ -4,14 +4,14 @@ from pomelo.core import requests, wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import NotFound
 from pomelo.core.records import Address, Session
-from pomelo.store import sessions, workspaces
+from pomelo.store import sessions, turns, workspaces
 from pomelo.store.connection import Store
 
 RESULT_BYTES = 2048
 
 
 def list_sessions(store: Store, project: str, workspace: str | None) -> wire.Sessions:
-    """Of every workspace of the project when `workspace` is None."""
+    """Return the sessions of a workspace, or of every workspace of the project if `workspace` is None."""
     names = [workspace] if workspace else workspaces.names(store, project)
     now = now_ms()
     found = sessions.of_workspaces(store, project, names)
@@ -22,6 +22,7 @@ def list_sessions(store: Store, project: str, workspace: str | None) -> wire.Ses
 
 
 def by_session_id(store: Store, project: str, names: list[str], session_id: str) -> Session:
+    """Return the present or past session with that id in one of the named workspaces, or raise NotFound."""
     for part in ("sessions", "past"):
         for session in sessions.of_workspaces(store, project, names, part):
             if session.session_id == session_id:
@@ -30,29 +31,38 @@ def by_session_id(store: Store, project: str, names: list[str], session_id: str)
 
 
 def read(store: Store, address: Address, asked: requests.Read) -> wire.Turns:
+    """Return the turns that a request asks for. Long tool results are cut short, unless it asks for them in full."""
     if asked.session_id:
         session = by_session_id(store, address.project, [address.workspace], asked.session_id)
     else:
         session = sessions.get(store, address)
     number = asked.turn or session.turn
-    numbers = [number] if asked.since is None else range(max(asked.since, 1), session.turn + 1)
-    turns = sessions.turns(store, session, numbers)
+    if asked.since is None:
+        found = turns.read(store, session, [number])
+    else:
+        found = turns.read(store, session, range(max(asked.since, 1), session.turn + 1))
     if not asked.full:
-        for call in tool_calls(turns):
+        for call in tool_calls(found):
             _shorten(call)
-    reply = wire.Turns(handle=session.handle, session_id=session.session_id, turns=turns)
+    reply = wire.Turns(handle=session.handle, session_id=session.session_id, turns=found)
     if asked.live:
         view = session.view(now_ms())
-        reply.state, reply.reason, reply.running, reply.phase = (view.state, view.reason, view.running, view.phase)
-        reply.live = sessions.shown_text(store, session, number)
+        reply.state = view.state
+        reply.reason = view.reason
+        reply.running = view.running
+        reply.phase = view.phase
+        reply.live = turns.shown_text(store, session, number)
     return reply
 
 
-def tool_calls(turns: list[wire.Turn]) -> list[wire.ToolCall]:
-    return [item for turn in turns for item in turn.items if isinstance(item, wire.ToolCall)]
+def tool_calls(among: list[wire.Turn]) -> list[wire.ToolCall]:
+    """Return the tool calls of those turns, in order."""
+    return [item for turn in among for item in turn.items if isinstance(item, wire.ToolCall)]
 
 
 def _shorten(call: wire.ToolCall) -> None:
     call.result_file = None
-    if call.result and len(encoded := call.result.encode()) > RESULT_BYTES:
-        call.result, call.truncated = encoded[:RESULT_BYTES].decode(errors="ignore"), True
+    encoded = (call.result or "").encode()
+    if len(encoded) > RESULT_BYTES:
+        call.result = encoded[:RESULT_BYTES].decode(errors="ignore")
+        call.truncated = True

@@ -13,22 +13,27 @@ from pomelo.store.connection import Store
 
 
 def too_late(to: Address) -> TimedOut:
+    """Return the error of a send that was withdrawn at its timeout."""
     return TimedOut(f"{to.handle} did not take the prompt in time; it was withdrawn, and is safe to send again")
 
 
 def cancelled(to: Address) -> Cancelled:
+    """Return the error of a send that was withdrawn because its task was revoked."""
     return Cancelled(f"the prompt was withdrawn before {to.handle} took it")
 
 
 def failure(session: Session, send: Send, error: PomeloError) -> Change:
-    """Fails a queued send that was never typed. The change leaves the session's record alone."""
+    """Return the change that fails a queued send that was never typed. It leaves the session's record alone."""
     machine = Machine(session)
     machine.fail_send(send, error, untyped=True)
     return machine.change
 
 
 def withdraw_unclaimed(store: Store, send_id: str, error: PomeloError) -> Send | None:
-    """Fails the send if it is queued, and returns its record. It stays queued if only its host knows its state."""
+    """Fail the send if it is queued, and return its record.
+
+    A send that a live session's host has claimed stays queued, since only that host knows whether it was typed.
+    """
     while True:
         send, change = sessions.send_snapshot(store, send_id)
         if send is None or send.status != "queued":

@@ -15,6 +15,8 @@ REQUEST_ID_HEADER = "pom-request-id"  # the same for each repeat of one MCP call
 
 
 class Server(uvicorn.Server):
+    """A server that ends at once on a signal, and uses no CPU while it is idle."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # no graceful shutdown: it would cancel the callers' waits, where they can simply call again
@@ -24,8 +26,17 @@ class Server(uvicorn.Server):
 
 
 async def serve_agents(application: Any, listener: socket.socket) -> None:
-    """Serves a bare ASGI application to agents, until cancelled."""
-    options: dict[str, Any] = {"lifespan": "off", "ws": "none", "access_log": False, "proxy_headers": False}
-    # If we closed an idle connection just as Claude reused it, that call would fail.
-    config = uvicorn.Config(application, log_config=None, timeout_keep_alive=86400, interface="asgi3", **options)
+    """Serve a bare ASGI application to agents, until cancelled."""
+    # If we closed an idle connection just as an agent reused it, that call would fail.
+    keep_alive_s = 24 * 60 * 60
+    config = uvicorn.Config(
+        application,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_keep_alive=keep_alive_s,
+    )
     await Server(config).serve([listener])

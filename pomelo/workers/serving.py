@@ -16,16 +16,20 @@ log = logging.getLogger(__name__)
 
 
 def start_logging() -> None:
+    """Send this process's log to stderr, which the supervisor has pointed at its log file."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
 
 async def serve(listener: socket.socket, handle: Handler) -> asyncio.Server:
-    """`handle` gets the caller's pid, the operation and its arguments."""
+    """Answer calls on a unix socket. `handle` gets the caller's pid, the operation's name and its arguments."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            if line := await reader.readline():
-                reply = await _reply(handle, platform.peer_pid(writer.get_extra_info("socket")), *json.loads(line))
+            line = await reader.readline()
+            if line:
+                pid = platform.peer_pid(writer.get_extra_info("socket"))
+                operation, arguments = json.loads(line)
+                reply = await _reply(handle, pid, operation, arguments)
                 writer.write(json.dumps(reply).encode() + b"\n")
                 await writer.drain()
         except (OSError, ValueError, RuntimeError) as error:
