@@ -13,75 +13,86 @@ from pomelo.core.records import Session
 from pomelo.fleet import views
 from pomelo.fleet.records import Batch
 from pomelo.scenarios import reading
-from pomelo.store import batches, keys, metrics, nodes, overview, scenarios, workspaces
+from pomelo.store import batches, metrics, nodes, overview, scenarios, workspaces
+from pomelo.store import sessions as session_store
 from pomelo.store import tickets as ticket_store
 from pomelo.store.connection import Store
-from pomelo.store.sessions import queued
+from pomelo.store.queue import queues
+from pomelo.store.tickets import TicketName
 
 BATCHES_SHOWN = 30
 BLOCKED_SHOWN = 500
 Json = dict[str, Any]
-_FIELDS = {"handle", "project", "workspace", "role", "session_id", "node", "lease", "drivable"}
-_FIELDS |= {"state", "alive", "running", "cause", "turn", "usage"}
+# The fields of a `wire.Session` that the app shows.
+_SESSION_FIELDS = {
+    "handle",
+    "project",
+    "workspace",
+    "role",
+    "session_id",
+    "node",
+    "lease",
+    "drivable",
+    "state",
+    "alive",
+    "running",
+    "cause",
+    "turn",
+    "usage",
+}
 
 
 def sessions(store: Store, found: list[Session]) -> list[Json]:
-    lengths = overview.queue_lengths(store, found)
-    return [_session(store, one) | {"queued": length} for one, length in zip(found, lengths, strict=True)]
+    """Describe the sessions as the feed does."""
+    lengths = session_store.queue_lengths(store, found)
+    return [_session(store, session, length) for session, length in zip(found, lengths, strict=True)]
 
 
-def session_detail(store: Store, found: Session) -> Json:
-    """A session with what only its own page shows, which is too large for the feed."""
-    queue = [{"id": send.id, "text": send.text} for send in queued(store, found)]
-    return sessions(store, [found])[0] | {
+def session_detail(store: Store, session: Session) -> Json:
+    """Describe a session with what only its own page shows, which is too large for the feed."""
+    queue = [{"id": send.id, "text": send.text} for send in session_store.queued(store, session)]
+    [summary] = sessions(store, [session])
+    return summary | {
         "queue": queue,
-        "last_screen": found.death and found.death.screen,
-        "workspace_deleted": not overview.has_workspace(store, found.project, found.workspace),
+        "last_screen": session.death.screen if session.death else None,
+        "workspace_deleted": not overview.has_workspace(store, session.project, session.workspace),
     }
 
 
-def _session(store: Store, found: Session) -> Json:
-    fields = found.view(now_ms()).model_dump(mode="json", include=_FIELDS)
-    requests = [request.model_dump(mode="json") for request in found.requests if found.alive]
-    if requests or fields["state"] == "needs_trust":
-        fields["folder"] = workspaces.get(store, found.project, found.workspace).path
+def _session(store: Store, session: Session, queue_length: int) -> Json:
+    fields = session.view(now_ms()).model_dump(mode="json", include=_SESSION_FIELDS)
+    requests = []
+    if session.alive:
+        requests = [request.model_dump(mode="json") for request in session.requests]
+    if requests or session.state == "needs_trust":
+        fields["folder"] = workspaces.get(store, session.project, session.workspace).path
     return fields | {
-        "key": found.key,
-        "cli": found.cli,
-        "ticket": found.ticket,
-        "driver": found.lease.role,
-        "at": found.last_event_ms,
+        "key": session.key,
+        "cli": session.cli,
+        "ticket": session.ticket,
+        "driving_role": session.lease.role,  # of the agent that holds the lease, if one does
+        "at": session.last_event_ms,
         "requests": requests,
-        "grants": [grant.request for grant in found.grants.values()],
-        "death": found.death and found.death.description,
+        "grants": [grant.request for grant in session.grants.values()],
+        "death": session.death.description if session.death else None,
+        "queued": queue_length,
     }
 
 
-def tickets(store: Store, names: Iterable[str]) -> list[Json]:
-    """By their names, P:T."""
+def tickets(store: Store, names: Iterable[TicketName]) -> list[Json]:
+    """Describe those of the tickets that still exist."""
     by_project: dict[str, list[str]] = {}
-    for name in names:
-        project, ticket = ticket_store.TicketName.parse(name)
-        by_project.setdefault(project, []).append(ticket)
-    return [
-        msgspec.json.decode(stored) | {"project": project}
-        for project, ids in by_project.items()
-        for stored in ticket_store.listing(store, project, ids).documents
-    ]
-
-
-def _nodes(store: Store) -> list[Json]:
-    known = nodes.every(store)
-    depths = metrics.queue_depths(store, [node.name for node in known])
-    return [
-        node.model_dump(include={"name", "alive", "draining", "capacity"})
-        | {"queued": depths[keys.node_queue(node.name)] + depths[keys.slow_queue(node.name)]}
-        for node in known
-    ]
+    for project, ticket_id in names:
+        by_project.setdefault(project, []).append(ticket_id)
+    described = []
+    for project, ids in by_project.items():
+        for document in ticket_store.listing(store, project, ids).documents:
+            described.append(msgspec.json.decode(document) | {"project": project})
+    return described
 
 
 def scenario_summaries(store: Store, names: Iterable[str]) -> list[Json]:
-    """Of the scenario batches that still exist."""
+    """Describe those of the scenario batches that still exist."""
     summaries = []
     for name in names:
         with suppress(NotFound):
@@ -92,32 +103,60 @@ def scenario_summaries(store: Store, names: Iterable[str]) -> list[Json]:
 
 
 def fleets(store: Store) -> list[msgspec.Raw]:
-    """The newest batches. Slow for large ones, unlike the `PARTS`."""
+    """Describe the newest fleet batches. That is slow for large ones, so it is not one of the `PARTS`."""
     return fleet_summaries(store, batches.newest(store, limit=BATCHES_SHOWN))
 
 
 def fleet_summaries(store: Store, names: Iterable[str]) -> list[msgspec.Raw]:
-    """Of the fleet batches that still exist."""
-    found = filter(None, (Batch.find(store, name) for name in names))
-    return [_fleet(store, batch.id, _version(store, batch)) for batch in found]
+    """Describe those of the fleet batches that still exist."""
+    summaries = []
+    for name in names:
+        batch = Batch.find(store, name)
+        if batch:
+            summaries.append(_cached_fleet_summary(store, batch.id, _summary_version(store, batch)))
+    return summaries
 
 
-def _version(store: Store, batch: Batch) -> object:
-    """A summary reads every ticket, so it is kept for good once a batch has ended, and longer for a larger one."""
+def _summary_version(store: Store, batch: Batch) -> object:
+    """Return a value that changes when the batch's summary should be made again.
+
+    A summary reads every ticket, so it is kept longer for a larger batch, and for good once the batch has ended.
+    """
     kept_ms = 1 + batches.count_open(store, batch.id) // 5
-    return batch.ended_ms or now_ms() // kept_ms * kept_ms, *batches.follow_ups(store, batch.id)
+    as_of_ms = batch.ended_ms or now_ms() // kept_ms * kept_ms
+    return (as_of_ms, *batches.follow_ups(store, batch.id))
 
 
 @lru_cache(maxsize=4 * BATCHES_SHOWN)
-def _fleet(store: Store, batch: str, _: object) -> msgspec.Raw:
-    return msgspec.Raw(views.status(store, Batch.load(store, batch), [], 0))
+def _cached_fleet_summary(store: Store, batch_id: str, version: object) -> msgspec.Raw:
+    return msgspec.Raw(views.status(store, Batch.load(store, batch_id), [], 0))
 
 
+def _nodes(store: Store) -> list[Json]:
+    known = nodes.every(store)
+    depths = metrics.queue_depths(store, [node.name for node in known])
+    described = []
+    for node in known:
+        fields = node.model_dump(include={"name", "alive", "draining", "capacity"})
+        fields["queued"] = depths[queues.of_node(node.name)] + depths[queues.slow(node.name)]
+        described.append(fields)
+    return described
+
+
+def _blocked_tickets(store: Store) -> list[Json]:
+    return tickets(store, ticket_store.blocked(store)[:BLOCKED_SHOWN])
+
+
+def _newest_scenarios(store: Store) -> list[Json]:
+    return scenario_summaries(store, scenarios.newest(store, BATCHES_SHOWN))
+
+
+# The parts of a feed's message that are sent whole whenever they have changed, and how each is read.
 PARTS: dict[str, Callable[[Store], Any]] = {
     "nodes": _nodes,
     "workspaces": overview.worktrees,
     "deaths": overview.deaths,
     "projects": workspaces.projects,
-    "blocked": lambda store: tickets(store, map(str, ticket_store.blocked(store)[:BLOCKED_SHOWN])),
-    "scenarios": lambda store: scenario_summaries(store, scenarios.newest(store, BATCHES_SHOWN)),
+    "blocked": _blocked_tickets,
+    "scenarios": _newest_scenarios,
 }

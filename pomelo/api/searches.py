@@ -11,14 +11,14 @@ from pomelo.core.records import Session
 from pomelo.fleet.records import Batch
 from pomelo.sessions import reading
 from pomelo.store import batches, scenarios
-from pomelo.store import turns as stored_turns
+from pomelo.store import turns as turn_store
 from pomelo.store.connection import Store
 
 TURNS_AT_ONCE = 50
 
 
 def fleets(store: Store, text: str, skip: int, count: int) -> Json:
-    """A page of the fleet batches whose id or project holds `text`, newest first, and their `total`."""
+    """Return a page of the fleet batches whose id or project holds `text`, newest first, and their `total`."""
 
     def describe(name: str) -> str:
         batch = Batch.find(store, name)
@@ -29,7 +29,7 @@ def fleets(store: Store, text: str, skip: int, count: int) -> Json:
 
 
 def scenario_batches(store: Store, text: str, skip: int, count: int) -> Json:
-    """As `fleets`, by id, title, agent and model."""
+    """Return a page of the scenario batches whose id, title, agent or model holds `text`, as `fleets` does."""
 
     def describe(name: str) -> str:
         summaries = feed_parts.scenario_summaries(store, [name])
@@ -40,7 +40,7 @@ def scenario_batches(store: Store, text: str, skip: int, count: int) -> Json:
 
 
 def turns(store: Store, session: Session, text: str, skip: int, count: int) -> Json:
-    """A page of the turns that hold `text`, newest first, and their `total`. A number puts that turn first."""
+    """Return a page of the turns that hold `text`, newest first, and their `total`. A turn's number comes first."""
     wanted = text.casefold()
     numbers = [turn.turn for turn in _newest_first(store, session) if wanted in _words(turn).casefold()]
     named = wanted.removeprefix("turn ").removeprefix("#")
@@ -53,6 +53,7 @@ def turns(store: Store, session: Session, text: str, skip: int, count: int) -> J
 
 
 def _matching(names: list[str], text: str, describe: Callable[[str], str]) -> list[str]:
+    """Return the names whose description has every word of `text`."""
     words = text.casefold().split()
     if not words:
         return names
@@ -63,10 +64,11 @@ def _matching(names: list[str], text: str, describe: Callable[[str], str]) -> li
 def _newest_first(store: Store, session: Session) -> Iterator[wire.Turn]:
     numbers = range(session.turn, 0, -1)
     for first in range(0, len(numbers), TURNS_AT_ONCE):
-        yield from stored_turns.read(store, session, numbers[first : first + TURNS_AT_ONCE])
+        yield from turn_store.read(store, session, numbers[first : first + TURNS_AT_ONCE])
 
 
 def _words(turn: wire.Turn) -> str:
+    """Return all the text of a turn that a search looks through."""
     parts = [turn.prompt]
     for item in turn.items:
         if isinstance(item, wire.ToolCall):

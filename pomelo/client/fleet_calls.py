@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pomelo.client.transport import Json, Transport
+from pomelo.client.transport import Json, Transport, without_none
 from pomelo.core import texts
 from pomelo.core.errors import Invalid, PomeloError
 
@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 
 def source(path: str | os.PathLike[str], cwd: str) -> Json:
-    """A ticket file's text, name and folder; `-` is stdin."""
+    """Return a ticket file's text, name and folder. The path `-` is stdin."""
     name = "stdin" if path == "-" else os.fspath(path)
     whole = os.path.join(cwd, name)
-    return {"text": texts.read(texts.STDIN if path == "-" else whole), "name": name, "folder": os.path.dirname(whole)}
+    text = texts.read(texts.STDIN if path == "-" else whole)
+    return {"text": text, "name": name, "folder": os.path.dirname(whole)}
 
 
 class FleetCalls:
@@ -30,28 +31,34 @@ class FleetCalls:
         self._transport = transport
 
     def call(self, verb: str, **fields: Any) -> Json:
-        """A batch's id is enough, so the folder need not be in its project."""
-        path, private = f"/v1/fleet/{verb}", verb in ("submit", "retry")
+        """Call a fleet verb. Most need only a batch's id, so a remote caller may be in no project at all."""
+        path = f"/v1/fleet/{verb}"
+        private = verb in ("submit", "retry")
         if self._transport.url and not private and not self._project() and not self._transport.project:
-            return self._transport.post(path, {name: value for name, value in fields.items() if value is not None})
+            return self._transport.post(path, without_none(fields))
         return self._transport.call(path, fields, private)
 
     def submit(self, **fields: Any) -> Json:
-        if not (project := self._project()):
+        """Submit a batch. For another machine's API, read the ticket file here and send what this clone knows."""
+        project = self._project()
+        if project is None:
             return self.call("submit", **fields)
         from pomelo.core import requests
         from pomelo.fleet.intake import submitters, ticket_files
         from pomelo.fleet.requests import Source
 
-        given = {name: value for name in Source.model_fields if (value := fields.pop(name, None)) is not None}
+        given = without_none({name: fields.pop(name, None) for name in Source.model_fields})
         file = ticket_files.read(requests.parse(Source, given), partial(_mcp_file, project.root))
-        origin = submitters.survey(project, file.bases, file.branches | {self._transport.workspace or ""}, shared=True)
+        branches = file.branches | {self._transport.workspace or ""}
+        submitter = submitters.survey(project, file.bases, branches, shared=True)
         listed = [spec.model_dump(exclude_none=True) for spec in file.specs]
-        reply = self.call("submit", **fields, tickets=listed, name=file.name, origin=origin.model_dump())
+        reply = self.call("submit", **fields, tickets=listed, name=file.name, origin=submitter.model_dump())
         return {**reply, "notices": [*file.notices, *reply["notices"]]}
 
     def retry(self, batch: str | None, tickets: list[str], **fields: Any) -> Json:
-        if project := self._project():
+        """Retry tickets. Another machine's API is told where their branches are in this clone."""
+        project = self._project()
+        if project:
             from pomelo.fleet.intake import submitters
 
             listed = self.call("status", batch=batch, tickets=tickets)["tickets"]
@@ -60,22 +67,30 @@ class FleetCalls:
         return self.receive(self.call("retry", batch=batch, tickets=tickets, **fields))
 
     def receive(self, status: Json) -> Json:
-        """Takes in the branches of the tickets that are done. What keeps one out becomes a failed errand."""
-        project = self._project() if status["counts"]["done"] else None
+        """Take in the branches of the tickets that are done, and return the status.
+
+        What keeps a branch out is added to the status as a failed follow-up.
+        """
+        if not status["counts"]["done"]:
+            return status
+        project = self._project()
         if project is None or project.id != status["project"]:
             return status
         from pomelo.vcs import git, packs
         from pomelo.workspaces import projects
 
-        branches, load = self.call("results", batch=status["batch"])["branches"], partial(self._pack, status["batch"])
+        branches = self.call("results", batch=status["batch"])["branches"]
+        load_pack = partial(self._pack, status["batch"])
         for name, repo in projects.repositories(project.root, project.config).items():
             # Each is taken in once, so that a branch that was merged and deleted does not come back.
             taken = set(git.run(repo, "for-each-ref", "--format=%(refname)", packs.KEPT).split())
             for branch, commits in branches.items():
+                mark = f"{packs.KEPT}/received/{commits[name]}/{branch}"
+                if mark in taken:
+                    continue
                 try:
-                    if (mark := f"{packs.KEPT}/received/{commits[name]}/{branch}") not in taken:
-                        packs.receive(repo, branch, commits[name], load)
-                        git.run(repo, "update-ref", mark, commits[name])
+                    packs.receive(repo, branch, commits[name], load_pack)
+                    git.run(repo, "update-ref", mark, commits[name])
                 except PomeloError as error:
                     failure = {"id": branch, "event": "done", "node": "", "state": "failed", "reason": error.message}
                     status["errands"].append(failure)
@@ -87,11 +102,14 @@ class FleetCalls:
         return Packs(**self.call("packs", batch=batch, commits=[commit])).packs.get(commit)
 
     def _project(self) -> "Project | None":
-        """This machine's clone, if the API is another's."""
-        return _clone(self._transport.cwd, self._transport.project) if self._transport.url else None
+        """Return this machine's clone of the project, if the API is another machine's."""
+        if not self._transport.url:
+            return None
+        return _clone(self._transport.cwd, self._transport.project)
 
 
 def _clone(folder: str, named: str | None) -> "Project | None":
+    """Return the project that the folder is in, if there is one and no other is `named`."""
     from pomelo.workspaces import projects
 
     try:

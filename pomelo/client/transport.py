@@ -118,10 +118,6 @@ class Transport:
         self._idle.append(connection)
         return content
 
-    def stream(self, path: str, body: Json) -> tuple[http.client.HTTPMessage, Iterator[bytes]]:
-        """Return the headers and the lines of a streamed answer. A break in it raises Unavailable."""
-        return self._stream(path, body, Deadline.of_call(path, body))
-
     def events(self, fields: Json) -> Iterator[bytes]:
         """Return event lines from now on, each once, across restarts of the API. The watch has begun on return."""
         body = self.body(fields)

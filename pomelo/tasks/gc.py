@@ -36,7 +36,7 @@ def _remove_ticket_files(run: Run, cutoff_ms: int) -> None:
     in_use: set[str] = set()
     if configs:
         for project in workspaces.projects(run.store):
-            in_use.update(Path(named).name for named in tickets.mcp_config_files(run.store, project))
+            in_use.update(Path(file).name for file in tickets.mcp_config_files(run.store, project))
     for path in [*configs, *folder.glob("*.output"), *folder.glob("*.ended")]:
         with suppress(FileNotFoundError):
             if path.name not in in_use and path.stat().st_mtime * 1000 < cutoff_ms:

@@ -87,7 +87,7 @@ function offerToTell(session, { request, deny, reason }) {
     : `The request ${request.id} was approved. Make exactly the same call again, and go on.`;
   const queued = { queue: true, detach: true, take: session.lease === "agent" };
   const body = { ...target(session), text, ...(session.lease === "person" ? { as_person: true } : queued) };
-  const sure = session.driver && `The agent ${session.driver} drives ${session.handle}. Take the session from it?`;
+  const sure = session.driving_role && `The agent ${session.driving_role} drives ${session.handle}. Take the session from it?`;
   const done = () => redraw(untold.delete(request.id));
   const what = `${deny ? "may not" : "may now"} make this ${request.tool_name} call, but does not know it`;
   return sessionCard(

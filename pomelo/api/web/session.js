@@ -54,7 +54,7 @@ export function sessionPage({ project, handle }) {
 
   function banner(session) {
     const props = { role: "status", class: `${terminal.driving ? "good" : "wait"} ${droppedTimer ? "dropped" : ""}` };
-    const driver = session.driver ? `the agent ${session.driver}` : "an orchestrator";
+    const driver = session.driving_role ? `the agent ${session.driving_role}` : "an orchestrator";
     const [text, remark, action] = terminal.driving
       ? [
           "You drive this session",

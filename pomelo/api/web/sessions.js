@@ -18,7 +18,7 @@ function shownState(session) {
   return [stale ? "stale" : session.state];
 }
 
-const driver = (session) => (session.driver ? `agent ${session.driver}` : session.lease);
+const driver = (session) => (session.driving_role ? `agent ${session.driving_role}` : session.lease);
 export const stateBadge = (session) => badge(...shownState(session));
 
 /** It asks first if a turn would be cut off, queued turns dropped, or a ticket's work ended. */
