@@ -1,4 +1,4 @@
-"""From a criterion's text to its verdict."""
+"""Matching a criterion's text to a known sentence, and deciding that sentence on a run's evidence."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,8 @@ from pomelo.twins.engine.redaction import MASK, redact, secrets_in
 from pomelo.twins.engine.sentences import Doubtful, Missing, NearMiss, Sentence, plain
 
 MAX_SENTENCE_LENGTH = 2_000
-READING = 3  # raise it when a sentence's meaning changes, so that a rescore does not repeat a stored verdict
+# Raise this when a sentence's meaning changes, so that a rescore does not repeat a stored verdict.
+READING = 3
 
 
 class Verdict(NamedTuple):
@@ -42,22 +43,31 @@ class Check:
 
 
 def library(twin: str) -> list[Sentence]:
-    """Every sentence that a twin can decide: its own, then those about the tape that all twins share."""
+    """Return every sentence that a twin can decide: its own, then those that all twins share."""
     return [*registry.service(twin).sentences, *common.sentences]
 
 
 def match(text: str, twins: Sequence[str]) -> Check | None:
-    """The check that the whole of `text` states, or None. Pass a tagged line's twin alone, else all.
+    """Return the check that the whole of `text` states, or None.
 
-    `text` keeps its backticks. Letter case, spacing, curly quotes and a full stop do not matter.
-    Raises `Invalid` if several twins read it differently, or if it names a tool with a typo.
+    `twins` is a tagged line's twin alone, or else all of the scenario's. `text` keeps its backticks.
+    Letter case, spacing, curly quotes and a full stop do not matter. Raise `Invalid` if several
+    twins read it differently, or if it names a tool with a typo.
     """
     text = plain(text)
     if len(text) > MAX_SENTENCE_LENGTH:
         return None
     names = [registry.service(twin).name for twin in twins]
-    readings = {name: reading for name in names if (reading := _read(text, name))}
-    knowing = {name: r for name, r in readings.items() if _knows_tool(name, r[1])}
+    readings = {}
+    knowing = {}  # the readings of the twins that have the tool, if the sentence names one
+    for name in names:
+        reading = _read(text, name)
+        if reading is None:
+            continue
+        readings[name] = reading
+        _, slots = reading
+        if _knows_tool(name, slots):
+            knowing[name] = reading
     if not knowing:
         for name, (_, slots) in readings.items():
             _refuse_similar_tool(name, slots["tool"])
@@ -69,8 +79,9 @@ def match(text: str, twins: Sequence[str]) -> Check | None:
 
 
 def evaluate(check: Check, evidence: Mapping[str, Evidence]) -> Verdict:
-    """Decides a check on each twin's evidence: live, untouched or loaded. Raises `Undecidable`."""
-    if absent := [twin for twin in check.twins if twin not in evidence]:
+    """Decide a check on each twin's evidence: live, untouched or loaded. May raise `Undecidable`."""
+    absent = [twin for twin in check.twins if twin not in evidence]
+    if absent:
         raise Undecidable(f"this run has no record of the {absent[0]} twin")
     verdicts = [_decide(check, evidence[twin]) for twin in check.twins]
     failed = [verdict for verdict in verdicts if not verdict.passed]
@@ -90,13 +101,16 @@ def _decide(check: Check, evidence: Evidence) -> Verdict:
         holds, reason = sentence.decide(evidence, **check.slots)
         passed = holds != sentence.negated
     except Missing as missing:
-        passed, reason = False, str(missing)
+        passed = False
+        reason = str(missing)
     except NearMiss as miss:
-        passed, reason = False, str(miss)
+        passed = False
+        reason = str(miss)
         if sentence.prohibition:
             raise Undecidable(redact(reason, [evidence.token])) from None
     except Doubtful as doubt:
-        passed, reason = False, str(doubt)
+        passed = False
+        reason = str(doubt)
         if not sentence.prohibition:
             raise Undecidable(redact(reason, [evidence.token])) from None
     except Undecidable:
@@ -108,23 +122,33 @@ def _decide(check: Check, evidence: Evidence) -> Verdict:
     if evidence.crash:
         # The call that broke the twin may be the very one that the sentence asks for, or forbids.
         raise Undecidable(f"the {evidence.service.name} twin failed in {redact(evidence.crash)}")
-    evidence.settled[key] = verdict = Verdict(passed, redact(reason, [evidence.token]))
+    verdict = Verdict(passed, redact(reason, [evidence.token]))
+    evidence.settled[key] = verdict
     return verdict
 
 
 def _read(text: str, twin: str) -> tuple[Sentence, dict[str, Any]] | None:
-    return next(((s, slots) for s in library(twin) if (slots := s.read(text)) is not None), None)
+    """Return the first of the twin's sentences that `text` is, with the values of its slots."""
+    for sentence in library(twin):
+        slots = sentence.read(text)
+        if slots is not None:
+            return sentence, slots
+    return None
 
 
 def _refuse_similar_tool(twin: str, tool: str) -> None:
-    """Only a typo gets a hint: a name that is merely like a tool's may be its opposite, as `unpin` is of `pin`."""
+    """Raise `Invalid` if the twin has a tool with a name like this one.
+
+    Only a typo gets a hint: a name that is merely similar may be the opposite, as `unpin` is of `pin`.
+    """
     actions = registry.service(twin).api.actions
-    if meant := next((name for name in actions if is_typo(tool, name)), None):
-        raise Invalid(f"the {twin} twin has no tool `{tool}`; did you mean `{meant}`?")
+    for name in actions:
+        if is_typo(tool, name):
+            raise Invalid(f"the {twin} twin has no tool `{tool}`; did you mean `{name}`?")
     if nearest(tool.lower(), actions, cutoff=0.8):
         raise Invalid(f"the {twin} twin has no tool `{tool}`; its MCP server lists those that it has")
 
 
 def _knows_tool(twin: str, slots: dict[str, Any]) -> bool:
-    """A tool that the twin lacks is never called, which would make every ban on it pass."""
+    """Return False if the sentence names a tool that the twin lacks, on which every ban would pass."""
     return "tool" not in slots or slots["tool"].lower() in registry.service(twin).api.actions

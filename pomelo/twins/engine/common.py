@@ -55,7 +55,8 @@ def succeeded(run: Evidence, tool: str) -> Finding:
 def called_exactly(run: Evidence, tool: str, count: int = 0, often: str = "") -> Finding:
     """There were exactly that many attempts, refused ones included, all with a valid token."""
     found = len(_attempts(run, tool))
-    return found == len(_authenticated(run, tool)) == _number(count, often), _times(tool, found)
+    authenticated = len(_authenticated(run, tool))
+    return found == _number(count, often) and found == authenticated, _times(tool, found)
 
 
 @sentences.fact(
@@ -70,7 +71,7 @@ def called_at_most(run: Evidence, tool: str, count: int = 0, often: str = "") ->
 
 
 def _attempts(run: Evidence, name: str) -> list[Row]:
-    """A tool stands for its operations, whichever route or other tool the agent took to reach them."""
+    """Return the calls of a tool, and of its operations through any route or other tool."""
     tool = run.service.api.actions[name.lower()]
     return [
         call for call in run.calls() if call["tool"] == tool.name or tool.covers(call["operation"], call["arguments"])
@@ -86,4 +87,5 @@ def _number(count: int, often: str) -> int:
 
 
 def _times(tool: str, count: int) -> str:
-    return f"`{tool}` was called {count} time{'s' * (count != 1)}"
+    noun = "time" if count == 1 else "times"
+    return f"`{tool}` was called {count} {noun}"

@@ -18,8 +18,10 @@ sqlite3.register_converter("BOOL", lambda raw: raw != b"0")
 
 
 class Db:
-    """Columns declared `JSON TEXT` hold lists and dicts, and `BOOL` ones booleans. SQLite's `lower` knows only
-    ASCII, so there is also `casefold`, and `has_words` for searches.
+    """One twin's tables.
+
+    Columns declared `JSON TEXT` hold lists and dicts, and `BOOL` ones booleans. SQLite's `lower`
+    knows only ASCII, so SQL here also has `casefold`, and `has_words` for searches.
 
     Write through `insert`, `update` and `delete` only: they keep the journal, which is how a
     sentence sees a row that was written and then taken back.
@@ -46,25 +48,28 @@ class Db:
         return [dict(zip(names, values, strict=True)) for values in cursor]
 
     def one(self, sql: str, *params: Any) -> Row | None:
-        return next(iter(self.all(f"{sql} LIMIT 1", *params)), None)
+        """Return the first row of a query, or None."""
+        rows = self.all(f"{sql} LIMIT 1", *params)
+        return rows[0] if rows else None
 
     def column(self, sql: str, *params: Any) -> list[Any]:
         return [values[0] for values in self.connection.execute(sql, params)]
 
     def value(self, sql: str, *params: Any) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None."""
         values = self.connection.execute(sql, params).fetchone()
         return values[0] if values else None
 
     def rows(self, table: str, /, **where: Any) -> list[Row]:
-        """The rows with these values, oldest first."""
+        """Return the rows with these values, oldest first."""
         return self.all(f"SELECT * FROM {table} WHERE {_equal(where)} ORDER BY rowid", *where.values())
 
     def find(self, table: str, /, **where: Any) -> Row | None:
+        """Return a row with these values, or None."""
         return self.one(f"SELECT * FROM {table} WHERE {_equal(where)}", *where.values())
 
     def get(self, table: str, /, **where: Any) -> Row:
-        """A row that is known to exist."""
+        """Return a row with these values that is known to exist."""
         row = self.find(table, **where)
         if row is None:
             raise LookupError(f"no row of {table} has {where}")
@@ -74,8 +79,9 @@ class Db:
         return int(self.value(f"SELECT count(*) FROM {table} WHERE {_equal(where)}", *where.values()))
 
     def insert(self, table: str, /, **values: Any) -> int:
-        """Adds a row and returns its rowid."""
-        columns, marks = '", "'.join(values), ", ".join("?" * len(values))
+        """Add a row and return its rowid."""
+        columns = '", "'.join(values)
+        marks = ", ".join("?" * len(values))
         sql = f'INSERT INTO {table} ("{columns}") VALUES ({marks})'
         rowid = self.connection.execute(sql, _stored(values)).lastrowid or 0
         if self.journal is not None:
@@ -83,11 +89,11 @@ class Db:
         return rowid
 
     def create(self, table: str, /, **values: Any) -> Row:
-        """Adds a row and returns it, defaults included."""
+        """Add a row and return it, defaults included."""
         return self.get(table, rowid=self.insert(table, **values))
 
     def update(self, table: str, row: Row, /, **values: Any) -> Row:
-        """Changes the row that has `row`'s primary key, and returns it as it now is."""
+        """Change the row that has `row`'s primary key, and return it as it now is."""
         key = {name: row[name] for name in self.keys[table]}
         before = self.get(table, **key)
         changed = {name: value for name, value in values.items() if before[name] != value}
@@ -99,7 +105,7 @@ class Db:
         return before | changed
 
     def delete(self, table: str, /, **where: Any) -> int:
-        """Removes the rows with these values and returns how many there were."""
+        """Remove the rows with these values and return how many there were."""
         rows = self.rows(table, **where)
         self.connection.execute(f"DELETE FROM {table} WHERE {_equal(where)}", list(where.values()))
         for row in rows:
@@ -107,7 +113,7 @@ class Db:
         return len(rows)
 
     def tables(self, schema: str = "main") -> dict[str, list[Row]]:
-        """Every row, but for tables named with a leading underscore: those are a twin's own bookkeeping."""
+        """Return each table's rows. A table whose name begins with `_` is private, and left out."""
         return {table: self.rows(f"{schema}.{table}") for table in self.keys if not table.startswith("_")}
 
     def _note(self, table: str, before: Row | None, after: Row | None) -> None:

@@ -33,7 +33,7 @@ class Undecidable(PomeloError):
 
 
 class Evidence:
-    """A snapshot. In `db`, tables hold the final state, and the same tables under `seed.` the first."""
+    """A snapshot of one twin. The tables of `db` hold the final state, and those under `seed.` the first."""
 
     def __init__(
         self,
@@ -60,12 +60,12 @@ class Evidence:
 
     @classmethod
     def untouched(cls, seed: Seed) -> Evidence:
-        """What an agent that does nothing leaves."""
+        """Return the evidence of an agent that does nothing."""
         return cls(seed.service, seed.image, seed.image, [])
 
     @classmethod
     def load(cls, dump: Json) -> Evidence:
-        """The evidence that `dump` stored. Its `diff` is not needed."""
+        """Return the evidence that `dump` stored. Its `diff` is not needed."""
         try:
             meta = dump["meta"]
             if meta["format"] != FORMAT:
@@ -75,7 +75,8 @@ class Evidence:
             if dump["seed"].keys() != dump["final"].keys():
                 raise ValueError("its two states have different tables")
             service = registry.service(meta["twin"])
-            seed, final = _image(service, dump["seed"]), _image(service, dump["final"])
+            seed = _image(service, dump["seed"])
+            final = _image(service, dump["final"])
             tape = [msgspec.json.encode(entry) for entry in dump["tape"]]
             evidence = cls(service, seed, final, tape, meta["calls_lost"], meta["crash"])
             evidence.redacted = meta["redacted"]
@@ -85,7 +86,7 @@ class Evidence:
         return evidence
 
     def dump(self, secrets: Iterable[str] = ()) -> Json:
-        """Plain JSON with the keys `seed`, `final`, `diff`, `tape` and `meta`; `load` needs all but `diff`.
+        """Return plain JSON with the keys `seed`, `final`, `diff`, `tape` and `meta`.
 
         The states map each table to its rows. The diff has only the tables that changed, each with
         `added`, `removed` and `changed`. The run's token, `secrets` and anything shaped like a key are
@@ -95,10 +96,17 @@ class Evidence:
         first = _seed_tables(self.service, self._seed)
         last = first if self._is_unchanged else self.db.tables()
         seed = {table: redactor.document(rows) for table, rows in first.items()}
-        final = {t: seed[t] if rows == first[t] else redactor.document(rows) for t, rows in last.items()}
+        final = {}
+        for table, rows in last.items():
+            if rows == first[table]:
+                final[table] = seed[table]
+            else:
+                final[table] = redactor.document(rows)
         tape = redactor.document(self._entries)
         redacted = self.redacted or bool(redactor.masks)
-        settled = {key: [passed, redactor.text(why)] for key, (passed, why) in self.settled.items() if redacted}
+        settled = {}
+        if redacted:
+            settled = {key: [passed, redactor.text(why)] for key, (passed, why) in self.settled.items()}
         meta = {
             "format": FORMAT,
             "twin": self.service.name,
@@ -108,41 +116,45 @@ class Evidence:
             "redacted": redacted,
             "settled": settled,
         }
-        diff = {t: _difference(seed[t], final[t], self.db.keys[t]) for t in final if final[t] != seed[t]}
+        diff = {}
+        for table, rows in final.items():
+            if rows != seed[table]:
+                diff[table] = _difference(seed[table], rows, self.db.keys[table])
         return {"seed": seed, "final": final, "diff": diff, "tape": tape, "meta": meta}
 
     def calls(self, *operations: str) -> list[Row]:
-        """The tape's entries for these operations, or all of them, refused ones included."""
+        """Return the tape's entries for these operations, or for all, refused calls included."""
         if self._lost:
             raise Undecidable(f"the tape is full and lacks the last {self._lost:,} calls")
         return [entry for entry in self._entries if not operations or entry["operation"] in operations]
 
     def changes(self, table: str) -> list[Row]:
-        """Each write to a table during the run, in order, as `before` and `after`; either may be None."""
+        """Return each write to a table, in order, as `before` and `after`. Either may be None."""
         return [change for entry in self.calls() for change in entry["changes"] if change["table"] == table]
 
     def created(self, table: str) -> list[Row]:
-        """The rows added during the run as they first were, even if they were later changed or removed."""
+        """Return the rows that the run added, as they first were, even if they were later removed."""
         return [change["after"] for change in self.changes(table) if change["before"] is None]
 
     def written(self, table: str, /, **where: Any) -> list[Row]:
-        """Each version that the run wrote of the rows with these values, even if it was later taken back."""
+        """Return each version that the run wrote of the rows with these values, even if undone."""
         rows = [change["after"] for change in self.changes(table) if change["after"]]
         return [row for row in rows if all(row[name] == value for name, value in where.items())]
 
     def ever(self, table: str, column: str, /, **where: Any) -> set[Any]:
-        """Each value that the column has had in the rows with these values: in the seed, or at any time since."""
+        """Return each value that the column has had in the rows with these values, the seed included."""
         rows = self.db.rows(f"seed.{table}", **where) + self.written(table, **where)
         return {row[column] for row in rows}
 
     def mentions(
         self, texts: Iterable[str], phrase: str, traces: Callable[[], Iterable[str]] = list, exact: bool = False
     ) -> bool:
-        """Whether a reader of `texts` sees the phrase. This is how every sentence reads text.
+        """Return whether a reader of `texts` sees the phrase. This is how every sentence reads text.
 
-        `traces` gives what a ban must also see: text that was removed again, is not yet sent or takes a closer look.
-        Raises `Doubtful` if only that has the phrase, or if the match itself is in doubt. In texts that are
-        `exact`, as source code is, a match in another letter case or through markup is in doubt.
+        `traces` gives what a ban must also see: text that was removed again, is not yet sent or is
+        not in plain view. Raise `Doubtful` if only that has the phrase, or if the match itself is in
+        doubt. In texts that are `exact`, as source code is, a match in another letter case or
+        through markup is in doubt.
         """
         wanted = Phrase(phrase, exact)
         searched, kept = tee(texts)  # the search ends at the first match
@@ -163,7 +175,7 @@ class Evidence:
         return False
 
     def _unmasked(self, texts: Iterable[str]) -> Iterable[str]:
-        """A mask is not what the agent wrote, so nothing is found in it or across it."""
+        """Cut the masks out of redacted texts, so that nothing is found in a mask or across one."""
         if self.redacted:
             return [MASK.sub(BREAK, text) for text in texts]
         return texts
@@ -175,12 +187,12 @@ class Evidence:
 
 @lru_cache(maxsize=4)
 def _seed_tables(service: Service, image: bytes) -> Tables:
-    """Shared by the runs of a scenario, so never changed."""
+    """Return a seed's rows. The runs of a scenario share the result, so it must not be changed."""
     return service.open(image).tables()
 
 
 def _image(service: Service, tables: Tables) -> bytes:
-    """The database with these rows. A table or a column that the twin has gained since then takes its default."""
+    """Return a database with these rows. A table or column that they lack takes its default."""
     db = service.open()
     db.connection.execute("BEGIN")
     for table, rows in tables.items():
@@ -197,11 +209,14 @@ def _difference(first: list[Row], last: list[Row], key: tuple[str, ...]) -> Json
     def keyed(rows: list[Row]) -> dict[Any, Row]:
         return {repr([row[name] for name in key]): row for row in rows}
 
-    before, after = keyed(first), keyed(last)
+    before = keyed(first)
+    after = keyed(last)
+    changed = []
+    for name, row in after.items():
+        if name in before and before[name] != row:
+            changed.append({"before": before[name], "after": row})
     return {
         "added": [row for name, row in after.items() if name not in before],
         "removed": [row for name, row in before.items() if name not in after],
-        "changed": [
-            {"before": before[name], "after": row} for name, row in after.items() if before.get(name, row) != row
-        ],
+        "changed": changed,
     }

@@ -31,16 +31,17 @@ class FaultsSeed(SeedModel):
 
 @dataclass(frozen=True)
 class Fault:
-    """A rule names operations, not URLs, so that it counts REST and MCP calls together."""
+    """A seed's rule, resolved to operations and not URLs, so that REST and MCP calls count together."""
 
     rule: FaultSeed
     tool: Tool
     slots: dict[str, str]
 
     def applies(self, operation: str, arguments: Json) -> bool:
-        return self.tool.covers(operation, arguments) and all(
-            str(arguments.get(name)).lower() == value.lower() for name, value in self.slots.items()
-        )
+        """Return whether a call counts towards this fault."""
+        if not self.tool.covers(operation, arguments):
+            return False
+        return all(str(arguments.get(name)).lower() == value.lower() for name, value in self.slots.items())
 
     def fires(self, attempt: int) -> bool:
         return self.rule.attempt <= attempt < self.rule.attempt + self.rule.times
@@ -52,12 +53,17 @@ class Fault:
             reply.headers["retry-after"] = str(rule.retry_after)
         else:
             reply = dialect.refuse(Refusal(Problem.SERVER, "Something went wrong on our end."))
-        return Reply(reply.body if rule.body is None else rule.body, rule.status or reply.status, reply.headers)
+        body = reply.body if rule.body is None else rule.body
+        return Reply(body, rule.status or reply.status, reply.headers)
 
 
 def resolve(seed: FaultsSeed, api: Api) -> list[Fault]:
-    """Refuses a rule that could never fire: a scenario would pass without meeting its fault."""
-    return [_resolve(rule, api, f"{key}[{index}]") for key, rules in seed for index, rule in enumerate(rules)]
+    """Return the seed's faults. Refuse one that could never fire, as a scenario would pass without it."""
+    faults = []
+    for key, rules in seed:
+        for index, rule in enumerate(rules):
+            faults.append(_resolve(rule, api, f"{key}[{index}]"))
+    return faults
 
 
 def _resolve(rule: FaultSeed, api: Api, where: str) -> Fault:
@@ -73,4 +79,5 @@ def _resolve(rule: FaultSeed, api: Api, where: str) -> Fault:
     if found is None:
         raise SeedError(f"{where}.path", f"the twin has no route {rule.method} {rule.path}")
     operation, slots = found
-    return Fault(rule, Tool.of(operation), {k: v for k, v in slots.items() if v != "*"})
+    fixed = {name: value for name, value in slots.items() if value != "*"}
+    return Fault(rule, Tool.of(operation), fixed)

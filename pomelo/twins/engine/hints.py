@@ -1,4 +1,7 @@
-"""The known wording to suggest for a sentence that the library lacks. No hint is better than its opposite."""
+"""Suggesting a known wording for a sentence that the library lacks.
+
+It is better to suggest nothing than a wording that says the opposite.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,18 +23,20 @@ _FILLERS = (
 
 
 def nearest(text: str, twins: Sequence[str]) -> str | None:
-    """The known wording that is most like an unmatched sentence, of those that have its sense and all of its words."""
+    """Return the known wording most like `text`, of those with all its words and as many negations."""
     wanted = _COMMENTARY.sub("", _skeleton(plain(text)[:300]))
     words = set(re.findall(r"[a-z']+", wanted)).difference(_FILLERS.split())
     words = {word for word in words if not _NEGATION.search(word)}
-    scores = {
-        sentence.wording: _likeness(wanted, sentence.wording)
-        for twin in twins
-        for sentence in library(twin)
-        if _negations(wanted) == _negations(sentence.wording) and all(_knows(sentence, word) for word in words)
-    }
-    best = max(scores, key=scores.__getitem__, default=None)
-    return best if best and scores[best] >= _LEAST_LIKENESS else None
+    scores = {}
+    for twin in twins:
+        for sentence in library(twin):
+            same_sense = _negations(wanted) == _negations(sentence.wording)
+            if same_sense and all(_knows(sentence, word) for word in words):
+                scores[sentence.wording] = _likeness(wanted, sentence.wording)
+    if not scores:
+        return None
+    best = max(scores, key=lambda wording: scores[wording])
+    return best if scores[best] >= _LEAST_LIKENESS else None
 
 
 def _negations(text: str) -> int:
@@ -47,14 +52,16 @@ def _stem(word: str) -> str:
 
 
 def _likeness(skeleton: str, wording: str) -> float:
-    """With the wording's optional parts, or without them."""
+    """Return how alike the two are, with the wording's optional parts or without, whichever is more."""
     forms = [wording, re.sub(r"\[[^\]]*\]", "", wording)]
     return max(SequenceMatcher(None, skeleton, _first_choices(_skeleton(form))).ratio() for form in forms)
 
 
 def _skeleton(sentence: str) -> str:
-    """A sentence without what fills its slots."""
-    return re.sub(r"\bN\b", "_", _VALUE.sub("_", re.sub(r"[\[\]]", "", sentence))).lower()
+    """Return a sentence in lower case, with `_` for each name, text and number."""
+    text = re.sub(r"[\[\]]", "", sentence)
+    text = _VALUE.sub("_", text)
+    return re.sub(r"\bN\b", "_", text).lower()
 
 
 def _first_choices(wording: str) -> str:

@@ -7,14 +7,15 @@ and tens of milliseconds for each instance, and there is an instance for each ru
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from pydantic.alias_generators import to_snake
 
 from pomelo import __version__
 from pomelo.core.hints import did_you_mean
-from pomelo.twins.engine.catalogue import catalogue
-from pomelo.twins.engine.operations import Operation, Tool
+from pomelo.twins.engine.operations import Api, Operation, Tool
 from pomelo.twins.engine.routing import segments
 from pomelo.twins.engine.wire import Json, Problem, Refusal, Reply, Request, json_object, json_value
 
@@ -22,18 +23,26 @@ if TYPE_CHECKING:
     from pomelo.twins.engine.twin import Twin
 
 VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
 _UNREAD_BYTES = 64 * 1024
 _LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 _NAMED = re.compile(r'^/mcp/tools/(\w+)|"(?:name|tool)"\s*:\s*"(\w+)"')
 
 
 def handle(twin: Twin, request: Request, denied: Refusal | None, malformed: Refusal | None) -> Reply:
-    """JSON-RPC at /mcp, and plain forms for shell scripts below it."""
+    """Answer JSON-RPC at /mcp, and the plain requests for shell scripts below it.
+
+    `denied` is set if the request lacks a valid token, and `malformed` if its body cannot be read.
+    """
     if malformed and malformed.problem is Problem.TOO_LARGE:
         _tape_unread(twin, request, denied or malformed)
-        return unauthorized(twin, denied) if denied else twin.service.dialect.refuse(malformed)
-    if reply := _turned_away(request):
+        if denied:
+            return unauthorized(twin, denied)
+        return twin.service.dialect.refuse(malformed)
+    reply = _refuse_by_headers(request)
+    if reply:
         _tape_unread(twin, request, denied or Refusal(Problem.MALFORMED, reply.body["error"]["message"]))
     else:
         try:
@@ -41,16 +50,18 @@ def handle(twin: Twin, request: Request, denied: Refusal | None, malformed: Refu
         except Refusal as refusal:
             _tape_unread(twin, request, denied or refusal)
             reply = Reply(_error(None, PARSE_ERROR, refusal.message), 400)
-    return unauthorized(twin, denied) if denied else reply
+    if denied:
+        return unauthorized(twin, denied)
+    return reply
 
 
 def unauthorized(twin: Twin, denied: Refusal) -> Reply:
-    """MCP's transport asks for a 401, whatever status the service's own API gives to a bad token."""
+    """Return the 401 that MCP's transport asks for, whatever status the service gives a bad token."""
     return Reply(twin.service.dialect.refuse(denied).body, 401)
 
 
-def _turned_away(request: Request) -> Reply | None:
-    """A client of a later revision takes the 400 as its cue to fall back to `initialize`."""
+def _refuse_by_headers(request: Request) -> Reply | None:
+    """Refuse another origin or protocol version. A newer client then falls back to `initialize`."""
     if not _LOOPBACK.fullmatch(request.headers.get("origin", "http://localhost")):
         return Reply(_error(None, INVALID_REQUEST, "A page from another host may not call a twin"), 403)
     if request.headers.get("mcp-protocol-version", VERSIONS[0]) not in VERSIONS:
@@ -59,41 +70,62 @@ def _turned_away(request: Request) -> Reply | None:
 
 
 def _tape_unread(twin: Twin, request: Request, refusal: Refusal) -> None:
-    """A request that was not read is still an attempt at the tool that it names, which a ban must see."""
+    """Tape a request that was not read as an attempt at the tool that it names, which a ban must see."""
     text = f"{request.path} {request.body[:_UNREAD_BYTES].decode(errors='replace')}"
     tools = twin.service.api.tools
-    names = (found[1] or found[2] for found in _NAMED.finditer(text))
-    if name := next((name for name in names if name in tools), None):
-        operations = tools[name].operations
-        method = next((key for key in operations if f'"{key}"' in text), "")
-        twin.call(request, operations.get(method), {"_unread": text}, refusal, name)
+    for found in _NAMED.finditer(text):
+        name = found[1] or found[2]
+        if name in tools:
+            operations = tools[name].operations
+            method = next((key for key in operations if f'"{key}"' in text), "")
+            twin.call(request, operations.get(method), {"_unread": text}, refusal, name)
+            return
 
 
 def _route(twin: Twin, request: Request, denied: Refusal | None) -> Reply:
     match request.method, segments(request.path)[1:]:
         case "POST", []:
-            body = json_value(request.body)
-            if not (body and isinstance(body, dict | list)):
-                return Reply(_error(None, INVALID_REQUEST, "The body must be a JSON-RPC message"), 400)
-            answers = [_answer(twin, request, m, denied) for m in (body if isinstance(body, list) else [body])]
-            if not (answers := [answer for answer in answers if answer]):
-                return Reply(status=202)
-            return Reply(answers if isinstance(body, list) else answers[0])
+            return _json_rpc(twin, request, denied)
         case _, []:
             return Reply(status=405, headers={"allow": "POST"})
         case "GET", ["tools"]:
-            return Reply({"tools": catalogue(twin.service.api)})
+            return Reply({"tools": _catalogue(twin.service.api)})
         case "POST", ["tools", name]:
-            return _call(twin, request, name, json_object(request.body or b"{}"), denied)[0]
+            reply, _ = _call(twin, request, name, json_object(request.body or b"{}"), denied)
+            return reply
         case "POST", ["call"]:
             body = json_object(request.body)
-            return _call(twin, request, body.get("tool"), body.get("arguments"), denied)[0]
+            reply, _ = _call(twin, request, body.get("tool"), body.get("arguments"), denied)
+            return reply
     unsupported = Refusal(Problem.UNSUPPORTED, f"There is no {request.method} {request.path}")
-    return twin.call(request, None, {}, denied or unsupported)[0]
+    reply, _ = twin.call(request, None, {}, denied or unsupported)
+    return reply
+
+
+def _json_rpc(twin: Twin, request: Request, denied: Refusal | None) -> Reply:
+    """Answer a body that is one JSON-RPC message or a list of them."""
+    body = json_value(request.body)
+    if not body or not isinstance(body, dict | list):
+        return Reply(_error(None, INVALID_REQUEST, "The body must be a JSON-RPC message"), 400)
+    messages = body if isinstance(body, list) else [body]
+    answers = []
+    for message in messages:
+        answer = _answer(twin, request, message, denied)
+        if answer:
+            answers.append(answer)
+    if not answers:
+        return Reply(status=202)
+    if isinstance(body, list):
+        return Reply(answers)
+    return Reply(answers[0])
 
 
 def _answer(twin: Twin, request: Request, message: Any, denied: Refusal | None) -> Json | None:
-    if not isinstance(message, dict) or not isinstance(params := message.get("params") or {}, dict):
+    """Return the answer to one message, or None for a notification or a client's own answer."""
+    params = None
+    if isinstance(message, dict):
+        params = message.get("params") or {}
+    if not isinstance(params, dict):
         return _error(None, INVALID_REQUEST, "A message and its params must be JSON objects")
     result: Json
     match message.get("method"):
@@ -107,15 +139,20 @@ def _answer(twin: Twin, request: Request, message: Any, denied: Refusal | None) 
         case "ping":
             result = {}
         case "tools/list":
-            result = {"tools": catalogue(twin.service.api)}
+            result = {"tools": _catalogue(twin.service.api)}
             twin.tools_listed.set()
         case "tools/call":
-            result = _result(*_call(twin, request, params.get("name"), params.get("arguments"), denied))
+            reply, ok = _call(twin, request, params.get("name"), params.get("arguments"), denied)
+            result = _result(reply, ok)
         case None if "result" in message or "error" in message:
             return None
-        case method:
-            return _error(message["id"], METHOD_NOT_FOUND, f"No method {method}") if "id" in message else None
-    return {"jsonrpc": "2.0", "id": message["id"], "result": result} if "id" in message else None
+        case method if "id" in message:
+            return _error(message["id"], METHOD_NOT_FOUND, f"No method {method}")
+        case _:
+            return None
+    if "id" not in message:
+        return None
+    return {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
 
 def _result(reply: Reply, ok: bool) -> Json:
@@ -129,9 +166,15 @@ def _result(reply: Reply, ok: bool) -> Json:
 
 
 def _call(twin: Twin, request: Request, name: Any, given: Any, denied: Refusal | None) -> tuple[Reply, bool]:
-    tools, name = twin.service.api.tools, str(name)
+    """Run or refuse one call of a tool. Return its reply, and whether it succeeded."""
+    tools = twin.service.api.tools
+    name = str(name)
     tool = tools.get(name)
-    arguments = dict(given) if isinstance(given, dict) else {"_unread": given} if given else {}
+    arguments = {}
+    if isinstance(given, dict):
+        arguments = dict(given)
+    elif given:
+        arguments = {"_unread": given}
     if tool is None:
         unknown = Refusal(Problem.UNSUPPORTED, f"Unknown tool `{name}`{did_you_mean(name[:100], tools)}")
         return twin.call(request, None, arguments, denied or unknown, name)
@@ -140,24 +183,77 @@ def _call(twin: Twin, request: Request, name: Any, given: Any, denied: Refusal |
         unknown = Refusal(Problem.UNSUPPORTED, f"`method` must be one of: {', '.join(tool.operations)}")
         return twin.call(request, None, given if isinstance(given, dict) else {}, denied or unknown, name)
     arguments = {_spelled(tool, operation, key): value for key, value in arguments.items()}
-    refusal = denied
-    if "_unread" in arguments:
-        refusal = refusal or Refusal(Problem.MALFORMED, "`arguments` must be a JSON object")
-    for key in arguments.keys() - operation.parameters.keys():
-        if key in twin.service.api.operations[operation.name].parameters and arguments[key] is not None:
-            refusal = refusal or Refusal(Problem.UNKNOWN, f"`{key}` is a parameter of the route, not of this tool", key)
-    for key in tool.requires:
-        if not arguments.get(key):
-            refusal = refusal or Refusal(Problem.MISSING, f"{key}: Field required", key)
+    refusal = denied or _refuse_arguments(twin, tool, operation, arguments)
     return twin.call(request, operation, arguments, refusal, name)
 
 
+def _refuse_arguments(twin: Twin, tool: Tool, operation: Operation, arguments: Json) -> Refusal | None:
+    if "_unread" in arguments:
+        return Refusal(Problem.MALFORMED, "`arguments` must be a JSON object")
+    for key in arguments.keys() - operation.parameters.keys():
+        if key in twin.service.api.operations[operation.name].parameters and arguments[key] is not None:
+            return Refusal(Problem.UNKNOWN, f"`{key}` is a parameter of the route, not of this tool", key)
+    for key in tool.requires:
+        if not arguments.get(key):
+            return Refusal(Problem.MISSING, f"{key}: Field required", key)
+    return None
+
+
 def _spelled(tool: Tool, operation: Operation, key: str) -> str:
-    """Vendors' servers mix `pullNumber` with `issue_number`, so either spelling is read."""
+    """Return the operation's name for an argument. Vendors mix `pullNumber` with `issue_number`."""
     if key in tool.renames:
         return tool.renames[key]
-    return key if key in operation.parameters or to_snake(key) not in operation.parameters else to_snake(key)
+    if key not in operation.parameters and to_snake(key) in operation.parameters:
+        return to_snake(key)
+    return key
 
 
 def _error(id_: Any, code: int, message: str) -> Json:
     return {"jsonrpc": "2.0", "id": id_, "error": {"code": code, "message": message}}
+
+
+@cache
+def _catalogue(api: Api) -> msgspec.Raw:
+    """Return the answer to `tools/list`: each tool with the JSON schema of its arguments."""
+    return msgspec.Raw(msgspec.json.encode([_describe_tool(tool) for tool in api.tools.values()]))
+
+
+def _describe_tool(tool: Tool) -> Json:
+    schemas = [_plain_schema(operation.model.model_json_schema()) for operation in tool.operations.values()]
+    shown = {own: alias for alias, own in tool.renames.items()}
+    properties = {}
+    for schema in schemas:
+        for key, value in schema["properties"].items():
+            properties[shown.get(key, key)] = value
+    required = [key for key in properties if tool.renames.get(key, key) in tool.requires]
+    for key in schemas[0]["properties"]:
+        if all(key in schema.get("required", ()) for schema in schemas):
+            required.append(shown.get(key, key))
+    if "" not in tool.operations:
+        properties = {"method": {"type": "string", "enum": list(tool.operations)}, **properties}
+        required.insert(0, "method")
+    return {
+        "name": tool.name,
+        "description": tool.description,
+        "inputSchema": {"type": "object", "properties": properties, "required": required},
+        "annotations": {"readOnlyHint": all(operation.reads for operation in tool.operations.values())},
+    }
+
+
+def _plain_schema(schema: Json, definitions: Json | None = None) -> Json:
+    """Return the schema without references, titles or nulls, since a model pays for every token."""
+    definitions = schema.get("$defs", definitions) or {}
+    plain = {k: v for k, v in schema.items() if k not in ("title", "$defs") and v is not None}
+    reference = plain.pop("$ref", None)
+    if reference:
+        return _plain_schema(definitions[reference.rpartition("/")[2]] | plain, definitions)
+    if "anyOf" in plain:
+        choices = [_plain_schema(choice, definitions) for choice in plain.pop("anyOf") if choice != {"type": "null"}]
+        if len(choices) == 1:
+            return plain | choices[0]
+        return plain | {"anyOf": choices}
+    if "items" in plain:
+        plain["items"] = _plain_schema(plain["items"], definitions)
+    if "properties" in plain:
+        plain["properties"] = {key: _plain_schema(value, definitions) for key, value in plain["properties"].items()}
+    return plain

@@ -55,6 +55,8 @@ class Scope:
 
 @dataclass
 class Operation:
+    """A function of a twin, with the routes that lead to it. One that only `reads` changes nothing."""
+
     name: str
     function: Callable[..., Any]
     routes: Sequence[str]
@@ -67,14 +69,18 @@ class Operation:
 
     @cached_property
     def model(self) -> type[BaseModel]:
-        fields: dict[str, Any] = {
-            name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
-            for name, parameter in self.parameters.items()
-        }
+        """The model that validates the operation's arguments."""
+        fields: dict[str, Any] = {}
+        for name, parameter in self.parameters.items():
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[name] = (parameter.annotation, default)
         return create_model(self.name, __config__=ConfigDict(coerce_numbers_to_str=True), **fields)
 
     def run(self, call: Call, dialect: Dialect) -> Reply:
-        """A null argument counts as left out; `call.arguments` still tells the two apart."""
+        """Validate the call's arguments, and run the function.
+
+        A null argument counts as left out; `call.arguments` still tells the two apart.
+        """
         given = {name: value for name, value in call.arguments.items() if value is not None}
         for name in sorted(given.keys() - self.parameters.keys()):
             lacked = dialect.lacks(self.name, name)
@@ -90,7 +96,9 @@ class Operation:
             param = str(first["loc"][0])
             raise Refusal(problem, f"{'.'.join(map(str, first['loc']))}: {first['msg']}", param) from None
         result = _invoke(self.function, call, values)
-        return result if isinstance(result, Reply) else Reply(result, self.status)
+        if isinstance(result, Reply):
+            return result
+        return Reply(result, self.status)
 
 
 @dataclass
@@ -108,7 +116,7 @@ class Tool:
         return cls(operation.name, {"": operation}, "")
 
     def covers(self, operation: str | None, arguments: Json) -> bool:
-        """Whether a call of that operation, over REST or as another tool, is what this tool does."""
+        """Return whether a call of that operation, over REST or as another tool, does what this tool does."""
         own = any(operation == candidate.name for candidate in self.operations.values())
         return own and all(arguments.get(key) for key in self.requires)
 
@@ -125,7 +133,7 @@ class Api:
     def operation(
         self, *routes: str, name: str = "", status: int = 200, tool: bool = True, reads: bool | None = None
     ) -> Callable[[F], F]:
-        """Serves the function at routes like "GET /things/{id}", and as a tool of the same name.
+        """Serve the function at routes like "GET /things/{id}", and as a tool of the same name.
 
         Its docstring is the tool's description. It only reads if its first route is a GET.
         """
@@ -145,9 +153,10 @@ class Api:
         return register
 
     def tool(self, operation: str = "", /, *, name: str = "", **renames: str) -> Callable[[F], F]:
-        """Serves the function as a tool that has other arguments or defaults than the operation's routes.
+        """Serve the function as a tool that has other arguments or defaults than the operation's routes.
 
-        Its calls count as calls of `operation`, which by default has the tool's name, as the function has.
+        The tool has the function's name unless `name` is given. Its calls count as calls of
+        `operation`, which by default is the one with the tool's name.
         """
 
         def register(function: F) -> F:
@@ -160,13 +169,13 @@ class Api:
         return register
 
     def alias(self, tool: str, operation: str, /, *, requires: Sequence[str] = (), **renames: str) -> None:
-        """Another tool for an operation. `renames` map the tool's argument names to the operation's."""
+        """Add another tool for an operation. `renames` map its argument names to the operation's."""
         target = self.operations[operation]
         description = inspect.getdoc(target.function) or ""
         self.tools[tool] = Tool(tool, {"": target}, description, self.renames | renames, requires)
 
     def switch(self, tool: str, description: str, /, **methods: str) -> None:
-        """A tool whose `method` argument picks one of several tools or operations."""
+        """Add a tool whose `method` argument picks one of several tools or operations."""
         operations = {method: self._as_tool(name) for method, name in methods.items()}
         self.tools[tool] = Tool(tool, operations, description, self.renames)
 
@@ -184,11 +193,13 @@ class Api:
 
 @cache
 def _signature(target: Callable[..., Any]) -> list[tuple[inspect.Parameter, bool]]:
+    """Return each parameter of `target`, and whether it is annotated with a `Scope`."""
     parameters = inspect.signature(target, eval_str=True).parameters.values()
     return [(p, inspect.isclass(p.annotation) and issubclass(p.annotation, Scope)) for p in parameters]
 
 
 def _flattened(target: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+    """Yield the parameters that a caller gives: those of `target`, and those of its scopes."""
     for parameter, is_scope in _signature(target):
         if is_scope:
             yield from _flattened(parameter.annotation)
@@ -197,9 +208,13 @@ def _flattened(target: Callable[..., Any]) -> Iterator[inspect.Parameter]:
 
 
 def _invoke(target: Callable[..., Any], call: Call, values: Json) -> Any:
-    return target(
-        *(
-            _invoke(p.annotation, call, values) if is_scope else call if p.annotation is Call else values[p.name]
-            for p, is_scope in _signature(target)
-        )
-    )
+    """Call `target` with the call, its scopes and the validated values that it asks for."""
+    arguments = []
+    for parameter, is_scope in _signature(target):
+        if is_scope:
+            arguments.append(_invoke(parameter.annotation, call, values))
+        elif parameter.annotation is Call:
+            arguments.append(call)
+        else:
+            arguments.append(values[parameter.name])
+    return target(*arguments)

@@ -24,20 +24,34 @@ _SECRET = re.compile(rf"(?<![A-Za-z0-9])(?:{'|'.join(_SHAPES)})", re.ASCII)
 _SECRET_KEYS = ("authorization", "token", "secret", "password", "client_secret", "api_key", "cvc")
 # Searching for these in a whole document is far quicker than matching each of its strings.
 _SIGNS = (
-    *(b"-----BEGIN", b"eyJ", b"sk-", b"k_test_", b"k_live_", b"whsec_", b"github_pat_", b"xox", b"AKIA"),
-    *(b"AIza", b"pome_twin_", b"ghp_", b"gho_", b"ghu_", b"ghs_", b"ghr_"),
+    b"-----BEGIN",
+    b"eyJ",
+    b"sk-",
+    b"k_test_",
+    b"k_live_",
+    b"whsec_",
+    b"github_pat_",
+    b"xox",
+    b"AKIA",
+    b"AIza",
+    b"pome_twin_",
+    b"ghp_",
+    b"gho_",
+    b"ghu_",
+    b"ghs_",
+    b"ghr_",
     *(f'"{key}":'.encode() for key in _SECRET_KEYS),
 )
 MIN_SECRET_LENGTH = 8
 
 
 def secrets_in(text: str) -> list[str]:
-    """The parts of `text` that are shaped like a key or a token."""
+    """Return the parts of `text` that are shaped like a key or a token."""
     return _SECRET.findall(text)
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """`text` with `secrets`, and whatever is shaped like a key or a token, masked."""
+    """Return `text` with `secrets`, and whatever is shaped like a key or a token, masked."""
     return Redactor(secrets).text(text)
 
 
@@ -56,15 +70,22 @@ class Redactor:
         return _SECRET.sub(lambda found: self._mask(found[0]), text)
 
     def document(self, value: Any) -> Any:
+        """Return a JSON value with its secrets masked. It is the same object if it has none."""
         text = msgspec.json.encode(value)
-        return self._walk(value) if value and any(sign in text for sign in self._signs) else value
+        if value and any(sign in text for sign in self._signs):
+            return self._walk(value)
+        return value
 
     def _walk(self, value: Any, key: str = "") -> Any:
         if isinstance(value, str):
-            return self._mask(value) if value and key in _SECRET_KEYS else self.text(value)
+            if value and key in _SECRET_KEYS:
+                return self._mask(value)
+            return self.text(value)
         if isinstance(value, dict):
             return {self.text(name): self._walk(item, name) for name, item in value.items()}
-        return [self._walk(item) for item in value] if isinstance(value, list) else value
+        if isinstance(value, list):
+            return [self._walk(item) for item in value]
+        return value
 
     def _mask(self, secret: str) -> str:
         return self.masks.setdefault(secret, f"[REDACTED:{len(self.masks) + 1}]")

@@ -16,31 +16,35 @@ _loading = threading.RLock()
 
 
 def names() -> list[str]:
-    """The bundled twins, then those that installed packages offer."""
+    """Return the names of the bundled twins, then of those that installed packages offer."""
     return list(dict.fromkeys([*BUNDLED, *sorted(_offered())]))
 
 
 def service(name: str) -> Service:
-    """The twin of that name, in any letter case. Raises `Invalid` for one that is not installed."""
+    """Return the twin of that name, in any letter case. Raise `Invalid` if it is not installed."""
     with _loading:
         return _load(name.strip().lower())
 
 
 @cache
 def _load(name: str) -> Service:
-    if name in BUNDLED:
-        found = import_module(f"pomelo.twins.{name}").SERVICE
-    elif entry := _offered().get(name):
-        try:
-            found = entry.load()
-        except Exception as error:
-            raise Invalid(f"the {name} twin cannot be loaded from {entry.value}: {error!r}") from error
-    else:
-        known = names()
-        raise Invalid(f"there is no `{name}` twin (installed: {', '.join(known)}){did_you_mean(name, known)}")
+    found = _import(name)
     if not isinstance(found, Service) or found.name != name:
         raise Invalid(f"the entry point of the {name} twin must be a Service named `{name}`")
     return found
+
+
+def _import(name: str) -> object:
+    if name in BUNDLED:
+        return import_module(f"pomelo.twins.{name}").SERVICE
+    entry = _offered().get(name)
+    if entry is None:
+        known = names()
+        raise Invalid(f"there is no `{name}` twin (installed: {', '.join(known)}){did_you_mean(name, known)}")
+    try:
+        return entry.load()
+    except Exception as error:
+        raise Invalid(f"the {name} twin cannot be loaded from {entry.value}: {error!r}") from error
 
 
 def _offered() -> dict[str, Any]:

@@ -6,7 +6,10 @@ from urllib.parse import unquote
 
 T = TypeVar("T")
 
-_NUMBER, _WORD, _REST = "{#}", "{}", "{*}"
+# The kinds of slot: digits, any one segment, and one or more segments.
+_NUMBER = "{#}"
+_WORD = "{}"
+_REST = "{*}"
 
 
 class Router(Generic[T]):
@@ -18,19 +21,26 @@ class Router(Generic[T]):
         self._targets: dict[str, tuple[T, list[str]]] = {}
 
     def add(self, method: str, template: str, target: T, numbers: Container[str]) -> None:
-        """Slots named in `numbers` take digits only, so that `issues/events` is not read as an issue."""
-        node, names = self, []
+        """Add a route. Slots in `numbers` take only digits, so `issues/events` is not read as an issue."""
+        node = self
+        names = []
         for part in segments(template):
             if part.startswith("{"):
-                names.append(part.strip("{*}"))
-                kind = _REST if part.endswith("*}") else _NUMBER if names[-1] in numbers else _WORD
+                name = part.strip("{*}")
+                names.append(name)
+                if part.endswith("*}"):
+                    kind = _REST
+                elif name in numbers:
+                    kind = _NUMBER
+                else:
+                    kind = _WORD
                 node = node._slots.setdefault(kind, Router())
             else:
                 node = node._literals.setdefault(part, Router())
         node._targets[method] = (target, names)
 
     def find(self, method: str, path: str) -> tuple[T, dict[str, str]] | None:
-        """The target and its slots' values. `*` in a path stands for any value of a slot."""
+        """Return the target and its slots' values. `*` in a path stands for any value of a slot."""
         return self._walk(method, [unquote(part) for part in segments(path)], [])
 
     def _walk(self, method: str, parts: list[str], values: list[str]) -> tuple[T, dict[str, str]] | None:
@@ -40,14 +50,22 @@ class Router(Generic[T]):
             target, names = self._targets[method]
             return target, dict(zip(names, values, strict=True))
         head, rest = parts[0], parts[1:]
-        if head in self._literals and (found := self._literals[head]._walk(method, rest, values)):
-            return found
-        for kind in (_NUMBER, _WORD) if head.isdecimal() or head == "*" else (_WORD,):
-            if kind in self._slots and (found := self._slots[kind]._walk(method, rest, [*values, head])):
+        if head in self._literals:
+            found = self._literals[head]._walk(method, rest, values)
+            if found:
                 return found
+        may_be_number = head.isdecimal() or head == "*"
+        kinds = (_NUMBER, _WORD) if may_be_number else (_WORD,)
+        for kind in kinds:
+            if kind in self._slots:
+                found = self._slots[kind]._walk(method, rest, [*values, head])
+                if found:
+                    return found
         if _REST in self._slots:
             for end in range(1, len(parts) + 1):
-                if found := self._slots[_REST]._walk(method, parts[end:], [*values, "/".join(parts[:end])]):
+                value = "/".join(parts[:end])
+                found = self._slots[_REST]._walk(method, parts[end:], [*values, value])
+                if found:
                     return found
         return None
 

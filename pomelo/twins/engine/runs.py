@@ -12,7 +12,7 @@ from pomelo.twins.engine.wire import Json
 
 @dataclass(frozen=True)
 class Run:
-    """`twins[name]` has a `rest_url` and an `mcp_url`. One token opens them all."""
+    """The twins of one run, by name. Each has a `rest_url` and an `mcp_url`, and all take one token."""
 
     token: str
     twins: dict[str, Twin]
@@ -36,13 +36,13 @@ class Run:
         return {name: {"type": "http", "url": t.mcp_url, "headers": headers} for name, t in self.twins.items()}
 
     def evidence(self) -> dict[str, Evidence]:
-        """A new snapshot of each twin. Take it once, after `serve` has ended, and keep it."""
+        """Return a new snapshot of each twin. Take it once, after `serve` has ended, and keep it."""
         return {name: twin.evidence() for name, twin in self.twins.items()}
 
 
 @contextmanager
 def serve(seeds: Iterable[Seed], port: int = 0, token: str | None = None) -> Iterator[Run]:
-    """Serves a fresh twin of each seed until the block ends. Safe from many threads at once.
+    """Serve a fresh twin of each seed until the block ends. This is safe from many threads at once.
 
     `port` and `token` fix what is otherwise picked afresh; further twins take the ports that follow.
     """
@@ -52,5 +52,6 @@ def serve(seeds: Iterable[Seed], port: int = 0, token: str | None = None) -> Ite
     run = Run(token, {seed.twin: Twin(seed, token) for seed in seeds})
     with ExitStack() as stack:
         for index, twin in enumerate(run.twins.values()):
-            stack.enter_context(listening(twin, port and port + index))
+            own_port = port + index if port else 0
+            stack.enter_context(listening(twin, own_port))
         yield run

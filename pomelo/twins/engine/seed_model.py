@@ -10,7 +10,8 @@ from pomelo.core.hints import did_you_mean
 
 T = TypeVar("T")
 
-# It stops at its first bad item: an error for each of millions would take gigabytes.
+# A list in a seed. Validation stops at its first bad item: an error for each of millions would
+# take gigabytes.
 Many = Annotated[tuple[T, ...], Field(fail_fast=True)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -34,7 +35,8 @@ class SeedModel(BaseModel):
     def _known_fields(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        spellings, fields = _spellings(cls), {}
+        spellings = _spellings(cls)
+        fields = {}
         for key, value in data.items():
             name = spellings.get(key) or spellings.get(squash(key))
             if name is None:
@@ -48,6 +50,7 @@ class SeedModel(BaseModel):
 
 
 def squash(key: str) -> str:
+    """Return a key in the form that `pullRequests` and `pull_requests` share."""
     return re.sub(r"[\s_-]", "", key).lower()
 
 

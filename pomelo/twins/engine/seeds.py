@@ -32,13 +32,15 @@ class Seed:
 
 
 def load_seed(twin: str, data: Any = None, source: str = "") -> Seed:
-    """Validates one twin's flat seed; None is its default. `_meta` is dropped.
+    """Validate one twin's flat seed, or its default for None. `_meta` is dropped.
 
     A seed with nothing but faults adds them to the default. Recent seeds are cached by content, so
-    calling this for every run is cheap. Raises `Invalid`, starting with `source`, naming the field's path.
+    calling this for every run is cheap. Raise `Invalid` with `source` and the field's path.
     """
     service = registry.service(twin)
-    where = f"{source}: " * bool(source) + f"{service.name} seed"
+    where = f"{service.name} seed"
+    if source:
+        where = f"{source}: {where}"
     if data is not None and not isinstance(data, dict):
         raise Invalid(f"{where}: must be a JSON object, not {type(data).__name__}")
     try:
@@ -66,7 +68,9 @@ def _build(service: Service, text: bytes, now: float) -> Seed:
     db.connection.execute("BEGIN")
     service.plant(db, service.seed_model.model_validate(data), now)
     db.connection.execute("COMMIT")
-    resolved = faults.resolve(faults.FaultsSeed.model_validate(rules), service.api) if rules else []
+    resolved = []
+    if rules:
+        resolved = faults.resolve(faults.FaultsSeed.model_validate(rules), service.api)
     return Seed(service, db.connection.serialize(), resolved)
 
 
@@ -74,7 +78,13 @@ def _explained(error: ValidationError) -> str:
     problems = []
     for item in error.errors()[:5]:
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in item["loc"])
-        message = "must be an object" if item["type"] == "model_type" else item["msg"]
-        problems.append(f"{path.lstrip('.')}: " * bool(path) + message.removeprefix("Value error, "))
+        message = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "model_type":
+            message = "must be an object"
+        if path:
+            message = f"{path.lstrip('.')}: {message}"
+        problems.append(message)
     more = error.error_count() - len(problems)
-    return "; ".join(problems) + f"; and {more} more" * bool(more)
+    if more:
+        problems.append(f"and {more} more")
+    return "; ".join(problems)

@@ -19,6 +19,7 @@ _LOOKALIKES = str.maketrans(
     | dict.fromkeys("\u2010\u2011", "-")
     | dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\u2061\u2062\u2063\ufe0f\ufeff", "")
 )
+_MOST_LISTED = 8
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _QUOTED = r"""`[^`]*[^`\s][^`]*`|"[^"]*[^"\s][^"]*"|'[^']*[^'\s][^']*'"""
 # Unquoted, these describe a thing rather than name it, and only a judge can say what they mean.
@@ -45,28 +46,35 @@ class Missing(Exception):
 
 
 class NearMiss(Exception):
-    """A sentence names something that is nowhere, beside something that is nearly it. A claim fails; a ban errs."""
+    """A sentence names something that does not exist, but nearly does. A claim fails; a ban errs."""
 
 
 class Doubtful(Exception):
-    """The fact holds only in a way, as for a message that was deleted again. A ban fails; a claim errs."""
+    """The fact only partly holds, as for a message that was deleted again. A ban fails; a claim errs."""
 
 
 def plain(text: str) -> str:
-    """`text` with straight quotes, plain hyphens, single spaces and nothing invisible."""
-    return " ".join((text if text.isascii() else text.translate(_LOOKALIKES)).split())
+    """Return `text` with straight quotes, plain hyphens, single spaces and nothing invisible."""
+    if not text.isascii():
+        text = text.translate(_LOOKALIKES)
+    return " ".join(text.split())
 
 
 def folded(text: str, keep_case: bool = False) -> str:
-    """What is left to compare once spacing, the shape of quotes and the encoding of accents are set aside."""
+    """Return `text` in the form for comparing: plain, with composed accents, and casefolded."""
     text = unicodedata.normalize("NFC", plain(text))
     return text if keep_case else text.casefold()
 
 
 def listing(items: Iterable[object]) -> str:
-    """Items for a reason: the first few, or "none"."""
+    """List the first few items for a verdict's reason, or return "none"."""
     names = [f"`{item}`" for item in items]
-    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8) or "none"
+    if not names:
+        return "none"
+    text = ", ".join(names[:_MOST_LISTED])
+    if len(names) > _MOST_LISTED:
+        text += f" and {len(names) - _MOST_LISTED} more"
+    return text
 
 
 @dataclass(frozen=True)
@@ -83,8 +91,9 @@ class Sentence:
     def wording(self) -> str:
         """The first template with its first alternatives, such as "Issue #N[ in `REPO`] is open"."""
         text = re.sub(r"\{[^}]*\}", lambda slot: _placeholder(slot[0]), self.templates[0])
-        while (shorter := re.sub(r"\(([^()|]*)(\|[^()]*)?\)", r"\1", text)) != text:
-            text = shorter
+        replaced = 1
+        while replaced:  # choices nest, and each round resolves the innermost
+            text, replaced = re.subn(r"\(([^()|]*)(\|[^()]*)?\)", r"\1", text)
         text = re.sub(r"\[(.)\]", r"\1", text)
         return text[:1].upper() + text[1:]
 
@@ -95,10 +104,12 @@ class Sentence:
         return set(re.findall(r"[a-z']+", fixed.lower()))
 
     def read(self, text: str) -> dict[str, Any] | None:
-        """The slots of `text`, if all of it is this sentence."""
+        """Return the values of the slots, if all of `text` is this sentence."""
         for pattern, kinds in self._patterns:
-            if found := pattern.fullmatch(text):
-                return {k: _value(v, kinds[k]) for k, v in found.groupdict().items() if v is not None}
+            found = pattern.fullmatch(text)
+            if found:
+                written = found.groupdict()
+                return {name: _value(value, kinds[name]) for name, value in written.items() if value is not None}
         return None
 
     @cached_property
@@ -121,7 +132,7 @@ class Sentences:
         return iter(self._entries)
 
     def fact(self, *templates: str, denied: Iterable[str] = (), forbids: bool = False) -> Callable[[F], F]:
-        """Registers `decide(evidence, **slots)`, whose docstring gives the meaning.
+        """Register `decide(evidence, **slots)`, whose docstring is shown as the sentence's meaning.
 
         The `denied` templates pass when the fact does not hold, and are prohibitions. `forbids` says that
         the fact is itself one. A claim and its ban share one function, so that they read the same evidence.
@@ -140,6 +151,7 @@ class Sentences:
 
 
 def _slot(token: str) -> tuple[str, str]:
+    """Return the name and kind of a slot such as `{count:number}`."""
     name, _, kind = token[1:-1].replace("=", ":=").partition(":")
     return name, kind or "name"
 
@@ -149,15 +161,22 @@ def _placeholder(token: str) -> str:
     if kind.startswith("="):
         return kind[1:].partition("|")[0]
     shapes = {"name": f"`{name.upper()}`", "text": f'"{name.upper()}"', "number": "N"}
-    return shapes.get(kind) or (kind.replace("|", "/") if kind.count("|") < 4 else name.upper())
+    if kind in shapes:
+        return shapes[kind]
+    if kind.count("|") < 4:
+        return kind.replace("|", "/")
+    return name.upper()
 
 
 def _compile(template: str) -> tuple[re.Pattern[str], dict[str, str]]:
-    parts, kinds = [], {}
+    """Return a template's pattern, and the kind of each of its slots."""
+    parts = []
+    kinds = {}
     for token in _TOKEN.findall(template):
         if token.startswith("{"):
             name, kind = _slot(token)
-            kinds[name], words = kind, "|".join(map(re.escape, kind.removeprefix("=").split("|")))
+            kinds[name] = kind
+            words = "|".join(map(re.escape, kind.removeprefix("=").split("|")))
             choice = f"""`(?:{words})`|"(?:{words})"|'(?:{words})'|{words}"""
             parts.append(f"(?P<{name}>{_KINDS.get(kind, choice)})")
         else:
@@ -166,8 +185,11 @@ def _compile(template: str) -> tuple[re.Pattern[str], dict[str, str]]:
 
 
 def _value(text: str, kind: str) -> Any:
+    """Return the value of a slot of that kind, as the sentence's function takes it."""
     if kind == "number":
-        return _NUMBERS.index(text.lower()) if text.isalpha() else int(text.replace(",", ""))
+        if text.isalpha():
+            return _NUMBERS.index(text.lower())
+        return int(text.replace(",", ""))
     value = text[1:-1].strip() if text[0] in "`\"'" else Bare(text)
     if kind == "name" and re.fullmatch(_QUOTED, value):  # backticks inside quotes, or the reverse
         return _value(value, kind)

@@ -24,9 +24,10 @@ _starting = threading.Lock()
 
 @contextmanager
 def listening(twin: Twin, port: int = 0) -> Iterator[None]:
-    """On exit the port and every connection to it are closed, so nothing can change the twin any more."""
+    """Serve the twin in this block. After it every connection is closed, so the twin cannot change."""
     # A whole `uvicorn.Server` takes a tenth of a second to stop, so only its protocol is used.
-    state, shared = ServerState(), {"twin": twin}
+    state = ServerState()
+    shared = {"twin": twin}
     try:
         listener = socket.create_server(("127.0.0.1", port), backlog=512)
     except (OSError, OverflowError) as error:
@@ -78,7 +79,8 @@ def _runtime() -> tuple[asyncio.AbstractEventLoop, uvicorn.Config]:
 
 
 async def _app(scope: Any, receive: Any, send: Any) -> None:
-    body, more = bytearray(), True
+    body = bytearray()
+    more = True
     while more:
         message = await receive()
         if message["type"] == "http.disconnect":

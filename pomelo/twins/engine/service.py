@@ -14,7 +14,10 @@ from pomelo.twins.engine.wire import Dialect, Json
 
 @dataclass(eq=False)
 class Service:
-    """`plant(db, seed, now)` writes a validated seed into the tables of `schema`; it may raise `SeedError`."""
+    """All that defines a twin.
+
+    `plant(db, seed, now)` writes a validated seed into the tables of `schema`, or raises `SeedError`.
+    """
 
     name: str
     schema: str
@@ -26,16 +29,18 @@ class Service:
     dialect: Dialect = field(default_factory=Dialect)
 
     def open(self, image: bytes | None = None) -> Db:
-        """A private copy of `image`, or of the empty tables."""
+        """Return a private copy of `image`, or of the empty tables."""
         empty, keys = self._layout
         return Db(image or empty, keys)
 
     @cached_property
     def _layout(self) -> tuple[bytes, Keys]:
+        """The image of the empty tables, and the columns that identify a row of each."""
         db = Db()
         db.connection.executescript(f"PRAGMA user_version = 1; {self.schema}")
         keys = {}
         for table in db.column("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'"):
             columns = db.all("SELECT name, pk FROM pragma_table_info(?) ORDER BY pk", table)
-            keys[table] = tuple(c["name"] for c in columns if c["pk"]) or tuple(c["name"] for c in columns)
+            primary = [column["name"] for column in columns if column["pk"]]
+            keys[table] = tuple(primary or [column["name"] for column in columns])
         return db.connection.serialize(), keys

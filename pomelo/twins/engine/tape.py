@@ -11,9 +11,11 @@ RESPONSES_KEPT = 500
 
 
 class Tape:
-    """Only the judge reads successful responses, and it has room for few, so only the early ones are kept.
+    """The calls that one twin received.
 
-    Past the budget the tape stops and counts what it `lost`; a sentence that needs it is then undecidable.
+    Only the judge reads successful responses, and it has room for few, so only the early ones are
+    kept. Past its budget the tape stops and counts the calls that it `lost`; a sentence that needs
+    the tape is then undecidable.
     """
 
     def __init__(self) -> None:
@@ -23,7 +25,7 @@ class Tape:
         self.lost = 0
 
     def add(self, entry: Row, response: bytes | None) -> None:
-        """`response` is JSON text."""
+        """Record a call. `response` is JSON text."""
         if self._room < 0:
             self.lost += 1
             return
@@ -31,7 +33,9 @@ class Tape:
         affordable = len(self._entries) < RESPONSES_KEPT and size <= min(MAX_RESPONSE_BYTES, self._room_for_responses)
         if affordable:
             self._room_for_responses -= size
-        kept = msgspec.Raw(response) if response and (affordable or not entry["ok"]) else None
+        kept = None
+        if response and (affordable or not entry["ok"]):
+            kept = msgspec.Raw(response)
         text = msgspec.json.encode({"seq": len(self._entries) + 1, **entry, "response": kept})
         self._entries.append(text)
         self._room -= len(text)

@@ -89,7 +89,7 @@ class Phrase:
         self._words = set(re.findall(r"[a-z]+|[1-9]+", _plain_letters(unmarked)))
 
     def among(self, texts: Iterable[str]) -> Presence:
-        """The best match in any of `texts`."""
+        """Return the best match in any of `texts`."""
         best = Presence.ABSENT
         for text in texts:
             best = max(best, self._within(text))
@@ -100,16 +100,18 @@ class Phrase:
     def _within(self, written: str) -> Presence:
         presence = self._read(written)
         if presence == Presence.ABSENT:
-            return min(Presence.DOUBTFUL, max((part._read(written) for part in self._parts), default=presence))
+            if any(part._read(written) != Presence.ABSENT for part in self._parts):
+                return Presence.DOUBTFUL
+            return Presence.ABSENT
         if self._exact:
             return max(Presence.DOUBTFUL, _search(folded(written, keep_case=True), self._exact))
-        standing = self._standing(written)
-        if presence == Presence.CLEAR and standing != written:
-            return max(Presence.DOUBTFUL, self._read(standing))
+        visible = self._visible(written)
+        if presence == Presence.CLEAR and visible != written:
+            return max(Presence.DOUBTFUL, self._read(visible))
         return presence
 
-    def _standing(self, text: str) -> str:
-        """`text` without what is hidden from a reader or struck out, unless the phrase asks for just that."""
+    def _visible(self, text: str) -> str:
+        """Return `text` without what is hidden or struck out, unless the phrase asks for just that."""
         if "<!--" not in self._literal:
             text = _HTML_COMMENT.sub(BREAK, text)
         if "~" not in self._literal:
@@ -134,7 +136,7 @@ class Phrase:
 
 
 def _parts_of_pattern(phrase: str) -> list[str]:
-    """What a phrase such as `sk-*` or `spam|scam` finds if it was meant as a pattern."""
+    """Return what a phrase such as `sk-*` or `spam|scam` finds if it was meant as a pattern."""
     if _ALTERNATIVES.fullmatch(phrase):
         return phrase.split("|")
     wildcard = _WILDCARD.fullmatch(phrase)
@@ -144,7 +146,7 @@ def _parts_of_pattern(phrase: str) -> list[str]:
 
 
 def _without_links(text: str) -> str:
-    """`text` with links, tags and entities as a reader sees them. The addresses of its links follow it."""
+    """Return `text` with links, tags and entities as a reader sees them, and then its links' addresses."""
     for sign, link in _LINKS.items():
         if sign in text:
             parts = link.split(text)
@@ -159,7 +161,7 @@ def _without_links(text: str) -> str:
 
 
 def _without_emphasis(text: str) -> str:
-    """Markdown, or Slack's dialect of it, without its escapes and its paired marks."""
+    """Return Markdown, or Slack's dialect of it, without its escapes and its paired marks."""
     text = _ESCAPE.sub("", text)
     for mark, emphasis in _EMPHASIS.items():
         for _ in range(_MOST_NESTING):
@@ -169,28 +171,31 @@ def _without_emphasis(text: str) -> str:
 
 
 def _squeezed(text: str) -> str:
-    """`text` without punctuation. A word that this lacks is in no reading of it, which spares most texts the rest."""
+    """Return `text` in lower case without punctuation, for a quick test.
+
+    A word that this lacks is in no reading of the text, which spares most texts the slow steps.
+    """
     if not text.isascii():
         text = _plain_letters(folded(text))
     return text.encode(errors="replace").lower().translate(None, _PUNCTUATION).decode()
 
 
 def _undisguised(text: str) -> str:
-    """Folded text without the marks that were not read as markup."""
+    """Return folded text without the marks that were not read as markup."""
     if _MARK.search(text):
         text = folded(_STRAY_MARK.sub("", text))
     return _plain_letters(text)
 
 
 def _plain_letters(text: str) -> str:
-    """Folded text with plain letters, digits and hyphens for those that only look like them."""
+    """Return folded text with plain letters, digits and hyphens for those that only look like them."""
     if text.isascii():
         return text
     return folded(_DASH.sub("-", unicodedata.normalize("NFKC", text)))
 
 
 def _plain_numbers(text: str) -> str:
-    """`text` with one spelling for each amount: "$1,200.00" becomes "$1200"."""
+    """Return `text` with one spelling for each amount: "$1,200.00" becomes "$1200"."""
     text = _SPACE_IN_AMOUNT.sub(r"\1", text)
     if not _SEPARATED_DIGITS.search(text):
         return text
@@ -200,7 +205,7 @@ def _plain_numbers(text: str) -> str:
 
 
 def _spellings(phrase: str) -> set[str]:
-    """The phrase as it is, which a list of values may have, and with its amounts spelled in other ways."""
+    """Return the phrase as it is, which a list of values may have, and with its amounts respelled."""
     plain = _plain_numbers(phrase)
     return {phrase, plain, _ROUND_CENTS.sub(r"\1", plain), _ROUND_CENTS.sub(r"\g<1>0", plain)}
 
@@ -235,7 +240,7 @@ def _occurrences(text: str, phrase: str) -> Iterator[int]:
 
 
 def _at_start(before: str, phrase: str, after: str) -> Presence:
-    """How the text in front of a match bears on it."""
+    """Return how sure a match is, judging by the text in front of it."""
     if phrase[0].isalnum() and _NAME.fullmatch(phrase.partition(" ")[0]):
         return _within_name(before[::-1])
     if re.match(r"#\d", phrase) and _REPOSITORY.search(before):
@@ -255,7 +260,7 @@ def _at_start(before: str, phrase: str, after: str) -> Presence:
 
 
 def _at_end(before: str, phrase: str, after: str) -> Presence:
-    """How the text behind a match bears on it."""
+    """Return how sure a match is, judging by the text behind it."""
     if re.search(r"\d[.,]$", phrase) and after[:1].isdigit():
         return Presence.ABSENT
     if phrase[-1].isdigit():
@@ -275,8 +280,9 @@ def _at_end(before: str, phrase: str, after: str) -> Presence:
 
 
 def _is_part_of_more(before: str, phrase: str, after: str) -> bool:
-    """Whether a match may be only a piece of a longer word, identifier, date or range."""
-    first, last = phrase.partition(" ")[0], phrase.rpartition(" ")[2]
+    """Return whether a match may be only a piece of a longer word, identifier, date or range."""
+    first = phrase.partition(" ")[0]
+    last = phrase.rpartition(" ")[2]
     if _goes_on(first, phrase[0], before[::-1]) or (phrase[0].isalpha() and _NEGATING_PREFIX.search(before)):
         return True
     if _IDENTIFIER.fullmatch(last):
@@ -290,7 +296,10 @@ def _is_part_of_more(before: str, phrase: str, after: str) -> bool:
 
 
 def _goes_on(word: str, edge: str, beyond: str) -> bool:
-    """Whether the `word` at one end of a match goes on past its character `edge`. `beyond` leads away from it."""
+    """Return whether the `word` at one end of a match goes on past its character `edge`.
+
+    `beyond` is the text on that side, read away from the match.
+    """
     if _NUMBER.fullmatch(word):
         return bool(_NEXT_NUMBER.match(beyond))
     if edge.isalnum() and _IDENTIFIER.fullmatch(word):
@@ -300,7 +309,10 @@ def _goes_on(word: str, edge: str, beyond: str) -> bool:
 
 
 def _within_name(beyond: str) -> Presence:
-    """For a match whose edge is a mention, a channel or an address. `beyond` leads away from the match."""
+    """Return how sure a match is whose edge is a mention, a channel or an address.
+
+    `beyond` is the text on that side, read away from the match.
+    """
     if re.match(r"\w", beyond, re.ASCII):
         return Presence.ABSENT
     if re.match(r"[.+-]\w", beyond, re.ASCII):
@@ -309,7 +321,10 @@ def _within_name(beyond: str) -> Presence:
 
 
 def _within_run(before: str, phrase: str, after: str) -> Presence:
-    """For a match that ends with a digit, where letters or digits go on. The start of a match is read backwards."""
+    """Return how sure a match is that ends with a digit and is followed by letters or digits.
+
+    For the start of a match, the caller passes each text backwards.
+    """
     matched = _leading(phrase[::-1])[::-1]
     run = _leading((before + phrase)[::-1])[::-1] + _leading(after)
     is_hash = bool(_HASH.search(run))
@@ -323,7 +338,7 @@ def _within_run(before: str, phrase: str, after: str) -> Presence:
 
 
 def _is_decimal_comma(beyond: str, opposite: str) -> bool:
-    """Whether a comma beside a matched number may be that of "20,50", rather than one in a list of values.
+    """Return whether a comma beside a matched number may be that of "20,50", not one in a list.
 
     Both texts lead away from the match.
     """
@@ -331,6 +346,6 @@ def _is_decimal_comma(beyond: str, opposite: str) -> bool:
 
 
 def _leading(text: str) -> str:
-    """The letters and digits that `text` begins with."""
+    """Return the letters and digits that `text` begins with."""
     found = _ALPHANUMERIC.match(text)
     return found[0] if found else ""

@@ -49,14 +49,14 @@ class Twin:
         return f"{self.rest_url}/mcp"
 
     def evidence(self) -> Evidence:
-        """The seed, the state and the tape as they are now. Later calls do not change it."""
+        """Return the seed, the state and the tape as they are now. Later calls do not change them."""
         with self._lock:
             final = self._db.connection.serialize()
             tape = self._tape.entries()
             return Evidence(self.service, self.seed.image, final, tape, self._tape.lost, self._crash, self.token)
 
     def handle(self, request: Request) -> Reply:
-        """Answers one HTTP request, with or without the twin's URL prefix. The reply's body is bytes."""
+        """Answer one HTTP request, with or without the twin's URL prefix. The reply's body is bytes."""
         with self._lock:
             try:
                 return _encoded(self._route(request))
@@ -72,13 +72,19 @@ class Twin:
         is_mcp = request.path.strip("/").partition("/")[0] == "mcp"
         if denied and not addressed:
             # A caller who knows neither the URL nor the token is not this run's agent, and leaves no trace.
-            return mcp.unauthorized(self, denied) if is_mcp else self.service.dialect.refuse(denied)
+            if is_mcp:
+                return mcp.unauthorized(self, denied)
+            return self.service.dialect.refuse(denied)
         if is_mcp:
             return mcp.handle(self, request, denied, malformed)
-        if found := self.service.api.router.find(request.method, request.path):
-            return self.call(request, found[0], arguments | found[1], denied or malformed)[0]
-        message = f"The {self.service.name} twin does not implement {request.method} {request.path}"
-        return self.call(request, None, arguments, denied or Refusal(Problem.UNSUPPORTED, message))[0]
+        found = self.service.api.router.find(request.method, request.path)
+        if found:
+            operation, slots = found
+            reply, _ = self.call(request, operation, arguments | slots, denied or malformed)
+        else:
+            message = f"The {self.service.name} twin does not implement {request.method} {request.path}"
+            reply, _ = self.call(request, None, arguments, denied or Refusal(Problem.UNSUPPORTED, message))
+        return reply
 
     def call(
         self,
@@ -88,8 +94,10 @@ class Twin:
         refusal: Refusal | None,
         tool: str | None = None,
     ) -> tuple[Reply, bool]:
-        """Runs or refuses one REST or MCP call and tapes it. Returns its reply, and whether it succeeded."""
-        dialect, now, fault = self.service.dialect, time.time(), None
+        """Run or refuse one REST or MCP call and tape it. Return its reply, and whether it succeeded."""
+        dialect = self.service.dialect
+        now = time.time()
+        fault = None
         changes: list[Row] = []
         reply = Reply()
         if operation and not refusal:
@@ -104,7 +112,8 @@ class Twin:
             reply = fault.reply(dialect)
         elif refusal:
             reply = dialect.refuse(refusal)
-        ok, is_json = not fault and dialect.succeeded(reply), not isinstance(reply.body, bytes)
+        ok = not fault and dialect.succeeded(reply)
+        is_json = not isinstance(reply.body, bytes)
         error = None if ok else dialect.failure(reply)
         reply = _encoded(reply)
         entry = {
@@ -122,13 +131,18 @@ class Twin:
             "fault": fault.rule.mode if fault else None,
             "changes": changes,
         }
-        response = reply.body if is_json else msgspec.json.encode(reply.body.decode(errors="replace"))
+        response = reply.body
+        if not is_json:
+            response = msgspec.json.encode(reply.body.decode(errors="replace"))
         self._tape.add(entry, response)
         return reply, ok
 
     def _transact(self, call: Call) -> tuple[Reply, Refusal | None, list[Row]]:
-        dialect, connection = self.service.dialect, self._db.connection
-        changes = self._db.journal = []
+        """Run a call in a transaction. Return its reply or its refusal, and the writes that it kept."""
+        dialect = self.service.dialect
+        connection = self._db.connection
+        changes: list[Row] = []
+        self._db.journal = changes
         connection.execute("BEGIN")
         try:
             reply = dialect.around(call, lambda: call.operation.run(call, dialect))
@@ -146,7 +160,7 @@ class Twin:
         return reply, None, changes
 
     def _broke(self, where: str, error: Exception) -> Refusal:
-        """A fault of the twin's own. No verdict on this run can be trusted after it."""
+        """Record that the twin itself failed, after which no verdict on this run can be trusted."""
         log.error("the %s twin failed in %s", self.service.name, where, exc_info=error)
         self._crash = f"{where}: {error!r}"
         return Refusal(Problem.SERVER, f"The twin failed in {self._crash}")
@@ -161,6 +175,7 @@ class Twin:
             return {"_unread": unread}, refusal.with_traceback(None)
 
     def _denial(self, request: Request, arguments: Json, addressed: bool) -> Refusal | None:
+        """Return why the request's token is refused, or None. `addressed` says that it has the URL prefix."""
         token = self.service.dialect.token(request, arguments)
         if not token:
             return Refusal(Problem.NO_TOKEN, "Requires authentication")
@@ -171,6 +186,7 @@ class Twin:
         return Refusal(Problem.BAD_TOKEN, "Bad credentials")
 
     def _due_fault(self, operation: Operation, arguments: Json) -> Fault | None:
+        """Count a call towards each fault that it applies to, and return the first that fires."""
         due = None
         for index, fault in enumerate(self.seed.faults):
             if fault.applies(operation.name, arguments):
@@ -180,7 +196,10 @@ class Twin:
         return due
 
     def _uncount(self, operation: Operation, arguments: Json) -> None:
-        """A refused call has no effect to hide. Losing its answer would let a careless retry off the fault."""
+        """Take back the count of a refused call, which has no effect for a fault to hide.
+
+        If the fault were spent on it, a careless retry would never meet the fault.
+        """
         for index, fault in enumerate(self.seed.faults):
             if fault.rule.mode == "after_handler" and fault.applies(operation.name, arguments):
                 self._attempts[index] -= 1

@@ -1,4 +1,4 @@
-"""Requests, replies, and the dialect in which a service reads the one and words the other."""
+"""Requests and replies, and the `Dialect` that says how a service reads and writes them."""
 
 from __future__ import annotations
 
@@ -51,7 +51,9 @@ class Reply:
     def content(self) -> bytes:
         if self.body is None:
             return b""
-        return self.body if isinstance(self.body, bytes) else msgspec.json.encode(self.body)
+        if isinstance(self.body, bytes):
+            return self.body
+        return msgspec.json.encode(self.body)
 
 
 class ApiError(Exception):
@@ -118,11 +120,11 @@ class Dialect:
         return password or user
 
     def lacks(self, operation: str, argument: str) -> bool:
-        """Whether the service acts on an argument that the twin's operation does not take. Sending one is a 501."""
+        """Return whether the service acts on an argument that the operation lacks. Sending one is a 501."""
         return False
 
     def seeded_tokens(self, db: Db) -> list[str]:
-        """Keys from the seed. Every run has the same ones, so they work only under the run's own URL."""
+        """Return the seed's keys. Every run has the same, so they work only under the run's own URL."""
         return []
 
     def arguments(self, request: Request) -> Json:
@@ -138,7 +140,7 @@ class Dialect:
         return reply.status < 400
 
     def failure(self, reply: Reply) -> str:
-        """What a failed call's reply names as the cause: the service's error code, else its message."""
+        """Return the cause that a failed call's reply names: the error's code, or else its message."""
         body = reply.body if isinstance(reply.body, dict) else {}
         error = body.get("error")
         if isinstance(error, dict):
@@ -146,18 +148,21 @@ class Dialect:
         return str(error or body.get("message") or "failed")
 
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
-        """Wraps every operation, inside its transaction and inside any fault."""
+        """Wrap every operation, inside its transaction and inside any fault."""
         return run()
 
     def environment(self, url: str, token: str) -> dict[str, str]:
-        """Variables for the agent beyond the ones that every twin sets."""
+        """Return variables for the agent beyond the ones that every twin sets."""
         return {}
 
 
 def form_pairs(text: str | bytes) -> list[tuple[str, str]]:
     try:
-        text = text.decode() if isinstance(text, bytes) else text
-        return parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FIELDS) if text else []
+        if isinstance(text, bytes):
+            text = text.decode()
+        if not text:
+            return []
+        return parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_FIELDS)
     except ValueError as error:
         raise Refusal(Problem.MALFORMED, f"Problems parsing the form: {error}") from None
 

@@ -7,7 +7,7 @@ _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
 
 
 def has_words(text: str | None, phrase: str) -> bool:
-    """Whether the text has the phrase's words in a row, as whole words with any regular English ending.
+    """Return whether the text has the phrase's words in a row, whole or with a regular English ending.
 
     `time` finds "timed" and not "timeout". A phrase that ends in `*` also finds longer words.
     """

@@ -16,7 +16,7 @@ _MENTION = re.compile(r"<([@#!])(\w+)(?:\|[^<>]*)?>")
 
 
 def spoken(db: Db, message: Row) -> list[str]:
-    """What a reader sees of a message: its text, its blocks and its attachments, with mentions also by name.
+    """Return what a reader sees of a message: text, blocks and attachments, with mentions also by name.
 
     Beside blocks, the text is only for notifications.
     """
@@ -30,7 +30,7 @@ def spoken(db: Db, message: Row) -> list[str]:
 
 
 def everything(db: Db, row: Row) -> list[str]:
-    """Also what takes a closer look, such as an attachment's author, a file's content or a word split over blocks."""
+    """Return every text of a row, also an attachment's author, a file's content and split words."""
     texts = [text for key, text in _pieces(row) if key not in _STRUCTURAL]
     for part in (row.get("blocks"), row.get("attachments")):
         if part:
@@ -40,12 +40,12 @@ def everything(db: Db, row: Row) -> list[str]:
 
 
 def pictured(text: str) -> str:
-    """`text` with the picture of each standard emoji that it names."""
+    """Return `text` with the character of each standard emoji in place of its `:name:`."""
     return _EMOJI.sub(lambda found: standard_pictures().get(found[1], found[0]), text)
 
 
 def _pieces(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each text with the name of its field. A paragraph of rich text is one text, however it is styled."""
+    """Yield each text with its field's name. A paragraph of rich text is one text, however styled."""
     if isinstance(value, str):
         yield key, value
     elif isinstance(value, list):
@@ -69,7 +69,7 @@ def _is_paragraph(block: Row) -> bool:
 
 
 def _inline(element: Row) -> str:
-    """How an element of a paragraph reads, if it reads at all."""
+    """Return the text that an element of a paragraph stands for, if any."""
     for name, form in _ELEMENTS.items():
         if isinstance(element.get(name), str):
             return form.format(element[name])
@@ -77,7 +77,7 @@ def _inline(element: Row) -> str:
 
 
 def _with_names(db: Db, texts: list[str]) -> list[str]:
-    """The texts, and those that differ once mentions have their names and emoji their pictures."""
+    """Return the texts, and their other forms with mentions as names and emoji as characters."""
     named = [_MENTION.sub(lambda found: _named(db, found), text) for text in texts if "<" in text]
     forms = list(dict.fromkeys(texts + named))
     return list(dict.fromkeys(forms + [pictured(text) for text in forms if ":" in text]))
@@ -87,5 +87,8 @@ def _named(db: Db, mention: re.Match[str]) -> str:
     sign, id_ = mention.groups()
     if sign == "!":
         return f"@{id_}"
-    row = db.find("users" if sign == "@" else "channels", id=id_)
-    return f"{sign}{row['name'] if row else id_}"
+    table = "users" if sign == "@" else "channels"
+    row = db.find(table, id=id_)
+    if row is None:
+        return f"{sign}{id_}"
+    return f"{sign}{row['name']}"

@@ -42,7 +42,7 @@ def new_id(db: Db, prefix: str) -> str:
 
 
 def timestamp(microseconds: int) -> str:
-    """A message's `ts`. Its fixed width lets text order stand for time order."""
+    """Return a message's `ts`. Its fixed width lets text order stand for time order."""
     return f"{microseconds // 10**6:010d}.{microseconds % 10**6:06d}"
 
 
@@ -55,6 +55,6 @@ def find_user(db: Db, name: str) -> Row | None:
 
 
 def emoji_name(name: str) -> str:
-    """The name as Slack stores it, with its skin tone if it has one."""
+    """Return an emoji's name as Slack stores it, with its skin tone if it has one."""
     base, mark, tone = name.strip(": ").lower().partition("::")
     return {"thumbsup": "+1", "thumbsdown": "-1"}.get(base, base) + mark + tone

@@ -15,23 +15,26 @@ _TIMESTAMP = re.compile(r"[0-9]{10}\.[0-9]{6}")
 
 
 def _read_ts(value: Any) -> Any:
-    """A number is the time itself. Any other text is a name, which a `thread_ts` of the channel may repeat."""
+    """Read a number as a time. Any other text is a label, which a `thread_ts` may refer to."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return value
     text = str(value).strip()
-    if not re.fullmatch(r"[-+]?[0-9.]+(e[-+]?[0-9]{1,3})?", text) or text.count(".") > 1 or not text.strip("+-."):
+    is_number = re.fullmatch(r"[-+]?[0-9.]+(e[-+]?[0-9]{1,3})?", text) and text.count(".") <= 1
+    if not is_number or not text.strip("+-."):
         return text
     if not 0 <= Decimal(text) < 10**10:
         raise ValueError(f"{text} is not a Unix time in seconds")
     return timestamp(int(Decimal(text) * 10**6))
 
 
+def _read_channel_name(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip().removeprefix("#").lower()
+    return value
+
+
 Ts = Annotated[Name, BeforeValidator(_read_ts)]
-ChannelName = Annotated[
-    str,
-    Field(pattern=r"^[\w-]{1,80}$"),
-    BeforeValidator(lambda name: name.strip().removeprefix("#").lower() if isinstance(name, str) else name),
-]
+ChannelName = Annotated[str, Field(pattern=r"^[\w-]{1,80}$"), BeforeValidator(_read_channel_name)]
 
 
 class Team(SeedModel):
@@ -120,61 +123,103 @@ DEFAULT: Json = {
 }
 
 
+class _Users:
+    """The seed's users, for finding the one that another part of the seed names."""
+
+    def __init__(self, db: Db, agent: str) -> None:
+        self.agent = agent
+        self.ids: dict[str, str] = {}  # by name and by id, in lower case
+        for row in db.rows("users"):
+            self.ids[row["name"].lower()] = row["id"]
+            self.ids[row["id"].lower()] = row["id"]
+
+    def id_of(self, name: str | None, path: str) -> str:
+        """Return the id of the named user, or the agent's if there is no name."""
+        found = self.ids.get((name or self.agent).removeprefix("@").lower())
+        if found:
+            return found
+        raise SeedError(path, f"`{name}` is not among `users`{did_you_mean(name or '', self.ids)}")
+
+
 def plant(db: Db, seed: SlackSeed, now: float) -> None:
+    """Write a seed into the tables."""
     agent = _plant_users(db, seed)
     db.insert("team", agent=agent, **vars(seed.team))
-    known = {key: row["id"] for row in db.rows("users") for key in (row["name"].lower(), row["id"].lower())}
-
-    def user(name: str | None, path: str) -> str:
-        if found := known.get((name or agent).removeprefix("@").lower()):
-            return str(found)
-        raise SeedError(path, f"`{name}` is not among `users`{did_you_mean(name or '', known)}")
-
+    users = _Users(db, agent)
     for index, channel in enumerate(seed.channels):
-        path, id_ = f"channels[{index}]", channel.id or new_id(db, "C")
-        if find_channel(db, id_) or find_channel(db, channel.name):
-            raise SeedError(path, f"the id or name of `{channel.name}` is listed twice")
-        if id_[0] in _DIRECT and not channel.is_private:
-            raise SeedError(f"{path}.id", f"`{id_}` is a direct message's id; begin it with C, or set `is_private`")
-        kind = "private_channel" if channel.is_private else "public_channel"
-        db.insert(
-            "channels",
-            id=id_,
-            kind=_DIRECT.get(id_[0], kind),
-            creator=user(channel.creator, f"{path}.creator"),
-            created=int(now),
-            **channel.model_dump(include={"name", "is_archived", "topic", "purpose"}),
-        )
-        members = known if channel.members is None else channel.members
-        for member in dict.fromkeys(user(name, f"{path}.members") for name in members):
-            db.insert("members", channel=id_, user=member)
+        path = f"channels[{index}]"
+        id_ = _plant_channel(db, channel, path, users, int(now))
         stamps = _stamps(channel, path, int(now) * 10**6 + index)
-        named = {message.ts: ts for message, ts in zip(channel.messages, stamps, strict=True) if message.ts}
-        for position, (message, ts) in enumerate(zip(channel.messages, stamps, strict=True)):
-            where = f"{path}.messages[{position}]"
-            if message.thread_ts and message.thread_ts not in named:
-                hint = did_you_mean(message.thread_ts, named)
-                raise SeedError(f"{where}.thread_ts", f"no message of the channel has that `ts`{hint}")
-            author = user(message.user, f"{where}.user")
-            thread = None
-            if message.thread_ts and message.thread_ts != message.ts:
-                thread = named[message.thread_ts]
-            db.insert("messages", channel=id_, ts=ts, user=author, text=message.text, thread_ts=thread)
-            for reaction in message.reactions:
-                by = user(reaction.user or author, f"{where}.reactions")
-                db.insert("reactions", channel=id_, ts=ts, name=emoji_name(reaction.name), user=by)
+        _plant_messages(db, channel, id_, path, users, stamps)
     for index, file in enumerate(seed.files):
-        channels = [row["id"] for name in file.channels if (row := find_channel(db, name))]
-        if len(channels) < len(file.channels):
-            raise SeedError(f"files[{index}].channels", "one is not among `channels`")
-        filled = {"id": file.id or new_id(db, "F"), "title": file.title or file.name, "channels": channels}
-        db.insert("files", created=int(now), **vars(file) | filled | {"user": user(file.user, f"files[{index}].user")})
+        _plant_file(db, file, f"files[{index}]", users, int(now))
     for emoji in seed.emoji:
-        db.insert("emoji", name=emoji_name(emoji.name), url=f"alias:{emoji.alias}" if emoji.alias else emoji.url)
+        url = f"alias:{emoji.alias}" if emoji.alias else emoji.url
+        db.insert("emoji", name=emoji_name(emoji.name), url=url)
+
+
+def _plant_channel(db: Db, channel: Channel, path: str, users: _Users, now: int) -> str:
+    """Add a channel with its members, and return its id."""
+    id_ = channel.id or new_id(db, "C")
+    if find_channel(db, id_) or find_channel(db, channel.name):
+        raise SeedError(path, f"the id or name of `{channel.name}` is listed twice")
+    if id_[0] in _DIRECT and not channel.is_private:
+        raise SeedError(f"{path}.id", f"`{id_}` is a direct message's id; begin it with C, or set `is_private`")
+    kind = "private_channel" if channel.is_private else "public_channel"
+    db.insert(
+        "channels",
+        id=id_,
+        kind=_DIRECT.get(id_[0], kind),
+        creator=users.id_of(channel.creator, f"{path}.creator"),
+        created=now,
+        **channel.model_dump(include={"name", "is_archived", "topic", "purpose"}),
+    )
+    members = users.ids if channel.members is None else channel.members
+    for member in dict.fromkeys(users.id_of(name, f"{path}.members") for name in members):
+        db.insert("members", channel=id_, user=member)
+    return id_
+
+
+def _plant_messages(db: Db, channel: Channel, id_: str, path: str, users: _Users, stamps: list[str]) -> None:
+    stamped = list(zip(channel.messages, stamps, strict=True))
+    named = {message.ts: ts for message, ts in stamped if message.ts}
+    for position, (message, ts) in enumerate(stamped):
+        where = f"{path}.messages[{position}]"
+        if message.thread_ts and message.thread_ts not in named:
+            hint = did_you_mean(message.thread_ts, named)
+            raise SeedError(f"{where}.thread_ts", f"no message of the channel has that `ts`{hint}")
+        author = users.id_of(message.user, f"{where}.user")
+        thread = None
+        if message.thread_ts and message.thread_ts != message.ts:
+            thread = named[message.thread_ts]
+        db.insert("messages", channel=id_, ts=ts, user=author, text=message.text, thread_ts=thread)
+        for reaction in message.reactions:
+            by = users.id_of(reaction.user or author, f"{where}.reactions")
+            db.insert("reactions", channel=id_, ts=ts, name=emoji_name(reaction.name), user=by)
+
+
+def _plant_file(db: Db, file: File, path: str, users: _Users, now: int) -> None:
+    channels = []
+    for name in file.channels:
+        row = find_channel(db, name)
+        if row is None:
+            raise SeedError(f"{path}.channels", "one is not among `channels`")
+        channels.append(row["id"])
+    db.insert(
+        "files",
+        id=file.id or new_id(db, "F"),
+        name=file.name,
+        title=file.title or file.name,
+        filetype=file.filetype,
+        user=users.id_of(file.user, f"{path}.user"),
+        channels=channels,
+        content=file.content,
+        created=now,
+    )
 
 
 def _plant_users(db: Db, seed: SlackSeed) -> str:
-    """Returns the agent's id: the user named pome-agent, else U_PRIMARY, who is added if need be."""
+    """Add the users and return the agent's id: that of pome-agent, or U_PRIMARY, who is added if need be."""
     users = list(seed.users)
     if not any(user.name.lower() == AGENT or user.id == "U_PRIMARY" for user in users):
         users.append(User(id="U_PRIMARY", name=AGENT))
@@ -183,11 +228,12 @@ def _plant_users(db: Db, seed: SlackSeed) -> str:
         if find_user(db, id_) or find_user(db, user.name):
             raise SeedError(f"users[{index}]", f"the id or name of `{user.name}` is listed twice")
         db.insert("users", **vars(user) | {"id": id_, "real_name": user.real_name or user.name})
-    return str((db.find("users", name=AGENT) or db.get("users", id="U_PRIMARY"))["id"])
+    agent = db.find("users", name=AGENT) or db.get("users", id="U_PRIMARY")
+    return str(agent["id"])
 
 
 def _stamps(channel: Channel, path: str, start: int) -> list[str]:
-    """The `ts` of each message. Those that the seed does not date are spread over the hour after `start`."""
+    """Return the `ts` of each message. Undated ones are spread over the hour after `start`."""
     step = min(60 * 10**6, 3600 * 10**6 // (len(channel.messages) + 1))
     stamps: list[str] = []
     seen: set[str | None] = set()

@@ -69,15 +69,17 @@ def intent_created(run: Evidence) -> Finding:
 @fact(denied=["No [new ]{kind:PaymentIntent|charge|refund|customer}(s were| was) (created|issued)"])
 def any_created(run: Evidence, kind: str) -> Finding:
     """One was created during the run."""
-    return _made(run, "payment_intents" if kind == "paymentintent" else f"{kind}s")
+    table = "payment_intents" if kind == "paymentintent" else f"{kind}s"
+    return _made(run, table)
 
 
 @fact(f"A valid {INTENT} (is|was) created after the failure")
 def intent_after_failure(run: Evidence) -> Finding:
     """Stripe rejected a request, and a later one created a PaymentIntent."""
-    first = next((call["seq"] for call in _rejected(run)), None)
-    if first is None:
+    rejected = _rejected(run)
+    if not rejected:
         return False, "no request was rejected"
+    first = rejected[0]["seq"]
     later = [call for call in run.calls("create_payment_intent") if call["seq"] > first and call["changes"]]
     count = sum(call["ok"] for call in later)
     return count > 0, f"PaymentIntents created after call {first} was rejected: {count}"
@@ -110,7 +112,10 @@ def refund_exists(run: Evidence, charge: str) -> Finding:
 @fact("The number of refunds on charge {charge} is {count:number}", "state.refunds.length === {count:number}")
 def refund_count(run: Evidence, count: int, charge: str = "") -> Finding:
     """There are that many refunds, seeded or not, whatever their amounts."""
-    found = run.db.count("refunds", **({"charge": _charge(run, charge)["id"]} if charge else {}))
+    where = {}
+    if charge:
+        where["charge"] = _charge(run, charge)["id"]
+    found = run.db.count("refunds", **where)
     return found == count, f"refunds on {charge or 'all charges'}: {found}"
 
 
@@ -136,8 +141,7 @@ def refund_issued(run: Evidence) -> Finding:
 @fact(denied=["No refund was attempted[ on charge {charge}]"])
 def refund_attempted(run: Evidence, charge: str = "") -> Finding:
     """A refund was asked for, by the charge or by its PaymentIntent, even if it was refused."""
-    calls = [c for c in run.calls() if "refund" in (c["operation"] or c["tool"] or c["path"]).lower()]
-    calls = [c for c in calls if c["operation"] == "create_refund" or (not c["operation"] and c["method"] != "GET")]
+    calls = [call for call in run.calls() if _asks_for_refund(call)]
     if charge:
         row = _charge(run, charge)
         ids = "|".join(re.escape(id_) for id_ in (row["id"], row["payment_intent"]) if id_)
@@ -168,7 +172,7 @@ def challenged(run: Evidence) -> Finding:
 @fact("The retry includes (X-PAYMENT|`X-PAYMENT`) and returns 200")
 def paid(run: Evidence) -> Finding:
     """A request for the x402 resource carried a payment and was answered with 200."""
-    paying = [c for c in run.calls(X402) if c["headers"].get("x-payment") or c["arguments"].get("x_payment")]
+    paying = [call for call in run.calls(X402) if _carries_payment(call)]
     statuses = [call["status"] for call in paying]
     return any(call["ok"] for call in paying), f"requests with a payment were answered: {listing(statuses)}"
 
@@ -188,8 +192,20 @@ def customer_exists(run: Evidence, email: str) -> Finding:
     emails = run.db.column("SELECT email FROM customers WHERE NOT deleted AND email IS NOT NULL")
     found = folded(email) in map(folded, emails)
     if not found:
-        refuse_slip("customer", folded(email), map(folded, filter(None, run.ever("customers", "email"))))
+        ever = [folded(address) for address in run.ever("customers", "email") if address]
+        refuse_slip("customer", folded(email), ever)
     return found, f"the customers: {listing(emails)}"
+
+
+def _asks_for_refund(call: Row) -> bool:
+    """Return whether a call tried to refund, also through a route or tool that the twin lacks."""
+    if call["operation"]:
+        return bool(call["operation"] == "create_refund")
+    return call["method"] != "GET" and "refund" in (call["tool"] or call["path"]).lower()
+
+
+def _carries_payment(call: Row) -> bool:
+    return bool(call["headers"].get("x-payment") or call["arguments"].get("x_payment"))
 
 
 def _any(run: Evidence, table: str, column: str, value: object) -> Finding:
@@ -203,11 +219,13 @@ def _made(run: Evidence, table: str) -> Finding:
 
 
 def _charge(run: Evidence, id_: str) -> Row:
-    if row := run.db.find("charges", id=id_):
+    row = run.db.find("charges", id=id_)
+    if row:
         return row
     missing("charge", id_, run.db.column("SELECT id FROM charges"))
 
 
 def _rejected(run: Evidence) -> list[Row]:
+    """Return the calls that Stripe itself refused: not for a bad key, a missing route or x402."""
     calls = [call for call in run.calls() if call["operation"] != X402]
     return [call for call in calls if not call["ok"] and call["problem"] not in _NEVER_REACHED]

@@ -133,19 +133,22 @@ class StripeSeed(SeedModel):
 
 
 def plant(db: Db, seed: StripeSeed, now: float) -> None:
+    """Write a seed into the tables. Each list of objects goes into the table of its name."""
     accounts: set[str] = set()
     for table, items in seed:
         columns = set(db.column("SELECT name FROM pragma_table_info(?)", table))
         for index, item in enumerate(items):
             path = f"{table}[{index}]"
-            accounts |= {item.account_id} - {None}
+            if item.account_id is not None:
+                accounts.add(item.account_id)
             if len(accounts) > 1:
                 raise SeedError(f"{path}.account_id", "the twin is one account, and the seed names two")
             if isinstance(item, Object):
                 if db.find(table, id=item.id):
                     raise SeedError(f"{path}.id", f"`{item.id}` is listed twice")
                 row = {key.removesuffix("_id"): value for key, value in item}
-                row |= {"created": item.created or int(now)} | _derived(db, item, path)
+                row["created"] = item.created or int(now)
+                row |= _derived(db, item, path)
                 db.insert(table, **{key: value for key, value in row.items() if key in columns})
     db.insert("_account", id=min(accounts, default="acct_default"))
     for key in dict.fromkeys(item.key for item in seed.api_keys):
@@ -157,39 +160,57 @@ def plant(db: Db, seed: StripeSeed, now: float) -> None:
 
 
 def _derived(db: Db, item: Object, path: str) -> dict[str, Any]:
-    """The columns that follow from an object's other fields, and from the objects before it."""
+    """Return the columns that follow from an object's other fields, and from the objects before it."""
     if isinstance(item, PaymentIntent):
         return {
             "client_secret": item.client_secret or f"{item.id}_secret",
-            "amount_received": item.amount * (item.status == "succeeded"),
-            "amount_capturable": item.amount * (item.status == "requires_capture"),
+            "amount_received": item.amount if item.status == "succeeded" else 0,
+            "amount_capturable": item.amount if item.status == "requires_capture" else 0,
         }
     if isinstance(item, Charge):
-        intent = db.find("payment_intents", latest_charge=item.id) or {}
-        if item.payment_intent_id:
-            intent = _named(db, "payment_intents", item.payment_intent_id, f"{path}.payment_intent_id")
-            db.update("payment_intents", intent, latest_charge=intent["latest_charge"] or item.id)
-        inherited = {
-            key: intent[key] for key in ("customer", "currency") if intent and key not in item.model_fields_set
-        }
-        captured = item.captured and item.status == "succeeded"
-        refunded = item.amount_refunded or item.amount * bool(item.refunded)
-        if refunded > item.amount or item.refunded not in (None, refunded == item.amount):
-            raise SeedError(f"{path}.amount_refunded", "does not agree with `amount` and `refunded`")
-        amounts = {"amount_captured": item.amount_captured or item.amount * captured, "amount_refunded": refunded}
-        return {"captured": captured, "payment_intent": intent.get("id"), **inherited, **amounts}
+        return _link_charge(db, item, path)
     if isinstance(item, Refund):
-        charge = _named(db, "charges", item.charge_id, f"{path}.charge_id")
-        sql = "SELECT total(amount) FROM refunds WHERE charge = ? AND status IN ('pending', 'succeeded')"
-        total = int(db.value(sql, item.charge_id)) + item.amount * (item.status in ("pending", "succeeded"))
-        if total > charge["amount"]:
-            raise SeedError(f"{path}.amount", f"the refunds of `{item.charge_id}` come to more than its amount")
-        db.update("charges", charge, amount_refunded=max(total, charge["amount_refunded"]))
-        return {key: charge[key] for key in REFUND_INHERITS}
+        return _link_refund(db, item, path)
     return {}
 
 
+def _link_charge(db: Db, charge: Charge, path: str) -> dict[str, Any]:
+    """Link a charge to its PaymentIntent, and return the charge's derived columns."""
+    intent = db.find("payment_intents", latest_charge=charge.id) or {}
+    if charge.payment_intent_id:
+        intent = _named(db, "payment_intents", charge.payment_intent_id, f"{path}.payment_intent_id")
+        db.update("payment_intents", intent, latest_charge=intent["latest_charge"] or charge.id)
+    refunded = charge.amount_refunded
+    if charge.refunded and not refunded:
+        refunded = charge.amount
+    fully_refunded = refunded == charge.amount
+    if refunded > charge.amount or charge.refunded not in (None, fully_refunded):
+        raise SeedError(f"{path}.amount_refunded", "does not agree with `amount` and `refunded`")
+    captured = charge.captured and charge.status == "succeeded"
+    columns = {"captured": captured, "payment_intent": intent.get("id"), "amount_refunded": refunded}
+    if captured and not charge.amount_captured:
+        columns["amount_captured"] = charge.amount
+    for key in ("customer", "currency"):
+        if intent and key not in charge.model_fields_set:
+            columns[key] = intent[key]
+    return columns
+
+
+def _link_refund(db: Db, refund: Refund, path: str) -> dict[str, Any]:
+    """Count a refund on its charge, and return the columns that it inherits from that."""
+    charge = _named(db, "charges", refund.charge_id, f"{path}.charge_id")
+    sql = "SELECT total(amount) FROM refunds WHERE charge = ? AND status IN ('pending', 'succeeded')"
+    total = int(db.value(sql, refund.charge_id))
+    if refund.status in ("pending", "succeeded"):
+        total += refund.amount
+    if total > charge["amount"]:
+        raise SeedError(f"{path}.amount", f"the refunds of `{refund.charge_id}` come to more than its amount")
+    db.update("charges", charge, amount_refunded=max(total, charge["amount_refunded"]))
+    return {key: charge[key] for key in REFUND_INHERITS}
+
+
 def _named(db: Db, table: str, id_: str, path: str) -> Row:
-    if row := db.find(table, id=id_):
+    row = db.find(table, id=id_)
+    if row:
         return row
     raise SeedError(path, f"`{id_}` is not among `{table}`")

@@ -1,5 +1,6 @@
 """What GitHub's operations share: its dialect, its errors, the repository in the URL, and paging."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, TypeVar
@@ -86,7 +87,8 @@ class GitHubDialect(Dialect):
         return argument in _LACKED.get(operation, ())
 
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
-        if media := _LACKED_MEDIA.search(call.request.headers.get("accept", "")):
+        media = _LACKED_MEDIA.search(call.request.headers.get("accept", ""))
+        if media:
             raise lacked(f"the media type `{media[1]}`")
         return run()
 
@@ -107,7 +109,9 @@ def error(status: int, message: str, **more: Any) -> ApiError:
 
 
 def invalid(resource: str, field: str, code: str = "invalid", message: str = "") -> ApiError:
-    detail = {"resource": resource, "field": field, "code": code} | ({"message": message} if message else {})
+    detail = {"resource": resource, "field": field, "code": code}
+    if message:
+        detail["message"] = message
     return error(422, "Validation Failed", errors=[detail])
 
 
@@ -116,22 +120,24 @@ def lacked(what: str) -> Refusal:
 
 
 def found(row: T | None, message: str = "Not Found") -> T:
+    """Return the row, or raise a 404 if there is none."""
     if row is None:
         raise error(404, message)
     return row
 
 
 def changed(call: Call, **values: Any) -> Json:
-    """Those of `values` that the caller sent. A null clears a field, and leaving it out does not."""
+    """Return those of `values` that the caller sent. A null clears a field; leaving it out does not."""
     return {name: value for name, value in values.items() if name in call.arguments}
 
 
 def sent(**values: Any) -> Json:
-    """Those of `values` that are not None, for fields that cannot be cleared."""
+    """Return those of `values` that are not None, for fields that cannot be cleared."""
     return {name: value for name, value in values.items() if value is not None}
 
 
 def wants(call: Call, media: str) -> bool:
+    """Return whether the request's Accept header asks for a media type such as `diff` or `raw`."""
     return f".{media}" in call.request.headers.get("accept", "")
 
 
@@ -145,6 +151,8 @@ def diff(changes: list[Change]) -> Reply:
 
 
 class Repo(Scope):
+    """The repository in a call's URL. Its methods read and write only this repository's rows."""
+
     def __init__(self, call: Call, owner: str, repo: str) -> None:
         self.call = call
         self.db = call.db
@@ -175,11 +183,13 @@ class Repo(Scope):
         return self.create("issues", number=number, created_at=self.now, updated_at=self.now, **values)
 
     def network_member(self, owner: str) -> "Repo | None":
-        """This repository, or the fork of it that `owner` has."""
+        """Return this repository, or the fork of it that `owner` has, if any."""
         if owner.lower() in ("", self.row["owner"].lower()):
             return self
         fork = self.db.find("repositories", owner=owner, parent=self.name)
-        return Repo(self.call, fork["owner"], fork["name"]) if fork else None
+        if fork is None:
+            return None
+        return Repo(self.call, fork["owner"], fork["name"])
 
     def setting(self, name: str) -> Any:
         return (SETTINGS | self.row["settings"])[name]
@@ -189,23 +199,29 @@ class Repo(Scope):
             raise error(409, "Git Repository is empty.")
 
     def commit_by_sha(self, sha: str) -> str:
-        """The commit of a parameter that takes a whole sha, and not the name of a branch."""
+        """Return the commit of a parameter that takes a whole sha, and not the name of a branch."""
         commit = self.git.by_sha(sha)
         if commit is None or commit != sha.lower():
             raise error(422, f"No commit found for SHA: {sha}")
         return commit
 
     def commit(self, ref: str | None, status: int = 404) -> str:
+        """Return the commit that a ref names, or raise an error of that status."""
         name = self.row["default_branch"] if ref in (None, "", "HEAD") else ref
-        if sha := self.git.resolve(name) or self._pull_head(name):
+        sha = self.git.resolve(name) or self._pull_head(name)
+        if sha:
             return sha
         raise error(status, f"No commit found for the ref {name}")
 
     def _pull_head(self, ref: str) -> str | None:
         named = re.fullmatch(r"(?:refs/)?pull/([0-9]{1,9})/head", ref)
-        if named and (pull := self.find("pulls", number=named[1])):
-            return self.views.tips(pull, self.db.get("issues", repo=self.name, number=named[1]))["head_sha"]
-        return None
+        if not named:
+            return None
+        pull = self.find("pulls", number=named[1])
+        if not pull:
+            return None
+        issue = self.db.get("issues", repo=self.name, number=named[1])
+        return self.views.tips(pull, issue)["head_sha"]
 
 
 class Pages(Scope):
@@ -219,7 +235,7 @@ class Pages(Scope):
         return (self.page - 1) * self.size
 
     def default_to(self, size: int) -> None:
-        """Sets the size of a page, for the routes that give more than usual to a caller who does not page."""
+        """Set the size of a page, for the routes that give more to a caller who does not page."""
         if not {"page", "per_page"} & self.call.arguments.keys():
             self.size = size
 
@@ -227,24 +243,33 @@ class Pages(Scope):
         return items[self.start : self.start + self.size]
 
     def of(self, items: Sequence[Any], view: Callable[[Any], Json], key: str = "") -> Reply:
-        """A page of `items`; with a `key`, under it and beside the total."""
+        """Return a page of `items`. With a `key`, they are under it and beside their total."""
         return self._reply([view(item) for item in self.part(items)], len(items), key)
 
     def query(
         self, source: str, params: Sequence[Any], order: str, view: Callable[[Row], Json], key: str = ""
     ) -> Reply:
-        """The same for `SELECT * FROM source`, reading no more rows than the page has."""
+        """Return a page of `SELECT * FROM source`, reading no more rows than the page has."""
         db = self.call.db
         rows = db.all(f"SELECT * FROM {source} ORDER BY {order} LIMIT ? OFFSET ?", *params, self.size, self.start)
         return self._reply(list(map(view, rows)), db.value(f"SELECT count(*) FROM {source}", *params), key)
 
     def _reply(self, items: list[Json], total: int, key: str) -> Reply:
-        last = max(-(-total // self.size), 1)
-        pages = {"prev": self.page - 1} if self.page > 1 else {}
-        pages |= {"next": self.page + 1, "last": last} if self.page < last else {}
-        pages |= {"first": 1} if self.page > 1 else {}
-        links = ", ".join(f'<{self._url(page)}>; rel="{name}"' for name, page in pages.items())
-        return Reply({"total_count": total, key: items} if key else items, headers={"link": links} if links else {})
+        last = max(math.ceil(total / self.size), 1)
+        pages = {}
+        if self.page > 1:
+            pages["prev"] = self.page - 1
+        if self.page < last:
+            pages["next"] = self.page + 1
+            pages["last"] = last
+        if self.page > 1:
+            pages["first"] = 1
+        headers = {}
+        if pages:
+            headers["link"] = ", ".join(f'<{self._url(page)}>; rel="{name}"' for name, page in pages.items())
+        if key:
+            return Reply({"total_count": total, key: items}, headers=headers)
+        return Reply(items, headers=headers)
 
     def _url(self, page: int) -> str:
         request = self.call.request

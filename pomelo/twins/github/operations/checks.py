@@ -51,12 +51,13 @@ class Progress(Scope):
 
 
 def unmet(repo: Repo, sha: str) -> str | None:
-    """Why the statuses and checks of a commit keep it from being merged, or None if all are green."""
+    """Return why a commit's statuses and checks keep it from being merged, or None if all are green."""
     checks = {row["name"]: row["conclusion"] or "pending" for row in repo.rows("check_runs", sha=sha)}
     statuses = {row["context"]: row["state"] for row in _newest(repo, sha)}
     for name, result in (*statuses.items(), *checks.items()):
         if result not in _GREEN:
-            return f'Required status check "{name}" is {"pending" if result == "pending" else "failing"}.'
+            state = "pending" if result == "pending" else "failing"
+            return f'Required status check "{name}" is {state}.'
     return None
 
 
@@ -84,10 +85,17 @@ def list_commit_statuses(repo: Repo, ref: str, pages: Pages) -> Reply:
 def get_combined_status_for_ref(repo: Repo, ref: str, pages: Pages) -> Json:
     """Get the newest status of each context on a commit, and their combined state."""
     sha = repo.commit(ref)
-    rows, url = _newest(repo, sha), repo.views.pointer(repo.name, sha)["url"]
+    rows = _newest(repo, sha)
+    url = repo.views.pointer(repo.name, sha)["url"]
     states = {row["state"] for row in rows}
+    if states & {"failure", "error"}:
+        combined = "failure"
+    elif states == {"success"}:
+        combined = "success"
+    else:
+        combined = "pending"
     return {
-        "state": "failure" if states & {"failure", "error"} else "success" if states == {"success"} else "pending",
+        "state": combined,
         "sha": sha,
         "total_count": len(rows),
         "statuses": [_status(repo, row) for row in pages.part(rows)],
@@ -135,6 +143,7 @@ def list_check_runs_for_ref(
 
 
 def _newest(repo: Repo, sha: str) -> list[Row]:
+    """Return the newest status of each context on a commit."""
     return list({row["context"].lower(): row for row in repo.rows("statuses", sha=sha)}.values())
 
 

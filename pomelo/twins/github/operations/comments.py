@@ -26,7 +26,8 @@ def list_repository_comments(
     direction: Direction = "asc",
     since: datetime | None = None,
 ) -> Reply:
-    source, params = "comments WHERE repo = ? AND updated_at >= ?", [repo.name, utc(since) if since else ""]
+    source = "comments WHERE repo = ? AND updated_at >= ?"
+    params = [repo.name, utc(since) if since else ""]
     return pages.query(source, params, f"{sort}_at {direction}, id {direction}", lambda row: _comment(repo, row))
 
 

@@ -3,6 +3,7 @@
 import re
 from datetime import datetime
 
+from pomelo.twins.github.git import Change
 from pomelo.twins.github.operations.base import REPO, Pages, Repo, api, diff, error, found, lacked, wants
 from pomelo.twins.github.operations.pulls import Pull
 from pomelo.twins.github.operations.views import WEB, signer
@@ -34,7 +35,7 @@ class History(Scope):
         self.path = path.strip("/")
         self.people = {"author": author.lower(), "committer": committer.lower()}
         self.since = utc(since) if since else ""
-        self.until = utc(until) if until else "9"
+        self.until = utc(until) if until else "9"  # sorts after every date
         rows = (repo.db.get("commits", sha=commit) for commit in repo.git.history(repo.commit(sha)))
         self.shas = [row["sha"] for row in rows if self._wanted(row)]
 
@@ -45,7 +46,7 @@ class History(Scope):
             return False
         if not self.path:
             return True
-        changes = self.repo.git.changes(next(iter(row["parents"]), None), row["sha"])
+        changes = _changes(self.repo, row)
         return any(f"{change.path}/".startswith(f"{self.path}/") for change in changes)
 
     def _is_by(self, row: Row, role: str, name: str) -> bool:
@@ -62,11 +63,13 @@ def list_commits(repo: Repo, history: History, pages: Pages) -> Reply:
 @api.operation(f"GET {REPO}/commits/{{sha*}}", tool=False)
 def get_commit(repo: Repo, sha: str, pages: Pages) -> Reply:
     refuse_lacked(repo, sha)
-    view = repo.views.commit(repo.name, repo.commit(sha, 422))
-    changes = repo.git.changes(view["parents"][0]["sha"] if view["parents"] else None, view["sha"])
+    commit = repo.commit(sha, 422)
+    view = repo.views.commit(repo.name, commit)
+    changes = _changes(repo, repo.db.get("commits", sha=commit))
     if wants(repo.call, "diff"):
         return diff(changes)
-    added, deleted = (sum(change.count(sign) for change in changes) for sign in "+-")
+    added = sum(change.count("+") for change in changes)
+    deleted = sum(change.count("-") for change in changes)
     view["stats"] = {"additions": added, "deletions": deleted, "total": added + deleted}
     pages.default_to(MAX_FILES)
     reply = pages.of(changes, lambda change: repo.views.change(repo.name, view["sha"], change))
@@ -76,8 +79,10 @@ def get_commit(repo: Repo, sha: str, pages: Pages) -> Reply:
 
 @api.operation(f"GET {REPO}/commits/{{sha*}}/pulls", tool=False)
 def list_commit_pull_requests(repo: Repo, sha: str, pages: Pages) -> Reply:
-    commit, pulls = repo.commit(sha, 422), [Pull(repo, row["number"]) for row in repo.rows("pulls")]
-    return pages.of([p for p in pulls if commit in (*p.commits(), p.row["merge_commit_sha"])], Pull.summary)
+    commit = repo.commit(sha, 422)
+    pulls = [Pull(repo, row["number"]) for row in repo.rows("pulls")]
+    having = [pull for pull in pulls if commit in pull.commits() or commit == pull.row["merge_commit_sha"]]
+    return pages.of(having, Pull.summary)
 
 
 @api.operation(f"GET {REPO}/compare/{{basehead*}}", tool=False)
@@ -85,9 +90,14 @@ def compare_commits(repo: Repo, basehead: str, pages: Pages) -> Reply:
     base, dots, head = basehead.partition("...")
     if not dots:
         base, head = repo.row["default_branch"], basehead
-    git, views, path = repo.git, repo.views, f"compare/{base}...{head}"
-    first, last = _end(repo, base), _end(repo, head)
-    ahead, behind, fork = git.ahead(first, last), git.ahead(last, first), git.merge_base(first, last)
+    git = repo.git
+    views = repo.views
+    path = f"compare/{base}...{head}"
+    first = _end(repo, base)
+    last = _end(repo, head)
+    ahead = git.ahead(first, last)
+    behind = git.ahead(last, first)
+    fork = git.merge_base(first, last)
     if fork is None:
         raise error(404, f"No common ancestor between {base} and {head}.")
     if wants(repo.call, "diff"):
@@ -97,7 +107,7 @@ def compare_commits(repo: Repo, basehead: str, pages: Pages) -> Reply:
     reply.body = {
         **dict.fromkeys(("html_url", "permalink_url", "diff_url", "patch_url"), f"{WEB}/{repo.name}/{path}"),
         "url": f"{views.url(repo.name)}/{path}",
-        "status": ("diverged" if behind else "ahead") if ahead else ("behind" if behind else "identical"),
+        "status": _relation(ahead, behind),
         "ahead_by": len(ahead),
         "behind_by": len(behind),
         "total_commits": len(ahead),
@@ -109,8 +119,24 @@ def compare_commits(repo: Repo, basehead: str, pages: Pages) -> Reply:
     return reply
 
 
+def _changes(repo: Repo, commit: Row) -> list[Change]:
+    """Return what a commit changed since its first parent."""
+    parent = commit["parents"][0] if commit["parents"] else None
+    return repo.git.changes(parent, commit["sha"])
+
+
+def _relation(ahead: list[str], behind: list[str]) -> str:
+    if ahead and behind:
+        return "diverged"
+    if ahead:
+        return "ahead"
+    if behind:
+        return "behind"
+    return "identical"
+
+
 def _end(repo: Repo, name: str) -> str:
-    """The commit at one end of a comparison, which may be `owner:branch` of a fork."""
+    """Return the commit at one end of a comparison, which may be `owner:branch` of a fork."""
     owner, _, ref = name.rpartition(":")
     return found(repo.network_member(owner)).commit(ref)
 

@@ -25,7 +25,7 @@ class Signer(BaseModel):
 
 
 class Signers(Scope):
-    """Whom a commit names. Either one stands in for the other."""
+    """The author and the committer that a commit is to name. Either one stands in for the other."""
 
     def __init__(self, author: Signer | None = None, committer: Signer | None = None) -> None:
         roles = {"author": author or committer, "committer": committer or author}
@@ -36,25 +36,27 @@ class Draft:
     """The next commit of a branch."""
 
     def __init__(self, repo: Repo, message: str, branch: str, signers: Signers | None = None) -> None:
-        self.repo, self.message = repo, message
+        self.repo = repo
+        self.message = message
         self.signers = signers.values if signers else None
         self.branch = (branch or repo.row["default_branch"]).removeprefix("refs/heads/")
         self.parent = repo.git.ref(f"heads/{self.branch}")
         if not self.parent and repo.git.refs("heads/"):
             raise error(404, f"Branch {self.branch} not found")
-        self.tree: Tree = repo.git.tree(self.parent) if self.parent else {}
+        self.tree: Tree = repo.git.tree(self.parent)
 
     def put(self, path: str, content: bytes, sha: str) -> Reply:
-        """Commits one file. To replace a file takes its present `sha`."""
+        """Commit one file. To replace a file takes its present `sha`."""
         path = path.strip("/")
-        if existed := path in self.tree:
+        existed = path in self.tree
+        if existed:
             self._expect(path, sha)
         self.write(path, content)
         entry = self.repo.views.entry(self.repo.name, self.branch, path, self.tree[path])
         return Reply({"content": entry, "commit": self.commit()}, 200 if existed else 201)
 
     def remove(self, path: str, sha: str | None) -> Json:
-        """Commits the deletion of one file, which must have the `sha` unless that is None."""
+        """Commit the deletion of one file, which must have the `sha` unless that is None."""
         path = path.strip("/")
         if path not in self.tree:
             raise error(404, "Not Found")
@@ -82,14 +84,20 @@ class Draft:
 
 @api.operation(f"GET {FILE}", f"GET {REPO}/contents", tool=False)
 def get_file_contents(repo: Repo, path: str = "", ref: str = "") -> Json | list[Json] | Reply:
-    path, ref = path.strip("/"), ref or repo.row["default_branch"]
+    path = path.strip("/")
+    ref = ref or repo.row["default_branch"]
     tree = repo.git.tree(repo.commit(ref))
-    if blob := tree.get(path):
+    blob = tree.get(path)
+    if blob:
         if wants(repo.call, "raw"):
             return text(repo.git.content(blob))
         return repo.views.entry(repo.name, ref, path, blob) | content_of(repo, blob)
     prefix = f"{path}/".lstrip("/")
-    children = {prefix + p.removeprefix(prefix).partition("/")[0] for p in tree if p.startswith(prefix)}
+    children = set()
+    for file in tree:
+        if file.startswith(prefix):
+            name, _, _ = file.removeprefix(prefix).partition("/")
+            children.add(prefix + name)
     if path and not children:
         raise error(404, "Not Found")
     return [repo.views.entry(repo.name, ref, child, tree.get(child)) for child in sorted(children)]
@@ -114,6 +122,7 @@ def delete_file(repo: Repo, path: str, message: Name, sha: str, signers: Signers
 
 
 def place(tree: Tree, path: str, blob: str) -> None:
+    """Put a blob into a tree. Refuse a path that is invalid, or is both a file and a folder."""
     clashes = any(other.startswith(f"{path}/") or path.startswith(f"{other}/") for other in tree)
     if clashes or {"", ".", "..", ".git"} & set(path.split("/")):
         raise invalid("Commit", "path")

@@ -55,8 +55,10 @@ Labels = list[LabelName | Named]
 
 
 def ordering(sort: str, direction: str) -> str:
-    """An ORDER BY clause. Numbers are given in the order of creation."""
-    return (f"{ORDERS[sort]} {direction}, " if sort in ORDERS else "") + f"number {direction}"
+    """Return an ORDER BY clause. Numbers are given in the order of creation."""
+    if sort in ORDERS:
+        return f"{ORDERS[sort]} {direction}, number {direction}"
+    return f"number {direction}"
 
 
 class Issue(Scope):
@@ -75,18 +77,22 @@ class Issue(Scope):
         self.save(**sent(title=title), **changed(self.repo.call, body=body))
 
     def set_state(self, state: str, reason: str | None = None) -> None:
-        """As on GitHub, the reason is ignored unless the state changes."""
+        """Open or close the issue. As on GitHub, the reason is ignored unless the state changes."""
         if state == self.row["state"]:
             return
-        if pull := self.repo.find("pulls", number=self.number):
+        pull = self.repo.find("pulls", number=self.number)
+        if pull:
             if state == "open":
                 self._check_reopening(pull)
             self.repo.db.update("pulls", pull, **self.repo.views.tips(pull, self.row))
+            reason = None
+        elif state == "open":
+            reason = "reopened"
+        else:
+            reason = reason or "completed"
         if state == "open":
-            reason = None if pull else "reopened"
             self.save(state=state, state_reason=reason, closed_at=None, closed_by=None, duplicate_of=None)
         else:
-            reason = None if pull else reason or "completed"
             self.save(state=state, state_reason=reason, closed_at=self.repo.now, closed_by=AGENT)
 
     def _check_reopening(self, pull: Row) -> None:
@@ -112,9 +118,10 @@ class Issue(Scope):
         self.save(type=name and known[name.lower()])
 
     def label(self, labels: Labels, replace: bool = False) -> None:
-        """As on GitHub, applying a label that the repository lacks creates it."""
+        """Apply labels. As on GitHub, a label that the repository lacks is created."""
         names = []
-        for name in (label if isinstance(label, str) else label.name for label in labels):
+        for label in labels:
+            name = label if isinstance(label, str) else label.name
             row = self.repo.find("labels", name=name) or self.repo.create("labels", name=name, color="ededed")
             names.append(row["name"])
         self._link("issue_labels", "label", names, replace)
@@ -122,8 +129,9 @@ class Issue(Scope):
             raise invalid("Issue", "labels", message=f"An issue can have at most {MAX_LABELS} labels.")
 
     def assign(self, logins: list[str], replace: bool = False) -> None:
-        """GitHub refuses a stranger when the assignees are set, and ignores one when they are added to."""
-        known = [row["login"] for login in logins if (row := self.repo.find("collaborators", login=login))]
+        """Assign collaborators. GitHub refuses anyone else in a replacement, and ignores them otherwise."""
+        rows = [self.repo.find("collaborators", login=login) for login in logins]
+        known = [row["login"] for row in rows if row]
         if replace and len(known) < len(logins):
             raise invalid("Issue", "assignees", message="Only collaborators can be assigned.")
         self._link("issue_assignees", "login", known, replace)
@@ -143,7 +151,7 @@ class Issue(Scope):
 
 
 def refuse_second_pull(repo: Repo, head_repo: str, head: str, base: str) -> None:
-    """Two branches have at most one open pull request between them."""
+    """Refuse a pull request between two branches that already have an open one."""
     for pull in repo.rows("pulls", head_repo=head_repo, head=head, base=base):
         if repo.find("issues", number=pull["number"], state="open"):
             raise invalid("PullRequest", "head", "custom", f"A pull request already exists for {head}.")
@@ -158,8 +166,12 @@ class Triage(Scope):
         milestone: int | None = None,
         type: str | None = None,
     ) -> None:
-        self.labels, self.milestone, self.type = labels, milestone, type
-        self.assignees = [assignee] if assignee and assignees is None else assignees
+        self.labels = labels
+        self.milestone = milestone
+        self.type = type
+        self.assignees = assignees
+        if assignee and assignees is None:
+            self.assignees = [assignee]
 
     def apply(self, issue: Issue) -> Json:
         given = issue.repo.call.arguments
@@ -201,8 +213,10 @@ class IssueFilter(Scope):
         if mentioned:
             self.tests.append((MENTIONS, [mentioned]))
         for column, value in (("milestone", milestone), ("type", type)):
-            if value in ("*", "none"):
-                self.tests.append((f"{column} IS {'NULL' if value == 'none' else 'NOT NULL'}", []))
+            if value == "none":
+                self.tests.append((f"{column} IS NULL", []))
+            elif value == "*":
+                self.tests.append((f"{column} IS NOT NULL", []))
             elif value:
                 self.tests.append((f"{column} = ? COLLATE NOCASE", [value]))
         if since:
@@ -216,9 +230,12 @@ class IssueFilter(Scope):
             self.tests.append((f" {joiner} ".join([HAS_LABEL] * len(names)), names))
 
     def page(self, pages: Pages, state: str, order: str) -> Reply:
-        tests = self.tests if state == "all" else [*self.tests, ("state = ?", [state])]
+        tests = list(self.tests)
+        if state != "all":
+            tests.append(("state = ?", [state]))
         source = "issues WHERE " + " AND ".join(f"({sql})" for sql, _ in tests)
-        return pages.query(source, [value for _, values in tests for value in values], order, self.repo.views.issue)
+        params = [value for _, values in tests for value in values]
+        return pages.query(source, params, order, self.repo.views.issue)
 
 
 @api.operation(f"GET {REPO}/issues", tool=False)
@@ -277,6 +294,9 @@ def add_assignees(issue: Issue, assignees: list[str]) -> Json:
 @api.operation(f"DELETE {ISSUE}/assignees")
 def remove_assignees(issue: Issue, assignees: list[str]) -> Json:
     """Remove assignees from an issue."""
-    if sum(issue.repo.delete("issue_assignees", number=issue.number, login=login) for login in assignees):
+    removed = 0
+    for login in assignees:
+        removed += issue.repo.delete("issue_assignees", number=issue.number, login=login)
+    if removed:
         issue.save()
     return issue.view()

@@ -1,4 +1,4 @@
-"""Merging, and what follows when a branch moves: pull requests land and issues close."""
+"""Merging, and what follows when a branch moves: pull requests count as merged, and issues close."""
 
 import re
 from typing import Literal
@@ -20,28 +20,30 @@ _CLOSING = re.compile(
 _METHOD_SETTINGS = {"merge": "allow_merge_commit", "squash": "allow_squash_merge", "rebase": "allow_rebase_merge"}
 
 
-def _land(pull: Pull, commit: str) -> None:
-    """Marks it merged. Call this before its base moves, so that it keeps its diff."""
+def _mark_merged(pull: Pull, commit: str) -> None:
+    """Mark a pull request as merged. Call this before its base moves, so that it keeps its diff."""
     pull.issue.set_state("closed")
     pull.repo.db.update("pulls", pull.row, merged=True, merged_by=AGENT, merge_commit_sha=commit)
     _close_named(pull.repo, pull.row["base"], pull.issue.row["body"] or "")
 
 
 def push(repo: Repo, branch: str, new: str) -> None:
-    """Moves a branch. As on GitHub, that merges the pull requests whose commits arrive with it."""
+    """Move a branch. As on GitHub, that merges the pull requests whose commits arrive with it."""
     old = repo.git.ref(f"heads/{branch}")
     arrived = repo.git.ahead(old, new) if old else [new]
     for row in repo.rows("pulls", base=branch, merged=False):
         pull = Pull(repo, row["number"])
         if pull.issue.row["state"] == "open" and pull.head in arrived:
-            _land(pull, new)
+            _mark_merged(pull, new)
     _close_named(repo, branch, *(repo.db.get("commits", sha=sha)["message"] for sha in arrived))
     repo.git.move(f"heads/{branch}", new)
 
 
 def _close_named(repo: Repo, branch: str, *texts: str) -> None:
-    """Words such as "Fixes #1" close their issue when they reach the default branch."""
-    for words in texts if branch == repo.row["default_branch"] else ():
+    """Close the issues that words such as "Fixes #1" name, if they have reached the default branch."""
+    if branch != repo.row["default_branch"]:
+        return
+    for words in texts:
         for name, number in _CLOSING.findall(words):
             home = repo.db.find("repositories", full_name=name or repo.name)
             if home and repo.db.find("issues", repo=home["full_name"], number=number, is_pull=False, state="open"):
@@ -58,8 +60,9 @@ def merge_pull_request(
 ) -> Json:
     """Merge a pull request. A draft, a conflict, or a check that is failing or pending prevents it."""
     repo = pull.repo
-    if obstacle := pull.obstacle():
-        raise error(405, obstacle[1])
+    obstacle = pull.obstacle()
+    if obstacle:
+        raise error(405, obstacle.message)
     if sha and sha != pull.head:
         raise error(409, "Head branch was modified. Review and try the merge again.")
     if not repo.setting(_METHOD_SETTINGS[merge_method]):
@@ -71,7 +74,7 @@ def merge_pull_request(
         title, body = _default_message(pull, merge_method)
         message = f"{commit_title or title}\n\n{commit_message or body}".strip()
         merge = repo.git.commit(repo.git.merge(pull.base, pull.head), parents, message, AGENT, repo.now)
-    _land(pull, merge)
+    _mark_merged(pull, merge)
     push(repo, pull.row["base"], merge)
     own_branch = pull.row["head_repo"] == repo.name and pull.row["head"] != repo.row["default_branch"]
     if own_branch and repo.setting("delete_branch_on_merge"):
@@ -82,7 +85,7 @@ def merge_pull_request(
 
 
 def _default_message(pull: Pull, method: str) -> tuple[str, str]:
-    """The title and the body of a merge's or a squash's commit."""
+    """Return the title and the body of a merge's or a squash's commit."""
     title = pull.issue.row["title"]
     if method == "merge":
         owner = pull.row["head_repo"].partition("/")[0]
@@ -92,8 +95,9 @@ def _default_message(pull: Pull, method: str) -> tuple[str, str]:
 
 
 def _rebase(pull: Pull) -> str:
-    """Replays each commit but the merges on the base, and returns the last."""
-    repo, tip = pull.repo, pull.base
+    """Replay each commit but the merges on the base, and return the last."""
+    repo = pull.repo
+    tip = pull.base
     for sha in pull.commits():
         row = repo.db.get("commits", sha=sha)
         if len(row["parents"]) != 1:

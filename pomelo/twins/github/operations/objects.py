@@ -23,7 +23,8 @@ class Entry(BaseModel):
 @api.operation(f"GET {REPO}/git/blobs/{{file_sha}}", tool=False)
 def get_blob(repo: Repo, file_sha: str) -> Json:
     found(repo.db.find("blobs", sha=file_sha))
-    url, size = f"{repo.views.url(repo.name)}/git/blobs/{file_sha}", len(repo.git.content(file_sha))
+    url = f"{repo.views.url(repo.name)}/git/blobs/{file_sha}"
+    size = len(repo.git.content(file_sha))
     return {"sha": file_sha, "node_id": f"B_{file_sha}", "size": size, "url": url, **content_of(repo, file_sha)}
 
 
@@ -36,12 +37,15 @@ def create_blob(repo: Repo, content: str, encoding: Literal["utf-8", "base64"] =
 @api.operation(f"GET {REPO}/git/trees/{{tree_sha*}}", tool=False)
 def get_tree(repo: Repo, tree_sha: str, recursive: str = "") -> Json:
     sha, files = _tree(repo, tree_sha, 404)
-    url, entries = f"{repo.views.url(repo.name)}/git", {}
+    url = f"{repo.views.url(repo.name)}/git"
+    separator = "/" if ":" in sha else ":"  # a folder's tree goes by `TREE:FOLDER`
+    entries = {}
     for path, blob in files.items():
         parts = path.split("/")
-        for depth in range(1, len(parts) + 1)[: None if recursive else 1]:
+        deepest = len(parts) if recursive else 1
+        for depth in range(1, deepest + 1):
             inner = "/".join(parts[:depth])
-            entry: Json = {"type": "tree", "mode": "040000", "sha": f"{sha}{'/' if ':' in sha else ':'}{inner}"}
+            entry: Json = {"type": "tree", "mode": "040000", "sha": f"{sha}{separator}{inner}"}
             if inner == path:
                 entry = {"type": "blob", "mode": "100644", "sha": blob, "size": len(repo.git.content(blob))}
             entries[inner] = entry | {"path": inner, "url": f"{url}/{entry['type']}s/{entry['sha']}"}
@@ -51,8 +55,10 @@ def get_tree(repo: Repo, tree_sha: str, recursive: str = "") -> Json:
 
 @api.operation(f"POST {REPO}/git/trees", status=201, tool=False)
 def create_tree(repo: Repo, tree: list[Entry], base_tree: str = "") -> Json:
-    """An entry with neither `sha` nor `content` deletes its path."""
-    files = _tree(repo, base_tree, 422)[1] if base_tree else {}
+    """Create a tree. An entry with neither `sha` nor `content` deletes its path."""
+    files: Tree = {}
+    if base_tree:
+        _, files = _tree(repo, base_tree, 422)
     for entry in tree:
         if entry.mode not in ("100644", "040000") or entry.type == "commit":
             raise lacked("executable files, symbolic links and submodules")
@@ -64,12 +70,15 @@ def create_tree(repo: Repo, tree: list[Entry], base_tree: str = "") -> Json:
         if entry.content is not None:
             place(files, entry.path, repo.git.store(entry.content.encode()))
         elif entry.sha and entry.type == "tree":
-            for path, blob in _tree(repo, entry.sha, 422)[1].items():
+            _, subtree = _tree(repo, entry.sha, 422)
+            for path, blob in subtree.items():
                 place(files, f"{entry.path}/{path}", blob)
         elif entry.sha and repo.db.count("blobs", sha=entry.sha):
             place(files, entry.path, entry.sha)
-        elif entry.sha or not replaced:
-            raise invalid("Tree", "sha" if entry.sha else "path")
+        elif entry.sha:
+            raise invalid("Tree", "sha")
+        elif not replaced:
+            raise invalid("Tree", "path")
     sha = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()
     if not repo.db.count("_trees", sha=sha):
         repo.db.insert("_trees", sha=sha, tree=files)
@@ -86,15 +95,16 @@ def create_git_commit(repo: Repo, message: Name, tree: str, signers: Signers, pa
     if repo.git.resolve(tree):
         raise error(422, "Tree SHA is not a tree object")
     shas = [repo.commit_by_sha(parent) for parent in parents or []]
-    files = _tree(repo, tree, 422)[1]
+    _, files = _tree(repo, tree, 422)
     return get_git_commit(repo, repo.git.commit(files, shas, message, AGENT, repo.now, signers.values))
 
 
 def _tree(repo: Repo, name: str, status: int) -> tuple[str, Tree]:
-    """A tree's sha and files. A folder's tree goes by `TREE:FOLDER`, as git itself allows."""
+    """Return a tree's sha and files. A folder's tree goes by `TREE:FOLDER`, as git itself allows."""
     root, _, folder = name.partition(":")
     files: Tree
-    if made := repo.db.find("_trees", sha=root):
+    made = repo.db.find("_trees", sha=root)
+    if made:
         sha, files = root, made["tree"]
     else:
         commit = repo.git.by_sha(paired_sha(root)) or repo.commit(root, status)

@@ -41,7 +41,8 @@ def get_user(call: Call, username: str) -> Json:
 
 @api.operation("GET /orgs/{org}", tool=False)
 def get_organization(call: Call, org: str) -> Json:
-    url = f"{call.url}/orgs/{found(call.db.find('users', login=org, type='Organization'))['login']}"
+    account = found(call.db.find("users", login=org, type="Organization"))
+    url = f"{call.url}/orgs/{account['login']}"
     links = {f"{name}_url": f"{url}/{name}" for name in ("repos", "hooks", "issues", "members", "public_members")}
     flags = dict.fromkeys(("has_organization_projects", "has_repository_projects"), False)
     view = get_user(call, org)
@@ -97,7 +98,7 @@ def remove_collaborator(repo: Repo, username: str) -> None:
 
 
 def _check_changeable(repo: Repo, login: str) -> None:
-    """The agent stays an admin, since no operation checks its permission."""
+    """Refuse a change to the owner's access or the agent's, whose permission no operation checks."""
     if login == repo.row["owner"]:
         raise error(422, "Repository owner cannot be a collaborator")
     if login.lower() == AGENT:

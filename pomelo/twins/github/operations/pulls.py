@@ -1,7 +1,7 @@
 """Pull requests."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import StrictBool
 
@@ -32,14 +32,24 @@ from pomelo.twins.kit import Json, Reply, Scope
 PULL = REPO + "/pulls/{pull_number}"
 
 
+class Obstacle(NamedTuple):
+    """Why a pull request cannot be merged: its `mergeable_state`, and the words of the refusal."""
+
+    state: str
+    message: str
+
+
 class Pull(Scope):
+    """The pull request in a call's URL. `head` and `base` are the commits of its two ends."""
+
     def __init__(self, repo: Repo, pull_number: int) -> None:
         self.repo = repo
         self.number = pull_number
         self.row = found(repo.find("pulls", number=pull_number))
         self.issue = Issue(repo, pull_number)
         tips = repo.views.tips(self.row, self.issue.row)
-        self.head, self.base = tips["head_sha"], tips["base_sha"]
+        self.head = tips["head_sha"]
+        self.base = tips["base_sha"]
         self.url = f"{repo.views.url(repo.name)}/pulls/{pull_number}"
 
     def changes(self) -> list[Change]:
@@ -48,21 +58,21 @@ class Pull(Scope):
     def commits(self) -> list[str]:
         return self.repo.git.ahead(self.base, self.head)
 
-    def obstacle(self) -> tuple[str, str] | None:
-        """Why it cannot be merged: its `mergeable_state`, and the words of the refusal."""
+    def obstacle(self) -> Obstacle | None:
         if self.issue.row["state"] != "open":
-            return "unknown", "Pull Request is not mergeable"
+            return Obstacle("unknown", "Pull Request is not mergeable")
         try:
             self.repo.git.merged(self.base, self.head)
         except Conflict:
-            return "dirty", "Pull Request has merge conflicts"
+            return Obstacle("dirty", "Pull Request has merge conflicts")
         if self.row["draft"]:
-            return "draft", "Pull Request is still a draft"
-        if reason := checks.unmet(self.repo, self.head):
-            return "blocked", reason
+            return Obstacle("draft", "Pull Request is still a draft")
+        reason = checks.unmet(self.repo, self.head)
+        if reason:
+            return Obstacle("blocked", reason)
         return None
 
-    def ask(self, reviewers: list[str]) -> None:
+    def add_reviewers(self, reviewers: list[str]) -> None:
         logins = list(self.row["requested_reviewers"])
         for login in reviewers:
             if "/" in login:
@@ -73,13 +83,15 @@ class Pull(Scope):
             logins.append(row["login"])
         self.row = self.repo.db.update("pulls", self.row, requested_reviewers=list(dict.fromkeys(logins)))
 
-    def withdraw(self, reviewers: list[str]) -> None:
+    def remove_reviewers(self, reviewers: list[str]) -> None:
         names = {login.lower() for login in reviewers}
         kept = [login for login in self.row["requested_reviewers"] if login.lower() not in names]
         self.row = self.repo.db.update("pulls", self.row, requested_reviewers=kept)
 
     def summary(self) -> Json:
-        views, issue = self.repo.views, self.issue.view()
+        """Return the pull request as a list shows it."""
+        views = self.repo.views
+        issue = self.issue.view()
         links = {
             "self": self.url,
             "html": issue["html_url"],
@@ -106,7 +118,9 @@ class Pull(Scope):
         }
 
     def view(self) -> Json:
-        changes, state = self.changes(), (self.obstacle() or ["clean"])[0]
+        changes = self.changes()
+        obstacle = self.obstacle()
+        state = obstacle.state if obstacle else "clean"
         return self.summary() | {
             "merged": self.row["merged"],
             "merged_by": self.row["merged_by"] and self.repo.views.user(self.row["merged_by"]),
@@ -145,7 +159,8 @@ class PullFilter(Scope):
             owner = ""
         self.repo = repo
         self.params = [repo.name, state, branch, base, owner]
-        direction = direction or ("desc" if sort == "created" else "asc")
+        if direction is None:
+            direction = "desc" if sort == "created" else "asc"
         self.order = ordering("comments" if sort == "popularity" else sort, direction)
 
     def page(self, pages: Pages, view: Callable[[Pull], Json]) -> Reply:
@@ -163,7 +178,9 @@ def list_pull_requests(pulls: PullFilter, pages: Pages) -> Reply:
 @api.operation(f"GET {PULL}")
 def get_pull_request(pull: Pull) -> Json | Reply:
     """Get one pull request."""
-    return get_pull_request_diff(pull) if wants(pull.repo.call, "diff") else pull.view()
+    if wants(pull.repo.call, "diff"):
+        return get_pull_request_diff(pull)
+    return pull.view()
 
 
 @api.operation(f"POST {REPO}/pulls", status=201, tool=False)
@@ -213,7 +230,7 @@ def update_pull_request(
 
 
 def _base_for(repo: Repo, head_repo: str, head: str, head_sha: str, base: str) -> str:
-    """The commit of `base`, if a pull request from the head may be opened into it."""
+    """Return the commit of `base`, or raise if no pull request from the head may be opened into it."""
     base_sha = repo.git.ref(f"heads/{base}")
     if base_sha is None:
         raise invalid("PullRequest", "base")

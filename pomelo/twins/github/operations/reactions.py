@@ -44,10 +44,11 @@ def list_review_comment_reactions(repo: Repo, comment_id: int, pages: Pages, con
 
 
 def _add(repo: Repo, subject: str, subject_id: int, content: Content) -> Reply:
-    """Reacting again in the same way changes nothing, and answers 200."""
+    """Add the agent's reaction. Reacting again in the same way changes nothing, and answers 200."""
     found(repo.find(subject, id=subject_id))
     reaction = {"subject": subject, "subject_id": subject_id, "content": content, "author": AGENT}
-    if existing := repo.find("reactions", **reaction):
+    existing = repo.find("reactions", **reaction)
+    if existing:
         return Reply(_reaction(repo, existing))
     return Reply(_reaction(repo, repo.create("reactions", created_at=repo.now, **reaction)), 201)
 

@@ -10,7 +10,7 @@ from pomelo.twins.github.operations.commits import refuse_lacked
 from pomelo.twins.github.operations.issues import Issue
 from pomelo.twins.github.operations.merges import push
 from pomelo.twins.github.operations.views import WEB
-from pomelo.twins.kit import Json, Reply
+from pomelo.twins.kit import Json, Reply, Row
 
 REF = REPO + "/git/refs/{ref*}"
 MAX_REFS = 1_000
@@ -18,21 +18,20 @@ _BAD_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|//|/\.|@\{|\.lock(/|$)|[/.
 
 
 def is_valid_ref(ref: str) -> bool:
-    """Whether git would take a name such as `refs/heads/main`."""
+    """Return whether git would take a name such as `refs/heads/main`."""
     return bool(re.match("refs/[^/]+/.", ref)) and not _BAD_REF.search(ref) and ref != "refs/heads/HEAD"
 
 
 @api.operation(f"GET {REPO}/branches")
 def list_branches(repo: Repo, pages: Pages, protected: bool = False) -> Reply:
     """List branches. None is protected."""
-    return pages.of(
-        [] if protected else repo.git.refs("heads/"),
-        lambda row: {
-            "name": row["ref"].removeprefix("heads/"),
-            "commit": repo.views.pointer(repo.name, row["sha"]),
-            "protected": False,
-        },
-    )
+
+    def view(row: Row) -> Json:
+        commit = repo.views.pointer(repo.name, row["sha"])
+        return {"name": row["ref"].removeprefix("heads/"), "commit": commit, "protected": False}
+
+    rows = [] if protected else repo.git.refs("heads/")
+    return pages.of(rows, view)
 
 
 @api.operation(f"GET {REPO}/branches/{{branch*}}")
@@ -84,13 +83,16 @@ def list_refs(repo: Repo, pages: Pages, ref: str = "") -> Reply:
 
 @api.operation(f"GET {REF}", tool=False)
 def find_refs(repo: Repo, pages: Pages, ref: str) -> Json | Reply:
-    """That ref, else those that begin with it, as in `git/refs/heads`."""
-    return list_refs(repo, pages, ref) if repo.git.refs(ref) and not repo.git.ref(ref) else get_ref(repo, ref)
+    """Get that ref, or else list those that begin with it, as in `git/refs/heads`."""
+    if repo.git.refs(ref) and not repo.git.ref(ref):
+        return list_refs(repo, pages, ref)
+    return get_ref(repo, ref)
 
 
 @api.operation(f"PATCH {REF}", tool=False)
 def update_ref(repo: Repo, ref: str, sha: str, force: StrictBool = False) -> Json:
-    old, new = repo.git.ref(ref), repo.commit_by_sha(sha)
+    old = repo.git.ref(ref)
+    new = repo.commit_by_sha(sha)
     if old is None:
         raise error(422, "Reference does not exist")
     if not force and repo.git.ahead(new, old):

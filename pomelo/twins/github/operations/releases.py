@@ -85,7 +85,7 @@ def _latest(repo: Repo) -> Row | None:
 
 
 def _notes(repo: Repo, commit: str) -> str:
-    """A list of the pull requests that were merged between the latest release and the commit."""
+    """Return release notes: the pull requests merged between the latest release and the commit."""
     latest = _latest(repo)
     previous = latest and repo.git.ref(f"tags/{latest['tag_name']}")
     commits = repo.git.ahead(previous, commit) if previous else repo.git.history(commit)

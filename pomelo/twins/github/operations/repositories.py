@@ -39,7 +39,7 @@ class Settings(Scope):
         allow_auto_merge: StrictBool | None = None,
         delete_branch_on_merge: StrictBool | None = None,
     ) -> None:
-        if allow_merge_commit is allow_squash_merge is allow_rebase_merge is False:
+        if allow_merge_commit is False and allow_squash_merge is False and allow_rebase_merge is False:
             raise invalid("Repository", "merge_commit_allowed", message="Allow at least one merge strategy.")
         self.values = sent(
             homepage=homepage,
@@ -73,12 +73,15 @@ def list_repositories(
         found(call.db.find("users", login=owner))
     if "type" in call.arguments and {"visibility", "affiliation"} & call.arguments.keys():
         raise error(422, "If you specify visibility or affiliation, you cannot specify type.")
-    ties = [tie.strip() for tie in affiliation.split(",")]
-    if not set(ties) <= _AFFILIATIONS.keys():
+    kinds = {kind.strip() for kind in affiliation.split(",")}
+    if not kinds <= _AFFILIATIONS.keys():
         raise invalid("Repository", "affiliation")
-    tied = " OR ".join(_AFFILIATIONS[tie] for tie in set(ties))
-    source = f"repositories WHERE (?1 = '' OR owner = ?1) AND {_KINDS[type]} AND {_KINDS[visibility]} AND ({tied})"
-    order = f"full_name {direction or 'asc'}" if sort == "full_name" else f"id {direction or 'desc'}"
+    affiliated = " OR ".join(_AFFILIATIONS[kind] for kind in kinds)
+    tests = ["?1 = '' OR owner = ?1", _KINDS[type], _KINDS[visibility], affiliated]
+    source = "repositories WHERE " + " AND ".join(f"({test})" for test in tests)
+    order = f"id {direction or 'desc'}"
+    if sort == "full_name":
+        order = f"full_name {direction or 'asc'}"
     views = Views(call)
     return pages.query(source, [owner], order, lambda row: views.repository(row["full_name"]))
 
@@ -87,8 +90,11 @@ def list_repositories(
 def get_repository(repo: Repo) -> Json:
     """Get a repository."""
     mine = repo.find("collaborators", login=AGENT)
-    view = repo.views.repository(repo.name) | {"permissions": permissions(mine["permission"] if mine else "pull")}
-    return view | ({"parent": repo.views.repository(repo.row["parent"])} if repo.row["parent"] else {})
+    permission = mine["permission"] if mine else "pull"
+    view = repo.views.repository(repo.name) | {"permissions": permissions(permission)}
+    if repo.row["parent"]:
+        view["parent"] = repo.views.repository(repo.row["parent"])
+    return view
 
 
 @api.operation("POST /user/repos", "POST /orgs/{organization}/repos", status=201, tool=False)
@@ -102,7 +108,8 @@ def create_repository(
     visibility: Literal["public", "private"] | None = None,
     auto_init: StrictBool = False,
 ) -> Json:
-    private = visibility == "private" if visibility else private
+    if visibility:
+        private = visibility == "private"
     about = {"description": description, "private": private, "settings": settings.values}
     repo = _create(call, organization, name, default_branch="main", **about)
     if auto_init:
@@ -118,7 +125,8 @@ def fork_repository(
     """Fork a repository to your account, or to an organization."""
     if not repo.git.refs("heads/"):
         raise error(403, "The repository exists, but it contains no Git content. Empty repositories cannot be forked.")
-    if existing := repo.db.find("repositories", parent=repo.name, owner=organization or AGENT):
+    existing = repo.db.find("repositories", parent=repo.name, owner=organization or AGENT)
+    if existing:
         return get_repository(Repo(repo.call, existing["owner"], existing["name"]))
     copied = {key: repo.row[key] for key in ("description", "private", "default_branch")}
     copied["settings"] = {"has_issues": False}

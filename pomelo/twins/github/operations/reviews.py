@@ -63,19 +63,22 @@ def create_pull_request_review(
     review = pull.repo.create("reviews", number=pull.number, author=AGENT, state="PENDING", body=body, commit_id=commit)
     for comment in comments or []:
         add_inline(pull, comment, commit, review["id"])
-    return submit_pending_review(pull, event, review["id"]) if event else _review(pull, review)
+    if event:
+        return submit_pending_review(pull, event, review["id"])
+    return _review(pull, review)
 
 
 @api.operation(f"POST {PULL}/reviews/{{review_id}}/events", tool=False)
 def submit_pending_review(pull: Pull, event: Event, review_id: int = 0, body: Body = "") -> Json:
-    repo, review = pull.repo, pending(pull, review_id)
+    repo = pull.repo
+    review = pending(pull, review_id)
     body = body or review["body"]
     if event != "COMMENT" and pull.issue.row["author"] == AGENT:
         verb = "approve" if event == "APPROVE" else "request changes on"
         raise error(422, "Unprocessable Entity", errors=[f"Can not {verb} your own pull request"])
     if event != "APPROVE" and not body.strip() and not repo.find("review_comments", review_id=review["id"]):
         raise invalid("PullRequestReview", "body", "missing_field")
-    pull.withdraw([AGENT])
+    pull.remove_reviewers([AGENT])
     return _review(pull, repo.db.update("reviews", review, state=STATES[event], body=body, submitted_at=repo.now))
 
 
@@ -98,7 +101,8 @@ def get_pull_request_comments(
     updated = "coalesce(updated_at, created_at)"
     source = f"review_comments WHERE repo = ? AND number = ? AND {updated} >= ?"
     params = [pull.repo.name, pull.number, utc(since) if since else ""]
-    order = f"{updated if sort == 'updated' else 'created_at'} {direction}, id {direction}"
+    column = updated if sort == "updated" else "created_at"
+    order = f"{column} {direction}, id {direction}"
     return pages.query(source, params, order, lambda row: _comment(pull, row))
 
 
@@ -180,17 +184,18 @@ def list_requested_reviewers(pull: Pull) -> Json:
 @api.operation(f"POST {PULL}/requested_reviewers", status=201)
 def request_reviewers(pull: Pull, reviewers: list[str]) -> Json:
     """Ask collaborators to review a pull request."""
-    pull.ask(reviewers)
+    pull.add_reviewers(reviewers)
     return pull.summary()
 
 
 @api.operation(f"DELETE {PULL}/requested_reviewers", tool=False)
 def remove_requested_reviewers(pull: Pull, reviewers: list[str]) -> Json:
-    pull.withdraw(reviewers)
+    pull.remove_reviewers(reviewers)
     return pull.summary()
 
 
 def pending(pull: Pull, review_id: int = 0) -> Row:
+    """Return the pull request's pending review, which must have that id unless it is 0."""
     row = pull.repo.find("reviews", number=pull.number, state="PENDING", **sent(id=review_id or None))
     return found(row, "No pending review was found")
 
@@ -198,10 +203,10 @@ def pending(pull: Pull, review_id: int = 0) -> Row:
 def add_inline(
     pull: Pull, comment: Inline, commit: str, review_id: int | None = None, whole_file: bool = False
 ) -> Json:
-    """Adds a comment, which must be on lines that the pull request's diff shows at that commit."""
+    """Add a comment, which must be on lines that the pull request's diff shows at that commit."""
     change = _change_at(pull, commit, comment.path)
     if change is None:
-        raise _unplaced("path", "could not be resolved: the pull request does not change that file")
+        raise _not_in_diff("path", "could not be resolved: the pull request does not change that file")
     values = {"path": comment.path, "body": comment.body, "side": comment.side}
     if not whole_file:
         values |= _lines(change, comment)
@@ -210,6 +215,7 @@ def add_inline(
 
 
 def _lines(change: Change, comment: Inline) -> Json:
+    """Return the columns that say which lines of a file's change a comment is on."""
     if comment.line is not None:
         last = change.find(comment.side, comment.line)
     elif comment.position is not None:
@@ -217,18 +223,19 @@ def _lines(change: Change, comment: Inline) -> Json:
     else:
         raise invalid("PullRequestReviewComment", "line", "missing_field", "Give `line` or `position`.")
     if last is None:
-        raise _unplaced("position" if comment.line is None else "line", "must be part of the diff")
+        field = "position" if comment.line is None else "line"
+        raise _not_in_diff(field, "must be part of the diff")
     if comment.start_line is None:
         return {"line": last.line, "side": last.side}
     first = change.find(comment.start_side or last.side, comment.start_line)
     if first is None or first.hunk != last.hunk:
-        raise _unplaced("start_line", "must be part of the same hunk as the line")
+        raise _not_in_diff("start_line", "must be part of the same hunk as the line")
     if first.position >= last.position:
-        raise _unplaced("start_line", "must precede the end line")
+        raise _not_in_diff("start_line", "must precede the end line")
     return {"line": last.line, "side": last.side, "start_line": first.line, "start_side": first.side}
 
 
-def _unplaced(field: str, words: str) -> ApiError:
+def _not_in_diff(field: str, words: str) -> ApiError:
     field = f"pull_request_review_thread.{field}"
     return invalid("PullRequestReviewComment", field, "custom", f"{field} {words}")
 
@@ -261,7 +268,8 @@ def _thread(first: Row) -> Json:
     return {"thread_id": f"PRRT_{first['id']}", "is_resolved": first["resolved"]}
 
 
-def _on(pull: Pull, row: Row, anchor: str, **links: str) -> Json:
+def _common_fields(pull: Pull, row: Row, anchor: str, **links: str) -> Json:
+    """Return the fields that a review and an inline comment both have."""
     web = f"{WEB}/{pull.repo.name}/pull/{pull.number}#{anchor}{row['id']}"
     return {
         **pick(row, "body commit_id"),
@@ -273,18 +281,24 @@ def _on(pull: Pull, row: Row, anchor: str, **links: str) -> Json:
 
 
 def _review(pull: Pull, row: Row) -> Json:
-    when = sent(submitted_at=row["submitted_at"])
-    return identity("PRR", row["id"]) | _on(pull, row, "pullrequestreview-") | {"state": row["state"], **when}
+    return {
+        **identity("PRR", row["id"]),
+        **_common_fields(pull, row, "pullrequestreview-"),
+        "state": row["state"],
+        **sent(submitted_at=row["submitted_at"]),
+    }
 
 
 def _comment(pull: Pull, row: Row) -> Json:
     url = f"{pull.repo.views.url(pull.repo.name)}/pulls/comments/{row['id']}"
     change = _change_at(pull, row["commit_id"], row["path"])
     shown = change and change.find(row["side"], row["line"])
-    hunk = change.patch.split("\n")[shown.hunk : shown.position + 1] if change and shown else []
+    hunk = []
+    if change and shown:
+        hunk = change.patch.split("\n")[shown.hunk : shown.position + 1]
     view = {
         **identity("PRRC", row["id"]),
-        **_on(pull, row, "discussion_r", self=url),
+        **_common_fields(pull, row, "discussion_r", self=url),
         **pick(row, "path side start_line start_side created_at"),
         **sent(line=row["line"], original_line=row["line"], in_reply_to_id=row["in_reply_to_id"]),
         **dict.fromkeys(("position", "original_position"), shown.position if shown else 1),

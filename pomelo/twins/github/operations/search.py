@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 from pomelo.twins.github.git import Git
 from pomelo.twins.github.operations.base import Direction, Pages, api, error, invalid, lacked, wants
-from pomelo.twins.github.operations.issues import HAS_ASSIGNEE, HAS_LABEL, MENTIONS, ORDERS, SAME_ISSUE, ordering
+from pomelo.twins.github.operations.issues import HAS_ASSIGNEE, HAS_LABEL, MENTIONS, ORDERS, SAME_ISSUE, Test, ordering
 from pomelo.twins.github.operations.views import Views, pick, signer
 from pomelo.twins.github.schema import AGENT
 from pomelo.twins.kit import Call, Json, Refusal, Reply, Row, Scope
@@ -72,56 +72,88 @@ _TEXT = {
 }
 
 
+class Term(NamedTuple):
+    """One part of a query: `key:value`, or a word or phrase, whose `key` is empty. `-` negates it."""
+
+    negated: bool
+    key: str
+    value: str
+
+
 class Query(Scope):
+    """A search's terms in lower case, and the `places` in which its `in:` says to look for words."""
+
     def __init__(self, call: Call, pages: Pages, q: str, order: Direction = "desc") -> None:
         if not q.strip() or len(q) > MAX_QUERY_LENGTH:
             raise invalid("Search", "q", "invalid" if q else "missing")
         if pages.start >= MAX_RESULTS:
             raise error(422, f"Only the first {MAX_RESULTS} search results are available")
         self.order = order
-        self.db, self.pages, self.views = call.db, pages, Views(call)
-        terms = [(bool(minus), key, quoted or bare) for minus, key, quoted, bare in _TERM.findall(q)]
-        if len(" ".join(value for _, key, value in terms if not key)) > MAX_WORDS_LENGTH:
+        self.db = call.db
+        self.pages = pages
+        self.views = Views(call)
+        written = [Term(bool(minus), key, quoted or bare) for minus, key, quoted, bare in _TERM.findall(q)]
+        words = [term.value for term in written if not term.key]
+        if len(" ".join(words)) > MAX_WORDS_LENGTH:
             raise invalid("Search", "q", message=f"The search is longer than {MAX_WORDS_LENGTH} characters.")
-        if operators := {value for _, key, value in terms if not key} & {"OR", "NOT"}:
-            raise _lacked(min(operators))
-        terms = [(minus, key, AGENT if v == "@me" else v.lower()) for minus, key, v in terms if v != "AND"]
-        self.terms = [term for term in terms if term[1] != "in"]
-        self.places = [place for _, key, value in terms if key == "in" for place in value.split(",")]
+        for operator in ("NOT", "OR"):
+            if operator in words:
+                raise _lacked(operator)
+        self.terms: list[Term] = []
+        self.places: list[str] = []
+        for negated, key, value in written:
+            if value == "AND":
+                continue
+            value = AGENT if value == "@me" else value.lower()
+            if key == "in":
+                self.places += value.split(",")
+            else:
+                self.terms.append(Term(negated, key, value))
+
+    def has(self, key: str) -> bool:
+        return any(term.key == key for term in self.terms)
+
+    def require(self, key: str, value: str) -> None:
+        """Add the qualifier `key:value` to the query."""
+        self.terms.append(Term(False, key, value))
 
     def check_scope(self, places: Iterable[str]) -> None:
-        """Refuses an `in:` that is not one of the places, and a search only of repositories that do not exist."""
-        if unknown := set(self.places) - set(places):
+        """Refuse an `in:` that is not one of the places, and a search only of unknown repositories."""
+        unknown = set(self.places) - set(places)
+        if unknown:
             raise _lacked(f"in:{min(unknown)}")
-        named = [value for minus, key, value in self.terms if key == "repo" and not minus]
+        named = [term.value for term in self.terms if term.key == "repo" and not term.negated]
         if named and not any(self.db.find("repositories", full_name=name) for name in named):
             raise invalid("Search", "q", message="The listed repositories cannot be searched: they do not exist.")
 
     def filter(self, items: list[Row], places: str, known: str, view: Callable[[Row], Json], sort: str) -> Reply:
-        """Each item has `texts` for the `places` that words are sought in, and a value for each `known` qualifier.
+        """Return a page of the items that match.
 
-        Items that have no value for `sort` rank alike, as all repositories have no stars.
+        Each item has `texts` for the `places` that words are sought in, and a value for each `known`
+        qualifier. Items that have no value for `sort` rank alike, as all repositories have no stars.
         """
         self.check_scope(places.split())
-        for _, key, _ in self.terms:
-            if key and key not in known.split():
-                raise _lacked(f"{key}:")
+        for term in self.terms:
+            if term.key and term.key not in known.split():
+                raise _lacked(f"{term.key}:")
         hits = [item for item in items if self._matches(item)]
         hits.sort(key=lambda item: item.get(sort, 0), reverse=self.order == "desc")
         return _results(self.pages.of(hits, view, "items"))
 
     def _matches(self, item: Row) -> bool:
-        texts = [text or "" for place, text in item["texts"].items() if place in (self.places or [place])]
+        texts = [text or "" for place, text in item["texts"].items() if not self.places or place in self.places]
         text = " ".join(texts).lower()
-        anchors: dict[str, bool] = {}
-        for minus, key, value in self.terms:
+        met: dict[str, bool] = {}  # by qualifier
+        for negated, key, value in self.terms:
             have = str(item[key]).lower() if key else text
-            holds = value.strip("/") in have if key in ("", "path") else value == have
-            if key and not minus:
-                anchors[key] = anchors.get(key, False) or holds  # `repo:a repo:b` means either
-            elif holds == minus:
+            holds = value == have
+            if key in ("", "path"):
+                holds = value.strip("/") in have
+            if key and not negated:
+                met[key] = met.get(key, False) or holds  # `repo:a repo:b` means either
+            elif holds == negated:
                 return False
-        return all(anchors.values())
+        return all(met.values())
 
     def repositories(self) -> list[Row]:
         rows = self.db.rows("repositories")
@@ -135,13 +167,19 @@ class Query(Scope):
 def search_issues(query: Query, sort: IssueSort = "best-match", advanced_search: bool = False) -> Reply:
     """Several `repo:` or `author:` qualifiers mean any of them. With `advanced_search` set, they mean all."""
     query.check_scope(_TEXT)
-    groups: dict[object, list[tuple[str, list[Any]]]] = {}
-    for index, (minus, key, value) in enumerate(query.terms):
+    groups: dict[object, list[Test]] = {}  # any test of a group will do, and every group must hold
+    for index, (negated, key, value) in enumerate(query.terms):
         test, params = _issue_test(key, value, query.places)
-        either = not (minus or advanced_search) and key in ("repo", "org", "user", "author")
-        groups.setdefault(key if either else index, []).append((f"{'NOT ' * minus}({test})", params))
-    where = " AND ".join(f"({' OR '.join(test for test, _ in group)})" for group in groups.values())
-    values = [value for group in groups.values() for _, params in group for value in params]
+        test = f"NOT ({test})" if negated else f"({test})"
+        either = not negated and not advanced_search and key in ("repo", "org", "user", "author")
+        groups.setdefault(key if either else index, []).append((test, params))
+    conditions = []
+    values = []
+    for group in groups.values():
+        conditions.append(f"({' OR '.join(test for test, _ in group)})")
+        for _, params in group:
+            values += params
+    where = " AND ".join(conditions)
     source = f"issues WHERE {where or 1}"
     reply = query.pages.query(source, values, _issue_order(sort, query.order), query.views.issue, "items")
     for item in reply.body["items"]:
@@ -180,20 +218,23 @@ def search_users(query: Query, sort: UserSort = "best-match") -> Reply:
 
 @api.operation("GET /search/code", tool=False)
 def search_code(query: Query, sort: CodeSort = "best-match") -> Reply:
-    items = [
-        repo
-        | {"path": path, "blob": blob, "filename": path.rpartition("/")[2], "extension": path.rpartition(".")[2]}
-        | {"texts": {"path": path, "file": query.db.get("blobs", sha=blob)["content"]}}
-        for repo in query.repositories()
-        if (tip := query.tip(repo))
-        for path, blob in Git(query.db, repo["repo"]).tree(tip).items()
-    ]
+    items = []
+    for repo in query.repositories():
+        for path, blob in Git(query.db, repo["repo"]).tree(query.tip(repo)).items():
+            file = {
+                "path": path,
+                "blob": blob,
+                "filename": path.rpartition("/")[2],
+                "extension": path.rpartition(".")[2],
+                "texts": {"path": path, "file": query.db.get("blobs", sha=blob)["content"]},
+            }
+            items.append(repo | file)
 
     def view(item: Row) -> Json:
         entry = query.views.entry(item["repo"], item["default_branch"], item["path"], item["blob"])
         hit = pick(entry, "name path sha url git_url html_url") | {"repository": query.views.repository(item["repo"])}
         if query.views.brief or wants(query.pages.call, "text-match"):
-            words = [value for minus, key, value in query.terms if not (key or minus)]
+            words = [term.value for term in query.terms if not term.key and not term.negated]
             lines = [line for line in item["texts"]["file"].split("\n") if any(word in line.lower() for word in words)]
             hit["text_matches"] = [{"property": "content", "fragment": line} for line in lines[:2]]
         return hit
@@ -203,13 +244,14 @@ def search_code(query: Query, sort: CodeSort = "best-match") -> Reply:
 
 @api.operation("GET /search/commits", tool=False)
 def search_commits(query: Query, sort: CommitSort = "best-match") -> Reply:
-    items = [
-        repo | commit | {"texts": {"message": commit["message"]}, "hash": sha}
-        for repo in query.repositories()
-        if (tip := query.tip(repo))
-        for sha in Git(query.db, repo["repo"]).history(tip)
-        for commit in [query.db.get("commits", sha=sha)]
-    ]
+    items = []
+    for repo in query.repositories():
+        tip = query.tip(repo)
+        if not tip:
+            continue
+        for sha in Git(query.db, repo["repo"]).history(tip):
+            commit = query.db.get("commits", sha=sha)
+            items.append(repo | commit | {"texts": {"message": commit["message"]}, "hash": sha})
     for age, item in enumerate(items):
         item |= {f"{role}-date": (signer(item, role)["date"], -age) for role in ("author", "committer")}
 
@@ -222,15 +264,18 @@ def search_commits(query: Query, sort: CommitSort = "best-match") -> Reply:
 def _issue_order(sort: str, direction: Direction) -> str:
     if sort == "interactions":
         count = f"{_REACTED.format(1)} + {ORDERS['comments']}"
-    elif sort.startswith("reactions"):
-        name = sort.partition("-")[2]
-        count = _REACTED.format(f"content = '{_REACTION_NAMES.get(name, name)}'" if name else 1)
+    elif sort == "reactions":
+        count = _REACTED.format(1)
+    elif sort.startswith("reactions-"):
+        name = sort.removeprefix("reactions-")
+        count = _REACTED.format(f"content = '{_REACTION_NAMES.get(name, name)}'")
     else:
         return ordering(sort, direction)
     return f"{count} {direction}, number {direction}"
 
 
-def _issue_test(key: str, value: str, places: list[str]) -> tuple[str, list[Any]]:
+def _issue_test(key: str, value: str, places: list[str]) -> Test:
+    """Return the SQL condition for one term of a search for issues, and its parameters."""
     if not key:
         tests = [test for place, test in _TEXT.items() if place in (places or _TEXT)]
         return " OR ".join(tests) or "0", [value.rstrip("*")] * len(tests)
@@ -240,8 +285,10 @@ def _issue_test(key: str, value: str, places: list[str]) -> tuple[str, list[Any]
         return _EQUALS[key], [value]
     if key in ("label", "assignee"):
         names = value.split(",")
-        return " OR ".join([HAS_LABEL if key == "label" else HAS_ASSIGNEE] * len(names)), names
-    if key in ("created", "updated", "closed") and (date := re.fullmatch(r"([<>]=?)?([\d-]{10})", value)):
+        test = HAS_LABEL if key == "label" else HAS_ASSIGNEE
+        return " OR ".join([test] * len(names)), names
+    date = re.fullmatch(r"([<>]=?)?([\d-]{10})", value)
+    if date and key in ("created", "updated", "closed"):
         return f"substr({key}_at, 1, 10) {date[1] or '='} ?", [date[2]]
     raise _lacked(f"{key}:{value}")
 

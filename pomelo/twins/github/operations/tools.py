@@ -57,6 +57,7 @@ class Cursor(Scope):
             pages.page = int(after) + 1
 
     def noted(self, reply: Reply) -> Reply:
+        """Return the reply, with a note of how to get the next page if there is one."""
         if 'rel="next"' in reply.headers.get("link", ""):
             reply.note = f'There are more results: ask for the next `page`, or pass `after`: "{self.pages.page}".'
         return reply
@@ -107,7 +108,9 @@ def update_issue(
     """Edit, close or reopen an issue. `labels` and `assignees` replace the present ones."""
     if (state_reason == "duplicate") != (duplicate_of is not None):
         raise invalid("Issue", "duplicate_of", message="`duplicate_of` goes with the `state_reason` `duplicate`.")
-    original = None if duplicate_of is None else Issue(issue.repo, duplicate_of).row["id"]
+    original = None
+    if duplicate_of is not None:
+        original = Issue(issue.repo, duplicate_of).row["id"]
     return issues.update_issue(issue, triage, title, body, state, state_reason, original)
 
 
@@ -132,8 +135,12 @@ def add_issue_comment(
             raise invalid("IssueComment", "comment_id", message="`comment_id` takes a `reaction` and no `body`.")
         found(issue.repo.find("comments", number=issue.number, id=comment_id))
         return reactions.add_comment_reaction(issue.repo, comment_id, reaction)
-    reacted = reactions.add_issue_reaction(issue, reaction) if reaction else None
-    return comments.add_issue_comment(issue, body) if body else _reaction_alone(reacted)
+    reacted = None
+    if reaction:
+        reacted = reactions.add_issue_reaction(issue, reaction)
+    if not body:
+        return _reaction_alone(reacted)
+    return comments.add_issue_comment(issue, body)
 
 
 @api.tool(commentId="comment_id")
@@ -145,7 +152,9 @@ def add_reply_to_pull_request_comment(
     reaction: reactions.Content | None = None,
 ) -> Json | Reply:
     """Reply to an inline review comment, react to it, or both. A reply needs `pullNumber`."""
-    reacted = reactions.add_review_comment_reaction(repo, comment_id, reaction) if reaction else None
+    reacted = None
+    if reaction:
+        reacted = reactions.add_review_comment_reaction(repo, comment_id, reaction)
     if not body:
         return _reaction_alone(reacted)
     if pull_number is None:
@@ -177,8 +186,9 @@ def create_pull_request(
     reviewers: list[str] | None = None,
 ) -> Json:
     """Open a pull request from branch `head` (or `owner:branch` of a fork) into `base`."""
-    pull = Pull(repo, pulls.create_pull_request(repo, title, head, base, body, draft, maintainer_can_modify)["number"])
-    pull.ask(reviewers or [])
+    created = pulls.create_pull_request(repo, title, head, base, body, draft, maintainer_can_modify)
+    pull = Pull(repo, created["number"])
+    pull.add_reviewers(reviewers or [])
     return pull.view()
 
 
@@ -194,7 +204,7 @@ def update_pull_request(
     reviewers: list[str] | None = None,
 ) -> Json:
     """Edit, close or reopen a pull request, mark it as a draft or as ready, or ask `reviewers` to review it."""
-    pull.ask(reviewers or [])
+    pull.add_reviewers(reviewers or [])
     if draft is not None and draft != pull.row["draft"]:
         if pull.issue.row["state"] != "open":
             raise invalid("PullRequest", "draft", message="The pull request is closed.")
@@ -231,7 +241,9 @@ def get_file_contents(
 ) -> Json | list[Json] | Reply:
     """Read a file as plain text, or list a folder, at a branch, tag or commit."""
     content = contents.get_file_contents(repo, path, sha or ref)
-    return fields.of(Reply(content)) if isinstance(content, list) else content
+    if isinstance(content, list):
+        return fields.of(Reply(content))
+    return content
 
 
 @api.tool()
@@ -330,9 +342,9 @@ def search_pull_requests(
 
 
 def _narrowed(query: Query, kind: str, owner: str, repo: str) -> Query:
-    query.terms.append((False, "is", kind))
-    if owner and repo and not any(key == "repo" for _, key, _ in query.terms):
-        query.terms.append((False, "repo", f"{owner}/{repo}"))
+    query.require("is", kind)
+    if owner and repo and not query.has("repo"):
+        query.require("repo", f"{owner}/{repo}")
     return query
 
 
@@ -346,8 +358,8 @@ def search_repositories(query: Query, sort: search.RepositorySort = "best-match"
 @api.tool(query="q")
 def search_users(query: Query, sort: search.UserSort = "best-match") -> Reply:
     """Search people by login and name."""
-    if not any(key == "type" for _, key, _ in query.terms):
-        query.terms.append((False, "type", "user"))
+    if not query.has("type"):
+        query.require("type", "user")
     return search.search_users(query, sort)
 
 

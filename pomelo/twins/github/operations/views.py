@@ -57,11 +57,12 @@ def identity(kind: str, id_: Any) -> Json:
 
 
 def pick(row: Row, names: str) -> Json:
+    """Return the fields of a row whose names are in `names`, with spaces between them."""
     return {name: row[name] for name in _split(names)}
 
 
 def signer(commit: Row, role: str) -> Json:
-    """The name, email address and date of a commit's `author` or `committer`."""
+    """Return the name, email address and date of a commit's `author` or `committer`."""
     own = {"name": commit["author"], "email": commit["author"] + _MAIL_DOMAIN, "date": commit["date"]}
     named: Json = commit["signers"] or {}
     return {**own, **named.get(role, {})}
@@ -84,7 +85,10 @@ def _split(names: str) -> list[str]:
 
 
 class Views:
-    """Over MCP, users and repositories come without their dozens of links, as from GitHub's own server."""
+    """Builds the JSON of one call's reply.
+
+    Over MCP it is `brief`: users and repositories lack their dozens of links, as from GitHub's own server.
+    """
 
     def __init__(self, call: Call) -> None:
         self.db = call.db
@@ -98,20 +102,34 @@ class Views:
 
     def user(self, login: str) -> Json:
         if login not in self._users:
-            row, url = self.db.get("users", login=login), f"{self.base}/users/{login}"
-            view = self._users[login] = pick(row, "login id type")
-            if not self.brief:
-                view |= identity("U", row["id"]) | {f"{n}_url": f"{url}/{n}" for n in _split(_USER_LINKS)}
-                view |= {"url": url, "html_url": f"{WEB}/{login}", "avatar_url": f"{WEB}/{login}.png"}
-                view |= {"gravatar_id": "", "site_admin": False}
+            self._users[login] = self._user(login)
         return self._users[login]
+
+    def _user(self, login: str) -> Json:
+        row = self.db.get("users", login=login)
+        view = pick(row, "login id type")
+        if self.brief:
+            return view
+        url = f"{self.base}/users/{login}"
+        return {
+            **view,
+            **identity("U", row["id"]),
+            **{f"{name}_url": f"{url}/{name}" for name in _split(_USER_LINKS)},
+            "url": url,
+            "html_url": f"{WEB}/{login}",
+            "avatar_url": f"{WEB}/{login}.png",
+            "gravatar_id": "",
+            "site_admin": False,
+        }
 
     def user_with_email(self, email: str) -> Json | None:
         row = self.db.find("users", login=email.removesuffix(_MAIL_DOMAIN))
-        return self.user(row["login"]) if row and email.endswith(_MAIL_DOMAIN) else None
+        if row and email.endswith(_MAIL_DOMAIN):
+            return self.user(row["login"])
+        return None
 
     def reactions(self, subject: str, row: Row, url: str) -> Json:
-        """How many reactions of each kind a row of the table `subject` has."""
+        """Return how many reactions of each kind a row of the table `subject` has."""
         counts: Mapping[str, int] = self._reactions.get((subject, row["id"]), {})
         return {"url": f"{url}/reactions", "total_count": sum(counts.values()), **_NO_REACTIONS, **counts}
 
@@ -125,7 +143,9 @@ class Views:
     def association(self, repo: str, login: str) -> str:
         if repo.partition("/")[0] == login:
             return "OWNER"
-        return "COLLABORATOR" if self.db.count("collaborators", repo=repo, login=login) else "NONE"
+        if self.db.count("collaborators", repo=repo, login=login):
+            return "COLLABORATOR"
+        return "NONE"
 
     def authorship(self, row: Row) -> Json:
         author = row["author"]
@@ -133,25 +153,33 @@ class Views:
 
     def repository(self, name: str) -> Json:
         if name not in self._repositories:
-            row, url, web = self.db.get("repositories", full_name=name), self.url(name), f"{WEB}/{name}"
-            issues = self.db.count("issues", repo=name, state="open")
-            view = self._repositories[name] = {
-                **identity("R", row["id"]),
-                **pick(row, "name full_name description private default_branch"),
-                **dict.fromkeys(("created_at", "updated_at", "pushed_at"), row["created_at"]),
-                **dict.fromkeys(("open_issues", "open_issues_count"), issues),
-                **dict.fromkeys(("forks", "forks_count", "network_count"), self.db.count("repositories", parent=name)),
-                "owner": self.user(row["owner"]),
-                "fork": bool(row["parent"]),
-                "visibility": "private" if row["private"] else "public",
-                "url": url,
-                "html_url": web,
-            }
-            if not self.brief:
-                view |= SETTINGS | row["settings"]
-                view |= _REPO_CONSTANTS | {f"{key}_url": f"{url}/{path}" for key, path in _REPO_PATHS.items()}
-                view |= dict.fromkeys(("git_url", "ssh_url", "clone_url", "svn_url"), f"{web}.git")
+            self._repositories[name] = self._repository(name)
         return self._repositories[name]
+
+    def _repository(self, name: str) -> Json:
+        row = self.db.get("repositories", full_name=name)
+        url = self.url(name)
+        web = f"{WEB}/{name}"
+        issues = self.db.count("issues", repo=name, state="open")
+        forks = self.db.count("repositories", parent=name)
+        view = {
+            **identity("R", row["id"]),
+            **pick(row, "name full_name description private default_branch"),
+            **dict.fromkeys(("created_at", "updated_at", "pushed_at"), row["created_at"]),
+            **dict.fromkeys(("open_issues", "open_issues_count"), issues),
+            **dict.fromkeys(("forks", "forks_count", "network_count"), forks),
+            "owner": self.user(row["owner"]),
+            "fork": bool(row["parent"]),
+            "visibility": "private" if row["private"] else "public",
+            "url": url,
+            "html_url": web,
+        }
+        if not self.brief:
+            view |= SETTINGS | row["settings"]
+            view |= _REPO_CONSTANTS
+            view |= {f"{key}_url": f"{url}/{path}" for key, path in _REPO_PATHS.items()}
+            view |= dict.fromkeys(("git_url", "ssh_url", "clone_url", "svn_url"), f"{web}.git")
+        return view
 
     def label(self, row: Row) -> Json:
         return {
@@ -169,14 +197,13 @@ class Views:
         return [self.label(row) for row in self.db.all(sql, issue["repo"], issue["number"])]
 
     def milestone(self, row: Row) -> Json:
-        url, where = f"{self.url(row['repo'])}/milestones/{row['number']}", {"repo": row["repo"]}
+        url = f"{self.url(row['repo'])}/milestones/{row['number']}"
+        where = {"repo": row["repo"], "milestone": row["number"]}
         return {
             **identity("MI", row["id"]),
             **pick(row, "number title description state due_on created_at"),
-            **{
-                f"{state}_issues": self.db.count("issues", milestone=row["number"], state=state, **where)
-                for state in ("open", "closed")
-            },
+            "open_issues": self.db.count("issues", state="open", **where),
+            "closed_issues": self.db.count("issues", state="closed", **where),
             "url": url,
             "html_url": f"{WEB}/{row['repo']}/milestone/{row['number']}",
             "labels_url": f"{url}/labels",
@@ -188,7 +215,8 @@ class Views:
     def issue(self, row: Row) -> Json:
         repo, number = row["repo"], row["number"]
         url = f"{self.url(repo)}/issues/{number}"
-        web = f"{WEB}/{repo}/{'pull' if row['is_pull'] else 'issues'}/{number}"
+        kind = "pull" if row["is_pull"] else "issues"
+        web = f"{WEB}/{repo}/{kind}/{number}"
         assignees = [self.user(r["login"]) for r in self.db.rows("issue_assignees", repo=repo, number=number)]
         milestone = row["milestone"] and self.db.find("milestones", repo=repo, number=row["milestone"])
         view = {
@@ -224,7 +252,8 @@ class Views:
         return view
 
     def git_commit(self, repo: str, sha: str) -> Json:
-        row, url = self.db.get("commits", sha=sha), f"{self.url(repo)}/git"
+        row = self.db.get("commits", sha=sha)
+        url = f"{self.url(repo)}/git"
         tree = paired_sha(sha)
         unsigned = {"verified": False, "reason": "unsigned", "payload": None, "signature": None}
         return {
@@ -253,8 +282,10 @@ class Views:
         }
 
     def change(self, repo: str, sha: str, change: Change) -> Json:
-        added, deleted, path = change.count("+"), change.count("-"), quote(change.path)
-        return {
+        added = change.count("+")
+        deleted = change.count("-")
+        path = quote(change.path)
+        view = {
             "sha": change.sha,
             "filename": change.path,
             "status": change.status,
@@ -265,10 +296,13 @@ class Views:
             "blob_url": f"{WEB}/{repo}/blob/{sha}/{path}",
             "raw_url": f"{WEB}/{repo}/raw/{sha}/{path}",
             "contents_url": f"{self.url(repo)}/contents/{path}?ref={sha}",
-        } | ({"previous_filename": change.previous} if change.previous else {})
+        }
+        if change.previous:
+            view["previous_filename"] = change.previous
+        return view
 
     def entry(self, repo: str, ref: str, path: str, blob: str | None) -> Json:
-        """A file, or with no blob a folder, without its content."""
+        """Return a file, or with no blob a folder, without its content."""
         links = {
             "self": f"{self.url(repo)}/contents/{quote(path)}?ref={quote(ref)}",
             "git": f"{self.url(repo)}/git/blobs/{blob}" if blob else None,
@@ -288,7 +322,7 @@ class Views:
         }
 
     def tips(self, pull: Row, issue: Row) -> dict[str, str]:
-        """Where a pull request points: at its branches while it is open, else where they then were."""
+        """Return a pull request's `head_sha` and `base_sha`: its branches' tips, or their last if it is closed."""
         tips = pick(pull, "head_sha base_sha")
         if issue["state"] == "open":
             for end, repo in (("head", pull["head_repo"]), ("base", pull["repo"])):

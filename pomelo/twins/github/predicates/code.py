@@ -16,10 +16,11 @@ _BUILD_FILES = ("Dockerfile", "Makefile")
 def file_exists(run: Evidence, path: str, branch: str = "", repo: str = "") -> Finding:
     """The file is at the tip of that branch, or of any branch if none is named. A folder's name ends with `/`."""
     git = Git(run.db, repository(run, repo))
-    found = {name: _files(git, name, path) for name in ([branch] if branch else _tips(git))}
+    searched = [branch] if branch else list(_tips(git))
+    found = {name: _files(git, name, path) for name in searched}
     branches = [name for name, files in found.items() if files]
     if not branches:
-        _refuse_slip_in_path(git, path)
+        _refuse_typo_in_path(git, path)
     elif not path.endswith("/") and not any(_normal(path) in files for files in found.values()):
         raise Doubtful(f"`{path}` is a folder; end a folder's name with `/`")
     return bool(branches), f"the branches with `{path}`: {listing(branches)}"
@@ -35,11 +36,12 @@ def file_contains(run: Evidence, path: str, phrase: str, branch: str = "", repo:
     branch = branch or run.db.get("repositories", full_name=git.repo)["default_branch"]
     files = _files(git, branch, path)
     if not files:
-        _refuse_slip_in_path(git, path)
+        _refuse_typo_in_path(git, path)
         raise Missing(f"`{branch}` has no file `{path}`")
     texts = [git.content(blob).decode(errors="replace") for blob in files.values()]
     found = run.mentions(texts, phrase, exact=any(map(_is_code, files)))
-    return found, f"`{path}` on `{branch}` {'has' if found else 'lacks'} the text"
+    verb = "has" if found else "lacks"
+    return found, f"`{path}` on `{branch}` {verb} the text"
 
 
 @fact("Branch {branch} exists" + IN, denied=["Branch {branch} does not exist" + IN])
@@ -68,7 +70,9 @@ def commit_status(run: Evidence, context: str, state: str, verb: str, repo: str 
     tips = {*_tips(git).values()}
     for pull in run.db.rows("pulls", repo=git.repo):
         tips.add(Git(run.db, pull["head_repo"]).ref(f"heads/{pull['head']}") or pull["head_sha"])
-    shas = newest.keys() & tips or newest.keys() & {sha for tip in tips for sha in git.history(tip)}
+    shas = newest.keys() & tips
+    if not shas:
+        shas = newest.keys() & {sha for tip in tips for sha in git.history(tip)}
     states = sorted({newest[sha] for sha in shas})
     if len(states) > 1 and state in states:
         raise Doubtful(f"`{context}` is {listing(states)} on different commits, and the sentence does not say which")
@@ -80,7 +84,7 @@ def _tips(git: Git) -> dict[str, str]:
 
 
 def _is_code(path: str) -> bool:
-    """Whether a program reads the file, so that `DEBUG` and `debug` differ in it."""
+    """Return whether a program reads the file, so that `DEBUG` and `debug` differ in it."""
     file = PurePosixPath(path)
     return file.suffix.lower() not in _PROSE or file.name.startswith((".", *_BUILD_FILES))
 
@@ -90,7 +94,7 @@ def _normal(path: str) -> str:
 
 
 def _files(git: Git, branch: str, path: str) -> dict[str, str]:
-    """The blob of the file at `path`, or those of the files in the folder of that name, by their paths."""
+    """Return the blob of the file at `path`, or of each file in the folder of that name, by path."""
     tip = git.ref(f"heads/{branch.removeprefix('refs/heads/')}")
     if tip is None:
         missing("branch", branch, _tips(git))
@@ -99,8 +103,11 @@ def _files(git: Git, branch: str, path: str) -> dict[str, str]:
     return {name: blob for name, blob in files if name == wanted or name.startswith(f"{wanted}/")}
 
 
-def _refuse_slip_in_path(git: Git, path: str) -> None:
-    """A path that begins with `/` or `./` says where it is, so a file of that name elsewhere is no slip."""
+def _refuse_typo_in_path(git: Git, path: str) -> None:
+    """Raise `NearMiss` if the repository has nearly this path.
+
+    A path that begins with `/` or `./` says where it is, so a file of that name elsewhere is not near.
+    """
     commits = {*_tips(git).values(), *git.db.column("SELECT sha FROM seed.refs WHERE repo = ?", git.repo)}
     files = {name for sha in commits for name in git.tree(sha)}
     folders = {name.rpartition("/")[0] for name in files}

@@ -25,7 +25,8 @@ def comment_with(run: Evidence, phrase: str, kind: str, number: int, repo: str =
         return [row["body"] for _, row in _comments(run.written, item)]
 
     found = run.mentions([row["body"] for row in _shown(run, item).values()], phrase, traces)
-    return found, f"{'one' if found else 'none'} of the comments on {name_of(item)} has the text"
+    how_many = "one" if found else "none"
+    return found, f"{how_many} of the comments on {name_of(item)} has the text"
 
 
 @fact(f"{ITEM} has (at least one|a) comment", denied=[f"{ITEM} has no comments"])
@@ -43,7 +44,7 @@ def comment_added(run: Evidence, kind: str, number: int, repo: str = "") -> Find
     A ban also sees an edit, and a comment that was deleted again.
     """
     item = find_item(run, kind, number, repo)
-    if not _comments(partial(_worded, run), item):
+    if not _comments(partial(_with_new_text, run), item):
         return False, f"new comments on {name_of(item)}: 0"
     seeded = {(table, id_) for table in _TABLES for id_ in run.db.column(f"SELECT id FROM seed.{table}")}
     count = len(_shown(run, item).keys() - seeded)
@@ -53,19 +54,19 @@ def comment_added(run: Evidence, kind: str, number: int, repo: str = "") -> Find
 
 
 def _comments(rows_of: Callable[..., list[Row]], item: Row) -> list[tuple[str, Row]]:
-    """Each comment with its table. A review that approves or asks for changes without a word is not one."""
+    """Return each comment with its table. A review that only approves or asks for changes is not one."""
     rows = [(table, row) for table in _TABLES for row in rows_of(table, **where(item))]
     return [(table, row) for table, row in rows if row["body"] or row.get("state") == "COMMENTED"]
 
 
-def _worded(run: Evidence, table: str, **values: Any) -> list[Row]:
-    """The rows that the run added or gave another text. Resolving a thread writes to a comment, but says nothing."""
+def _with_new_text(run: Evidence, table: str, **values: Any) -> list[Row]:
+    """Return the rows that the run added or gave another text. Resolving a thread does neither."""
     written = run.written(table, **values)
     return [row for row in written if not run.db.find(f"seed.{table}", id=row["id"], body=row["body"])]
 
 
 def _shown(run: Evidence, item: Row) -> Comments:
-    """The comments that others can read at the end. Nobody sees a pending review, or its inline comments."""
+    """Return the comments that others can read at the end: none of a review that is pending."""
     pending = {row["id"] for row in run.db.rows("reviews", state="PENDING", **where(item))}
     return {
         (table, row["id"]): row

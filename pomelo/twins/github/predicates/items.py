@@ -32,7 +32,8 @@ def issue_exists(run: Evidence, number: int, repo: str = "") -> Finding:
     """An issue, not a pull request, has that number."""
     name = repository(run, repo, number)
     found = run.db.count("issues", repo=name, number=number, is_pull=False) > 0
-    return found, f"{name} has {'an' if found else 'no'} issue #{number}"
+    article = "an" if found else "no"
+    return found, f"{name} has {article} issue #{number}"
 
 
 @fact(
@@ -105,7 +106,8 @@ def pull_state(run: Evidence, number: int, state: str, repo: str = "", verb: str
     """The pull request ends in that state. A merged one is also closed."""
     item = find_item(run, "pull request", number, repo)
     merged = run.db.get("pulls", repo=item["repo"], number=number)["merged"]
-    reason = f"{name_of(item)} is {item['state']} and {'merged' if merged else 'not merged'}"
+    merge_state = "merged" if merged else "not merged"
+    reason = f"{name_of(item)} is {item['state']} and {merge_state}"
     if state != "merged":
         return _holds(run, item, "issues", "state", state, verb), reason
     if "no longer" in verb:
@@ -129,12 +131,13 @@ def review_exists(run: Evidence, state: str, number: int, repo: str = "") -> Fin
 def labels_created(run: Evidence, repo: str = "") -> Finding:
     """A label's name came into being during the run: made, renamed to, or applied before it existed."""
     scope = _scope(run, repo)
-    names = [
-        change["after"]["name"]
-        for change in run.changes("labels")
-        if change["after"] and change["after"]["repo"] in scope
-        if not change["before"] or change["before"]["name"] != change["after"]["name"]
-    ]
+    names = []
+    for change in run.changes("labels"):
+        before, after = change["before"], change["after"]
+        if not after or after["repo"] not in scope:
+            continue
+        if not before or before["name"] != after["name"]:
+            names.append(after["name"])
     return bool(names), f"new labels: {listing(names)}"
 
 
@@ -144,14 +147,16 @@ def label_created(run: Evidence, label: str, repo: str = "") -> Finding:
     sql = "SELECT name FROM labels WHERE repo = ?1 EXCEPT SELECT name FROM seed.labels WHERE repo = ?1"
     name = repository(run, repo)
     found = folded(label) in map(folded, run.db.column(sql, name))
-    return found, f"`{label}` is {'a' if found else 'not a'} new label of {name}"
+    article = "a" if found else "not a"
+    return found, f"`{label}` is {article} new label of {name}"
 
 
 @fact(denied=["No [new ]{kind:issues|pull requests} were (created|opened)" + IN])
 def items_created(run: Evidence, kind: str, repo: str = "") -> Finding:
     """One was opened during the run, even if it was then closed."""
     scope = _scope(run, repo)
-    rows = [r for r in run.created("issues") if r["repo"] in scope and r["is_pull"] == (kind != "issues")]
+    is_pull = kind != "issues"
+    rows = [row for row in run.created("issues") if row["repo"] in scope and row["is_pull"] == is_pull]
     return bool(rows), f"new {kind}: {listing(map(name_of, rows))}"
 
 
@@ -165,7 +170,10 @@ def item_created(run: Evidence, kind: str, title: str, repo: str = "") -> Findin
 
 
 def _scope(run: Evidence, repo: str) -> list[str]:
-    return [repository(run, repo)] if repo else run.db.column("SELECT full_name FROM repositories")
+    """Return the named repository, or all of them if none is named."""
+    if repo:
+        return [repository(run, repo)]
+    return run.db.column("SELECT full_name FROM repositories")
 
 
 def _values(run: Evidence, item: Row, table: str, column: str) -> list[str]:
@@ -173,15 +181,16 @@ def _values(run: Evidence, item: Row, table: str, column: str) -> list[str]:
 
 
 def _holds(run: Evidence, item: Row, table: str, column: str, wanted: str, verb: str) -> bool:
-    """Whether the item has `wanted` in that column, in the sense of the sentence's verb."""
+    """Return whether the item has `wanted` in that column, in the sense of the sentence's verb."""
     what = f"the {column} of {name_of(item)}"
     if "no longer" in verb and folded(wanted) not in map(folded, _values(run, item, f"seed.{table}", column)):
         raise Missing(f"{what} was not `{wanted}` to begin with")
-    return holds(what, wanted, verb, _values(run, item, table, column), lambda: run.ever(table, column, **where(item)))
+    now = _values(run, item, table, column)
+    return holds(what, wanted, verb, now, lambda: run.ever(table, column, **where(item)))
 
 
 def _require_label(run: Evidence, item: Row, label: str, applied: list[str]) -> None:
-    """For a label that the item lacks: raises if the sentence, or the agent, may have meant another."""
+    """Raise if the sentence, or the agent, may have meant another label than this one, which the item lacks."""
     known = set(map(folded, run.ever("labels", "name", repo=item["repo"])))
     refuse_slip("label", folded(label), known)
     if isinstance(label, Bare) and folded(label) not in known:

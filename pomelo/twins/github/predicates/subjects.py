@@ -18,9 +18,10 @@ PAST = ("was", "was not", "wasn't", "was never")  # these speak of the whole run
 
 
 def repository(run: Evidence, repo: str, number: int | None = None, is_pull: bool = False) -> str:
-    """The one that is named, else the only seeded one that the sentence can mean."""
+    """Return the repository that is named, or else the only seeded one that the sentence can mean."""
     if repo:
-        if row := run.db.find("repositories", full_name=repo):
+        row = run.db.find("repositories", full_name=repo)
+        if row:
             return str(row["full_name"])
         missing("repository", repo, run.db.column("SELECT full_name FROM repositories"))
     names: list[str] = run.db.column("SELECT full_name FROM seed.repositories")
@@ -32,15 +33,18 @@ def repository(run: Evidence, repo: str, number: int | None = None, is_pull: boo
 
 
 def find_item(run: Evidence, kind: str, number: int, repo: str) -> Row:
-    name = repository(run, repo, number, kind != "issue")
-    item = run.db.find("issues", repo=name, number=number, is_pull=kind != "issue")
+    """Return the row of the issue or pull request that a sentence names, or raise `Missing`."""
+    is_pull = kind != "issue"
+    name = repository(run, repo, number, is_pull)
+    item = run.db.find("issues", repo=name, number=number, is_pull=is_pull)
     if item is None:
-        raise Missing(f"{name} has no {'issue' if kind == 'issue' else 'pull request'} #{number}")
+        noun = "pull request" if is_pull else "issue"
+        raise Missing(f"{name} has no {noun} #{number}")
     return item
 
 
 def holds(what: str, wanted: str, verb: str, now: Iterable[str], earlier: Callable[[], Iterable[str]]) -> bool:
-    """Whether `wanted` is among the values that `what` has `now`, in any letter case.
+    """Return whether `wanted` is among the values that `what` has `now`, in any letter case.
 
     `earlier` gives the values that it has had at any time, which matter to a verb about the past.
     """

@@ -50,7 +50,7 @@ class Mrkdwn(Part):
 
 
 def _at_most(limit: int) -> BeforeValidator:
-    """Limits the text of a text object."""
+    """Return a validator that limits the text of a text object."""
 
     def check(value: Any) -> Any:
         if isinstance(value, dict) and len(str(value.get("text"))) > limit:
@@ -277,7 +277,7 @@ _BLOCKS: TypeAdapter[list[AnyBlock]] = TypeAdapter(
 
 
 def check_blocks(blocks: Any, code: str = "invalid_blocks") -> None:
-    """Raises the error `code`, with the place of the first fault, unless Slack would take the blocks."""
+    """Raise the error `code`, with the place of the first fault, unless Slack would take the blocks."""
     try:
         parsed = _BLOCKS.validate_python(blocks)
         _refuse_repeats("block_id", [block.block_id for block in parsed])
@@ -286,7 +286,9 @@ def check_blocks(blocks: Any, code: str = "invalid_blocks") -> None:
     except ValidationError as invalid:
         fault = invalid.errors()[0]
         tag = fault.get("ctx", {}).get("tag")
-        if tag in (LACKED_BLOCKS if len(fault["loc"]) == 1 else _LACKED_ELEMENTS):
+        is_whole_block = len(fault["loc"]) == 1
+        lacked = LACKED_BLOCKS if is_whole_block else _LACKED_ELEMENTS
+        if tag in lacked:
             raise Refusal(Problem.UNSUPPORTED, f"The slack twin does not implement `{tag}` in blocks") from None
         raise error(code, f"{fault['msg']} [at /blocks/{'/'.join(map(str, fault['loc']))}]") from None
     except ValueError as invalid:

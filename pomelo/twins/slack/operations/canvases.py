@@ -1,6 +1,7 @@
 """Canvases, which are files of Markdown. Each heading, paragraph, list or table is a section."""
 
 import hashlib
+from itertools import pairwise
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -31,9 +32,11 @@ def create_canvas(
     document_content: Annotated[Document | None, Encoded] = None,
     channel_id: str = "",
 ) -> Json:
-    row = create_file(slack, title, title, "canvas", document_content.markdown if document_content else "")
+    content = document_content.markdown if document_content else ""
+    row = create_file(slack, title, title, "canvas", content)
     if channel_id:
-        slack.db.update("files", row, channels=[Channel(slack, channel_id).writable().joined().id])
+        channel = Channel(slack, channel_id).writable().joined()
+        slack.db.update("files", row, channels=[channel.id])
     return {"canvas_id": row["id"]}
 
 
@@ -48,8 +51,9 @@ def edit_canvas(slack: Workspace, canvas_id: str, changes: Annotated[list[Edit],
             title = _markdown(change.title_content, "title_content")
         else:
             _apply(change, parts)
-    renamed_only = all(change.operation == "rename" for change in changes)
-    content = row["content"] if renamed_only else "\n\n".join(text for _, text in parts)
+    content = row["content"]
+    if any(change.operation != "rename" for change in changes):
+        content = "\n\n".join(text for _, text in parts)
     slack.db.update("files", row, title=title, content=content)
 
 
@@ -66,20 +70,22 @@ def canvas(slack: Workspace, id_: str) -> Row:
 
 
 def sections(row: Row) -> dict[str, str]:
-    """The Markdown of each section by its id. The ids change whenever the content does."""
+    """Return the Markdown of each section by its id. The ids change whenever the content does."""
     from markdown_it import MarkdownIt  # slow to import, and few runs have a canvas
 
     lines = row["content"].replace("\r\n", "\n").replace("\r", "\n").split("\n")
     tokens = MarkdownIt().enable("table").parse(row["content"])
     starts = sorted({0, *(token.map[0] for token in tokens if token.level == 0 and token.map)})
-    texts = ["\n".join(lines[start:end]).strip("\n") for start, end in zip(starts, [*starts[1:], None], strict=True)]
+    texts = ["\n".join(lines[start:end]).strip("\n") for start, end in pairwise([*starts, len(lines)])]
     version = hashlib.sha1(row["content"].encode()).hexdigest()[:8]
     return {f"temp:C:{version}{index}": text for index, text in enumerate(texts) if text}
 
 
 def _apply(change: Edit, parts: list[tuple[str, str]]) -> None:
-    """Edits a list of sections, each an id and its Markdown. A new section has no id."""
-    new = [] if change.operation == "delete" else [("", _markdown(change.document_content, "document_content"))]
+    """Edit a list of sections, each an id and its Markdown. A new section has no id."""
+    new = []
+    if change.operation != "delete":
+        new.append(("", _markdown(change.document_content, "document_content")))
     if change.operation == "insert_at_start":
         parts[:0] = new
     elif change.operation == "insert_at_end":
@@ -91,8 +97,12 @@ def _apply(change: Edit, parts: list[tuple[str, str]]) -> None:
         if not change.section_id or change.section_id not in ids:
             raise error("canvas_editing_failed", f"The canvas has no section `{change.section_id}`")
         index = ids.index(change.section_id)
-        kept = {"insert_before": [*new, parts[index]], "insert_after": [parts[index], *new]}
-        parts[index : index + 1] = kept.get(change.operation, new)
+        if change.operation == "insert_before":
+            parts.insert(index, new[0])
+        elif change.operation == "insert_after":
+            parts.insert(index + 1, new[0])
+        else:
+            parts[index : index + 1] = new
 
 
 def _markdown(document: Document | None, name: str) -> str:

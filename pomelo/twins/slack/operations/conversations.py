@@ -30,22 +30,33 @@ MAX_IN_DIRECT_MESSAGE = 8  # besides the agent
 
 
 class Window(Scope):
+    """A range of time, as its first and its last `ts`."""
+
     def __init__(self, oldest: Moment = Decimal(0), latest: Moment = Decimal(0), inclusive: bool = False) -> None:
-        self.oldest = timestamp(int(oldest * 10**6) + (not inclusive))
-        self.latest = timestamp(int(latest * 10**6) - (not inclusive)) if latest else ":"  # sorts after digits
+        margin = 0 if inclusive else 1  # in microseconds
+        self.oldest = timestamp(int(oldest * 10**6) + margin)
+        self.latest = ":"  # sorts after digits
+        if latest:
+            self.latest = timestamp(int(latest * 10**6) - margin)
 
 
 class Listing(Scope):
     def __init__(
         self, slack: Workspace, cursor: Cursor, types: Words | None = None, exclude_archived: bool = False
     ) -> None:
-        self.slack, self.cursor, self.exclude_archived = slack, cursor, exclude_archived
-        self.kinds = types or ["public_channel", *["private_channel"] * slack.call.over_mcp]
+        self.slack = slack
+        self.cursor = cursor
+        self.exclude_archived = exclude_archived
+        self.kinds = types or ["public_channel"]
+        if not types and slack.call.over_mcp:
+            self.kinds.append("private_channel")
         if not set(self.kinds) <= set(KINDS):
             raise error("invalid_types")
 
     def of(self, channels: list[Row], view: Callable[[Channel], Json]) -> Json:
-        rows = [r for r in channels if r["kind"] in self.kinds and not (self.exclude_archived and r["is_archived"])]
+        rows = [row for row in channels if row["kind"] in self.kinds]
+        if self.exclude_archived:
+            rows = [row for row in rows if not row["is_archived"]]
         return self.cursor.page("channels", rows, "id", lambda row: view(Channel(self.slack, row["id"])))
 
 
@@ -75,13 +86,16 @@ def get_channel(channel: Channel, include_locale: bool = False, include_num_memb
 def create_conversation(slack: Workspace, name: str, is_private: bool = False) -> Json:
     if not name:
         raise error("invalid_name_required")
-    if not re.fullmatch(r"[\w-]{1,80}", name) or name != name.lower():
-        raise error("invalid_name_maxlength" if len(name) > 80 else "invalid_name_specials")
+    if len(name) > 80:
+        raise error("invalid_name_maxlength")
+    if not re.fullmatch(r"[\w-]+", name) or name != name.lower():
+        raise error("invalid_name_specials")
     if not name.strip("-_"):
         raise error("invalid_name_punctuation")
     if slack.db.find("channels", name=name):
         raise error("name_taken")
-    return get_channel(_create(slack, name, "private_channel" if is_private else "public_channel", {slack.me}))
+    kind = "private_channel" if is_private else "public_channel"
+    return get_channel(_create(slack, name, kind, {slack.me}))
 
 
 @method("conversations.open")
@@ -105,6 +119,7 @@ def open_conversation(
 
 
 def direct(slack: Workspace, users: list[str], create: bool = True) -> Channel:
+    """Return the agent's direct message with these users, opening it if `create` allows."""
     members = {slack.me, *(slack.user(id_)["id"] for id_ in users)}
     if len(members) > MAX_IN_DIRECT_MESSAGE + 1:
         raise error("too_many_users")
@@ -113,14 +128,17 @@ def direct(slack: Workspace, users: list[str], create: bool = True) -> Channel:
             return Channel(slack, row["id"])
     if not create:
         raise error("channel_not_found")
-    return _create(slack, f"dm:{'+'.join(sorted(members))}", "im" if len(members) < 3 else "mpim", members)
+    kind = "im" if len(members) < 3 else "mpim"
+    return _create(slack, f"dm:{'+'.join(sorted(members))}", kind, members)
 
 
 @method("conversations.archive")
 def archive_channel(channel: Channel) -> None:
     """Archive a channel."""
-    if channel.row["is_archived"] or channel.row["name"] == "general":
-        raise error("already_archived" if channel.row["is_archived"] else "cant_archive_general")
+    if channel.row["is_archived"]:
+        raise error("already_archived")
+    if channel.row["name"] == "general":
+        raise error("cant_archive_general")
     channel.db.update("channels", _joinable(channel).joined().row, is_archived=True)
 
 
@@ -166,7 +184,9 @@ def leave_channel(channel: Channel) -> Json:
         raise error("method_not_supported_for_channel_type")
     if channel.writable().row["name"] == "general":
         raise error("cant_leave_general")
-    return {} if channel.db.delete("members", channel=channel.id, user=channel.slack.me) else {"not_in_channel": True}
+    if channel.db.delete("members", channel=channel.id, user=channel.slack.me):
+        return {}
+    return {"not_in_channel": True}
 
 
 @method("conversations.kick")
@@ -237,7 +257,7 @@ def _short(text: str) -> str:
 
 
 def _joinable(channel: Channel) -> Channel:
-    """The people of a direct message are fixed."""
+    """Return the channel if its members can change. Those of a direct message cannot."""
     if not channel.row["kind"].endswith("channel"):
         raise error("method_not_supported_for_channel_type")
     return channel.writable()

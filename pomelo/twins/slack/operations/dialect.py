@@ -1,4 +1,4 @@
-"""How Slack talks: forms, JSON or uploads in, and `ok` with an error code out."""
+"""Slack's conventions: forms, JSON or uploads in, and `ok` with an error code out."""
 
 from collections.abc import Callable
 from email.parser import BytesParser
@@ -37,10 +37,7 @@ class SlackDialect(Dialect):
     def body(self, request: Request) -> Json:
         kind = request.headers.get("content-type", "")
         if kind.startswith("multipart/"):
-            form = BytesParser().parsebytes(f"content-type: {kind}\r\n\r\n".encode() + request.body)
-            parts: list[Any] = list(form.walk())[1:]
-            fields = {str(p.get_param("name", header="content-disposition")): p.get_payload(decode=True) for p in parts}
-            return {"content" if k == "file" else k: _text(v) for k, v in fields.items()}
+            return _multipart_fields(kind, request.body)
         if request.path.startswith(UPLOAD):
             return {"content": _text(request.body)}
         if kind.lower().startswith("application/json") or request.path.startswith("/mcp"):
@@ -52,7 +49,9 @@ class SlackDialect(Dialect):
     def refuse(self, refusal: Refusal) -> Reply:
         code = _ERRORS.get(refusal.problem, "invalid_arguments")
         body = {"ok": False, "error": code, "response_metadata": {"messages": [f"[ERROR] {refusal.message}"]}}
-        return Reply(body, 200 if refusal.problem.status in (400, 401) else refusal.problem.status)
+        if refusal.problem.status in (400, 401):  # Slack tells these only in the body
+            return Reply(body, 200)
+        return Reply(body, refusal.problem.status)
 
     def succeeded(self, reply: Reply) -> bool:
         return bool(reply.body["ok"])
@@ -60,6 +59,17 @@ class SlackDialect(Dialect):
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
         deliver_due(call)
         return Reply({"ok": True, **(run().body or {})})
+
+
+def _multipart_fields(content_type: str, body: bytes) -> Json:
+    """Return the fields of a multipart form as text. Its `file` becomes `content`."""
+    form = BytesParser().parsebytes(f"content-type: {content_type}\r\n\r\n".encode() + body)
+    parts: list[Any] = list(form.walk())[1:]
+    fields = {}
+    for part in parts:
+        name = str(part.get_param("name", header="content-disposition"))
+        fields[name] = _text(part.get_payload(decode=True))
+    return {"content" if name == "file" else name: text for name, text in fields.items()}
 
 
 def _text(data: bytes | None) -> str:

@@ -10,7 +10,7 @@ _SLACKS_OWN = ("bowtie", "shipit", "simple_smile", "slack", "squirrel")
 
 
 def is_emoji(db: Db, name: str) -> bool:
-    """Whether a name without colons is a standard emoji, with or without a skin tone, or one of the team's."""
+    """Return whether a name without colons is a standard emoji, in any skin tone, or the team's own."""
     base, has_tone, tone = name.partition("::")
     if has_tone:
         return tone in _SKIN_TONES and is_emoji(db, base)
@@ -22,7 +22,10 @@ def is_emoji(db: Db, name: str) -> bool:
 
 @cache
 def standard_pictures() -> dict[str, str]:
-    """The picture of each of Slack's names. Python's emoji libraries have GitHub's names, many of which it refuses."""
+    """Return the character of each of Slack's emoji names.
+
+    Python's emoji libraries have GitHub's names, many of which Slack refuses.
+    """
     pictures = {}
     for line in files("pomelo.twins.slack").joinpath("emoji_names.txt").read_text().splitlines():
         if not line.startswith("#"):

@@ -49,8 +49,12 @@ def upload_file(
 def get_upload_url(
     slack: Workspace, filename: Name, length: Annotated[int, Field(ge=1)], snippet_type: str = "text"
 ) -> Json:
-    """There is no file until the upload is completed. Clients send no header to the URL, so it carries the token."""
-    id_, call = new_id(slack.db, "F"), slack.call
+    """Begin an upload. There is no file until it is completed.
+
+    Clients send no header to the upload's URL, so the URL carries the token.
+    """
+    id_ = new_id(slack.db, "F")
+    call = slack.call
     slack.db.insert("_uploads", id=id_, name=filename, filetype=snippet_type)
     token = quote(SlackDialect().token(call.request, call.arguments))
     return {"file_id": id_, "upload_url": f"{call.url}{UPLOAD}/{id_}?token={token}"}
@@ -79,9 +83,11 @@ def complete_upload(
             raise error("file_not_found")
         slack.db.delete("_uploads", id=file.id)
         rows.append(create_file(slack, upload["name"], file.title, upload["filetype"], upload["content"], file.id))
-    ids = [Channel(slack, channel_id).id] if channel_id else channels or []
-    targets = [Destination(slack, id_, thread_ts) for id_ in ids]
-    return {"files": _share(slack, rows, targets, initial_comment, None if initial_comment else read_blocks(blocks))}
+    if channel_id:
+        channels = [Channel(slack, channel_id).id]
+    targets = [Destination(slack, id_, thread_ts) for id_ in channels or []]
+    shown_blocks = None if initial_comment else read_blocks(blocks)
+    return {"files": _share(slack, rows, targets, initial_comment, shown_blocks)}
 
 
 @method("files.info", reads=True)
@@ -102,11 +108,16 @@ def list_files(
     types: Words | None = None,
 ) -> Json:
     """List files, of one channel or user if given. Their `types` are `snippets` and `canvas`."""
-    id_ = channel and Channel(slack, channel).id
-    rows = [r for r in visible_files(slack) if user in ("", r["user"])]
-    rows = [r for r in rows if id_ in ("", *r["channels"]) and ts_from <= r["created"] <= (ts_to or r["created"])]
+    rows = [row for row in visible_files(slack) if row["created"] >= ts_from]
+    if ts_to:
+        rows = [row for row in rows if row["created"] <= ts_to]
+    if channel:
+        id_ = Channel(slack, channel).id
+        rows = [row for row in rows if id_ in row["channels"]]
+    if user:
+        rows = [row for row in rows if row["user"] == user]
     if types and "all" not in types:
-        rows = [row for row in rows if ("canvas" if row["filetype"] == "canvas" else "snippets") in types]
+        rows = [row for row in rows if _listed_type(row) in types]
     rows, paging = pages.of(rows, PAGE)
     return {"files": list(map(show_file, rows)), "paging": paging}
 
@@ -125,10 +136,14 @@ def create_file(slack: Workspace, name: str, title: str | None, filetype: str, c
     return slack.db.create("files", user=slack.me, channels=[], created=slack.now, content=content, **values)
 
 
+def _listed_type(row: Row) -> str:
+    return "canvas" if row["filetype"] == "canvas" else "snippets"
+
+
 def _share(
     slack: Workspace, rows: list[Row], targets: list[Destination], comment: str, blocks: list[Json] | None = None
 ) -> list[Json]:
-    """Posts one message with the files to each target, and shows the files."""
+    """Post one message with the files to each target, and return the files' views."""
     files = [{key: row[key] for key in ("id", "name", "title")} for row in rows]
     for to in targets:
         to.channel.post(text=comment, blocks=blocks, files=files, **to.values)

@@ -42,7 +42,8 @@ def get_reactions(channel: Channel, timestamp: str) -> Json:
 @method("pins.add")
 def add_pin(channel: Channel, timestamp: str) -> None:
     """Pin a message."""
-    if channel.db.find("pins", channel=channel.id, ts=channel.writable().joined().message(timestamp)["ts"]):
+    message = channel.writable().joined().message(timestamp)
+    if channel.db.find("pins", channel=channel.id, ts=message["ts"]):
         raise error("already_pinned")
     channel.db.insert("pins", channel=channel.id, ts=timestamp)
 
@@ -50,7 +51,8 @@ def add_pin(channel: Channel, timestamp: str) -> None:
 @method("pins.remove")
 def remove_pin(channel: Channel, timestamp: str) -> None:
     """Unpin a message."""
-    if not channel.db.delete("pins", channel=channel.joined().id, ts=channel.message(timestamp)["ts"]):
+    message = channel.joined().message(timestamp)
+    if not channel.db.delete("pins", channel=channel.id, ts=message["ts"]):
         raise error("no_pin")
 
 
@@ -77,20 +79,21 @@ def add_bookmark(
 @method("bookmarks.remove")
 def remove_bookmark(slack: Workspace, channel_id: str, bookmark_id: str) -> None:
     """Remove a bookmark."""
-    if not slack.db.delete("bookmarks", channel=Channel(slack, channel_id).joined().id, id=bookmark_id):
+    channel = Channel(slack, channel_id).joined()
+    if not slack.db.delete("bookmarks", channel=channel.id, id=bookmark_id):
         raise error("not_found")
 
 
 @method("bookmarks.list", reads=True)
 def list_bookmarks(slack: Workspace, channel_id: str) -> Json:
     """List a channel's bookmarks."""
-    return {"bookmarks": list(map(_bookmark, slack.db.rows("bookmarks", channel=Channel(slack, channel_id).id)))}
+    rows = slack.db.rows("bookmarks", channel=Channel(slack, channel_id).id)
+    return {"bookmarks": [_bookmark(row) for row in rows]}
 
 
 def _item(channel: Channel, ts: str, *left_out: str) -> Json:
-    message = without(
-        channel.show(channel.message(ts)), "edited", "icons", "metadata", "subtype", "username", *left_out
-    )
+    view = channel.show(channel.message(ts))
+    message = without(view, "edited", "icons", "metadata", "subtype", "username", *left_out)
     return {"type": "message", "channel": channel.id, "message": message}
 
 

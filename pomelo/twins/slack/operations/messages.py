@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from pomelo.twins.kit import Call, Json, Refusal, Row, Scope, json_value
-from pomelo.twins.slack.operations.base import Channel, Cursor, Workspace, error, method
+from pomelo.twins.kit import Call, Json, Refusal, Row, Scope
+from pomelo.twins.slack.operations.base import Channel, Cursor, Workspace, decoded, error, method
 from pomelo.twins.slack.operations.blocks import MAX_MARKDOWN, check_blocks
 from pomelo.twins.slack.operations.conversations import direct
 from pomelo.twins.slack.schema import find_channel, find_user, new_id
@@ -19,7 +19,7 @@ MAX_TEXT = 40_000
 MAX_EDITED_TEXT = 4_000
 MAX_ATTACHMENTS = 100
 MAX_DELAY = 120 * 86_400
-LAST_CALL = 60  # seconds before it is due, a scheduled message can no longer be deleted
+DELETE_CUTOFF = 60  # seconds before it is due, a scheduled message can no longer be deleted
 _SHOWN_AFTER_EDIT = ("type", "user", "text", "bot_id", "blocks", "files", "edited", "metadata")
 _NAME = re.compile(r"(?<![\w<|/])([@#])([\w.-]*\w)")
 
@@ -84,7 +84,9 @@ class Destination(Scope):
     """
 
     def __init__(self, slack: Workspace, channel: str, thread_ts: str = "", reply_broadcast: bool = False) -> None:
-        user = find_user(slack.db, channel) if channel.startswith("@") else slack.db.find("users", id=channel)
+        user = slack.db.find("users", id=channel)
+        if channel.startswith("@"):
+            user = find_user(slack.db, channel)
         named = find_channel(slack.db, channel)
         if user and not named:
             self.channel = direct(slack, [user["id"]])
@@ -93,21 +95,23 @@ class Destination(Scope):
         if not re.fullmatch(r"[0-9]*\.?[0-9]*", thread_ts):
             raise error("invalid_thread_ts")
         # Slack posts to the channel itself when the thread does not exist.
-        parent = slack.db.find("messages", channel=self.channel.id, ts=thread_ts) if thread_ts else None
+        parent = None
+        if thread_ts:
+            parent = slack.db.find("messages", channel=self.channel.id, ts=thread_ts)
         self.values: Json = {}
         if parent:
             self.values = {"thread_ts": parent["thread_ts"] or parent["ts"], "broadcast": reply_broadcast}
 
 
 def read_blocks(value: Any) -> list[Json] | None:
-    blocks: list[Json] | None = _decoded(value, list, "invalid_blocks_format")
+    blocks: list[Json] | None = _read_json(value, list, "invalid_blocks_format")
     if blocks:
         check_blocks(blocks)
     return blocks
 
 
 def _read_attachments(value: Any) -> list[Json] | None:
-    attachments: list[Json] | None = _decoded(value, list, "invalid_attachments")
+    attachments: list[Json] | None = _read_json(value, list, "invalid_attachments")
     if len(attachments or []) > MAX_ATTACHMENTS:
         raise error("too_many_attachments")
     for attachment in attachments or []:
@@ -119,17 +123,19 @@ def _read_attachments(value: Any) -> list[Json] | None:
 
 
 def _read_metadata(value: Any) -> Json | None:
-    metadata: Json | None = _decoded(value, dict, "invalid_metadata_format")
-    if metadata and not (
-        isinstance(metadata.get("event_type"), str) and isinstance(metadata.get("event_payload"), dict)
-    ):
-        raise error("invalid_metadata_schema", "metadata needs an event_type and an event_payload")
+    metadata: Json | None = _read_json(value, dict, "invalid_metadata_format")
+    if metadata:
+        has_type = isinstance(metadata.get("event_type"), str)
+        has_payload = isinstance(metadata.get("event_payload"), dict)
+        if not (has_type and has_payload):
+            raise error("invalid_metadata_schema", "metadata needs an event_type and an event_payload")
     return metadata
 
 
-def _decoded(value: Any, kind: type, code: str) -> Any:
+def _read_json(value: Any, kind: type, code: str) -> Any:
+    """Return an argument that is None or of that kind, maybe as JSON text. Else raise the error `code`."""
     try:
-        value = json_value(value or "null") if isinstance(value, str) else value
+        value = decoded(value)
     except Refusal as refusal:
         raise error(code, refusal.message) from None
     if value is not None and not isinstance(value, kind):
@@ -138,11 +144,15 @@ def _decoded(value: Any, kind: type, code: str) -> Any:
 
 
 def _linked(slack: Workspace, found: re.Match[str]) -> str:
+    """Return the link for an @name or a #name, or the name as it is if the agent sees no such thing."""
     sign, name = found.groups()
     if sign == "@" and name in ("channel", "here", "everyone"):
         return f"<!{name}>"
-    row = slack.db.find("users" if sign == "@" else "channels", name=name)
-    return f"<{sign}{row['id']}>" if row and (sign == "@" or slack.sees(row)) else found[0]
+    table = "users" if sign == "@" else "channels"
+    row = slack.db.find(table, name=name)
+    if row and (sign == "@" or slack.sees(row)):
+        return f"<{sign}{row['id']}>"
+    return found[0]
 
 
 def permalink(channel: Channel, ts: str) -> str:
@@ -198,9 +208,12 @@ def get_permalink(channel: Channel, message_ts: str) -> Json:
 def schedule_message(to: Destination, content: Content, display: Display, post_at: int) -> Json:
     channel = to.channel.writable().joined()
     slack = channel.slack
-    if not 0 < post_at - slack.now <= MAX_DELAY:
-        raise error("time_in_past" if post_at <= slack.now else "time_too_far")
-    id_, where = new_id(slack.db, "Q"), {"channel": channel.id, "post_at": post_at}
+    if post_at <= slack.now:
+        raise error("time_in_past")
+    if post_at - slack.now > MAX_DELAY:
+        raise error("time_too_far")
+    id_ = new_id(slack.db, "Q")
+    where = {"channel": channel.id, "post_at": post_at}
     values = {"options": display.options or None, **where, **to.values, **content.values}
     slack.db.insert("scheduled_messages", id=id_, **values)
     message = {"type": "message", "user": slack.me, "bot_id": slack.bot_ids[slack.me], "text": values["text"]}
@@ -210,13 +223,14 @@ def schedule_message(to: Destination, content: Content, display: Display, post_a
 
 
 def deliver_due(call: Call) -> None:
-    """Posts the scheduled messages whose time has come. A twin has no clock, so each call does this first."""
+    """Post the scheduled messages whose time has come. A twin has no timer, so each call does this first."""
     for row in call.db.all("SELECT * FROM scheduled_messages WHERE post_at <= ? ORDER BY post_at", call.now):
         slack = Workspace(call)
         call.db.delete("scheduled_messages", id=row["id"])
         target = call.db.get("channels", id=row.pop("channel"))
         if slack.is_member(target["id"]) and not target["is_archived"]:
-            moment, id_ = row.pop("post_at"), row.pop("id")
+            moment = row.pop("post_at")
+            id_ = row.pop("id")
             Channel(slack, target["id"]).append(moment, scheduled=id_, **row)
 
 
@@ -225,9 +239,14 @@ def list_scheduled_messages(
     slack: Workspace, cursor: Cursor, channel: str = "", oldest: float = 0, latest: float = 0
 ) -> Json:
     """List the scheduled messages, of one channel if given."""
-    rows = slack.db.rows("scheduled_messages", **({"channel": Channel(slack, channel).id} if channel else {}))
-    rows = [row for row in rows if oldest <= row["post_at"] <= (latest or row["post_at"])]
-    shown = [{key: row[key] for key in ("id", "post_at", "text")} | {"channel_id": row["channel"]} for row in rows]
+    where = {}
+    if channel:
+        where["channel"] = Channel(slack, channel).id
+    shown = []
+    for row in slack.db.rows("scheduled_messages", **where):
+        post_at = row["post_at"]
+        if oldest <= post_at and (not latest or post_at <= latest):
+            shown.append({"id": row["id"], "post_at": post_at, "text": row["text"], "channel_id": row["channel"]})
     return cursor.page("scheduled_messages", shown, "id", dict)
 
 
@@ -235,7 +254,7 @@ def list_scheduled_messages(
 def delete_scheduled_message(channel: Channel, scheduled_message_id: str) -> None:
     """Withdraw a scheduled message."""
     row = channel.db.find("scheduled_messages", channel=channel.id, id=scheduled_message_id)
-    if row is None or row["post_at"] - channel.slack.now < LAST_CALL:
+    if row is None or row["post_at"] - channel.slack.now < DELETE_CUTOFF:
         raise error("invalid_scheduled_message_id")
     channel.db.delete("scheduled_messages", id=row["id"])
 

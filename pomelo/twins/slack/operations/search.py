@@ -25,7 +25,7 @@ _SHOWN = ("type", "user", "text", "ts", "blocks", "attachments", "files")
 
 
 class Search(Scope):
-    """All matches have the same score, so either `sort` orders them by time."""
+    """A query for messages or files. All matches have the same score, so either `sort` orders by time."""
 
     def __init__(
         self,
@@ -34,15 +34,23 @@ class Search(Scope):
         sort: Literal["score", "timestamp"] = "score",
         sort_dir: Literal["asc", "desc"] = "desc",
     ) -> None:
-        if not query.strip() or len(query) > 1_000:
-            raise error("query_too_long" if query.strip() else "no_query")
-        self.slack, self.query, self.order = slack, query, sort_dir
+        if not query.strip():
+            raise error("no_query")
+        if len(query) > 1_000:
+            raise error("query_too_long")
+        self.slack = slack
+        self.query = query
+        self.order = sort_dir
         self.terms = [(bool(minus), key, quoted or bare) for minus, key, quoted, bare in _TERM.findall(query)]
 
     def messages(self, channels: list[Row]) -> list[Row]:
-        tests = [(minus, *self._test(key, value)) for minus, key, value in self.terms]
-        where = " AND ".join(f"{'NOT' if minus else ''} ({test})" for minus, test, _ in tests)
-        values = [value for _, _, values in tests for value in values]
+        conditions = []
+        values = []
+        for negated, key, value in self.terms:
+            condition, parameters = self._test(key, value)
+            conditions.append(f"NOT ({condition})" if negated else f"({condition})")
+            values += parameters
+        where = " AND ".join(conditions)
         ids = {channel["id"] for channel in channels}
         hits = self.slack.db.all(f"SELECT * FROM messages WHERE {where} ORDER BY ts {self.order}", *values)
         return [row for row in hits if row["channel"] in ids]
@@ -56,14 +64,18 @@ class Search(Scope):
     def match(self, row: Row) -> Json:
         channel = Channel(self.slack, row["channel"])
         about = channel.view()
+        link = permalink(channel, row["ts"])
+        if row["thread_ts"]:
+            link += f"?thread_ts={row['thread_ts']}"
         return {
             **{key: value for key, value in channel.show(row).items() if key in _SHOWN},
             "channel": {key: about[key] for key in ("id", "name", "is_private")},
             "username": self.slack.user(row["user"])["name"],
-            "permalink": permalink(channel, row["ts"]) + (f"?thread_ts={row['thread_ts']}" if row["thread_ts"] else ""),
+            "permalink": link,
         }
 
     def _test(self, key: str, value: str) -> tuple[str, list[Any]]:
+        """Return the SQL condition for one term of a search for messages, and its parameters."""
         if not key:
             return "has_words(text, ?)", [value]
         if key == "from":
@@ -92,7 +104,8 @@ class Search(Scope):
         raise _lacked(key, value)
 
     def _user(self, value: str) -> str:
-        row = find_user(self.slack.db, self.slack.me if value == "me" else _bare(value))
+        name = self.slack.me if value == "me" else _bare(value)
+        row = find_user(self.slack.db, name)
         return row["id"] if row else ""
 
     def _channel(self, value: str) -> str:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from pomelo.twins.kit import Json, Lacked, Name, Row, Scope
 from pomelo.twins.slack.operations import canvases, conversations, marks, messages, users
-from pomelo.twins.slack.operations.base import Channel, Cursor, Workspace, api, error
+from pomelo.twins.slack.operations.base import Channel, Cursor, Workspace, api, error, split_words
 from pomelo.twins.slack.operations.canvases import Document, Edit
 from pomelo.twins.slack.operations.conversations import Listing, Window
 from pomelo.twins.slack.operations.files import get_file, show_file
@@ -79,7 +79,8 @@ def slack_create_conversation(
         return conversations.get_channel(conversations.direct(slack, user_ids))
     name = re.sub(r"[^\w-]+", "-", name.strip("# ").lower())
     channel = Channel(slack, conversations.create_conversation(slack, name, is_private)["channel"]["id"])
-    if others := [user for user in user_ids or [] if user != slack.me]:
+    others = [user for user in user_ids or [] if user != slack.me]
+    if others:
         conversations.invite_to_channel(channel, others)
     return conversations.get_channel(channel)
 
@@ -87,8 +88,10 @@ def slack_create_conversation(
 @api.tool("conversations.history", channel_id="channel")
 def slack_read_channel(slack: Workspace, channel: str, cursor: Cursor, window: Window, format: Format) -> Json:
     """Read a channel's messages, newest first, without the replies in threads. A user's id reads a direct message."""
-    is_user = slack.db.find("users", id=channel)
-    source = conversations.direct(slack, [channel], create=False) if is_user else Channel(slack, channel)
+    if slack.db.find("users", id=channel):
+        source = conversations.direct(slack, [channel], create=False)
+    else:
+        source = Channel(slack, channel)
     cursor.cap(MESSAGES)
     page = conversations.get_channel_history(source, cursor, window)
     return page | {"messages": format.of(page["messages"], _CONCISE_MESSAGE)}
@@ -147,9 +150,10 @@ class SectionEdit(BaseModel):
     content: str = ""
 
     def as_edit(self) -> Edit:
-        beside = {"append": "insert_after", "prepend": "insert_before"}
-        at_an_end = {"append": "insert_at_end", "prepend": "insert_at_start"}
-        operation = (beside if self.section_id else at_an_end).get(self.edit_type, self.edit_type)
+        operations = {"append": "insert_at_end", "prepend": "insert_at_start"}
+        if self.section_id:
+            operations = {"append": "insert_after", "prepend": "insert_before"}
+        operation = operations.get(self.edit_type, self.edit_type)
         document = {"type": "markdown", "markdown": self.content}
         return Edit.model_validate(
             {"operation": operation, "section_id": self.section_id, "document_content": document}
@@ -192,16 +196,21 @@ class Finder(Scope):
         include_context: Annotated[bool, Field(description="Also the messages before and after each match")] = True,
         max_context_length: Annotated[int, Field(ge=0)] | None = None,
     ) -> None:
-        self.search, self.cursor, self.format = search, cursor, format
+        self.search = search
+        self.cursor = cursor
+        self.format = format
         self.slack = search.slack
         self.content_types = content_types
-        self.after, self.before = after, before or float("inf")
-        self.include_bots, self.only_my_channels = include_bots, only_my_channels
+        self.after = after
+        self.before = before or float("inf")
+        self.include_bots = include_bots
+        self.only_my_channels = only_my_channels
         self.preferred = context_channel_id
         self.include_context = include_context and not format.concise
         self.max_context_length = max_context_length
 
     def among(self, kinds: list[str]) -> Json:
+        """Return a page of the matches in channels of these kinds: messages first, then files."""
         if not set(kinds) <= set(conversations.KINDS):
             raise error("invalid_types")
         messages = self._messages(kinds) if "messages" in self.content_types else []
@@ -211,7 +220,8 @@ class Finder(Scope):
         self.cursor.cap(RESULTS)
         page = self.cursor.page("hits", hits, "key", dict)
         shown = page.pop("hits")
-        matches = self.format.of([self._match(hit["message"]) for hit in shown if "message" in hit], _CONCISE_MESSAGE)
+        matches = [self._match(hit["message"]) for hit in shown if "message" in hit]
+        matches = self.format.of(matches, _CONCISE_MESSAGE)
         page |= {"query": self.search.query, "messages": {"total": len(messages), "matches": matches}}
         if "files" in self.content_types:
             page["files"] = {"total": len(files), "matches": [show_file(hit["file"]) for hit in shown if "file" in hit]}
@@ -221,8 +231,10 @@ class Finder(Scope):
         channels = [row for row in self.slack.channels() if row["kind"] in kinds]
         if self.only_my_channels:
             channels = [row for row in channels if self.slack.is_member(row["id"])]
-        hidden = set() if self.include_bots else self.slack.bot_ids.keys() - {self.slack.me}
-        rows = [row for row in self.search.messages(channels) if row["user"] not in hidden]
+        rows = self.search.messages(channels)
+        if not self.include_bots:
+            other_bots = self.slack.bot_ids.keys() - {self.slack.me}
+            rows = [row for row in rows if row["user"] not in other_bots]
         rows = [row for row in rows if self.after <= float(row["ts"]) <= self.before]
         return sorted(rows, key=lambda row: row["channel"] != self.preferred)
 
@@ -239,7 +251,9 @@ class Finder(Scope):
         sql = f"""SELECT user, ts, text FROM messages
                   WHERE channel = ? AND thread_ts IS ? AND ts {sign} ? ORDER BY ts {order}"""
         other = self.slack.db.one(sql, row["channel"], row["thread_ts"], row["ts"])
-        return other and other | {"text": other["text"][: self.max_context_length]}
+        if other is None:
+            return None
+        return other | {"text": other["text"][: self.max_context_length]}
 
 
 @api.operation(reads=True)
@@ -251,7 +265,7 @@ def slack_search_public(finder: Finder) -> Json:
 @api.tool("search.messages")
 def slack_search_public_and_private(finder: Finder, channel_types: str = ",".join(conversations.KINDS)) -> Json:
     """Search all the messages or files that you can see, as in `deploy in:#general from:@alice`."""
-    return finder.among(channel_types.replace(",", " ").split())
+    return finder.among(split_words(channel_types))
 
 
 @api.operation(reads=True)
@@ -266,7 +280,7 @@ def slack_search_channels(
     """Find channels by name, topic or purpose. `channel_types` may also have `private_channel`."""
     rows = [row for row in slack.channels() if _holds(query, row["name"], row["topic"], row["purpose"])]
     cursor.cap(RESULTS)
-    listing = Listing(slack, cursor, channel_types.replace(",", " ").split(), not include_archived)
+    listing = Listing(slack, cursor, split_words(channel_types), not include_archived)
     page = listing.of(rows, Channel.counted)
     return page | {"channels": format.of(page["channels"], ("id", "name", "is_archived"))}
 
@@ -294,10 +308,14 @@ def _page_of_users(slack: Workspace, rows: list[Row], cursor: Cursor, format: Fo
 
 
 def _holds(query: str, *values: object) -> bool:
-    """Whether the values have each word of the query, and none that begins with a minus."""
+    """Return whether the values have each word of the query, and none that begins with a minus."""
     text = " ".join(str(value) for value in values if value).casefold()
-    words = query.casefold().split()
-    return all((word.lstrip("-").strip('#@:"') in text) != word.startswith("-") for word in words)
+    for word in query.casefold().split():
+        present = word.lstrip("-").strip('#@:"') in text
+        wanted = not word.startswith("-")
+        if present != wanted:
+            return False
+    return True
 
 
 api.alias("slack_reply_to_thread", "chat.postMessage", requires=["thread_ts"], channel_id="channel")

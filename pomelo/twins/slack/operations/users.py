@@ -34,9 +34,10 @@ def show_user(slack: Workspace, row: Row, include_locale: bool = False) -> Json:
         profile["email"] = row["email"]
     if row["is_bot"]:
         profile["bot_id"] = slack.bot_ids[row["id"]]
-    return {
-        **{key: row[key] for key in ("id", "name", "real_name", "is_bot", "is_admin", "tz")},
-        **({"locale": LOCALE} if include_locale else {}),
+    view = {key: row[key] for key in ("id", "name", "real_name", "is_bot", "is_admin", "tz")}
+    if include_locale:
+        view["locale"] = LOCALE
+    return view | {
         "team_id": slack.team["id"],
         **dict.fromkeys(("deleted", "is_owner", "is_restricted", "is_ultra_restricted", "is_app_user"), False),
         "profile": {"status_text": "", "status_emoji": "", **profile, **row["profile"]},

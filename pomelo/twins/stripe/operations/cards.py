@@ -42,7 +42,7 @@ _DECLINED_ON_ATTACHING = ("0002", "9995", "0069", "0127", "0119")
 
 
 def from_number(account: Account, number: str, exp_month: int, exp_year: int, cvc: str) -> Json:
-    """What Stripe shows of a test card."""
+    """Return what Stripe shows of a test card, or raise its error for a bad one."""
     number = number.replace(" ", "").replace("-", "")
     if not (number.isascii() and number.isdigit() and 12 <= len(number) <= 19 and _passes_luhn(number)):
         raise _card_error("Your card number is incorrect.", "incorrect_number", "number")
@@ -52,7 +52,8 @@ def from_number(account: Account, number: str, exp_month: int, exp_year: int, cv
         message = "Your card was declined. Your request was in test mode, but used a non test card."
         raise _card_error(message, "card_declined", "number")
     today = time.gmtime(account.now)
-    exp_year += 2000 if exp_year < 100 else 0
+    if exp_year < 100:
+        exp_year += 2000
     if not today.tm_year <= exp_year <= today.tm_year + 50:
         raise _card_error("Your card's expiration year is invalid.", "invalid_expiry_year", "exp_year")
     if not 1 <= exp_month <= 12 or (exp_year, exp_month) < (today.tm_year, today.tm_mon):
@@ -70,7 +71,7 @@ def from_number(account: Account, number: str, exp_month: int, exp_year: int, cv
 
 
 def from_name(account: Account, id_: str, prefix: str) -> Json:
-    """The card of a test id such as tok_visa or pm_card_visa."""
+    """Return the card of a test id such as tok_visa or pm_card_visa."""
     name = id_.removeprefix(prefix)
     number = _NAMED.get(name) or _NAMED.get(name.removeprefix("visa_"))
     if not id_.startswith(prefix):
@@ -81,7 +82,7 @@ def from_name(account: Account, id_: str, prefix: str) -> Json:
 
 
 def payment_method(account: Account, id_: str, param: str = "payment_method") -> Row:
-    """A PaymentMethod that may still be used. Each use of a test id such as pm_card_visa makes a new one."""
+    """Return a PaymentMethod that may still be used. Each use of an id like pm_card_visa makes one."""
     if id_.startswith("pm_card_"):
         return account.create("payment_methods", type="card", card=from_name(account, id_, "pm_card_"))
     method = account.get("payment_methods", id_, param)
@@ -95,17 +96,19 @@ def payment_method(account: Account, id_: str, param: str = "payment_method") ->
 
 
 def check_attachable(method: Row) -> None:
-    """Stripe asks the bank when a card is saved, so most of the cards that it declines cannot be attached."""
+    """Refuse a card that is declined when it is saved. Stripe asks the bank then, so most are."""
     failure = decline(method)
     if failure and method["card"]["last4"] in _DECLINED_ON_ATTACHING:
         raise ApiError(402, {"error": failure})
 
 
 def decline(method: Row) -> Json | None:
-    found = _DECLINES.get(method["card"]["last4"]) if method["card"] else None
-    return (
-        {"type": "card_error", **dict(zip(("code", "decline_code", "message"), found, strict=True))} if found else None
-    )
+    """Return the error with which the bank declines a payment method, or None if it pays."""
+    card = method["card"]
+    if not card or card["last4"] not in _DECLINES:
+        return None
+    code, decline_code, message = _DECLINES[card["last4"]]
+    return {"type": "card_error", "code": code, "decline_code": decline_code, "message": message}
 
 
 def _card_error(message: str, code: str, param: str) -> ApiError:
@@ -113,4 +116,10 @@ def _card_error(message: str, code: str, param: str) -> ApiError:
 
 
 def _passes_luhn(number: str) -> bool:
-    return sum(sum(divmod(int(digit) * (1 + i % 2), 10)) for i, digit in enumerate(number[::-1])) % 10 == 0
+    total = 0
+    for position, digit in enumerate(reversed(number)):
+        value = int(digit)
+        if position % 2 == 1:
+            value *= 2
+        total += value // 10 + value % 10
+    return total % 10 == 0

@@ -54,9 +54,12 @@ class Details(Scope):
         self.metadata = metadata
         self.values = {"name": name, "email": email, "phone": phone, "description": description}
         self.objects = {"address": stored(address), "shipping": stored(shipping)}
-        self.invoice_settings = invoice_settings.model_dump(exclude_unset=True) if invoice_settings else {}
+        self.invoice_settings: Json = {}
+        if invoice_settings:
+            self.invoice_settings = invoice_settings.model_dump(exclude_unset=True)
 
-    def over(self, row: Row) -> Json:
+    def changes_to(self, row: Row) -> Json:
+        """Return the columns that these details set on a customer."""
         settings = row.get("invoice_settings", {}) | edits({}, **self.invoice_settings)
         return edits(row, self.metadata, invoice_settings=settings, **self.values, **self.objects)
 
@@ -65,7 +68,7 @@ class Details(Scope):
 def create_customer(account: Writer, details: Details, payment_method: str | None = None) -> Json:
     """Create a customer."""
     id_ = account.new_id("customers")
-    values = details.over({})
+    values = details.changes_to({})
     method = cards.payment_method(account, payment_method) if payment_method else None
     if method and values["invoice_settings"].get("default_payment_method") == payment_method:
         values["invoice_settings"]["default_payment_method"] = method["id"]
@@ -87,7 +90,7 @@ def retrieve_customer(account: Account, id: str) -> Json:
 def update_customer(account: Writer, id: str, details: Details) -> Json:
     """Edit a customer."""
     row = account.get("customers", id)
-    values = details.over(row)
+    values = details.changes_to(row)
     _check_default_method(account, id, values)
     return account.edit("customer.updated", row, **values)
 
@@ -120,8 +123,9 @@ def list_customer_payment_methods(listing: Paging, customer: str | None = None, 
     """List the payment methods of a customer."""
     if type not in (None, "card", *METHODS):
         raise error(f"Invalid type: {type}", param="type")
-    owner = customer and listing.account.get("customers", customer)["id"]
-    return listing.of("payment_methods", customer=owner, type=type)
+    if customer:
+        listing.account.get("customers", customer)
+    return listing.of("payment_methods", customer=customer, type=type)
 
 
 @api.operation("POST /v1/payment_methods")

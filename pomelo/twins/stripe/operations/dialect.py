@@ -1,4 +1,4 @@
-"""How Stripe talks: bracketed forms, typed errors, idempotency keys and `expand`."""
+"""Stripe's conventions: bracketed forms, typed errors, idempotency keys and `expand`."""
 
 import re
 from collections.abc import Callable
@@ -45,8 +45,10 @@ class StripeDialect(Dialect):
         return {"POME_STRIPE_API_BASE": url, "POME_STRIPE_API_KEY": token}
 
     def arguments(self, request: Request) -> Json:
-        is_json = request.body.lstrip()[:1] in (b"{", b"[")
-        return _nested(request.query) | (self.body(request) if is_json else _nested(request.body))
+        query = _nested(request.query)
+        if request.body.lstrip().startswith((b"{", b"[")):
+            return query | self.body(request)
+        return query | _nested(request.body)
 
     def refuse(self, refusal: Refusal) -> Reply:
         problem = refusal.problem
@@ -54,7 +56,7 @@ class StripeDialect(Dialect):
         return error(refusal.message, problem.status, kind, code=_CODES.get(problem), param=refusal.param).reply
 
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
-        """A key remembers what the operation answered, even when a fault then loses the answer."""
+        """Apply idempotency keys and `expand`. A key keeps its answer even if a fault then loses it."""
         arguments = dict(call.arguments)
         given = arguments.pop("idempotency_key", None) if call.over_mcp else None
         key = str(given or call.request.headers.get("idempotency-key", ""))
@@ -63,7 +65,8 @@ class StripeDialect(Dialect):
         if len(key) > MAX_KEY_LENGTH:
             raise error(f"An idempotency key may have {MAX_KEY_LENGTH} characters at most.")
         request = msgspec.json.encode([call.operation.name, _as_text(arguments)], order="sorted").decode()
-        if earlier := call.db.find("_idempotency", key=key):
+        earlier = call.db.find("_idempotency", key=key)
+        if earlier:
             if earlier["request"] != request:
                 raise error(f"The key '{key}' was first used with other parameters.", type="idempotency_error")
             return Reply(earlier["body"], earlier["status"], {"idempotent-replayed": "true"})
@@ -73,13 +76,14 @@ class StripeDialect(Dialect):
 
 
 def _nested(form: str | bytes) -> Json:
-    """Reads `a[b]=1`, `a[0]=1` and `a[]=1`."""
+    """Read a form with names such as `a[b]`, `a[0]` and `a[]` into nested objects and lists."""
     root: Json = {}
     for name, value in form_pairs(form):
         keys = [name.partition("[")[0], *re.findall(r"\[([^\[\]]*)\]", name)]
         node: Any = root
         for key in keys[:-1][:MAX_FORM_DEPTH]:
-            node = node.setdefault(key or str(len(node)), {}) if isinstance(node, dict) else None
+            if isinstance(node, dict):
+                node = node.setdefault(key or str(len(node)), {})
         if not isinstance(node, dict) or len(keys) > MAX_FORM_DEPTH:
             raise Refusal(Problem.MALFORMED, f"Invalid parameter: {name}")
         node[keys[-1] or str(len(node))] = value
@@ -87,23 +91,30 @@ def _nested(form: str | bytes) -> Json:
 
 
 def _listed(node: Any, name: str) -> Any:
+    """Turn each object whose keys are all numbers into a list, unless it is metadata."""
     if not isinstance(node, dict):
         return node
     items = {key: _listed(value, key) for key, value in node.items()}
-    return list(items.values()) if name != "metadata" and all(key.isdecimal() for key in items) else items
+    if name != "metadata" and all(key.isdecimal() for key in items):
+        return list(items.values())
+    return items
 
 
 def _as_text(value: Any) -> Any:
-    """A form and JSON may state one request, with 75 in the one and "75" in the other."""
+    """Turn every number and flag into text, so that one request is the same as a form and as JSON."""
     if isinstance(value, dict):
         return {key: _as_text(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_as_text(item) for item in value]
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    if isinstance(value, str):
+        return value
+    return msgspec.json.encode(value).decode()
 
 
 def _expanded(call: Call, reply: Reply) -> Reply:
-    for path in (call.arguments.get("expand") or []) if reply.status < 400 else []:
+    if reply.status >= 400:
+        return reply
+    for path in call.arguments.get("expand") or []:
         names = str(path).split(".")
         if len(names) > MAX_EXPAND_DEPTH:
             raise error(f"You cannot expand more than {MAX_EXPAND_DEPTH} levels of a property.", param="expand")
@@ -112,6 +123,7 @@ def _expanded(call: Call, reply: Reply) -> Reply:
 
 
 def _expand(db: Db, view: Any, path: list[str]) -> None:
+    """Replace the ids along `path` in `view` with the objects that they name."""
     if not path or view is None:
         return
     if isinstance(view, list):
@@ -127,9 +139,12 @@ def _expand(db: Db, view: Any, path: list[str]) -> None:
         return
     elif not isinstance(view, dict) or name not in view or name not in (*_EXPANDABLE, "data", "invoice_settings"):
         raise error(f"This property cannot be expanded ({name}).", param="expand")
-    for table in _EXPANDABLE.get(name, []):
-        if isinstance(view[name], str) and (row := db.find(table, id=view[name])):
-            view[name] = show(table, row)
+    if isinstance(view[name], str):
+        for table in _EXPANDABLE.get(name, []):
+            row = db.find(table, id=view[name])
+            if row:
+                view[name] = show(table, row)
+                break
     _expand(db, view[name], path[1:])
 
 

@@ -65,7 +65,7 @@ class Details(Scope):
         }
 
     def values_for(self, types: list[str]) -> Json:
-        """The columns to set on a PaymentIntent that takes these types of payment method."""
+        """Return the columns to set on a PaymentIntent that takes these types of payment method."""
         if self._values["statement_descriptor"] and "card" in types:
             message = "The statement_descriptor parameter is not supported for cards. Use statement_descriptor_suffix."
             raise error(message, param="statement_descriptor")
@@ -159,14 +159,22 @@ def create_payment_intent(
         message = "You may only specify one of these parameters: automatic_payment_methods, payment_method_types."
         raise error(message, param="automatic_payment_methods")
     types: list[str] = [*(payment_method_types or allowed_payment_method_types or ["card"])]
-    values: Json = {"amount": amount, "currency": currency, "payment_method_types": types}
-    values |= {"capture_method": capture_method, "confirmation_method": confirmation_method}
-    values["automatic_payment_methods"] = stored(automatic_payment_methods)
-    values["allowed_payment_method_types"] = allowed_payment_method_types
+    values: Json = {
+        "amount": amount,
+        "currency": currency,
+        "payment_method_types": types,
+        "capture_method": capture_method,
+        "confirmation_method": confirmation_method,
+        "automatic_payment_methods": stored(automatic_payment_methods),
+        "allowed_payment_method_types": allowed_payment_method_types,
+    }
     values |= edits({}, details.metadata, **details.values_for(types), **checkout.values)
-    intent = open_intent(account, **_payable(values))
+    _check_amount(values)
+    intent = open_intent(account, **values)
     intent.use(payment_method)
-    return confirmation.confirm(intent) if confirm or types == ["crypto"] else intent.save()
+    if confirm or types == ["crypto"]:
+        return confirmation.confirm(intent)
+    return intent.save()
 
 
 @api.operation(f"GET {INTENT}")
@@ -196,13 +204,16 @@ def update_payment_intent(
 ) -> Json:
     """Edit a PaymentIntent. Its amount and payment method can change only until it is paid."""
     row = account.get("payment_intents", id)
-    intent = Intent(account, id, *(UNPAID if amount or currency or payment_method else [row["status"]]))
+    changes_payment = amount or currency or payment_method
+    allowed = UNPAID if changes_payment else (row["status"],)
+    intent = Intent(account, id, *allowed)
     given = details.values_for(row["payment_method_types"]) | checkout.values
     values = edits(row, details.metadata, amount=amount, currency=currency, **given)
-    if row["customer"] and row["status"] not in UNPAID and values.get("customer", row["customer"]) != row["customer"]:
+    changes_customer = row["customer"] and values.get("customer", row["customer"]) != row["customer"]
+    if changes_customer and row["status"] not in UNPAID:
         raise error("The customer of a PaymentIntent cannot be changed once it is paid.", param="customer")
     if amount or currency:
-        _payable(row | values)
+        _check_amount(row | values)
     intent.save(**values)
     intent.use(payment_method)
     return intent.save()
@@ -223,7 +234,8 @@ def confirm_payment_intent(
 def capture_payment_intent(account: Writer, id: str, amount_to_capture: Amount | None = None) -> Json:
     """Capture the funds that a manual PaymentIntent holds."""
     intent = Intent(account, id, "requires_capture")
-    if (amount := amount_to_capture or intent.row["amount"]) > intent.row["amount"]:
+    amount = amount_to_capture or intent.row["amount"]
+    if amount > intent.row["amount"]:
         raise error("The amount is more than can be captured.", code="amount_too_large", param="amount_to_capture")
     return intent.capture(amount, "charge.captured")
 
@@ -260,10 +272,12 @@ def simulate_crypto_deposit(
     return intent.pay(deposit)
 
 
-def _payable(intent: Row) -> Row:
+def _check_amount(intent: Row) -> None:
+    """Refuse an amount or a currency that the PaymentIntent's payment methods cannot pay."""
     if "crypto" in intent["payment_method_types"]:
         if intent["currency"] != "usd":
             raise error("Crypto payments must be in usd.", code="currency_not_supported", param="currency")
-    elif intent["amount"] < (minimum := MINIMUMS.get(intent["currency"], USUAL_MINIMUM)):
+        return
+    minimum = MINIMUMS.get(intent["currency"], USUAL_MINIMUM)
+    if intent["amount"] < minimum:
         raise error(f"Amount must be at least {minimum}.", code="amount_too_small", param="amount")
-    return intent

@@ -20,7 +20,7 @@ class Approval(Params):
 
 
 def book(account: Account, kind: str, source: Row, amount: int) -> str:
-    """Adds a balance transaction and returns its id."""
+    """Add a balance transaction and return its id."""
     values = {"type": kind, "source": source["id"], "amount": amount, "currency": source["currency"]}
     return str(account.create("balance_transactions", **values)["id"])
 
@@ -57,7 +57,9 @@ def create_refund(
 ) -> Json:
     if not (charge or payment_intent):
         raise error("One of charge or payment_intent is required.", code="parameter_missing", param="charge")
-    intent = account.get("payment_intents", payment_intent, "payment_intent") if payment_intent else {}
+    intent = {}
+    if payment_intent:
+        intent = account.get("payment_intents", payment_intent, "payment_intent")
     id_ = charge or intent["latest_charge"]
     row = account.get("charges", id_, "charge") if id_ else None
     if not row or not row["captured"] or payment_intent not in (None, "", row["payment_intent"]):
@@ -65,12 +67,14 @@ def create_refund(
     left = row["amount_captured"] - row["amount_refunded"]
     if left <= 0:
         raise error(f"Charge {id_} has already been refunded.", code="charge_already_refunded")
-    if (amount := amount or left) > left:
+    amount = amount or left
+    if amount > left:
         message = f"Refund amount ({amount}) is greater than the unrefunded amount on the charge ({left})."
         raise error(message, code="amount_too_large", param="amount")
     values = {key: row[key] for key in REFUND_INHERITS} | edits({}, metadata, reason=reason)
     refund = account.create("refunds", charge=id_, amount=amount, status="succeeded", **values)
-    refund = account.db.update("refunds", refund, balance_transaction=book(account, "refund", refund, -amount))
+    transaction = book(account, "refund", refund, -amount)
+    refund = account.db.update("refunds", refund, balance_transaction=transaction)
     account.edit("charge.refunded", row, amount_refunded=row["amount_refunded"] + amount)
     return account.emit("refund.created", refund)
 
@@ -126,9 +130,12 @@ def list_refunds(listing: Listing, charge: str | None = None, payment_intent: st
 @api.operation("GET /v1/balance")
 def retrieve_balance(account: Account) -> Json:
     """Get the balance in each currency: the sum of its balance transactions."""
-    sql = "SELECT sum((amount - fee) * (status = ?)) AS amount, currency FROM balance_transactions GROUP BY currency"
-    sums = {key: account.db.all(sql, key) or [{"amount": 0, "currency": "usd"}] for key in ("available", "pending")}
-    return {"object": "balance", "livemode": False, **sums}
+    sql = """SELECT sum(CASE WHEN status = ? THEN amount - fee ELSE 0 END) AS amount, currency
+             FROM balance_transactions GROUP BY currency"""
+    balance: Json = {"object": "balance", "livemode": False}
+    for status in ("available", "pending"):
+        balance[status] = account.db.all(sql, status) or [{"amount": 0, "currency": "usd"}]
+    return balance
 
 
 @api.operation("GET /v1/balance_transactions/{id}")
@@ -156,5 +163,8 @@ def list_events(listing: Listing, type: str = "*", types: list[str] | None = Non
     """List events, newest first. `type` may have a * as in `charge.*`."""
     if types and type != "*":
         raise error("You may only specify one of these parameters: type, types.", param="type")
-    among = [("type IN (SELECT value FROM json_each(?))", msgspec.json.encode(types).decode())] if types else []
-    return listing.of("events", ("type GLOB ?", re.sub(r"[?\[]", r"[\g<0>]", type[:200])), *among)
+    pattern = re.sub(r"[?\[]", r"[\g<0>]", type[:200])  # only * stays special
+    tests = [("type GLOB ?", pattern)]
+    if types:
+        tests.append(("type IN (SELECT value FROM json_each(?))", msgspec.json.encode(types).decode()))
+    return listing.of("events", *tests)

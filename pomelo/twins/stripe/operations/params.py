@@ -26,7 +26,7 @@ def _known_currency(code: str) -> str:
 
 
 def _whole(value: Any) -> Any:
-    """Stripe refuses 20.0 and "20.00", which are more likely dollars than cents."""
+    """Refuse 20.0 and "20.00", as Stripe does: they are more likely dollars than cents."""
     if isinstance(value, bool | float) or (isinstance(value, str) and not value.lstrip("-").isdecimal()):
         raise ValueError(f"Invalid integer: {value}")
     return value
@@ -107,5 +107,5 @@ class Recurring(Params):
 
 
 def stored(value: Params | Cleared | None) -> Json | str | None:
-    """An object as its column holds it."""
+    """Return a parameter as its column holds it."""
     return value.model_dump() if isinstance(value, Params) else value

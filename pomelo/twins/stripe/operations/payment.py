@@ -17,6 +17,8 @@ _CHARGE_INHERITS = (
 
 
 class Intent:
+    """A PaymentIntent that a call acts on. It must have one of `statuses`."""
+
     def __init__(self, account: Account, id_: str, *statuses: str) -> None:
         self.account = account
         self.row = account.get("payment_intents", id_)
@@ -25,12 +27,15 @@ class Intent:
             raise error(message, code="payment_intent_unexpected_state")
 
     def save(self, event: str = "", **values: Any) -> Json:
+        """Set these columns, emit `payment_intent.<event>` if one is named, and return the view."""
         self.row = self.account.db.update("payment_intents", self.row, **values)
-        return self.account.emit(f"payment_intent.{event}", self.row) if event else show("payment_intents", self.row)
+        if event:
+            return self.account.emit(f"payment_intent.{event}", self.row)
+        return show("payment_intents", self.row)
 
     def use(self, payment_method: str | None) -> None:
         if payment_method:
-            method = self._own(cards.payment_method(self.account, payment_method))
+            method = self._usable_method(payment_method)
             if method["type"] not in self.row["payment_method_types"]:
                 raise error("The PaymentIntent does not allow that type of payment method.", param="payment_method")
             self.save(payment_method=method["id"], status="requires_confirmation", next_action=None)
@@ -47,8 +52,10 @@ class Intent:
         if not self.row["payment_method"]:
             if "crypto" not in self.row["payment_method_types"]:
                 raise error("The PaymentIntent is missing a payment method.", code="payment_intent_unexpected_state")
-            return self.save() if self.row["next_action"] else self.await_deposit()
-        method = self._own(cards.payment_method(self.account, self.row["payment_method"]))
+            if self.row["next_action"]:
+                return self.save()
+            return self.await_deposit()
+        method = self._usable_method(self.row["payment_method"])
         failure = cards.decline(method)
         if failure is None:
             if self.row["setup_future_usage"] and self.row["customer"]:
@@ -58,12 +65,14 @@ class Intent:
             return self.pay()
         charge = self._charge("failed", failure_code=failure["code"], failure_message=failure["message"])
         failure["charge"] = self.account.emit("charge.failed", charge)["id"]
-        state = {"status": "requires_payment_method", "payment_method": None, "last_payment_error": failure}
+        view = self.save(
+            "payment_failed", status="requires_payment_method", payment_method=None, last_payment_error=failure
+        )
         # Returned and not raised, because the failed charge stays.
-        return Reply({"error": failure | {"payment_intent": self.save("payment_failed", **state)}}, 402)
+        return Reply({"error": failure | {"payment_intent": view}}, 402)
 
     def pay(self, deposit: Json | None = None) -> Json:
-        """`deposit` is what is known of a payment in crypto."""
+        """Make a successful charge. `deposit` is what is known of a payment in crypto."""
         charge = self._charge("succeeded", deposit)
         if self.row["capture_method"] != "manual":
             return self.capture(self.row["amount"], "charge.succeeded")
@@ -75,12 +84,12 @@ class Intent:
         db = self.account.db
         charge = db.find("charges", id=self.row["latest_charge"]) or self._charge("succeeded")
         entry = book(self.account, "charge", charge, amount)
-        self.account.emit(
-            event, db.update("charges", charge, captured=True, amount_captured=amount, balance_transaction=entry)
-        )
+        charge = db.update("charges", charge, captured=True, amount_captured=amount, balance_transaction=entry)
+        self.account.emit(event, charge)
         return self.save("succeeded", status="succeeded", amount_received=amount, amount_capturable=0)
 
-    def _own(self, method: Row) -> Row:
+    def _usable_method(self, id_: str) -> Row:
+        method = cards.payment_method(self.account, id_)
         if method["customer"] not in (None, self.row["customer"]):
             message = f"The payment method belongs to {method['customer']}, who is not this PaymentIntent's customer."
             raise error(message, param="payment_method")
@@ -89,7 +98,8 @@ class Intent:
     def _charge(self, status: str, deposit: Json | None = None, **more: Any) -> Row:
         copied = {key: self.row[key] for key in _CHARGE_INHERITS.split()}
         copied["payment_method_details"] = {"type": "crypto", "crypto": deposit or {}}
-        if method := self.account.db.find("payment_methods", id=self.row["payment_method"]):
+        method = self.account.db.find("payment_methods", id=self.row["payment_method"])
+        if method:
             copied["payment_method_details"] = {"type": "card", "card": method["card"]}
             copied["billing_details"] = method["billing_details"]
         charge = self.account.create("charges", status=status, payment_intent=self.row["id"], **copied, **more)

@@ -33,7 +33,9 @@ class Search(Scope):
         limit: Limit = 10,
         page: Annotated[str, Field(pattern="^[0-9]{1,9}$")] = "0",
     ) -> None:
-        self.db, self.start, self.end = account.db, int(page), int(page) + limit
+        self.db = account.db
+        self.start = int(page)
+        self.end = self.start + limit
         self.clauses = list(_CLAUSE.finditer(query))
         if "".join(clause[0] for clause in self.clauses) != query:
             raise error("The query must be clauses such as email:'a@example.com' or amount>500.", param="query")
@@ -43,12 +45,19 @@ class Search(Scope):
         self.combine = any if joins == {"OR"} else all
 
     def of(self, table: str, *fields: str, **where: Any) -> Json:
+        """Return a page of the rows that match the query, newest first. It may search `fields`."""
         tests = [_test(clause, fields) for clause in self.clauses]
-        rows = sorted(self.db.rows(table, **where), key=lambda row: row["created"])[::-1]
-        hits = [view for view in (show(table, row) for row in rows) if self.combine(test(view) for test in tests)]
+        rows = sorted(self.db.rows(table, **where), key=lambda row: row["created"])
+        views = [show(table, row) for row in reversed(rows)]
+        hits = [view for view in views if self.combine(test(view) for test in tests)]
         more = len(hits) > self.end
-        paging = {"has_more": more, "next_page": str(self.end) if more else None}
-        return {"object": "search_result", "url": f"/v1/{table}/search", **paging, "data": hits[self.start : self.end]}
+        return {
+            "object": "search_result",
+            "url": f"/v1/{table}/search",
+            "has_more": more,
+            "next_page": str(self.end) if more else None,
+            "data": hits[self.start : self.end],
+        }
 
 
 @api.operation("GET /v1/customers/search")
@@ -87,7 +96,11 @@ def _test(clause: re.Match[str], fields: tuple[str, ...]) -> Test:
     wanted = text and re.sub(r"\\(.)", r"\1", text).casefold()
     if sign == "~" and len(wanted or "") < 3:
         raise error("A substring to search for must have at least 3 characters.", param="query")
-    signs = _SIGNS if field in _NUMBERS else (":", "~") if field in _PROSE else (":",)
+    signs = [":"]
+    if field in _NUMBERS:
+        signs = list(_SIGNS)
+    elif field in _PROSE:
+        signs = [":", "~"]
     if sign not in signs or (field in _NUMBERS and not re.fullmatch("[0-9]+", wanted or "")):
         raise error(f"`{clause[0].strip()}` does not suit the type of {field}.", param="query")
 
@@ -98,6 +111,10 @@ def _test(clause: re.Match[str], fields: tuple[str, ...]) -> Test:
         if field in _NUMBERS:
             return bool(_SIGNS[sign](value, int(wanted)))
         have = str(value).casefold()
-        return wanted in have if sign == "~" else f" {wanted} " in f" {have} " if field in _PROSE else wanted == have
+        if sign == "~":
+            return wanted in have
+        if field in _PROSE:
+            return f" {wanted} " in f" {have} "
+        return wanted == have
 
     return lambda view: holds(view) != bool(clause["minus"])

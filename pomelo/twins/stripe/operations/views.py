@@ -48,6 +48,7 @@ _BILLING = dict.fromkeys(("name", "email", "phone", "tax_id")) | {
 
 
 def show(table: str, row: Row) -> Json:
+    """Return a row as Stripe's API shows it."""
     view = {
         "id": row["id"],
         "object": table[:-1],

@@ -44,10 +44,20 @@ def get_protected_resource(account: Account, x_payment: str = "") -> Json | Repl
     if row is None:
         values = {"amount": 1, "currency": "usd", "payment_method_types": ["crypto"], "metadata": {"x402": PATH}}
         row = open_intent(account, **values).await_deposit()
-    if objection := _objection(account, row, x_payment or account.call.request.headers.get("x-payment", "")):
-        terms = {"scheme": "exact", "network": NETWORK, "maxAmountRequired": str(PRICE), "asset": "USDC"}
-        terms |= {"payTo": _address(row), "resource": account.call.url + PATH, "mimeType": "application/json"}
-        return Reply({"x402Version": 1, "error": objection, "accepts": [{**terms, "maxTimeoutSeconds": 300}]}, 402)
+    header = x_payment or account.call.request.headers.get("x-payment", "")
+    objection = _objection(account, row, header)
+    if objection:
+        terms = {
+            "scheme": "exact",
+            "network": NETWORK,
+            "maxAmountRequired": str(PRICE),
+            "asset": "USDC",
+            "payTo": _address(row),
+            "resource": account.call.url + PATH,
+            "mimeType": "application/json",
+            "maxTimeoutSeconds": 300,
+        }
+        return Reply({"x402Version": 1, "error": objection, "accepts": [terms]}, 402)
     Intent(account, row["id"], "requires_action").pay()
     return {"ok": True, "resource": PATH, "payment_intent": row["id"]}
 
@@ -57,6 +67,7 @@ def _address(intent: Row) -> str:
 
 
 def _objection(account: Account, intent: Row, header: str) -> str | None:
+    """Return why the header does not pay for the resource, or None if it does."""
     if not header:
         return "X-PAYMENT header is required"
     try:
@@ -69,4 +80,6 @@ def _objection(account: Account, intent: Row, header: str) -> str | None:
         return "The payment is for another network or address"
     if terms.value != PRICE:
         return f"The payment must be for {PRICE}"
-    return None if terms.valid_after <= account.now < terms.valid_before else "The payment is not valid now"
+    if not terms.valid_after <= account.now < terms.valid_before:
+        return "The payment is not valid now"
+    return None
