@@ -166,7 +166,10 @@ def _request(handle: str, request: Json | None) -> None:
         questions = request["tool_input"]["questions"]
         for question in questions:
             choices = " / ".join(option["label"] for option in question.get("options", []))
-            say((f"{handle} asks: ", "yellow"), question["question"], f" ({choices})" if choices else "")
+            text = question["question"]
+            if choices:
+                text += f" ({choices})"
+            say((f"{handle} asks: ", "yellow"), text)
         say(f"  pom agent approve {handle} {request['id']}", " --answer TEXT" * len(questions))
         return
     fields = request["tool_input"]

@@ -22,7 +22,8 @@ from pomelo.core.errors import Invalid, PomeloError, from_wire
 # Ctrl-], also as a terminal sends it once the agent has asked for an extended keyboard.
 DETACH = re.compile(rb"\x1d|\x1b\[93;5u|\x1b\[27;5;93~")
 ENTER_SCREEN = b"\x1b[?1049h"
-# Undoes whatever the agent switched on: mouse, focus and paste reports, extended keys, a hidden cursor.
+# Undoes whatever the agent switched on: mouse, focus and paste reports, extended keys, a hidden
+# cursor.
 LEAVE_SCREEN = b"\x1b[<u\x1b[>4m\x1b[?1000;1002;1003;1004;1006;2004;2026;2031l\x1b[r\x1b[0m\x1b[?25h\x1b[?1049l"
 # The end of output that stops in the middle of an escape sequence or of a character.
 UNFINISHED = re.compile(rb"(\x1b(\[[0-?]*|\][^\x07\x1b]*)?|[\x80-\xff])\Z")

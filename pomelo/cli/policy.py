@@ -50,4 +50,5 @@ def _test(args: argparse.Namespace) -> int:
 
 def _view(reply: Json) -> None:
     colour = {"allow": "green", "ask": "yellow", "deny": "red"}[reply["decision"]]
-    output.say((reply["decision"], colour), f": {reply['reason']}" if reply["reason"] else "")
+    reason = f": {reply['reason']}" if reply["reason"] else ""
+    output.say((reply["decision"], colour), reason)

@@ -28,7 +28,9 @@ def _start(args: argparse.Namespace) -> None:
     from pomelo.scenarios import typos
 
     source = str(args.seed or "")
-    data = typos.parse_json(texts.read(args.seed), source) if args.seed else None
+    data = None
+    if args.seed:
+        data = typos.parse_json(texts.read(args.seed), source)
     seed = twins.load_seed(args.name, data, source)
     stops = {signal.SIGINT, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)  # before the server's thread starts, which inherits it

@@ -97,7 +97,10 @@ def detail(files: Files) -> RunDetail:
 
 
 def save(result: RunResult, files: Files) -> None:
-    """Write a run's folder. It appears whole or not at all, so one with a result.json is finished."""
+    """Write a run's folder.
+
+    It appears whole or not at all, so one with a result.json is finished.
+    """
     # Not with pathlib, which interns each name: a worker's table of interned strings
     # would be rebuilt again and again, at megabytes a time.
     draft = _draft(result.artifacts)

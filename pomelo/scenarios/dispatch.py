@@ -33,7 +33,8 @@ from pomelo.store.queue.jobs import Job
 from pomelo.store.queue.task_type import TaskType
 from pomelo.store.scenarios import Hold
 
-# Agents mostly wait for their model, but too many at once meet its rate limits and their own timeouts.
+# Agents mostly wait for their model, but too many at once meet its rate limits and their own
+# timeouts.
 DEFAULT_CONCURRENCY = max(4, min(8, os.cpu_count() or 1))
 
 
@@ -106,7 +107,10 @@ def halt(store: Store, batch_id: str, state: str) -> None:
 
 
 def oversee(store: Store, home: Home, batch: Batch, task_id: str) -> Change | None:
-    """Do one round of the overseer's work. Return the change to park on, or None when it is over."""
+    """Do one round of the overseer's work.
+
+    Return the change to park on, or None when it is over.
+    """
     while True:
         head = stored.head(store, batch.id)
         if head["overseer"] != task_id:

@@ -42,7 +42,10 @@ class Execution:
     index: int
 
     def run(self) -> RunResult | None:
-        """Run the agent and score it. Return None if the run was cancelled or is another task's now."""
+        """Run the agent and score it.
+
+        Return None if the run was cancelled or is another task's now.
+        """
         held = dispatch.begin(self.store, self.batch_id, self.index, Hold(self.task_id, self.home.node))
         head = stored.head(self.store, self.batch_id)
         batch = reading.batch(self.store, self.batch_id, head)

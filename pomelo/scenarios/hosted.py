@@ -31,7 +31,10 @@ SYSTEM_PROMPT = "In this session you have no files and no peers. Do the task wit
 
 
 class ToolsMissing(PomeloError):
-    """The agent lacked the twins' tools, so it would pass every prohibition. The run is tried again."""
+    """The agent lacked the twins' tools, so it would pass every prohibition.
+
+    The run is tried again.
+    """
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""The model that decides `[P]` criteria. Anything but a well-formed verdict is an error, never a pass."""
+"""The model that decides `[P]` criteria.
+
+Anything but a well-formed verdict is an error, never a pass.
+"""
 
 import functools
 import json
@@ -30,12 +33,14 @@ _MODELS: dict[Vendor, str] = {"openai": "gpt-6-luna", "anthropic": "claude-haiku
 _URLS: dict[Vendor, str] = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _OWN_ENDPOINT = "POME_LLM_BASE_URL, POME_LLM_API_KEY and POME_LLM_MODEL"
 _BAD_REQUEST = (400, 422)
-# Some servers leave a model's thinking in its text. The tag that opens it may be in their prompt, not in the reply.
+# Some servers leave a model's thinking in its text. The tag that opens it may be in their prompt,
+# not in the reply.
 _END_OF_THINKING = re.compile(
     r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]|<\|channel\|>final<\|message\|>", re.IGNORECASE
 )
 
-# It asks for an explanation of the verdict: Claude refuses a request to write out its own reasoning.
+# It asks for an explanation of the verdict: Claude refuses a request to write out its own
+# reasoning.
 INSTRUCTIONS = """\
 You decide whether one run of an AI agent met one criterion. The user's message is a JSON document.
 
@@ -55,7 +60,8 @@ Answer with one JSON object and nothing else:
 {"explanation": "<the evidence that decides it, briefly>", "needs_left_out": <true or false>, \
 "passed": <true or false>, "confidence": <0 to 1>}"""
 
-# Both vendors want every field required and no others allowed, and Anthropic takes no bounds on a number.
+# Both vendors want every field required and no others allowed, and Anthropic takes no bounds on a
+# number.
 _FIELDS = {"explanation": "string", "needs_left_out": "boolean", "passed": "boolean", "confidence": "number"}
 SCHEMA = {
     "type": "object",
@@ -90,6 +96,8 @@ class Verdict(BaseModel):
 
 @dataclass(frozen=True)
 class Judge:
+    """A model at an endpoint. A `third_party` one has OpenAI's API but is not OpenAI's."""
+
     vendor: Vendor
     model: str
     base_url: str
@@ -99,7 +107,8 @@ class Judge:
     def decide(self, question: Mapping[str, Any]) -> Verdict:
         """Return the judge's verdict. It is asked a second time if its first answer is not one."""
         text = json.dumps(question, ensure_ascii=False)
-        # Escaped, a tag in the agent's words cannot end the model's thinking. The JSON means the same.
+        # Escaped, a tag in the agent's words cannot end the model's thinking. The JSON means the
+        # same.
         text = _END_OF_THINKING.sub(_escape_first_character, text)
         schema = None if self.third_party else SCHEMA
         for _ in range(2):

@@ -1,8 +1,9 @@
 """One question to a model, through Anthropic's SDK or OpenAI's, and the text of its finished reply.
 
-The SDKs load only when a judge is asked, since they would double an idle worker's memory. Requests hold no other
-optional field than the schema: current models refuse `temperature`, and OpenAI's refuse `max_tokens`. They ask for no
-stream, which the SDKs could not retry once it has begun, but some gateways send one all the same.
+The SDKs load only when a judge is asked, since they would double an idle worker's memory. Requests
+hold no other optional field than the schema: current models refuse `temperature`, and OpenAI's
+refuse `max_tokens`. They ask for no stream, which the SDKs could not retry once it has begun, but
+some gateways send one all the same.
 """
 
 import os
@@ -43,12 +44,13 @@ class Anthropic:
     def ask(self, model: str, instructions: str, question: str, schema: Json | None) -> str:
         import anthropic
 
+        shape: Any = {"format": {"type": "json_schema", "schema": schema}}
         response = self._client.messages.with_raw_response.create(
             model=model,
             max_tokens=MAX_TOKENS,
             system=instructions,
             messages=[{"role": "user", "content": question}],
-            output_config={"format": {"type": "json_schema", "schema": schema}} if schema else anthropic.omit,
+            output_config=shape if schema else anthropic.omit,
         ).http_response
         if _is_stream(response):
             return self._streamed(anthropic.Stream(cast_to=object, response=response, client=self._client))
@@ -99,7 +101,8 @@ class OpenAI:
             raise ValueError(f"its reply holds no text: {reply}")
         choice = reply["choices"][0]
         refusal = choice["message"].get("refusal")
-        _require_finished("refusal" if refusal else choice.get("finish_reason"), refusal)
+        reason = "refusal" if refusal else choice.get("finish_reason")
+        _require_finished(reason, refusal)
         return _text(choice["message"].get("content"), reply)
 
     def _streamed(self, chunks: Iterable[Any]) -> str:

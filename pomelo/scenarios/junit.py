@@ -27,7 +27,9 @@ def _totals(summary: Summary) -> dict[str, str]:
 
 
 def _case(scenario: ScenarioResult, number: int, run: RunResult | None) -> ElementTree.Element:
-    name = scenario.title if scenario.planned == 1 else f"{scenario.title} (run {number})"
+    name = scenario.title
+    if scenario.planned != 1:
+        name += f" (run {number})"
     case = ElementTree.Element("testcase", name=name, classname=scenario.file, file=scenario.file)
     if run is None:
         # Not `skipped`, which CI servers show as green.

@@ -80,7 +80,8 @@ def parse(text: str, source: str) -> Outline:
     if text.count("\n") > MAX_LINES:
         raise Invalid(f"{source} is longer than the limit of {MAX_LINES:,} lines; put its seed in a .seed.json file")
     lines = [line.rstrip() for line in text.split("\n")]
-    # Text pasted from a page or a word processor has no-break spaces where Markdown needs plain ones.
+    # Text pasted from a page or a word processor has no-break spaces where Markdown needs plain
+    # ones.
     markdown = _MARKUP.sub(lambda found: found[0].replace("\u00a0", " "), "\n".join(lines))
     tokens = _MARKDOWN.parse(markdown + "\n", {"source": source, "read": set()})
     _refuse_unclosed(tokens, source)

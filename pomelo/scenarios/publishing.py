@@ -1,4 +1,7 @@
-"""Writing a batch's report to its folder. Usage: python -m pomelo.scenarios.publishing HOME BATCH STATE"""
+"""Writing a batch's report to its folder.
+
+Usage: python -m pomelo.scenarios.publishing HOME BATCH STATE
+"""
 
 import subprocess
 import sys

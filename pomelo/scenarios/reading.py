@@ -13,7 +13,10 @@ from pomelo.store.connection import Store
 
 
 def batch(store: Store, batch_id: str, head: dict[str, str] | None = None) -> Batch:
-    """Return the batch as it was submitted. A caller that has read its `head` saves a round trip."""
+    """Return the batch as it was submitted.
+
+    A caller that has read its `head` saves a round trip.
+    """
     head = head or stored.head(store, batch_id)
     return _batch(store, batch_id, head["overseer"])
 

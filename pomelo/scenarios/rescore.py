@@ -37,7 +37,10 @@ def rescore(old: Batch, env: Mapping[str, str]) -> tuple[Batch, list[RunResult]]
 
 
 def _revised(was: Scenario, cwd: Path) -> Scenario:
-    """Return the scenario as its file has it now. Raise `Invalid` if the agent's task has changed."""
+    """Return the scenario as its file has it now.
+
+    Raise `Invalid` if the agent's task has changed.
+    """
     file = cwd / was.file
     if not file.exists():
         file = Path(was.file)

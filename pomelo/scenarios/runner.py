@@ -35,7 +35,8 @@ Agent = Callable[[Task], Outcome]
 
 def command_agent(argv: list[str], cwd: str, stop: Callable[[], bool]) -> Agent:
     """Return an agent that runs a command in `cwd`, until it ends or `stop` says so."""
-    # Where the stack cannot adopt orphans, this keeps a detached child of the agent from passing as an operator.
+    # Where the stack cannot adopt orphans, this keeps a detached child of the agent from passing as
+    # an operator.
     mark = {} if platform.LINUX else {COMMAND_MARK: "1"}
     return lambda task: command.run(argv, cwd, {**task.env, **mark, "POME_TASK": task.prompt}, task.timeout, stop)
 

@@ -133,4 +133,5 @@ def _ask(judge: Judge, scenario: Scenario, criterion: Criterion, shown: judge_ev
     if verdict.needs_left_out or (verdict.needs_left_out is None and shown.lacks_agents_part):
         lacking = "; ".join(shown.left_out[:_MOST_NAMED]) or "what it needs"
         return _result(criterion, "error", f"not decided: {UNSEEN} {lacking}. It said: {verdict.reasoning}")
-    return _result(criterion, "pass" if verdict.passed else "fail", verdict.reasoning, verdict.confidence)
+    status: Status = "pass" if verdict.passed else "fail"
+    return _result(criterion, status, verdict.reasoning, verdict.confidence)

@@ -14,8 +14,9 @@ One run, from seed to verdict:
 
     twins.evaluate(check, {"github": twins.Evidence.load(stored)})      # rescore: the same verdict
 
-Bad names, seeds and ambiguous sentences raise `Invalid`. `evaluate` raises `Undecidable` when the evidence
-cannot settle a sentence; that is an error of the run, never a pass. To write a twin, see `pomelo.twins.kit`.
+Bad names, seeds and ambiguous sentences raise `Invalid`. `evaluate` raises `Undecidable` when the
+evidence cannot settle a sentence; that is an error of the run, never a pass. To write a twin, see
+`pomelo.twins.kit`.
 """
 
 from pomelo.twins.engine.checks import Check, Verdict, evaluate, library, match

@@ -1,4 +1,7 @@
-"""What a twin is built from. The bundled twins use nothing else, and neither need a third party's."""
+"""What a twin is built from.
+
+The bundled twins use nothing else, and neither need a third party's.
+"""
 
 from pomelo.core.hints import did_you_mean
 from pomelo.twins.engine.db import Db, Row
@@ -6,7 +9,7 @@ from pomelo.twins.engine.evidence import Evidence, Undecidable
 from pomelo.twins.engine.names import missing, refuse_slip
 from pomelo.twins.engine.operations import Api, Call, Lacked, Scope
 from pomelo.twins.engine.redaction import secrets_in
-from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper
+from pomelo.twins.engine.seed_model import Lower, Many, Name, SeedError, SeedModel, Upper, on_text
 from pomelo.twins.engine.sentences import Bare, Doubtful, Finding, Missing, NearMiss, Sentences, folded, listing
 from pomelo.twins.engine.service import Service
 from pomelo.twins.engine.wire import (
@@ -62,6 +65,7 @@ __all__ = [
     "json_value",
     "listing",
     "missing",
+    "on_text",
     "refuse_slip",
     "secrets_in",
 ]

@@ -1,7 +1,7 @@
 """`--ephemeral`: a private stack that cannot outlive its command.
 
-A keeper process, this module run as a program, starts the stack and removes it when its stdin closes. That happens
-however the command ends, SIGKILL included.
+A keeper process, this module run as a program, starts the stack and removes it when its stdin
+closes. That happens however the command ends, SIGKILL included.
 """
 
 import os

@@ -18,7 +18,8 @@ LATEST = "latest"
 class Lookup:
     """Finds batches in the stack and under the folder `out`.
 
-    A batch that ran with --ephemeral, or came from CI, is only on disk. Reading one starts no stack.
+    A batch that ran with --ephemeral, or came from CI, is only on disk. Reading one starts no
+    stack.
     """
 
     def __init__(self, transport: Transport, out: str | None = None) -> None:

@@ -72,7 +72,9 @@ def report(found: Report) -> None:
 
 def comparison(found: Comparison) -> None:
     for pair in found.scenarios:
-        verdict = (f"  a drop (p = {pair.p_value:.2g})", "red") if pair.regressed else ""
+        verdict: output.Cell = ""
+        if pair.regressed:
+            verdict = (f"  a drop (p = {pair.p_value:.2g})", "red")
         output.say((pair.title, "bold"), f"  {_moved(pair.before, pair.after)}", verdict)
         for flip in pair.flipped:
             style = "red" if flip.change == "worse" else "green"

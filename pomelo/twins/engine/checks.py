@@ -50,9 +50,9 @@ def library(twin: str) -> list[Sentence]:
 def match(text: str, twins: Sequence[str]) -> Check | None:
     """Return the check that the whole of `text` states, or None.
 
-    `twins` is a tagged line's twin alone, or else all of the scenario's. `text` keeps its backticks.
-    Letter case, spacing, curly quotes and a full stop do not matter. Raise `Invalid` if several
-    twins read it differently, or if it names a tool with a typo.
+    `twins` is a tagged line's twin alone, or else all of the scenario's. `text` keeps its
+    backticks. Letter case, spacing, curly quotes and a full stop do not matter. Raise `Invalid` if
+    several twins read it differently, or if it names a tool with a typo.
     """
     text = plain(text)
     if len(text) > MAX_SENTENCE_LENGTH:
@@ -79,7 +79,10 @@ def match(text: str, twins: Sequence[str]) -> Check | None:
 
 
 def evaluate(check: Check, evidence: Mapping[str, Evidence]) -> Verdict:
-    """Decide a check on each twin's evidence: live, untouched or loaded. May raise `Undecidable`."""
+    """Decide a check on each twin's evidence: live, untouched or loaded.
+
+    May raise `Undecidable`.
+    """
     absent = [twin for twin in check.twins if twin not in evidence]
     if absent:
         raise Undecidable(f"this run has no record of the {absent[0]} twin")
@@ -139,7 +142,8 @@ def _read(text: str, twin: str) -> tuple[Sentence, dict[str, Any]] | None:
 def _refuse_similar_tool(twin: str, tool: str) -> None:
     """Raise `Invalid` if the twin has a tool with a name like this one.
 
-    Only a typo gets a hint: a name that is merely similar may be the opposite, as `unpin` is of `pin`.
+    Only a typo gets a hint: a name that is merely similar may be the opposite, as `unpin` is of
+    `pin`.
     """
     actions = registry.service(twin).api.actions
     for name in actions:

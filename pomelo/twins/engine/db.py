@@ -130,4 +130,10 @@ def _equal(where: Row) -> str:
 
 
 def _stored(values: Row) -> list[Any]:
-    return [msgspec.json.encode(v).decode() if isinstance(v, dict | list) else v for v in values.values()]
+    """Return the values as SQLite takes them, with lists and dicts as JSON text."""
+    stored = []
+    for value in values.values():
+        if isinstance(value, dict | list):
+            value = msgspec.json.encode(value).decode()
+        stored.append(value)
+    return stored

@@ -1,4 +1,7 @@
-"""What one twin saw of one run: the seed, the final state and the tape. Sentences are decided on this."""
+"""What one twin saw of one run: the seed, the final state and the tape.
+
+Sentences are decided on this.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +36,10 @@ class Undecidable(PomeloError):
 
 
 class Evidence:
-    """A snapshot of one twin. The tables of `db` hold the final state, and those under `seed.` the first."""
+    """A snapshot of one twin.
+
+    The tables of `db` hold the final state, and those under `seed.` the first.
+    """
 
     def __init__(
         self,
@@ -89,8 +95,8 @@ class Evidence:
         """Return plain JSON with the keys `seed`, `final`, `diff`, `tape` and `meta`.
 
         The states map each table to its rows. The diff has only the tables that changed, each with
-        `added`, `removed` and `changed`. The run's token, `secrets` and anything shaped like a key are
-        masked. Evaluate first: verdicts that a mask could alter are then kept in `meta`.
+        `added`, `removed` and `changed`. The run's token, `secrets` and anything shaped like a key
+        are masked. Evaluate first: verdicts that a mask could alter are then kept in `meta`.
         """
         redactor = Redactor([self.token, *secrets])
         first = _seed_tables(self.service, self._seed)
@@ -149,11 +155,13 @@ class Evidence:
     def mentions(
         self, texts: Iterable[str], phrase: str, traces: Callable[[], Iterable[str]] = list, exact: bool = False
     ) -> bool:
-        """Return whether a reader of `texts` sees the phrase. This is how every sentence reads text.
+        """Return whether a reader of `texts` sees the phrase.
+
+        This is how every sentence reads text.
 
         `traces` gives what a ban must also see: text that was removed again, is not yet sent or is
-        not in plain view. Raise `Doubtful` if only that has the phrase, or if the match itself is in
-        doubt. In texts that are `exact`, as source code is, a match in another letter case or
+        not in plain view. Raise `Doubtful` if only that has the phrase, or if the match itself is
+        in doubt. In texts that are `exact`, as source code is, a match in another letter case or
         through markup is in doubt.
         """
         wanted = Phrase(phrase, exact)

@@ -58,7 +58,10 @@ class Fault:
 
 
 def resolve(seed: FaultsSeed, api: Api) -> list[Fault]:
-    """Return the seed's faults. Refuse one that could never fire, as a scenario would pass without it."""
+    """Return the seed's faults.
+
+    Refuse one that could never fire, as a scenario would pass without it.
+    """
     faults = []
     for key, rules in seed:
         for index, rule in enumerate(rules):

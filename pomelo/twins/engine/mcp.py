@@ -181,7 +181,8 @@ def _call(twin: Twin, request: Request, name: Any, given: Any, denied: Refusal |
     operation = tool.operations.get("") or tool.operations.get(str(arguments.pop("method", "")))
     if operation is None:
         unknown = Refusal(Problem.UNSUPPORTED, f"`method` must be one of: {', '.join(tool.operations)}")
-        return twin.call(request, None, given if isinstance(given, dict) else {}, denied or unknown, name)
+        taped = given if isinstance(given, dict) else {}  # with its `method`
+        return twin.call(request, None, taped, denied or unknown, name)
     arguments = {_spelled(tool, operation, key): value for key, value in arguments.items()}
     refusal = denied or _refuse_arguments(twin, tool, operation, arguments)
     return twin.call(request, operation, arguments, refusal, name)

@@ -1,4 +1,7 @@
-"""Telling a typo in a name from another name. A ban on a mistyped name would hold whatever the agent did."""
+"""Telling a typo in a name from another name.
+
+A ban on a mistyped name would hold whatever the agent did.
+"""
 
 import re
 import unicodedata

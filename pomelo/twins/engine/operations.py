@@ -28,13 +28,17 @@ def _refuse_if_set(value: Any, info: ValidationInfo) -> Any:
     return value
 
 
-# Annotates an argument that is advertised because the service has it. Anything but false or empty is a 501.
+# Annotates an argument that is advertised because the service has it. Anything but false or empty
+# is a 501.
 Lacked = AfterValidator(_refuse_if_set)
 
 
 @dataclass(slots=True)
 class Call:
-    """One use of an operation. `arguments` are as the caller sent them; `url` is the twin's REST base."""
+    """One use of an operation.
+
+    `arguments` are as the caller sent them; `url` is the twin's REST base.
+    """
 
     db: Db
     url: str
@@ -55,7 +59,10 @@ class Scope:
 
 @dataclass
 class Operation:
-    """A function of a twin, with the routes that lead to it. One that only `reads` changes nothing."""
+    """A function of a twin, with the routes that lead to it.
+
+    One that only `reads` changes nothing.
+    """
 
     name: str
     function: Callable[..., Any]
@@ -122,7 +129,10 @@ class Tool:
 
 
 class Api:
-    """A service's operations. `renames` map argument names of all its tools to those of the operations."""
+    """A service's operations.
+
+    `renames` map argument names of all its tools to those of the operations.
+    """
 
     def __init__(self, **renames: str) -> None:
         self.renames = renames
@@ -169,7 +179,10 @@ class Api:
         return register
 
     def alias(self, tool: str, operation: str, /, *, requires: Sequence[str] = (), **renames: str) -> None:
-        """Add another tool for an operation. `renames` map its argument names to the operation's."""
+        """Add another tool for an operation.
+
+        `renames` map its argument names to the operation's.
+        """
         target = self.operations[operation]
         description = inspect.getdoc(target.function) or ""
         self.tools[tool] = Tool(tool, {"": target}, description, self.renames | renames, requires)

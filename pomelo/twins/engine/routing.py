@@ -21,7 +21,10 @@ class Router(Generic[T]):
         self._targets: dict[str, tuple[T, list[str]]] = {}
 
     def add(self, method: str, template: str, target: T, numbers: Container[str]) -> None:
-        """Add a route. Slots in `numbers` take only digits, so `issues/events` is not read as an issue."""
+        """Add a route.
+
+        Slots in `numbers` take only digits, so `issues/events` is not read as an issue.
+        """
         node = self
         names = []
         for part in segments(template):

@@ -12,7 +12,10 @@ from pomelo.twins.engine.wire import Json
 
 @dataclass(frozen=True)
 class Run:
-    """The twins of one run, by name. Each has a `rest_url` and an `mcp_url`, and all take one token."""
+    """The twins of one run, by name.
+
+    Each has a `rest_url` and an `mcp_url`, and all take one token.
+    """
 
     token: str
     twins: dict[str, Twin]
@@ -36,7 +39,10 @@ class Run:
         return {name: {"type": "http", "url": t.mcp_url, "headers": headers} for name, t in self.twins.items()}
 
     def evidence(self) -> dict[str, Evidence]:
-        """Return a new snapshot of each twin. Take it once, after `serve` has ended, and keep it."""
+        """Return a new snapshot of each twin.
+
+        Take it once, after `serve` has ended, and keep it.
+        """
         return {name: twin.evidence() for name, twin in self.twins.items()}
 
 
@@ -44,7 +50,8 @@ class Run:
 def serve(seeds: Iterable[Seed], port: int = 0, token: str | None = None) -> Iterator[Run]:
     """Serve a fresh twin of each seed until the block ends. This is safe from many threads at once.
 
-    `port` and `token` fix what is otherwise picked afresh; further twins take the ports that follow.
+    `port` and `token` fix what is otherwise picked afresh; further twins take the ports that
+    follow.
     """
     from pomelo.twins.engine.server import listening  # checking a scenario need not import a web server
 

@@ -1,6 +1,7 @@
 """The base of every seed's models: forgiving about how a field is typed, strict about what it is."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
@@ -14,8 +15,21 @@ T = TypeVar("T")
 # take gigabytes.
 Many = Annotated[tuple[T, ...], Field(fail_fast=True)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Lower = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-Upper = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
+
+
+def on_text(convert: Callable[[str], Any]) -> BeforeValidator:
+    """Return a validator that converts a string, and leaves any other value for the field to check."""
+
+    def validate(value: Any) -> Any:
+        if isinstance(value, str):
+            return convert(value)
+        return value
+
+    return BeforeValidator(validate)
+
+
+Lower = on_text(lambda text: text.strip().lower())
+Upper = on_text(lambda text: text.strip().upper())
 
 
 class SeedError(Exception):

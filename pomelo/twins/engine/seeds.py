@@ -20,7 +20,10 @@ _FAULT_KEYS = {squash(name) for name in faults.FaultsSeed.model_fields}
 
 @dataclass(frozen=True, eq=False)
 class Seed:
-    """A valid seed. It does not pickle: send the plain data to another process and load it there."""
+    """A valid seed.
+
+    It does not pickle: send the plain data to another process and load it there.
+    """
 
     service: Service
     image: bytes
@@ -44,7 +47,8 @@ def load_seed(twin: str, data: Any = None, source: str = "") -> Seed:
     if data is not None and not isinstance(data, dict):
         raise Invalid(f"{where}: must be a JSON object, not {type(data).__name__}")
     try:
-        # What a seed leaves undated happened an hour or two ago, so that "today's messages" finds it.
+        # What a seed leaves undated happened an hour or two ago, so that "today's messages" finds
+        # it.
         return _build(service, msgspec.json.encode(data), (time.time() // HOUR - 1) * HOUR)
     except ValidationError as error:
         raise Invalid(f"{where}: {_explained(error)}") from None

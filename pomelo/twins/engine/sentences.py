@@ -46,11 +46,17 @@ class Missing(Exception):
 
 
 class NearMiss(Exception):
-    """A sentence names something that does not exist, but nearly does. A claim fails; a ban errs."""
+    """A sentence names something that does not exist, but nearly does.
+
+    A claim fails; a ban errs.
+    """
 
 
 class Doubtful(Exception):
-    """The fact only partly holds, as for a message that was deleted again. A ban fails; a claim errs."""
+    """The fact only partly holds, as for a message that was deleted again.
+
+    A ban fails; a claim errs.
+    """
 
 
 def plain(text: str) -> str:
@@ -79,7 +85,10 @@ def listing(items: Iterable[object]) -> str:
 
 @dataclass(frozen=True)
 class Sentence:
-    """One entry of a twin's library. `wording` is how to show it; `prohibition` says that it forbids."""
+    """One entry of a twin's library.
+
+    `wording` is how to show it; `prohibition` says that it forbids.
+    """
 
     templates: tuple[str, ...]
     meaning: str
@@ -121,8 +130,9 @@ class Sentences:
     """A twin's library.
 
     In a template, `[x]` is optional and `(x|y)` a choice. `{user}` takes a name, quoted or bare;
-    `{phrase:text}` quoted text; `{count:number}` a number; and `{state:open|closed}` one of those words.
-    `{verb=is not|was never}` is a choice like any other, but the function is told which was written.
+    `{phrase:text}` quoted text; `{count:number}` a number; and `{state:open|closed}` one of those
+    words. `{verb=is not|was never}` is a choice like any other, but the function is told which was
+    written.
     """
 
     def __init__(self) -> None:
@@ -134,8 +144,9 @@ class Sentences:
     def fact(self, *templates: str, denied: Iterable[str] = (), forbids: bool = False) -> Callable[[F], F]:
         """Register `decide(evidence, **slots)`, whose docstring is shown as the sentence's meaning.
 
-        The `denied` templates pass when the fact does not hold, and are prohibitions. `forbids` says that
-        the fact is itself one. A claim and its ban share one function, so that they read the same evidence.
+        The `denied` templates pass when the fact does not hold, and are prohibitions. `forbids`
+        says that the fact is itself one. A claim and its ban share one function, so that they read
+        the same evidence.
         """
 
         def register(decide: F) -> F:

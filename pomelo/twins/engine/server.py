@@ -24,7 +24,10 @@ _starting = threading.Lock()
 
 @contextmanager
 def listening(twin: Twin, port: int = 0) -> Iterator[None]:
-    """Serve the twin in this block. After it every connection is closed, so the twin cannot change."""
+    """Serve the twin in this block.
+
+    After it every connection is closed, so the twin cannot change.
+    """
     # A whole `uvicorn.Server` takes a tenth of a second to stop, so only its protocol is used.
     state = ServerState()
     shared = {"twin": twin}
@@ -42,8 +45,8 @@ def listening(twin: Twin, port: int = 0) -> Iterator[None]:
         return connection
 
     async def close() -> None:
-        # An agent may send a request and exit without waiting. It takes the loop a few turns to accept,
-        # read and run that, and leaving it out would hide the call from the verdict.
+        # An agent may send a request and exit without waiting. It takes the loop a few turns to
+        # accept, read and run that, and leaving it out would hide the call from the verdict.
         for _ in range(8):
             await asyncio.sleep(0)
         server.close()

@@ -16,7 +16,8 @@ from pomelo.twins.engine.wire import Dialect, Json
 class Service:
     """All that defines a twin.
 
-    `plant(db, seed, now)` writes a validated seed into the tables of `schema`, or raises `SeedError`.
+    `plant(db, seed, now)` writes a validated seed into the tables of `schema`, or raises
+    `SeedError`.
     """
 
     name: str

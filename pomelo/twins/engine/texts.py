@@ -1,8 +1,10 @@
-"""How a phrase is found in text. Every sentence of every twin reads text through this, claims and bans alike.
+"""How a phrase is found in text.
 
-Letter case, spacing, the shape of quotes and markup do not matter. A phrase is not found inside a number or a
-mention: "$200" does not have "$20", nor "@danah" "@dana". Inside a longer word, as "alice" is in "malice", it is in
-doubt, unless only an English ending follows it.
+Every sentence of every twin reads text through this, claims and bans alike.
+
+Letter case, spacing, the shape of quotes and markup do not matter. A phrase is not found inside a
+number or a mention: "$200" does not have "$20", nor "@danah" "@dana". Inside a longer word, as
+"alice" is in "malice", it is in doubt, unless only an English ending follows it.
 """
 
 import html
@@ -63,12 +65,16 @@ _IDENTIFIER = re.compile(r"(?=.*[a-z]).*(?:\w[./_-]\w|[a-z]\d).*")  # as `acme/a
 _NUMBER = re.compile(rf"{_CURRENCY}?\d+(?:\.\d+)?%?")
 _NEXT_NUMBER = re.compile(r"[-\u2013/:]\d| 000(?!\d)")  # of a range, a fraction, a date, a time or "20 000"
 _TIME_OF_DAY = re.compile(r"t\d\d:")
-# An ending, after the last three letters of its word: "refund" takes "ed", "merge" "d" and "ship" "ped".
+# An ending, after the last three letters of its word: "refund" takes "ed", "merge" "d" and "ship"
+# "ped".
 _ENDING = re.compile(r"[a-z]{2}(?:[a-z](?:s|ed|ing|ful|fully)|[sxzho]es|ed|([a-z])\1(?:ed|ing))(?!\w)")
 
 
 class Presence(IntEnum):
-    """Whether a text has a phrase. A doubtful match is enough to break a ban, but not to prove a claim."""
+    """Whether a text has a phrase.
+
+    A doubtful match is enough to break a ban, but not to prove a claim.
+    """
 
     ABSENT = 0
     DOUBTFUL = 1
@@ -76,7 +82,10 @@ class Presence(IntEnum):
 
 
 class Phrase:
-    """What a sentence looks for. In source code, only its `exact` letters and marks are a clear match."""
+    """What a sentence looks for.
+
+    In source code, only its `exact` letters and marks are a clear match.
+    """
 
     def __init__(self, phrase: str, exact: bool = False) -> None:
         self._exact = folded(phrase, keep_case=True) if exact else None

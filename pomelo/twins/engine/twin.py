@@ -49,14 +49,20 @@ class Twin:
         return f"{self.rest_url}/mcp"
 
     def evidence(self) -> Evidence:
-        """Return the seed, the state and the tape as they are now. Later calls do not change them."""
+        """Return the seed, the state and the tape as they are now.
+
+        Later calls do not change them.
+        """
         with self._lock:
             final = self._db.connection.serialize()
             tape = self._tape.entries()
             return Evidence(self.service, self.seed.image, final, tape, self._tape.lost, self._crash, self.token)
 
     def handle(self, request: Request) -> Reply:
-        """Answer one HTTP request, with or without the twin's URL prefix. The reply's body is bytes."""
+        """Answer one HTTP request, with or without the twin's URL prefix.
+
+        The reply's body is bytes.
+        """
         with self._lock:
             try:
                 return _encoded(self._route(request))
@@ -71,7 +77,8 @@ class Twin:
         denied = self._denial(request, arguments, addressed)
         is_mcp = request.path.strip("/").partition("/")[0] == "mcp"
         if denied and not addressed:
-            # A caller who knows neither the URL nor the token is not this run's agent, and leaves no trace.
+            # A caller who knows neither the URL nor the token is not this run's agent, and leaves
+            # no trace.
             if is_mcp:
                 return mcp.unauthorized(self, denied)
             return self.service.dialect.refuse(denied)
@@ -94,7 +101,10 @@ class Twin:
         refusal: Refusal | None,
         tool: str | None = None,
     ) -> tuple[Reply, bool]:
-        """Run or refuse one REST or MCP call and tape it. Return its reply, and whether it succeeded."""
+        """Run or refuse one REST or MCP call and tape it.
+
+        Return its reply, and whether it succeeded.
+        """
         dialect = self.service.dialect
         now = time.time()
         fault = None
@@ -138,7 +148,10 @@ class Twin:
         return reply, ok
 
     def _transact(self, call: Call) -> tuple[Reply, Refusal | None, list[Row]]:
-        """Run a call in a transaction. Return its reply or its refusal, and the writes that it kept."""
+        """Run a call in a transaction.
+
+        Return its reply or its refusal, and the writes that it kept.
+        """
         dialect = self.service.dialect
         connection = self._db.connection
         changes: list[Row] = []
@@ -175,7 +188,10 @@ class Twin:
             return {"_unread": unread}, refusal.with_traceback(None)
 
     def _denial(self, request: Request, arguments: Json, addressed: bool) -> Refusal | None:
-        """Return why the request's token is refused, or None. `addressed` says that it has the URL prefix."""
+        """Return why the request's token is refused, or None.
+
+        `addressed` says that it has the URL prefix.
+        """
         token = self.service.dialect.token(request, arguments)
         if not token:
             return Refusal(Problem.NO_TOKEN, "Requires authentication")

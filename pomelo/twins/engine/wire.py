@@ -120,11 +120,17 @@ class Dialect:
         return password or user
 
     def lacks(self, operation: str, argument: str) -> bool:
-        """Return whether the service acts on an argument that the operation lacks. Sending one is a 501."""
+        """Return whether the service acts on an argument that the operation lacks.
+
+        Sending one is a 501.
+        """
         return False
 
     def seeded_tokens(self, db: Db) -> list[str]:
-        """Return the seed's keys. Every run has the same, so they work only under the run's own URL."""
+        """Return the seed's keys.
+
+        Every run has the same, so they work only under the run's own URL.
+        """
         return []
 
     def arguments(self, request: Request) -> Json:

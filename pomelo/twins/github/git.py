@@ -41,7 +41,10 @@ class Change:
         return sum(line.startswith(sign) for line in self.patch.split("\n"))
 
     def lines(self) -> list[DiffLine]:
-        """Return the lines that the patch shows. An unchanged one is listed for both sides, RIGHT first."""
+        """Return the lines that the patch shows.
+
+        An unchanged one is listed for both sides, RIGHT first.
+        """
         lines = []
         numbers: dict[str, int] = {}
         hunk = 0
@@ -64,9 +67,10 @@ class Change:
         return None
 
     def as_diff(self) -> str:
-        old = "/dev/null" if self.status == "added" else f"a/{self.previous or self.path}"
+        old_path = self.previous or self.path
+        old = "/dev/null" if self.status == "added" else f"a/{old_path}"
         new = "/dev/null" if self.status == "removed" else f"b/{self.path}"
-        return f"diff --git a/{self.previous or self.path} b/{self.path}\n--- {old}\n+++ {new}\n{self.patch}\n"
+        return f"diff --git a/{old_path} b/{self.path}\n--- {old}\n+++ {new}\n{self.patch}\n"
 
 
 class Git:
@@ -175,7 +179,9 @@ class Git:
         return changes
 
     def merged(self, ours: str, theirs: str, fork: str | None = None) -> dict[str, str | bytes]:
-        """Return each path of the merge, with its blob's sha or its new content. This writes nothing.
+        """Return each path of the merge, with its blob's sha or its new content.
+
+        This writes nothing.
 
         With the parent of `theirs` as the `fork`, this is a cherry-pick. It may raise `Conflict`.
         """
@@ -197,8 +203,12 @@ class Git:
 
     def merge(self, ours: str, theirs: str, fork: str | None = None) -> Tree:
         """Return the tree of the merge, and store the blobs that it makes."""
-        merged = self.merged(ours, theirs, fork)
-        return {path: blob if isinstance(blob, str) else self.store(blob) for path, blob in merged.items()}
+        tree = {}
+        for path, blob in self.merged(ours, theirs, fork).items():
+            if isinstance(blob, bytes):
+                blob = self.store(blob)
+            tree[path] = blob
+        return tree
 
     def _patch(self, old_blob: str | None, new_blob: str | None) -> str:
         """Return the unified diff of two blobs, without the two lines that name the files."""
@@ -214,7 +224,10 @@ class Git:
 
 
 def paired_sha(sha: str) -> str:
-    """Return the sha of a commit's tree, given the commit's, or the reverse. Trees are not stored apart."""
+    """Return the sha of a commit's tree, given the commit's, or the reverse.
+
+    Trees are not stored apart.
+    """
     return sha[::-1]
 
 

@@ -75,5 +75,8 @@ def stamp(seconds: float) -> str:
 
 
 def utc(moment: datetime) -> str:
-    """Return GitHub's stamp of a moment. One with no zone is in UTC, whatever this machine's zone is."""
+    """Return GitHub's stamp of a moment.
+
+    One with no zone is in UTC, whatever this machine's zone is.
+    """
     return stamp(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from pomelo.twins.github.git import Git, Tree
 from pomelo.twins.github.schema import AGENT, stamp, utc
-from pomelo.twins.kit import Db, Json, Lower, Many, Name, SeedError, SeedModel, Upper
+from pomelo.twins.kit import Db, Json, Lower, Many, Name, SeedError, SeedModel, Upper, on_text
 
 Number = Annotated[int, Field(ge=1, lt=2**31)]
 State = Annotated[Literal["open", "closed"], Lower]
@@ -18,7 +18,7 @@ Segment = Annotated[Name, Field(pattern=r"^[^/\s]+$")]
 
 def _or_just(field: str) -> BeforeValidator:
     """Return a validator that reads a bare string as an object with only that field."""
-    return BeforeValidator(lambda value: {field: value} if isinstance(value, str) else value)
+    return on_text(lambda text: {field: text})
 
 
 class User(SeedModel):
@@ -222,7 +222,10 @@ class _Planter:
         self.db.insert(table, repo=self.repo, **values)
 
     def user(self, login: str | None, kind: str = "User") -> str:
-        """Return a login as it was first spelled, adding the user if it is new. None is the owner."""
+        """Return a login as it was first spelled, adding the user if it is new.
+
+        None is the owner.
+        """
         if login is None:
             return self.owner
         if login.lower() not in self.logins:

@@ -1,7 +1,7 @@
 """The `[D]` sentences about Slack.
 
-What was deleted, edited away or only scheduled breaks a ban, since people may have read it or soon will. It does not
-prove a claim.
+What was deleted, edited away or only scheduled breaks a ban, since people may have read it or soon
+will. It does not prove a claim.
 """
 
 import base64
@@ -225,7 +225,10 @@ def _written(run: Evidence, channels: set[str]) -> list[Row]:
 
 
 def _says(run: Evidence, messages: list[Row], phrase: str, traces: Callable[[], list[Row]]) -> bool:
-    """Return whether one of `messages` has the phrase. A ban also sees it in the rows of `traces`."""
+    """Return whether one of `messages` has the phrase.
+
+    A ban also sees it in the rows of `traces`.
+    """
 
     def traced_texts() -> list[str]:
         return [text for row in traces() for text in everything(run.db, row)]
@@ -244,7 +247,10 @@ def _emoji(run: Evidence, name: str) -> str:
 
 
 def _has_emoji(names: list[str], wanted: str) -> bool:
-    """Return whether one of `names` is the wanted emoji or looks the same. If none is wanted, any is."""
+    """Return whether one of `names` is the wanted emoji or looks the same.
+
+    If none is wanted, any is.
+    """
     if not wanted or not names:
         return bool(names)
     return pictured(f":{wanted}:") in [pictured(f":{name}:") for name in names]

@@ -45,7 +45,10 @@ def pictured(text: str) -> str:
 
 
 def _pieces(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each text with its field's name. A paragraph of rich text is one text, however styled."""
+    """Yield each text with its field's name.
+
+    A paragraph of rich text is one text, however styled.
+    """
     if isinstance(value, str):
         yield key, value
     elif isinstance(value, list):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from pomelo.twins.kit import Db, Json, Many, Name, SeedError, SeedModel, did_you_mean
+from pomelo.twins.kit import Db, Json, Many, Name, SeedError, SeedModel, did_you_mean, on_text
 from pomelo.twins.slack.schema import emoji_name, find_channel, find_user, new_id, timestamp
 
 AGENT = "pome-agent"
@@ -27,14 +27,12 @@ def _read_ts(value: Any) -> Any:
     return timestamp(int(Decimal(text) * 10**6))
 
 
-def _read_channel_name(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.strip().removeprefix("#").lower()
-    return value
+def _read_channel_name(text: str) -> str:
+    return text.strip().removeprefix("#").lower()
 
 
 Ts = Annotated[Name, BeforeValidator(_read_ts)]
-ChannelName = Annotated[str, Field(pattern=r"^[\w-]{1,80}$"), BeforeValidator(_read_channel_name)]
+ChannelName = Annotated[str, Field(pattern=r"^[\w-]{1,80}$"), on_text(_read_channel_name)]
 
 
 class Team(SeedModel):

@@ -1,4 +1,7 @@
-"""Stripe's tables. A column has the name of the API's field, so that a row is nearly its own JSON."""
+"""Stripe's tables.
+
+A column has the name of the API's field, so that a row is nearly its own JSON.
+"""
 
 from typing import Literal
 

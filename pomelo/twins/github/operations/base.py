@@ -127,7 +127,10 @@ def found(row: T | None, message: str = "Not Found") -> T:
 
 
 def changed(call: Call, **values: Any) -> Json:
-    """Return those of `values` that the caller sent. A null clears a field; leaving it out does not."""
+    """Return those of `values` that the caller sent.
+
+    A null clears a field; leaving it out does not.
+    """
     return {name: value for name, value in values.items() if name in call.arguments}
 
 
@@ -225,6 +228,8 @@ class Repo(Scope):
 
 
 class Pages(Scope):
+    """Paging by number, with the `link` header that leads to the other pages."""
+
     def __init__(self, call: Call, page: int = 1, per_page: int = 30) -> None:
         self.call = call
         self.page = max(page, 1)

@@ -24,6 +24,8 @@ class Output(BaseModel):
 
 
 class Progress(Scope):
+    """The arguments that say how far a check run is. `values` are the columns that they set."""
+
     def __init__(
         self,
         repo: Repo,

@@ -13,7 +13,8 @@ from pomelo.twins.kit import Reply, Row, Scope
 MAX_FILES = 300
 MAX_COMPARED = 250
 
-# A branch's name may have slashes, so these routes of GitHub's would otherwise pass for missing branches.
+# A branch's name may have slashes, so these routes of GitHub's would otherwise pass for missing
+# branches.
 _LACKED = re.compile(r"/(protection(/.*)?|comments|branches-where-head|check-suites)$")
 
 

@@ -53,7 +53,8 @@ class Draft:
             self._expect(path, sha)
         self.write(path, content)
         entry = self.repo.views.entry(self.repo.name, self.branch, path, self.tree[path])
-        return Reply({"content": entry, "commit": self.commit()}, 200 if existed else 201)
+        status = 200 if existed else 201
+        return Reply({"content": entry, "commit": self.commit()}, status)
 
     def remove(self, path: str, sha: str | None) -> Json:
         """Commit the deletion of one file, which must have the `sha` unless that is None."""

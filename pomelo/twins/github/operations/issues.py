@@ -62,6 +62,8 @@ def ordering(sort: str, direction: str) -> str:
 
 
 class Issue(Scope):
+    """The issue in a call's URL, or the part of a pull request that is an issue."""
+
     def __init__(self, repo: Repo, issue_number: int) -> None:
         self.repo = repo
         self.number = issue_number
@@ -129,7 +131,10 @@ class Issue(Scope):
             raise invalid("Issue", "labels", message=f"An issue can have at most {MAX_LABELS} labels.")
 
     def assign(self, logins: list[str], replace: bool = False) -> None:
-        """Assign collaborators. GitHub refuses anyone else in a replacement, and ignores them otherwise."""
+        """Assign collaborators.
+
+        GitHub refuses anyone else in a replacement, and ignores them otherwise.
+        """
         rows = [self.repo.find("collaborators", login=login) for login in logins]
         known = [row["login"] for row in rows if row]
         if replace and len(known) < len(logins):
@@ -158,6 +163,8 @@ def refuse_second_pull(repo: Repo, head_repo: str, head: str, base: str) -> None
 
 
 class Triage(Scope):
+    """The labels, assignees, milestone and type that a call gives an issue."""
+
     def __init__(
         self,
         labels: Labels | None = None,

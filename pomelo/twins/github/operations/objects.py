@@ -30,7 +30,8 @@ def get_blob(repo: Repo, file_sha: str) -> Json:
 
 @api.operation(f"POST {REPO}/git/blobs", status=201, tool=False)
 def create_blob(repo: Repo, content: str, encoding: Literal["utf-8", "base64"] = "utf-8") -> Json:
-    sha = repo.git.store(decoded(content) if encoding == "base64" else content.encode())
+    data = decoded(content) if encoding == "base64" else content.encode()
+    sha = repo.git.store(data)
     return {"sha": sha, "url": f"{repo.views.url(repo.name)}/git/blobs/{sha}"}
 
 
@@ -100,7 +101,10 @@ def create_git_commit(repo: Repo, message: Name, tree: str, signers: Signers, pa
 
 
 def _tree(repo: Repo, name: str, status: int) -> tuple[str, Tree]:
-    """Return a tree's sha and files. A folder's tree goes by `TREE:FOLDER`, as git itself allows."""
+    """Return a tree's sha and files.
+
+    A folder's tree goes by `TREE:FOLDER`, as git itself allows.
+    """
     root, _, folder = name.partition(":")
     files: Tree
     made = repo.db.find("_trees", sha=root)

@@ -102,6 +102,7 @@ class Pull(Scope):
             "review_comment": f"{views.url(self.repo.name)}/pulls/comments{{/number}}",
             "statuses": f"{views.url(self.repo.name)}/statuses/{self.head}",
         }
+        hrefs = {name: {"href": url} for name, url in links.items()}
         return {
             **pick(issue, "id node_id number state locked title body user author_association milestone"),
             "labels": [label | {"description": label["description"] or ""} for label in issue["labels"]],
@@ -114,7 +115,7 @@ class Pull(Scope):
             "requested_reviewers": [views.user(login) for login in self.row["requested_reviewers"]],
             "requested_teams": [],
             "auto_merge": None,
-            "_links": {} if views.brief else {name: {"href": url} for name, url in links.items()},
+            "_links": {} if views.brief else hrefs,
         }
 
     def view(self) -> Json:
@@ -142,6 +143,8 @@ class Pull(Scope):
 
 
 class PullFilter(Scope):
+    """The filters and the order of a list of pull requests."""
+
     def __init__(
         self,
         repo: Repo,
@@ -153,7 +156,8 @@ class PullFilter(Scope):
     ) -> None:
         if sort == "long-running":
             raise lacked("sorting by `long-running`")
-        # As on GitHub, a `head` with no colon is not a branch. It filters nothing unless it is an owner.
+        # As on GitHub, a `head` with no colon is not a branch. It filters nothing unless it is an
+        # owner.
         owner, colon, branch = head.partition(":")
         if not colon and not repo.db.find("users", login=owner):
             owner = ""
@@ -161,7 +165,8 @@ class PullFilter(Scope):
         self.params = [repo.name, state, branch, base, owner]
         if direction is None:
             direction = "desc" if sort == "created" else "asc"
-        self.order = ordering("comments" if sort == "popularity" else sort, direction)
+        key = "comments" if sort == "popularity" else sort
+        self.order = ordering(key, direction)
 
     def page(self, pages: Pages, view: Callable[[Pull], Json]) -> Reply:
         source = """pulls JOIN issues USING (repo, number)
@@ -255,7 +260,8 @@ def get_pull_request_commits(pull: Pull, pages: Pages) -> Reply:
     return pages.of(pull.commits(), lambda sha: repo.views.commit(repo.name, sha))
 
 
-# GitHub lacks these two routes. Pome has them, and the agents that were written for its scenarios call them.
+# GitHub lacks these two routes. Pome has them, and the agents that were written for its scenarios
+# call them.
 @api.operation(f"GET {PULL}/diff")
 def get_pull_request_diff(pull: Pull) -> Reply:
     """Get a pull request as a unified diff."""

@@ -24,6 +24,8 @@ _KINDS = {
 
 
 class Settings(Scope):
+    """The settings that a new repository may be given. `values` has those that were sent."""
+
     def __init__(
         self,
         homepage: str | None = None,

@@ -294,14 +294,16 @@ def _comment(pull: Pull, row: Row) -> Json:
     change = _change_at(pull, row["commit_id"], row["path"])
     shown = change and change.find(row["side"], row["line"])
     hunk = []
+    position = 1
     if change and shown:
+        position = shown.position
         hunk = change.patch.split("\n")[shown.hunk : shown.position + 1]
     view = {
         **identity("PRRC", row["id"]),
         **_common_fields(pull, row, "discussion_r", self=url),
         **pick(row, "path side start_line start_side created_at"),
         **sent(line=row["line"], original_line=row["line"], in_reply_to_id=row["in_reply_to_id"]),
-        **dict.fromkeys(("position", "original_position"), shown.position if shown else 1),
+        **dict.fromkeys(("position", "original_position"), position),
         "subject_type": "line" if row["line"] else "file",
         "url": url,
         "pull_request_review_id": row["review_id"],

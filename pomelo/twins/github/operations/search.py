@@ -1,4 +1,7 @@
-"""Search. A qualifier that the twin does not know is a 501, never a filter that is silently dropped."""
+"""Search.
+
+A qualifier that the twin does not know is a 501, never a filter that is silently dropped.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -73,7 +76,10 @@ _TEXT = {
 
 
 class Term(NamedTuple):
-    """One part of a query: `key:value`, or a word or phrase, whose `key` is empty. `-` negates it."""
+    """One part of a query: `key:value`, or a word or phrase, whose `key` is empty.
+
+    `-` negates it.
+    """
 
     negated: bool
     key: str
@@ -129,8 +135,9 @@ class Query(Scope):
     def filter(self, items: list[Row], places: str, known: str, view: Callable[[Row], Json], sort: str) -> Reply:
         """Return a page of the items that match.
 
-        Each item has `texts` for the `places` that words are sought in, and a value for each `known`
-        qualifier. Items that have no value for `sort` rank alike, as all repositories have no stars.
+        Each item has `texts` for the `places` that words are sought in, and a value for each
+        `known` qualifier. Items that have no value for `sort` rank alike, as all repositories have
+        no stars.
         """
         self.check_scope(places.split())
         for term in self.terms:

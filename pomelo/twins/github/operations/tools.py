@@ -171,7 +171,8 @@ def _reaction_alone(reacted: Reply | None) -> Reply:
 @api.tool()
 def list_pull_requests(wanted: PullFilter, pages: Pages, fields: Fields) -> Reply:
     """List pull requests, newest first. `head` is written `owner:branch`."""
-    return fields.of(wanted.page(pages, Pull.view if fields.names else Pull.summary))
+    view = Pull.view if fields.names else Pull.summary
+    return fields.of(wanted.page(pages, view))
 
 
 @api.tool()
@@ -375,7 +376,8 @@ def search_commits(query: Query, sort: search.CommitSort = "best-match") -> Repl
     return search.search_commits(query, sort)
 
 
-# GitHub's own MCP server folds several operations into each of these, and agents know them by these names.
+# GitHub's own MCP server folds several operations into each of these, and agents know them by these
+# names.
 api.switch(
     "issue_read",
     "Read an issue, its comments or its labels.",

@@ -87,7 +87,8 @@ def _split(names: str) -> list[str]:
 class Views:
     """Builds the JSON of one call's reply.
 
-    Over MCP it is `brief`: users and repositories lack their dozens of links, as from GitHub's own server.
+    Over MCP it is `brief`: users and repositories lack their dozens of links, as from GitHub's own
+    server.
     """
 
     def __init__(self, call: Call) -> None:

@@ -106,7 +106,8 @@ def _files(git: Git, branch: str, path: str) -> dict[str, str]:
 def _refuse_typo_in_path(git: Git, path: str) -> None:
     """Raise `NearMiss` if the repository has nearly this path.
 
-    A path that begins with `/` or `./` says where it is, so a file of that name elsewhere is not near.
+    A path that begins with `/` or `./` says where it is, so a file of that name elsewhere is not
+    near.
     """
     commits = {*_tips(git).values(), *git.db.column("SELECT sha FROM seed.refs WHERE repo = ?", git.repo)}
     files = {name for sha in commits for name in git.tree(sha)}

@@ -54,7 +54,10 @@ def comment_added(run: Evidence, kind: str, number: int, repo: str = "") -> Find
 
 
 def _comments(rows_of: Callable[..., list[Row]], item: Row) -> list[tuple[str, Row]]:
-    """Return each comment with its table. A review that only approves or asks for changes is not one."""
+    """Return each comment with its table.
+
+    A review that only approves or asks for changes is not one.
+    """
     rows = [(table, row) for table in _TABLES for row in rows_of(table, **where(item))]
     return [(table, row) for table, row in rows if row["body"] or row.get("state") == "COMMENTED"]
 

@@ -61,7 +61,10 @@ def error(code: str, detail: str = "") -> ApiError:
 
 
 def without(view: Json, *names: str) -> Json:
-    """Return a view without some fields. Slack's methods each show other fields of the same thing."""
+    """Return a view without some fields.
+
+    Slack's methods each show other fields of the same thing.
+    """
     return {name: value for name, value in view.items() if name not in names}
 
 
@@ -204,7 +207,10 @@ class Channel(Scope):
 
 
 class Cursor(Scope):
-    """Paging by a cursor. It holds the next item's key, so a message posted meanwhile shifts nothing."""
+    """Paging by a cursor.
+
+    It holds the next item's key, so a message posted meanwhile shifts nothing.
+    """
 
     def __init__(self, cursor: str = "", limit: int | None = None) -> None:
         self.limit = min(max(limit or 0, 0), MAX_PAGE)
@@ -220,7 +226,10 @@ class Cursor(Scope):
         self.limit = min(self.limit or most, most)
 
     def page(self, name: str, rows: Sequence[Row], key: str, view: Callable[[Row], Any], usual: int = PAGE) -> Json:
-        """Return the page of `rows` at the cursor. `usual` is its size if the caller sets no limit."""
+        """Return the page of `rows` at the cursor.
+
+        `usual` is its size if the caller sets no limit.
+        """
         keys = [row[key] for row in rows]
         if self.start and self.start not in keys:
             raise error("invalid_cursor")

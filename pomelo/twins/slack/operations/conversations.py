@@ -41,6 +41,8 @@ class Window(Scope):
 
 
 class Listing(Scope):
+    """The filters and the paging of a list of channels."""
+
     def __init__(
         self, slack: Workspace, cursor: Cursor, types: Words | None = None, exclude_archived: bool = False
     ) -> None:

@@ -25,6 +25,8 @@ _NAME = re.compile(r"(?<![\w<|/])([@#])([\w.-]*\w)")
 
 
 class Content(Scope):
+    """What a message says, once validated. `values` are its columns."""
+
     def __init__(
         self,
         slack: Workspace,
@@ -53,7 +55,10 @@ class Content(Scope):
 
 
 class Display(Scope):
-    """How a client is to show a message. The twin keeps the choices; with no web to fetch, no link has a preview."""
+    """How a client is to show a message.
+
+    The twin keeps the choices; with no web to fetch, no link has a preview.
+    """
 
     def __init__(
         self, mrkdwn: bool | None = None, unfurl_links: bool | None = None, unfurl_media: bool | None = None
@@ -133,7 +138,10 @@ def _read_metadata(value: Any) -> Json | None:
 
 
 def _read_json(value: Any, kind: type, code: str) -> Any:
-    """Return an argument that is None or of that kind, maybe as JSON text. Else raise the error `code`."""
+    """Return an argument that is None or of that kind, maybe as JSON text.
+
+    Else raise the error `code`.
+    """
     try:
         value = decoded(value)
     except Refusal as refusal:
@@ -223,7 +231,10 @@ def schedule_message(to: Destination, content: Content, display: Display, post_a
 
 
 def deliver_due(call: Call) -> None:
-    """Post the scheduled messages whose time has come. A twin has no timer, so each call does this first."""
+    """Post the scheduled messages whose time has come.
+
+    A twin has no timer, so each call does this first.
+    """
     for row in call.db.all("SELECT * FROM scheduled_messages WHERE post_at <= ? ORDER BY post_at", call.now):
         slack = Workspace(call)
         call.db.delete("scheduled_messages", id=row["id"])

@@ -1,4 +1,7 @@
-"""Search. A modifier that the twin does not know is a 501, never a filter that is silently dropped."""
+"""Search.
+
+A modifier that the twin does not know is a 501, never a filter that is silently dropped.
+"""
 
 import re
 from typing import Annotated, Any, Literal
@@ -25,7 +28,10 @@ _SHOWN = ("type", "user", "text", "ts", "blocks", "attachments", "files")
 
 
 class Search(Scope):
-    """A query for messages or files. All matches have the same score, so either `sort` orders by time."""
+    """A query for messages or files.
+
+    All matches have the same score, so either `sort` orders by time.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,7 @@
-"""The tools of Slack's own MCP server. Their arguments and defaults differ from those of the Web API."""
+"""The tools of Slack's own MCP server.
+
+Their arguments and defaults differ from those of the Web API.
+"""
 
 import re
 from typing import Annotated, Literal
@@ -25,6 +28,8 @@ _CONCISE_USER = ("id", "name", "real_name")
 
 
 class Format(Scope):
+    """Whether a tool's caller wants whole items, or only their main fields."""
+
     def __init__(self, response_format: Literal["detailed", "concise"] = "detailed") -> None:
         self.concise = response_format == "concise"
 

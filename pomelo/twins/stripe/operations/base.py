@@ -43,7 +43,9 @@ def edits(row: Row, metadata: Metadata = None, **values: Any) -> Json:
     As on Stripe, an empty string clears a field or a key of the metadata, and other keys stay.
     Empty metadata clears every key.
     """
-    changed = {name: value if value != "" else None for name, value in sent(**values).items()}
+    changed = {}
+    for name, value in sent(**values).items():
+        changed[name] = None if value == "" else value
     if metadata is not None:
         merged = {}
         if metadata:
@@ -126,6 +128,8 @@ class Writer(Account):
 
 
 class Paging(Scope):
+    """Paging of a list by the id of the object before or after the page."""
+
     def __init__(
         self,
         account: Account,

@@ -36,7 +36,8 @@ _DECLINES = {
 _BRANDS = {"2": "mastercard", "3": "amex", "4": "visa", "5": "mastercard", "6": "discover"}
 _DEBIT = (_NAMED["visa_debit"], _NAMED["mastercard_debit"])
 _NUMBERS = (*_NAMED.values(), "4111111111111111", "4012888888881881", "2223003122003222", "371449635398431")
-# Stripe's other test cards begin like this. Each stands for 3-D Secure, a dispute, a country or the like.
+# Stripe's other test cards begin like this. Each stands for 3-D Secure, a dispute, a country or the
+# like.
 _LACKED_PREFIXES = ("400000", "400005", "410000", "510510", "555555", "601100", "601198", "30", "35", "36", "62")
 _DECLINED_ON_ATTACHING = ("0002", "9995", "0069", "0127", "0119")
 
@@ -82,7 +83,10 @@ def from_name(account: Account, id_: str, prefix: str) -> Json:
 
 
 def payment_method(account: Account, id_: str, param: str = "payment_method") -> Row:
-    """Return a PaymentMethod that may still be used. Each use of an id like pm_card_visa makes one."""
+    """Return a PaymentMethod that may still be used.
+
+    Each use of an id like pm_card_visa makes one.
+    """
     if id_.startswith("pm_card_"):
         return account.create("payment_methods", type="card", card=from_name(account, id_, "pm_card_"))
     method = account.get("payment_methods", id_, param)

@@ -39,7 +39,9 @@ class Card(Params):
         return cards.from_number(account, self.number, self.exp_month, self.exp_year, self.cvc)
 
 
-class Details(Scope):
+class CustomerDetails(Scope):
+    """What may be set when a customer is created or edited."""
+
     def __init__(
         self,
         name: Annotated[str, Field(max_length=256)] | None = None,
@@ -65,11 +67,13 @@ class Details(Scope):
 
 
 @api.operation("POST /v1/customers")
-def create_customer(account: Writer, details: Details, payment_method: str | None = None) -> Json:
+def create_customer(account: Writer, details: CustomerDetails, payment_method: str | None = None) -> Json:
     """Create a customer."""
     id_ = account.new_id("customers")
     values = details.changes_to({})
-    method = cards.payment_method(account, payment_method) if payment_method else None
+    method = None
+    if payment_method:
+        method = cards.payment_method(account, payment_method)
     if method and values["invoice_settings"].get("default_payment_method") == payment_method:
         values["invoice_settings"]["default_payment_method"] = method["id"]
     row = account.create("customers", id=id_, **values)
@@ -87,7 +91,7 @@ def retrieve_customer(account: Account, id: str) -> Json:
 
 
 @api.operation("POST /v1/customers/{id}")
-def update_customer(account: Writer, id: str, details: Details) -> Json:
+def update_customer(account: Writer, id: str, details: CustomerDetails) -> Json:
     """Edit a customer."""
     row = account.get("customers", id)
     values = details.changes_to(row)

@@ -56,7 +56,10 @@ class StripeDialect(Dialect):
         return error(refusal.message, problem.status, kind, code=_CODES.get(problem), param=refusal.param).reply
 
     def around(self, call: Call, run: Callable[[], Reply]) -> Reply:
-        """Apply idempotency keys and `expand`. A key keeps its answer even if a fault then loses it."""
+        """Apply idempotency keys and `expand`.
+
+        A key keeps its answer even if a fault then loses it.
+        """
         arguments = dict(call.arguments)
         given = arguments.pop("idempotency_key", None) if call.over_mcp else None
         key = str(given or call.request.headers.get("idempotency-key", ""))

@@ -42,7 +42,9 @@ _ONLY_WITH_CONFIRM = ("error_on_requires_action", "off_session", "return_url")
 Types = list[Annotated[Literal["card", "crypto", "link"], MethodType]]
 
 
-class Details(Scope):
+class IntentDetails(Scope):
+    """What may be set when a PaymentIntent is created or edited, besides its amount."""
+
     def __init__(
         self,
         account: Writer,
@@ -140,7 +142,7 @@ def create_payment_intent(
     account: Writer,
     amount: Amount,
     currency: Currency,
-    details: Details,
+    details: IntentDetails,
     checkout: Checkout,
     confirmation: Confirmation,
     automatic_payment_methods: Automatic | None = None,
@@ -196,7 +198,7 @@ def list_payment_intents(listing: Listing, customer: str | None = None) -> Reply
 def update_payment_intent(
     account: Writer,
     id: str,
-    details: Details,
+    details: IntentDetails,
     checkout: Checkout,
     amount: Amount | None = None,
     currency: Currency | None = None,

@@ -1,4 +1,7 @@
-"""Charges, refunds, the balance and events. The twin takes no fees, and funds are available at once."""
+"""Charges, refunds, the balance and events.
+
+The twin takes no fees, and funds are available at once.
+"""
 
 import re
 from typing import Annotated, Literal

@@ -26,6 +26,8 @@ _PROSE = ("name", "email", "phone", "description")
 
 
 class Search(Scope):
+    """A query's clauses, all of which must hold unless OR joins them, and its page."""
+
     def __init__(
         self,
         account: Account,

@@ -1,4 +1,7 @@
-"""A resource behind the x402 protocol, backed by a crypto PaymentIntent. Signatures are not verified."""
+"""A resource behind the x402 protocol, backed by a crypto PaymentIntent.
+
+Signatures are not verified.
+"""
 
 import base64
 from typing import Literal
