@@ -24,7 +24,7 @@ from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import RunResult, State
 from pomelo.scenarios.task_types import BatchParams, RunParams
-from pomelo.store import nodes, workspaces
+from pomelo.store import blobs, nodes, workspaces
 from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -93,7 +93,7 @@ def resume(store: Store, home: Home, batch_id: str, variables: Variables | None)
 def revive(store: Store, batch_id: str) -> None:
     """Give a running batch a new overseer if its own failed."""
     head = stored.head(store, batch_id)
-    if head["state"] == "running" and not stored.has_task(store, head["overseer"]):
+    if head["state"] == "running" and not jobs.is_unfinished(store, head["overseer"]):
         store.commit(_start(stored.overseen(batch_id, head), reading.batch(store, batch_id), []))
 
 
@@ -137,7 +137,7 @@ def record(store: Store, batch: Batch, held: Hold, result: RunResult) -> None:
         change = stored.holding(batch.id, index, held)
         stored.record(change, batch.id, index, result.status, text)
         if held.delivering or not _start_next(store, change, batch, held.node):
-            change.wake(stored.key(batch.id))
+            change.wake(stored.topic(batch.id))
         if store.commit(change) or stored.hold(store, batch.id, index) != held:
             return
 
@@ -146,7 +146,8 @@ def send_artifacts(store: Store, batch: Batch, held: Hold, index: int, packed: s
     """Send a run's packed artifacts to the batch's node, where the run is counted once they arrive."""
     job = _run_job(task_types.DELIVER, batch, batch.node, index)
     while stored.hold(store, batch.id, index) == held:
-        change = stored.post(stored.holding(batch.id, index, held), batch.id, index, packed)
+        change = stored.holding(batch.id, index, held)
+        blobs.write(change, blobs.delivery(batch.id, index), packed)
         stored.assign(change, batch.id, index, Hold(job.id, batch.node, delivering=True))
         if held.node in _usable_nodes(store, batch):  # it may be draining
             _start_next(store, change, batch, held.node)
@@ -263,7 +264,7 @@ def _rebalance(store: Store, batch: Batch, head: dict[str, str]) -> None:
     alive = {batch.node, *(node.name for node in nodes.every(store) if node.alive)}
     busy: Counter[str] = Counter()
     for index, held in stored.holds(store, batch.id).items():
-        if held.node in alive and stored.has_task(store, held.task):
+        if held.node in alive and jobs.is_unfinished(store, held.task):
             if not held.delivering:
                 busy[held.node] += 1
             continue

@@ -16,6 +16,7 @@ from pomelo.scenarios.environment import Variables
 from pomelo.scenarios.results import RunResult
 from pomelo.scenarios.scenario import Scenario
 from pomelo.sessions.host_client import HostClient
+from pomelo.store import blobs
 from pomelo.store import scenarios as stored
 from pomelo.store.connection import RedisError, Store
 from pomelo.store.scenarios import Hold
@@ -92,7 +93,7 @@ class Execution:
 
     def deliver(self) -> RunResult | None:
         """Save and count, on the batch's node, a result that `run` sent from another node."""
-        packed = stored.parcel(self.store, self.batch_id, self.index)
+        packed = blobs.read(self.store, blobs.delivery(self.batch_id, self.index))
         if packed is None:
             return None
         files = artifacts.unpack(packed)

@@ -19,7 +19,6 @@ from pomelo.sessions import host_commands, waiting
 from pomelo.sessions import reading as session_reading
 from pomelo.sessions.host_client import HostClient
 from pomelo.store import events, sessions, workspaces
-from pomelo.store import scenarios as stored
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.workspaces import projects
@@ -148,7 +147,7 @@ class HostedSession:
                 raise Cancelled("the run was cancelled")
             if time.monotonic() >= deadline:
                 return command.timed_out(timeout)
-            stored.await_event(self.store, to.project, to.workspace, seq, 200)
+            events.wait_after(self.store, to.project, to.workspace, seq, 200)
         if seen.stop_reason == "end_turn":
             return None
         failure = f"the agent's turn ended with {seen.stop_reason or seen.reached}"
