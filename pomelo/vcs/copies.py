@@ -22,39 +22,52 @@ class Copies:
 
     def __init__(self, workspace: Workspace) -> None:
         self.files: list[Path] = []
-        self.secrets: dict[credentials.Secret, str] = {}  # with the file that each comes from
+        self.secrets: dict[credentials.Secret, str] = {}  # with the name of the file that each comes from
         for name in workspace.copied:
             if not DEPENDENCIES.isdisjoint(Path(name).parts):
                 continue
-            original, copy = Path(workspace.root, name), Path(workspace.path, name)
+            original = Path(workspace.root, name)
+            if original.is_file():
+                self._add(name, original)
             # What the agent adds to a copy is its own work, and may well belong in `.env.example` too.
-            is_untouched = copy.is_file() and copy.stat().st_mtime <= workspace.set_up_at
-            for path in [original] * original.is_file() + [copy] * is_untouched:
-                size = path.stat().st_size
-                self.files += [path] * (size >= LEAST_BYTES)
-                if size <= MOST_SETTINGS_BYTES:
-                    self.secrets |= dict.fromkeys(credentials.find(os.fsencode(path.name), path.read_bytes()), name)
+            copy = Path(workspace.path, name)
+            if copy.is_file() and copy.stat().st_mtime <= workspace.set_up_at:
+                self._add(name, copy)
+
+    def _add(self, name: str, path: Path) -> None:
+        size = path.stat().st_size
+        if size >= LEAST_BYTES:
+            self.files.append(path)
+        if size <= MOST_SETTINGS_BYTES:
+            for secret in credentials.find(os.fsencode(path.name), path.read_bytes()):
+                self.secrets[secret] = name
 
 
 @dataclass
 class Search:
-    """In what one repository has gained since `start`. What `start` holds already is no secret."""
+    """A search for copied files and their secrets in what a checkout has gained since the commit `start`.
+
+    What `start` holds already is no secret.
+    """
 
     copies: Copies
     checkout: Path
     start: str
 
     def in_changes(self, differences: dict[str, snapshots.Difference]) -> dict[str, str]:
-        """What each path holds that must not be committed."""
+        """Return the changed paths that must not be committed, each with what it holds."""
         if not self.copies.files:
             return {}
-        entries = {path: difference.new.split() for path, difference in differences.items()}
-        blobs = {path: blob.encode() for path, (mode, blob) in entries.items() if mode.startswith(_FILE_OR_LINK)}
+        blobs = {}
+        for path, difference in differences.items():
+            mode, blob = difference.new.split()
+            if mode.startswith(_FILE_OR_LINK):
+                blobs[path] = blob.encode()
         leaks = dict(self._leaks(blobs.values()))
         return {path: leaks[blob] for path, blob in blobs.items() if blob in leaks}
 
     def is_clean(self, commit: str, copied_paths: list[str]) -> bool:
-        """Whether the commits from `start` to this one are free of copied files and secrets, in messages too."""
+        """Return whether the commits from `start` to this one are free of copied files and secrets, in messages too."""
         if commit == self.start:
             return True
         gained = f"{self.start}..{commit}"
@@ -68,34 +81,46 @@ class Search:
         names = git.pipe(self.checkout, "rev-list", "--objects", "--no-object-names", gained)
         return not any(self._leaks(names.split()))
 
-    def _leaks(self, objects: Iterable[bytes]) -> Iterator[tuple[bytes, str]]:
-        for name, content in _read(self.checkout, objects):
-            found = (
-                (line, file)
-                for secret, file in self.copies.secrets.items()
-                if (line := secret.line_in(content)) and self._is_new(secret)
-            )
-            if name in self._whole_files:
-                yield name, "the content of a copied file"
-            elif first := min(found, default=None):
-                yield name, f"a secret of {first[1]} in line {first[0]}"
+    def _leaks(self, object_ids: Iterable[bytes]) -> Iterator[tuple[bytes, str]]:
+        """Yield the id of each object that must not be committed, with what it holds."""
+        for object_id, content in _read(self.checkout, object_ids):
+            if object_id in self._whole_files:
+                yield object_id, "the content of a copied file"
+                continue
+            found = []
+            for secret, file in self.copies.secrets.items():
+                line = secret.line_in(content)
+                if line and self._is_new(secret):
+                    found.append((line, file))
+            if found:
+                line, file = min(found)
+                yield object_id, f"a secret of {file} in line {line}"
 
     @cached_property
     def _whole_files(self) -> set[bytes]:
-        """The ids that git gives their contents."""
-        names = b"".join(file + b"\n" for file in map(os.fsencode, self.copies.files) if b"\n" not in file)
-        found = set(git.pipe(self.checkout, "hash-object", "--stdin-paths", stdin=names).split())
-        return found.difference(git.pipe(self.checkout, "ls-tree", "-r", "--full-tree", self.start).split())
+        """The object ids of the copied files' contents, less those that `start` has."""
+        paths = [os.fsencode(file) for file in self.copies.files]
+        lines = b"".join(path + b"\n" for path in paths if b"\n" not in path)
+        copied = git.pipe(self.checkout, "hash-object", "--stdin-paths", stdin=lines).split()
+        at_start = git.pipe(self.checkout, "ls-tree", "-r", "--full-tree", self.start).split()
+        return set(copied).difference(at_start)
 
     def _is_new(self, secret: credentials.Secret) -> bool:
-        try:  # on stdin, since other users can read a command line
-            lines = git.pipe(self.checkout, "grep", "-ahF", "--no-color", "-f", "-", self.start, stdin=secret.value)
+        """Return whether no file of `start` holds the secret."""
+        # The value goes on stdin, since other users can read a command line.
+        search = ("grep", "-ahF", "--no-color", "-f", "-", self.start)
+        try:
+            lines = git.pipe(self.checkout, *search, stdin=secret.value)
         except PomeloError:  # no line has it
             return True
         return not secret.line_in(lines)
 
 
-def _read(repo: Path, objects: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    answers = io.BytesIO(git.pipe(repo, "cat-file", "--batch", stdin=b"".join(name + b"\n" for name in objects)))
-    while header := answers.readline().split():
-        yield header[0], lfs.resolve(repo, answers.read(int(header[2]) + 1))
+def _read(repo: Path, object_ids: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each object's id and content. For a Git LFS pointer, that is the content which it points to."""
+    request = b"".join(object_id + b"\n" for object_id in object_ids)
+    answers = io.BytesIO(git.pipe(repo, "cat-file", "--batch", stdin=request))
+    for header in answers:
+        object_id, _, size = header.split()
+        content = answers.read(int(size) + 1)  # a newline follows it
+        yield object_id, lfs.resolve(repo, content)

@@ -15,19 +15,20 @@ _MOST_RESOLVED_BYTES = 64 * 1024 * 1024
 
 
 def files_of(repo: Path, commit: str, known: Iterable[str]) -> dict[str, Path]:
-    """The stored content that `commit` adds to the `known` commits, by id."""
+    """Return the files of the stored LFS content that `commit` adds to the `known` commits, by id."""
     storage = _storage(repo)
     if not storage.is_dir():
         return {}
-    revisions = "".join([f"{commit}\n", *(f"^{other}\n" for other in known)]).encode()
+    revisions = git.revision_list(commit, known)
     small = f"--filter=blob:limit={_MOST_POINTER_BYTES}"
     names = git.pipe(repo, "rev-list", "--objects", "--no-object-names", small, "--stdin", stdin=revisions)
-    ids = [found.decode() for found in _POINTER.findall(git.pipe(repo, "cat-file", "--batch", stdin=names))]
+    contents = git.pipe(repo, "cat-file", "--batch", stdin=names)
+    ids = [found.decode() for found in _POINTER.findall(contents)]
     return {name: _path(storage, name) for name in ids if _path(storage, name).is_file()}
 
 
 def resolve(repo: Path, blob: bytes) -> bytes:
-    """The content that a blob points to, if it is a pointer and that content is here and small. Else the blob."""
+    """Return the content that a blob points to, if it is a pointer to small content that is here. Else the blob."""
     pointer = _POINTER.match(blob)
     if pointer:
         path = _path(_storage(repo), pointer[1].decode())
@@ -37,6 +38,7 @@ def resolve(repo: Path, blob: bytes) -> bytes:
 
 
 def store(repo: Path, name: str, content: bytes) -> None:
+    """Add LFS content to the repository. Raises unless `name` is its id."""
     if hashlib.sha256(content).hexdigest() != name:
         raise PomeloError(f"the LFS object {name[:12]} was damaged on its way")
     path = _path(_storage(repo), name)

@@ -7,16 +7,20 @@ from pathlib import Path
 from pomelo.core.errors import PomeloError
 from pomelo.vcs import git
 
+# The identity of a commit where the repository has none configured.
 NOBODY = {
-    f"GIT_{who}_{part}": value
-    for who in ("AUTHOR", "COMMITTER")
-    for part, value in (("NAME", "Pomelo"), ("EMAIL", "pomelo@localhost"))
+    "GIT_AUTHOR_NAME": "Pomelo",
+    "GIT_AUTHOR_EMAIL": "pomelo@localhost",
+    "GIT_COMMITTER_NAME": "Pomelo",
+    "GIT_COMMITTER_EMAIL": "pomelo@localhost",
 }
 SIGNING_TIMEOUT_S = 120  # a key may wait for a passphrase that nobody types
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--submodule=short")
 
 
 class Conflict(Exception):
+    """Two commits cannot be merged, because both change these files."""
+
     def __init__(self, files: list[str]) -> None:
         self.files = files
 
@@ -34,12 +38,12 @@ class Difference:
 
 
 def signs(repo: Path) -> bool:
-    """Whether `git commit` signs in the repository."""
+    """Return whether `git commit` signs in the repository."""
     return git.is_on(git.settings(repo).get("commit.gpgsign"))
 
 
 def commit(repo: Path, tree: str, parents: list[str], message: str, sign: bool, clone: Path | None = None) -> str:
-    """A new commit, with the name and the key that the repository's settings give.
+    """Make a commit with the name and the key that the repository's settings give, and return its id.
 
     With `clone`, the objects are that checkout's. Its own settings are not used, since an agent can change them.
     """
@@ -69,26 +73,32 @@ def _commit_tree(repo: Path, words: list[str], text: bytes, env: dict[str, str])
 
 
 def merge(repo: Path, commits: list[str], message: str) -> str:
-    """A commit that has the work of all of them. Raises Conflict."""
+    """Return a commit that has the work of all of them. Raises Conflict."""
     ours, *others = dict.fromkeys(commits)
     for theirs in others:
         if git.is_ancestor(repo, ours, theirs):
             ours = theirs
         elif not git.is_ancestor(repo, theirs, ours):
-            done = git.attempt(repo, "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
-            tree, *files = done.stdout.strip("\0\n").split("\0")
-            if done.returncode == 1 and tree:
-                raise Conflict(files)
-            if done.returncode == git.USAGE_STATUS:
-                raise PomeloError(f"cannot merge {theirs[:12]}: that takes git 2.38 or newer")
-            if done.returncode:
-                raise PomeloError(f"cannot merge {theirs[:12]}: {git.complaint(done.stderr)}")
+            tree = _merge_trees(repo, ours, theirs)
             ours = commit(repo, tree, [ours, theirs], message, signs(repo))
     return ours
 
 
+def _merge_trees(repo: Path, ours: str, theirs: str) -> str:
+    options = ("--write-tree", "--name-only", "--no-messages", "-z")
+    done = git.attempt(repo, "merge-tree", *options, ours, theirs)
+    tree, *files = done.stdout.strip("\0\n").split("\0")
+    if done.returncode == 1 and tree:
+        raise Conflict(files)
+    if done.returncode == git.USAGE_STATUS:
+        raise PomeloError(f"cannot merge {theirs[:12]}: that takes git 2.38 or newer")
+    if done.returncode:
+        raise PomeloError(f"cannot merge {theirs[:12]}: {git.complaint(done.stderr)}")
+    return tree
+
+
 def differences(repo: Path, start: str, end: str) -> dict[str, Difference]:
-    """By changed path."""
+    """Return what two commits or trees have at each path where they differ."""
     listed = git.pipe(repo, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", start, end)
     words = os.fsdecode(listed).split("\0")
     found = {}
@@ -99,7 +109,7 @@ def differences(repo: Path, start: str, end: str) -> dict[str, Difference]:
 
 
 def diff(repo: Path, name: str, start: str, end: str, binary: bool = True) -> str:
-    """The whole patch, whatever the user's settings hide. `name` is the repository's folder in the workspace."""
+    """Return the whole patch, whatever the user's settings hide. `name` is the repository's folder in a workspace."""
     folder = f"{name}/" if name else ""
     options = [f"--src-prefix=a/{folder}", f"--dst-prefix=b/{folder}", "--ignore-submodules=none"]
     if binary:

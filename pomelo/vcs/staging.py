@@ -30,15 +30,17 @@ class Index:
     unborn: list[str] = field(default_factory=list)  # repositories with no commit, which git cannot add
 
     def tree(self) -> str:
+        """Store the index as a tree, and return its id."""
         return git.run(self.checkout, "write-tree", env=self.env)
 
     def put(self, entries: dict[str, str]) -> None:
-        """Gives each path a mode and an id, as in a `snapshots.Difference`. A mode of zeros removes the path."""
+        """Give each path a mode and an id, as in a `snapshots.Difference`. A mode of zeros removes the path."""
         if entries:
             lines = b"".join(os.fsencode(f"{entry}\t{path}\0") for path, entry in entries.items())
             git.pipe(self.checkout, "update-index", "-z", "--index-info", stdin=lines, env=self.env)
 
     def update(self, option: str, paths: Iterable[str]) -> None:
+        """Apply an option of `git update-index` to the paths."""
         names = b"\0".join(map(os.fsencode, paths))
         if names:
             git.pipe(self.checkout, "update-index", option, "-z", "--stdin", stdin=names, env=self.env)
@@ -56,7 +58,7 @@ class SetUp:
 
 @contextmanager
 def staged(checkout: Path, left_out: list[str]) -> Iterator[Index]:
-    """All that `git add --all` would take, less the files `left_out` and what the set-up wrote."""
+    """Yield an index of all that `git add --all` would take, less the files `left_out` and what the set-up wrote."""
     with tempfile.TemporaryDirectory() as folder:
         index = Index(checkout, {"GIT_INDEX_FILE": f"{folder}/index"})
         with suppress(FileNotFoundError):  # with its time, by which git knows what it must read again
@@ -70,19 +72,21 @@ def staged(checkout: Path, left_out: list[str]) -> Iterator[Index]:
 
 
 def note_set_up(checkout: Path, left_out: list[str], beside: list[str]) -> None:
-    """Records what differs from HEAD, once the set-up commands have run."""
+    """Record what differs from HEAD, once the set-up commands have run."""
     (git.git_dir(checkout) / _SET_UP_FILE).unlink(missing_ok=True)
     with staged(checkout, left_out) as index:
         differences = snapshots.differences(checkout, "HEAD", index.tree())
     record = SetUp({path: difference.new for path, difference in differences.items()}, beside=beside)
     options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    record.ignored = [name for name in os.fsdecode(git.pipe(checkout, "ls-files", *options)).split("\0") if name]
+    ignored = os.fsdecode(git.pipe(checkout, "ls-files", *options))
+    record.ignored = [name for name in ignored.split("\0") if name]
     for name in index.gitlinks:
         record.in_submodules |= submodules.edits(checkout / name)
     (git.git_dir(checkout) / _SET_UP_FILE).write_text(json.dumps(vars(record)))
 
 
 def set_up_of(checkout: Path) -> SetUp:
+    """Return what `note_set_up` recorded for the checkout. It is empty if nothing was."""
     try:
         return SetUp(**json.loads((git.git_dir(checkout) / _SET_UP_FILE).read_text()))
     except FileNotFoundError:
@@ -90,14 +94,17 @@ def set_up_of(checkout: Path) -> SetUp:
 
 
 def _read_entries(index: Index) -> dict[str, str]:
-    """Notes conflicts and submodules, and has git look again at the files that it was told not to.
+    """Note conflicts and submodules, and have git look again at the files that it was told not to.
 
     Returns the entries of the submodules that nobody has moved. A merge changes their entries and not their folders,
     and `git add` would take that change back.
     """
     checkout = index.checkout
-    assumed, skipped, unmoved = [], [], {}
-    for fields in _UNUSUAL.findall(git.pipe(checkout, "ls-files", "-v", "--stage", "-z", env=index.env)):
+    assumed = []
+    skipped = []
+    unmoved = {}
+    listed = git.pipe(checkout, "ls-files", "-v", "--stage", "-z", env=index.env)
+    for fields in _UNUSUAL.findall(listed):
         tag, mode, object_id, stage, name = map(os.fsdecode, fields)
         if stage != "0":
             index.unmerged.setdefault(name, set()).add(object_id)
@@ -115,33 +122,35 @@ def _read_entries(index: Index) -> dict[str, str]:
 
 
 def _add_all(index: Index) -> None:
+    """Run `git add --all`. A nested repository with no commit would fail it, and is noted and left out."""
     command = ["add", "--all"]
     if (git.git_dir(index.checkout) / "info/sparse-checkout").exists():
-        command.append("--sparse")  # else git passes over a new file outside the patterns
+        command.append("--sparse")  # else git skips a new file outside the patterns
     try:
         git.run(index.checkout, *command, env=index.env)
     except PomeloError:  # also if a file vanished meanwhile
         untracked = git.run(index.checkout, "ls-files", "--others", "--exclude-standard", "-z", env=index.env)
         nested = [name.rstrip("/") for name in untracked.split("\0") if name.endswith("/")]
         index.unborn = [name for name in nested if not git.commit_of(index.checkout / name, "HEAD")]
-        git.run(index.checkout, *command, "--", ".", *(f":(exclude,literal){n}" for n in index.unborn), env=index.env)
+        excluded = [f":(exclude,literal){name}" for name in index.unborn]
+        git.run(index.checkout, *command, "--", ".", *excluded, env=index.env)
 
 
 def _undo_set_up(index: Index) -> None:
-    """A file that is still as the set-up left it is taken as HEAD has it, unless the agent has staged it."""
+    """Take each file that is still as the set-up left it as HEAD has it, unless the agent has staged it."""
     set_up = set_up_of(index.checkout)
     if not set_up.files and not set_up.ignored:
         return
-    chosen = git.run(index.checkout, "diff-index", "--cached", "--name-only", "-z", "HEAD").split("\0")
+    staged_by_agent = git.run(index.checkout, "diff-index", "--cached", "--name-only", "-z", "HEAD").split("\0")
     differences = snapshots.differences(index.checkout, "HEAD", index.tree())
     untouched = {path for path, difference in differences.items() if set_up.files.get(path) == difference.new}
     added = [path for path, difference in differences.items() if difference.old.startswith(_ABSENT)]
     untouched.update(_no_longer_ignored(index.checkout, set_up, added))
-    index.put({path: differences[path].old for path in untouched.difference(chosen)})
+    index.put({path: differences[path].old for path in untouched.difference(staged_by_agent)})
 
 
 def _no_longer_ignored(checkout: Path, set_up: SetUp, added: list[str]) -> list[str]:
-    """The set-up's files that a change to `.gitignore` has brought to light, and that nobody has written since."""
+    """Return the set-up's files that `.gitignore` no longer covers, and that nobody has written since."""
     ignored = {name.rstrip("/") for name in set_up.ignored}
     set_up_at = (git.git_dir(checkout) / _SET_UP_FILE).stat().st_mtime_ns
     found = []

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from pomelo.vcs import clones, git
@@ -13,9 +12,10 @@ log = logging.getLogger(__name__)
 
 
 def check_out(repo: Path, checkout: Path) -> None:
-    """A submodule that `repo` has checked out is cloned from there, with no network. Git fetches the others."""
+    """Check out the submodules. One that `repo` has is cloned from there, with no network. Git fetches the others."""
     for name, commit in _recorded(checkout).items():
-        source, path = repo / name, checkout / name
+        source = repo / name
+        path = checkout / name
         if not path.is_dir() or any(path.iterdir()):  # outside a sparse checkout, or brought by a hook
             continue
         if git.is_checkout(source):
@@ -29,7 +29,7 @@ def check_out(repo: Path, checkout: Path) -> None:
 
 
 def present(checkout: Path) -> list[Path]:
-    """The submodules that are checked out, at every depth."""
+    """Return the submodules that are checked out, at every depth."""
     found = []
     for name in _recorded(checkout):
         if git.is_checkout(checkout / name):
@@ -38,39 +38,40 @@ def present(checkout: Path) -> list[Path]:
 
 
 def declared(checkout: Path) -> set[str]:
-    """The paths that `.gitmodules` names."""
+    """Return the paths that `.gitmodules` names."""
     listed = git.attempt(checkout, "config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
     return {entry.partition("\n")[2] for entry in listed.stdout.split("\0") if entry}
 
 
 def was_moved(submodule: Path) -> bool:
-    """Whether someone has put it on another commit since it was checked out, or added it."""
+    """Return whether someone has put the submodule on another commit since it was checked out, or added it."""
     return _first_head(submodule) != git.commit_of(submodule, "HEAD")
 
 
 def is_published(submodule: Path) -> bool:
-    """Whether one of its remotes has the commit that it is on."""
+    """Return whether one of the submodule's remotes has the commit that it is on."""
     return not git.run(submodule, "rev-list", "--max-count=1", "HEAD", "--not", "--remotes")
 
 
 def has_own_commits(submodule: Path) -> bool:
-    """Whether deleting it would lose a commit."""
+    """Return whether deleting the submodule would lose a commit."""
     if clones.is_private(submodule):
         return bool(clones.stash(submodule) or clones.own_commits(submodule, [_first_head(submodule)]))
     return bool(git.run(submodule, "rev-list", "--max-count=1", "HEAD", "--branches", "--not", "--remotes", "--tags"))
 
 
 def edits(submodule: Path) -> dict[str, int]:
-    """The uncommitted files in a submodule's folder, each with the time of its last change."""
+    """Return the uncommitted files in a submodule's folder, each with the time of its last change."""
     if git.is_checkout(submodule):
         paths = git.uncommitted(submodule)
     else:
         paths = [path for path in submodule.rglob("*") if not path.is_dir()]
     found = {}
     for path in paths:
-        found[str(path)] = 0
-        with suppress(FileNotFoundError):
+        try:
             found[str(path)] = path.lstat().st_mtime_ns
+        except FileNotFoundError:  # the edit is its deletion
+            found[str(path)] = 0
     return found
 
 
@@ -82,11 +83,12 @@ def _first_head(submodule: Path) -> str:
 
 
 def _recorded(checkout: Path) -> dict[str, str]:
-    """The commit that the index has for each submodule."""
+    """Return the commit that the index has for each submodule."""
     if not (checkout / ".gitmodules").exists():
         return {}
     listed = git.attempt(checkout, "ls-files", "--stage", "-z").stdout
-    return {name: commit for commit, name in re.findall(rf"(?:^|\0){GITLINK} (\w+) 0\t([^\0]+)", listed)}
+    entries = re.findall(rf"(?:^|\0){GITLINK} (\w+) 0\t([^\0]+)", listed)
+    return {name: commit for commit, name in entries}
 
 
 def _clone(source: Path, path: Path, commit: str) -> None:

@@ -1,4 +1,4 @@
-"""The form in which commits travel between nodes and clients."""
+"""The form in which commits travel between nodes and clients. A client loads this without loading `packs`."""
 
 from pomelo.core.wire import Model
 
