@@ -1,5 +1,6 @@
 """No process outlives its owner: an agent's daemon ends with its host, and a follow-up's with the follow-up."""
 
+import json
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 from pomelo.core import platform, stack
 from pomelo.testing.sandbox import Sandbox, eventually
+from tests.fleet.helpers import run, ticket, with_remote
 from tests.stack.outages import stopped
 from tests.stack.test_supervision import NO_FLOWER, kill_supervisor, standby_of
 from tests.support import bash, is_gone, kill, reply, session
@@ -61,3 +63,13 @@ def test_an_agents_daemon_is_no_operator_when_the_whole_stack_is_killed_and_down
     assert eventually(lambda: inside.exists() and inside.read_text()) == "True\n"
     reply(project.pom("down", "--json"))
     eventually(lambda: is_gone(pid), 10)
+
+
+def test_what_a_push_or_a_command_leaves_running_ends_with_it(pomelo_projects, tmp_path):
+    project = pomelo_projects({"pom.yml": json.dumps({"fleet": {"on_done": daemon(tmp_path / "of-command")}})})
+    with_remote(project, tmp_path)
+    project.write({".git/hooks/pre-push": f"#!/bin/sh\n{daemon(tmp_path / 'of-push')}\n"})
+    status = run(project, ticket("a"), push=True)
+    assert status.ok and status["a"].pushed
+    pids = [int((tmp_path / name).read_text()) for name in ("of-command", "of-push")]
+    eventually(lambda: all(map(is_gone, pids)), 10)
