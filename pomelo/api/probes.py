@@ -30,11 +30,11 @@ async def problems(services: Services) -> list[Problem]:
         _problem("redis", services.hub.commit(Change().probe())),
         _problem("host", _ask_host(services)),
         _problem("worker", _ping(services, slow=False)),
-        _problem("scenario-worker", _ping(services, slow=True)),
+        _problem(stack.SLOW_WORKER, _ping(services, slow=True)),
     )
     if redis:
         return [found for found in (redis, host) if found]
-    if slow_worker and await _is_busy(services, "scenario-worker"):
+    if slow_worker and await _is_busy(services, stack.SLOW_WORKER):
         slow_worker = None
     return [found for found in (host, worker, slow_worker) if found]
 

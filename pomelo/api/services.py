@@ -138,7 +138,7 @@ class Services:
                     return stored
                 await self.hub.commit(job.submit(Change().probe()))
                 if node == self.home.node:
-                    worker = "scenario-worker" if call.slow else "worker"
+                    worker = stack.SLOW_WORKER if call.slow else "worker"
                     failure = await self.call(stack.failing, self.home, (worker, "host"))
                     if failure:
                         await self._give_up(job, failure)

@@ -25,6 +25,7 @@ MIN_FREE_BYTES = 1024 * 1024
 ANSWER_S = 20  # a supervisor answers from memory, so this is ample even on a loaded machine
 START_S = 90
 STOPPED_S = 120  # a process that a signal has stopped for this long is continued
+SLOW_WORKER = "scenario-worker"  # the process name of the worker for checkouts, tickets and scenario runs
 LOCK_FILE = "supervisor.lock"
 STATE_FILE = "supervisor.json"
 

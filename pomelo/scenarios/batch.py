@@ -30,7 +30,7 @@ from pomelo.scenarios.typos import is_text
 
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"  # pydantic is slow to compile a counted \w
 MAX_TASK_BYTES = 128 * 1024 - len("POME_TASK=") - 1  # Linux's limit on one variable
-MAX_CONCURRENCY = 64  # the threads of a scenario-worker
+MAX_CONCURRENCY = 64  # the threads of a slow worker
 
 
 def new_id() -> str:

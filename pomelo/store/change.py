@@ -149,14 +149,6 @@ class Change:
             operation.add_to(commands)
         return commands
 
-    @property
-    def parts(self) -> dict[str, Any]:
-        return msgspec.structs.asdict(self._commands())
-
-    expect = _expect
-    write = _write
-    job = _job
-
 
 def event_line(workspace: str, event: str, **fields: Any) -> str:
     """Return an event as a line of JSON, with the present time."""

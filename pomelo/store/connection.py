@@ -79,7 +79,6 @@ class _BaseStore:
 
     def __init__(self, client: Any) -> None:
         self._redis = client  # Any: redis-py types each reply as the union of its sync and async forms
-        self.redis = client
         self._script = client.register_script(SCRIPT)
         # Unlike keys, pub/sub channels are shared by all databases, so a stack's channels begin with its number.
         database = int(client.get_connection_kwargs().get("db", 0))
@@ -178,8 +177,6 @@ class Store(_BaseStore):
             if not is_full(error):
                 raise
         return self._read_each(commands)
-
-    read_at_once = _read_at_once
 
 
 class AsyncStore(_BaseStore):

@@ -25,10 +25,6 @@ class Hub(AsyncStore):
         self._pubsub: Any = None
         self._subscribing = asyncio.Lock()
 
-    async def get(self, key: str) -> bytes | None:
-        value: bytes | None = await self._redis.get(key)
-        return value
-
     async def result(self, task_id: str) -> bytes | None:
         """Return a task's stored result, for `jobs.outcome`, or None if it has none yet."""
         stored: bytes | None = await self._redis.get(keys.result(task_id))

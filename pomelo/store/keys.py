@@ -103,7 +103,6 @@ Channels of pub/sub. In a database other than 0, each but Celery's begins with `
 """
 
 from pomelo.core.records import Address
-from pomelo.store.queue import queues
 
 FORMAT = "pom:format"
 PROBE = "pom:probe"
@@ -188,17 +187,3 @@ def _with_part(key: str, part: str) -> str:
     if part:
         return f"{key}:{part}"
     return key
-
-
-SHARED_QUEUE = queues.SHARED
-ALL_EVENTS = "pom:ws:*:events"
-node_queue = queues.of_node
-slow_queue = queues.slow
-
-
-def terminals(node_name: str) -> str:
-    return node(node_name, "terminals")
-
-
-def viewer(viewer_id: str) -> str:
-    return f"pom:viewer:{viewer_id}"

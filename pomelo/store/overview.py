@@ -12,8 +12,6 @@ from pomelo.store.connection import Store
 ENDED_KEPT = 200
 DEATHS_KEPT = 1000
 UNASKED_CAUSES = ("crashed", "auth_failed")
-DEATHS = keys.DEATHS
-KEPT = {DEATHS: DEATHS_KEPT}
 
 
 def needs_attention(dead: Session) -> bool:
@@ -92,10 +90,6 @@ def sessions(store: Store, session_keys: Iterable[str]) -> list[Session]:
     addresses = map(Address.from_key, session_keys)
     records = store._read_each(("HGET", keys.sessions(address), address.role) for address in addresses)
     return [Session.model_validate_json(record) for record in records if record]
-
-
-def queue_lengths(store: Store, addresses: Iterable[Address]) -> list[int]:
-    return store._read_each(("LLEN", keys.queue(address)) for address in addresses)
 
 
 def worktrees(store: Store) -> list[dict[str, str]]:

@@ -10,10 +10,9 @@ from dataclasses import astuple, dataclass
 import msgspec
 
 from pomelo.core.errors import NotFound
-from pomelo.store import blobs, channels, events, keys, metrics, transfers
+from pomelo.store import blobs, channels, keys, metrics
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.store.queue import jobs
 
 Head = dict[str, str]  # the fields of a batch that `_HEAD` names; one that was never set is ""
 _STATUSES = ("pass", "fail", "error")
@@ -232,24 +231,3 @@ def _format_hold(held: Hold) -> str:
 
 def _parse_hold(stored: str) -> Hold:
     return Hold(*msgspec.json.decode(stored))
-
-
-key = topic
-has_task = jobs.is_unfinished
-await_event = events.wait_after
-lend = transfers.leave
-
-
-def take_loan(store: Store, loan: str) -> str:
-    from pomelo.core.errors import PomeloError
-
-    lost = PomeloError("the run's artifacts were lost on their way from its node; ask again")
-    return transfers.collect(store, loan, if_lost=lost)
-
-
-def parcel(store: Store, batch: str, index: int) -> str | None:
-    return blobs.read(store, blobs.delivery(batch, index))
-
-
-def post(change: Change, batch: str, index: int, content: str) -> Change:
-    return blobs.write(change, blobs.delivery(batch, index), content)

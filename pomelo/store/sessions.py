@@ -5,8 +5,7 @@ from typing import Literal
 
 from pomelo.core.errors import NotFound
 from pomelo.core.records import Address, Send, Session
-from pomelo.store import keys, overview
-from pomelo.store import turns as stored_turns
+from pomelo.store import keys, overview, turns
 from pomelo.store.change import Change, Commands, Operation
 from pomelo.store.connection import Store
 
@@ -146,9 +145,9 @@ def forget_live(change: Change, node: str, address: Address) -> None:
 def delete_with_sends(store: Store, change: Change, session: Session) -> None:
     """Have the change delete a session's turns, sends and queue. Its record goes with its workspace."""
     queued_ids = store._redis.lrange(keys.queue(session), 0, -1)
-    for send_id in [*stored_turns.linked_sends(store, session), *queued_ids]:
+    for send_id in [*turns.linked_sends(store, session), *queued_ids]:
         change._write("DEL", keys.send(send_id))
-    stored_turns.delete_all(change, session)
+    turns.delete_all(change, session)
     change._write("DEL", keys.queue(session), keys.rate(session))
     overview.forget(change, session)
 
@@ -219,7 +218,7 @@ def put_send(change: Change, send: Send, conversation_id: str | None = None) -> 
     if send.keyed and send.status == "typed" and conversation_id:
         assert send.turn is not None, "a typed send has begun a turn"
         change._add(PutSend(send.id, record, expires=False))
-        change._add(stored_turns.LinkSend(conversation_id, send.turn, send.id))
+        change._add(turns.LinkSend(conversation_id, send.turn, send.id))
     else:
         change._add(PutSend(send.id, record, expires=True))
     if send.queue or send.keyed:  # a send with the same key can have been queued just now
@@ -272,9 +271,3 @@ def first_queued(store: Store, address: Address) -> tuple[str | None, Change]:
     key = keys.queue(address)
     send_id = store._redis.lindex(key, 0)
     return send_id, Change()._expect(send_id, "LINDEX", key, "0")
-
-
-turn_head = stored_turns.head
-turns = stored_turns.read
-show_text = stored_turns.show_text
-shown_text = stored_turns.shown_text

@@ -27,7 +27,7 @@ from pomelo.workers.supervisor.standby import Standby
 MODULES = {
     "api": "pomelo.api",
     "flower": "pomelo.workers.flower",
-    "scenario-worker": "pomelo.workers.worker",
+    stack.SLOW_WORKER: "pomelo.workers.worker",
     "worker": "pomelo.workers.worker",
     "host": "pomelo.workers.host",
     "redis": "pomelo.workers.private_redis",
@@ -103,7 +103,7 @@ class Children:
             self.exits[name] = statuses.get(process.pid)
             if name == "redis":
                 self._listeners.redis_ended()
-            if name in ("host", "scenario-worker"):
+            if name in ("host", stack.SLOW_WORKER):
                 self._end_orphaned_agents()
             if name not in self._paused:
                 log.warning("%s died; restarting it", name)
@@ -201,7 +201,7 @@ class Children:
             return [redis_checks.redis_server()]
         if name == "worker":
             return [name]
-        if name == "scenario-worker":
+        if name == stack.SLOW_WORKER:
             return [name, *(self._projects or [])]
         if name == "host" and self._projects is not None:
             return [NODE_FLAG]
