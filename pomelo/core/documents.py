@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -13,7 +14,7 @@ from pomelo.core.errors import Invalid
 
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000
-_YAML_SLIPS = {
+_YAML_MISTAKES = {
     r"^ *\t": "indent with spaces, not tabs",
     r"^```": "remove the Markdown fence around it",
     r"(^ *|:)\xa0": "replace the no-break space with a plain one",
@@ -21,7 +22,7 @@ _YAML_SLIPS = {
 
 
 def parse_json(text: str, source: str, first_line: int = 1) -> Any:
-    """`first_line` is where `text` begins in `source`, for messages."""
+    """Return the JSON's value, or raise Invalid. `first_line` is where `text` begins in `source`, for messages."""
     try:
         value = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_finite, parse_constant=_finite)
     except json.JSONDecodeError as error:
@@ -35,21 +36,24 @@ def parse_json(text: str, source: str, first_line: int = 1) -> Any:
 
 
 def check_extent(value: Any, source: str, widest: float = math.inf) -> None:
-    """Refuses parsed JSON that is nested too deeply, or that has more than `widest` values at one depth."""
+    """Raise Invalid for parsed JSON that is nested too deeply, or has more than `widest` values at one depth."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
-        if not nested:
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
             return
-        level = [child for children in nested for child in children]
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
         if len(level) > widest:
             raise Invalid(f"{source} has more values at one depth than the limit of {widest:,}")
     raise _too_deep(source)
 
 
 def _cause(error: json.JSONDecodeError) -> str:
-    """The usual slips by name: the parser says only what it expected."""
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    """Name the mistake if it is a usual one. The parser says only what it expected."""
+    before = error.doc[: error.pos].rstrip()
+    rest = error.doc[error.pos :]
     if not (before or rest):
         return "it is empty"
     if rest.startswith(("//", "/*", "#")):
@@ -62,27 +66,29 @@ def _cause(error: json.JSONDecodeError) -> str:
 
 
 def _finite(text: str) -> float:
-    """NaN and infinities are not JSON, and would be written back as null."""
-    if not math.isfinite(number := float(text)):
+    """Parse a number. NaN and infinities are refused: they are not JSON, and would be written back as null."""
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"{text[:30]} is not a finite number; write a number, or put it in quotes")
     return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A repeated key would silently drop the first value."""
+    """Build an object. A repeated key is refused, since it would silently drop the first value."""
     found = dict(pairs)
     if len(found) < len(pairs):
-        raise ValueError(f"{Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is given twice")
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"{repeated!r} is given twice")
     return found
 
 
 def parse_yaml(text: str, source: str, first_line: int = 1) -> Any:
-    """`first_line` is where `text` begins in `source`, for messages."""
+    """Return the YAML's value, or raise Invalid. `first_line` is where `text` begins in `source`, for messages."""
     return _read_yaml(lambda: yaml.load(text, _Loader), text, source, first_line)
 
 
 def compose_yaml(text: str, source: str) -> yaml.Node | None:
-    """The nodes, which know their lines and hold each value as it was typed."""
+    """Return the YAML's tree of nodes, which know their lines and hold each value as it was typed."""
     root: yaml.Node | None = _read_yaml(lambda: yaml.compose(text, yaml.CBaseLoader), text, source, 1)
     return root
 
@@ -95,19 +101,23 @@ def _read_yaml(read: Callable[[], Any], text: str, source: str, first_line: int)
         if "nesting depth" in str(error.problem):  # the scanner's own limit, far above ours
             raise _too_deep(source) from None
         line = error.problem_mark.line if error.problem_mark else 0
-        raise Invalid(f"{source}:{first_line + line}: bad YAML: {error.problem}{_slip(text, line)}") from None
+        raise Invalid(f"{source}:{first_line + line}: bad YAML: {error.problem}{_advice(text, line)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise Invalid(f"{source}: bad YAML: {str(error).splitlines()[0]}") from None
 
 
-def _slip(text: str, line: int) -> str:
-    """A cause that is hard to see, in the line at which the parser stopped or in the one before."""
-    near = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])
-    return next((f"; {advice}" for pattern, advice in _YAML_SLIPS.items() if re.search(pattern, near, re.M)), "")
+def _advice(text: str, line: int) -> str:
+    """Return a clause about a mistake that is hard to see, in the line where the parser stopped or the one before."""
+    lines = text.split("\n", line + 1)
+    near = "\n".join(lines[max(0, line - 1) : line + 1])
+    for pattern, advice in _YAML_MISTAKES.items():
+        if re.search(pattern, near, re.MULTILINE):
+            return f"; {advice}"
+    return ""
 
 
 class _Loader(yaml.CSafeLoader):
-    """Refuses a repeated key, which would silently drop the first value."""
+    """A YAML loader that refuses a repeated key, which would silently drop the first value."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -123,29 +133,38 @@ class _Loader(yaml.CSafeLoader):
         super().flatten_mapping(node)
 
 
+@dataclass(slots=True)
+class _OpenCollection:
+    """A YAML list or mapping that is being measured, with its extent so far."""
+
+    anchor: str | None
+    values: int
+    depth: int = 0
+
+
 def _measure_yaml(text: str, source: str) -> None:
-    """Refuses from the event stream, before anything is built, what would be too deep or large once expanded."""
-    anchors: dict[str | None, tuple[int, int]] = {}
-    open_nodes: list[list[Any]] = [[None, 0, 0]]  # anchor, values, depth
+    """Raise Invalid, before anything is built, if the YAML would be too deep or too large with its aliases expanded."""
+    anchors: dict[str | None, tuple[int, int]] = {}  # the number of values and the depth of each
+    open_collections = [_OpenCollection(anchor=None, values=0)]  # the first stands for the whole text
     for event in yaml.parse(text, yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append([event.anchor, 1, 0])
+            open_collections.append(_OpenCollection(event.anchor, values=1))
             anchors[event.anchor] = (1, MAX_DEPTH + 1)  # an alias inside its own anchor never ends
-            values = depth = 0
+            values, depth = 0, 0
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values, depth = open_nodes.pop()
-            depth += 1
-            anchors[anchor] = (values, depth)
+            closed = open_collections.pop()
+            values, depth = closed.values, closed.depth + 1
+            anchors[closed.anchor] = (values, depth)
         elif isinstance(event, yaml.AliasEvent):
             values, depth = anchors.get(event.anchor, (1, 0))
         else:
             values, depth = 1, 0
-        parent = open_nodes[-1]
-        parent[1] += values
-        parent[2] = max(parent[2], depth)
-        if len(open_nodes) - 1 + depth > MAX_DEPTH:
+        parent = open_collections[-1]
+        parent.values += values
+        parent.depth = max(parent.depth, depth)
+        if len(open_collections) - 1 + depth > MAX_DEPTH:
             raise _too_deep(source)
-        if parent[1] > MAX_VALUES:
+        if parent.values > MAX_VALUES:
             raise Invalid(f"{source} expands to more than the limit of {MAX_VALUES:,} values")
 
 

@@ -1,4 +1,4 @@
-"""Durations as people type them."""
+"""Durations as people type and read them, and the present time as Pomelo stores it."""
 
 import re
 import time
@@ -12,7 +12,7 @@ _PART = rf"({_NUMBER}) *(ms|s|m|h|d) *"
 
 
 def parse(text: str) -> float:
-    """Seconds, from `90`, `500ms`, `1.5m` or `1h30m`."""
+    """Return the seconds of a duration such as `90`, `500ms`, `1.5m` or `1h30m`."""
     cleaned = text.strip().lower()
     if re.fullmatch(_NUMBER, cleaned):
         return float(cleaned)
@@ -22,9 +22,11 @@ def parse(text: str) -> float:
 
 
 def brief(seconds: float) -> str:
-    """The largest whole unit: `3m` for 200 seconds."""
-    unit = next((unit for unit in "dhm" if seconds >= _SECONDS[unit]), "s")
-    return f"{int(seconds // _SECONDS[unit])}{unit}"
+    """Return the duration in its largest whole unit: `3m` for 200 seconds."""
+    for unit in ("d", "h", "m"):
+        if seconds >= _SECONDS[unit]:
+            return f"{int(seconds // _SECONDS[unit])}{unit}"
+    return f"{int(seconds // 1)}s"
 
 
 def now_ms() -> int:
@@ -32,5 +34,7 @@ def now_ms() -> int:
 
 
 def timestamp(seconds: float) -> str:
-    """In UTC, as Claude Code writes its own. Such texts sort by time."""
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
+    """Return a Unix time in ISO 8601, in UTC and with milliseconds. Such texts sort by time."""
+    whole_seconds = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    milliseconds = int(seconds % 1 * 1000)
+    return f"{whole_seconds}.{milliseconds:03}Z"

@@ -5,17 +5,23 @@ from difflib import get_close_matches
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    return next(iter(get_close_matches(word[:200], list(known), 1, cutoff)), None)
+    """Return the known name that is most like `word`, unless even that is less alike than `cutoff`."""
+    matches = get_close_matches(word[:200], list(known), 1, cutoff)
+    return matches[0] if matches else None
 
 
 def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """A clause to end a message with, or "" when nothing is near."""
+    """Return a clause that ends a message with the nearest name, or "" when none is near."""
     meant = nearest(word.lower(), known, cutoff)
-    return f"; did you mean `{meant}`?" if meant else ""
+    if meant:
+        return f"; did you mean `{meant}`?"
+    return ""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown `word`."""
+    """Return the end of a message about an unknown `word`: the nearest name, or else all of them."""
     names = list(known)
     meant = nearest(word, names)
-    return f"did you mean `{meant}`?" if meant else f"use one of {', '.join(names)}"
+    if meant:
+        return f"did you mean `{meant}`?"
+    return f"use one of {', '.join(names)}"

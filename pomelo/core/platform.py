@@ -18,14 +18,16 @@ _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def lineage(pid: int) -> Iterator[int]:
-    """`pid`, its parent and so on. Raises ProcessLookupError if one of them is gone."""
+    """Yield `pid`, its parent and so on. Raises ProcessLookupError if one of them is gone."""
     while pid > 0:
         yield pid
-        pid = _parent(pid) if pid > 1 else 0
+        if pid == 1:
+            return
+        pid = _parent(pid)
 
 
 def command_line(pid: int) -> list[str]:
-    """Empty if the process is gone or hidden."""
+    """Return the process's arguments, which are empty if it is gone or hidden."""
     if LINUX:
         try:
             with open(f"/proc/{pid}/cmdline", "rb") as file:
@@ -43,6 +45,7 @@ def command_line(pid: int) -> list[str]:
 
 
 def children(pid: int) -> list[int]:
+    """Return the process's own children, including those that have exited and are not collected yet."""
     if LINUX and os.path.exists(f"/proc/{pid}/task/{pid}/children"):
         found: list[int] = []
         with suppress(OSError):
@@ -59,7 +62,7 @@ def children(pid: int) -> list[int]:
 
 
 def is_stopped(pid: int) -> bool:
-    """Whether a signal or a debugger keeps the process from running."""
+    """Return whether a signal or a debugger keeps the process from running."""
     import psutil
 
     try:
@@ -69,40 +72,44 @@ def is_stopped(pid: int) -> bool:
 
 
 def is_out_of_files(pid: int) -> bool:
-    """Whether the process has next to no descriptor left. Only Linux tells another process's limit."""
+    """Return whether the process has next to no descriptor left. Only Linux tells another process's limit."""
     if not LINUX:
         return False
     import psutil
 
     try:
         process = psutil.Process(pid)
-        return bool(process.rlimit(psutil.RLIMIT_NOFILE)[0] - process.num_fds() < 8)
+        soft_limit, _ = process.rlimit(psutil.RLIMIT_NOFILE)
+        return bool(soft_limit - process.num_fds() < 8)
     except (psutil.Error, OSError):
         return False
 
 
 def raise_file_limit() -> None:
-    """Each waiting caller takes a descriptor, and a shell's soft limit can be as low as 256."""
+    """Raise the limit of open files. Each waiting caller takes one, and a shell's limit can be as low as 256."""
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    wanted = OPEN_FILES
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
     if soft != resource.RLIM_INFINITY and soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def keep_alive(connection: socket.socket) -> None:
-    """Makes a TCP connection fail within a minute once its other end has vanished."""
+    """Make a TCP connection fail within a minute once its other end has vanished."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     # macOS calls the idle time TCP_KEEPALIVE.
-    for name, value in {"TCP_KEEPIDLE": 20, "TCP_KEEPALIVE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}.items():
+    options = {"TCP_KEEPIDLE": 20, "TCP_KEEPALIVE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
+    for name, value in options.items():
         if hasattr(socket, name):
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def memory_file(name: str) -> int | None:
-    """The descriptor of a file that is on no disk and that a child can inherit. None where there is no such thing."""
+    """Return the descriptor of a file that is on no disk and that a child can inherit, where the system has such."""
     if not LINUX:
         return None
     descriptor = os.memfd_create(name)
@@ -111,15 +118,16 @@ def memory_file(name: str) -> int | None:
 
 
 def peer_pid(connection: socket.socket) -> int:
-    """The process at the other end of a unix socket."""
+    """Return the pid of the process at the other end of a unix socket."""
     if sys.platform == "darwin":
         return connection.getsockopt(_SOL_LOCAL, _LOCAL_PEERPID)
-    pid: int = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
-    return pid
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    pid, _uid, _gid = struct.unpack("3i", credentials)
+    return int(pid)
 
 
 def adopt_orphans() -> None:
-    """Keeps detached descendants under this process. It survives exec. Elsewhere they are known by a mark."""
+    """Keep detached descendants under this process, also after an exec. Off Linux they are known only by a mark."""
     if LINUX:
         import ctypes
 
@@ -138,7 +146,7 @@ def exit_descriptor(pid: int) -> int | None:
 
 @contextmanager
 def tag(name: str) -> Iterator[list[int]]:
-    """Descriptors for a child to inherit. They stay with its descendants through setsid and a new environment."""
+    """Yield descriptors for a child to inherit. Its descendants keep them through setsid and a new environment."""
     if LINUX:
         with open(os.memfd_create(name), "rb", 0) as file:
             yield [file.fileno()]
@@ -163,14 +171,14 @@ def open_files(pid: int) -> dict[int, str]:
 
 
 def memory_limit() -> int | None:
-    """The bytes that this process's container may use, if it is limited."""
+    """Return the bytes that this process's container may use, if it is limited."""
     with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:
         return int(file.read())
     return None
 
 
 def release_memory() -> None:
-    """Gives freed memory back to the system. glibc keeps it otherwise, in a pool for each thread."""
+    """Give freed memory back to the system. glibc keeps it otherwise, in a pool for each thread."""
     if LINUX:
         import ctypes
 
@@ -182,21 +190,24 @@ def _parent(pid: int) -> int:
     if LINUX:
         try:
             with open(f"/proc/{pid}/stat", "rb") as file:
-                return int(file.read().rpartition(b")")[2].split()[1])
+                after_name = file.read().rpartition(b")")[2]
+            _state, parent, _ = after_name.split(maxsplit=2)
+            return int(parent)
         except OSError as error:
             if error.errno in _SHORTAGES:
                 raise
             # /proc can hide other users' processes, and none of those is ours.
-            return _foreign(pid)
+            return _parent_of_unreadable(pid)
     import psutil
 
     try:
         return psutil.Process(pid).ppid()
     except psutil.Error:
-        return _foreign(pid)
+        return _parent_of_unreadable(pid)
 
 
-def _foreign(pid: int) -> int:
+def _parent_of_unreadable(pid: int) -> int:
+    """Return 0, for no parent, if the unreadable process is another user's. Otherwise it is gone, which raises."""
     try:
         os.kill(pid, 0)
     except PermissionError:

@@ -27,25 +27,34 @@ class Home:
 
     @classmethod
     def find(cls) -> "Home":
-        """The stack that this process runs inside, whatever its environment says; else `POM_HOME`."""
+        """Return the home of the stack that this process runs inside, whatever its variables say; else `POM_HOME`."""
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         named = cls(os.environ.get("POM_HOME") or Path(state, "pomelo"))
         # A scratch stack (tests, --ephemeral) can be nested in another: it reaches none of the outer one's work.
-        return named if named.scratch_mark.exists() else cls.enclosing() or named
+        if named.scratch_mark.exists():
+            return named
+        return cls.enclosing() or named
 
     @classmethod
     def enclosing(cls) -> "Home | None":
+        """Return the home of the nearest stack that has one of its own processes among this one's ancestors."""
         with suppress(ProcessLookupError):
-            return next((cls(path) for pid in platform.lineage(os.getpid()) if (path := cls.served_by(pid))), None)
+            for pid in platform.lineage(os.getpid()):
+                path = cls.served_by(pid)
+                if path:
+                    return cls(path)
         return None
 
     @staticmethod
     def served_by(pid: int) -> str | None:
-        """The home of a node's own process, from the command line that `command` gave it."""
-        words = platform.command_line(pid)
-        return words[4] if len(words) > 4 and words[1:3] == ["-P", "-m"] and words[3].startswith("pomelo.") else None
+        """Return the home's path if the process is one of a node's own, which `command` gave its command line."""
+        match platform.command_line(pid):
+            case [_, "-P", "-m", module, path, *_] if module.startswith("pomelo."):
+                return path
+        return None
 
     def command(self, module: str, *arguments: str, python: str = sys.executable) -> list[str]:
+        """Return the command line that runs a module of Pomelo as one of this node's own processes."""
         return [python, "-P", "-m", module, str(self.path), *arguments]
 
     @cached_property
@@ -61,9 +70,11 @@ class Home:
         return folder
 
     def socket(self, name: str) -> str:
+        """Return the path of the unix socket on which the named process listens."""
         return str(self.run / f"{name}.sock")
 
     def create(self) -> None:
+        """Make the home's folders where they are missing, for this user alone."""
         try:
             for folder in (self.path, self.logs, self.run):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -82,6 +93,7 @@ class Home:
 
     @property
     def id(self) -> str:
+        """A random id that tells this home from an earlier or later one at the same path."""
         return (self.path / "id").read_text()
 
     @cached_property
@@ -91,13 +103,17 @@ class Home:
 
 
 def without_password(url: str) -> str:
+    """Return the URL with its password masked, whether that stands before the host or in the query."""
     password = urlsplit(url).password
-    return re.sub(r"password=[^&]*", "password=***", url.replace(f":{password}@", ":***@") if password else url)
+    if password:
+        url = url.replace(f":{password}@", ":***@")
+    return re.sub(r"password=[^&]*", "password=***", url)
 
 
 def write_private(path: Path, text: str, mode: int = 0o600) -> None:
-    """Replaces the file in one step, readable by this user alone."""
+    """Replace the file in one step. By default only this user can read it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+    with open(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
     draft.replace(path)

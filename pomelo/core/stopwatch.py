@@ -18,6 +18,7 @@ class Stopwatch:
         self._last_read = time.monotonic()
 
     def elapsed(self) -> float:
+        """Return the seconds that have counted since the stopwatch was made."""
         now = time.monotonic()
         step = now - self._last_read
         if step > LONGEST_STEP_S:

@@ -10,7 +10,7 @@ _BOM = b"\xef\xbb\xbf"
 
 
 def read(file: str | os.PathLike[str] | int, limit: int = MAX_FILE_BYTES) -> str:
-    """A path or `STDIN`."""
+    """Return the text of a path or of `STDIN`, as `decode` gives it. Raises Invalid."""
     name = "stdin" if file == STDIN else str(file)
     try:
         with open(file, "rb", closefd=file != STDIN) as opened:
@@ -20,8 +20,9 @@ def read(file: str | os.PathLike[str] | int, limit: int = MAX_FILE_BYTES) -> str
 
 
 def decode(data: bytes, source: str, limit: int = MAX_FILE_BYTES) -> str:
-    """UTF-8, with or without a BOM, with its line ends as LF."""
-    if len(data := data.removeprefix(_BOM)) > limit:
+    """Return UTF-8 data, with or without a BOM, as text whose lines end in LF. Raises Invalid, naming `source`."""
+    data = data.removeprefix(_BOM)
+    if len(data) > limit:
         raise Invalid(f"{source} is larger than the limit of {limit >> 20} MiB")
     try:
         return data.decode().replace("\r\n", "\n").replace("\r", "\n")

@@ -14,14 +14,30 @@ from pomelo.vcs import git
 
 FILE_NAMES = ("pom.yml", "pom.yaml")
 DEFAULT_POLICY_TIMEOUT_S = 5.0
-OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+def _one_or_more(value: Any) -> Any:
+    if isinstance(value, str):
+        return [value]
+    return value
+
+
+def _list_or_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return list(value)
+    return value
+
+
+OneOrMore = Annotated[list[str], BeforeValidator(_one_or_more)]
 
 
 class Section(Model):
+    """A part of `pom.yml` that is made of `key: value` lines."""
+
     @model_validator(mode="before")
     @classmethod
     def _as_typed(cls, data: Any) -> Any:
-        """Keys in any letter case, with dashes or underscores; an empty value is no value."""
+        """Accept keys in any letter case, with dashes or underscores. An empty value counts as none."""
         if not isinstance(data, dict):
             raise ValueError("expected `key: value` lines")
         return {_plain(key): value for key, value in data.items() if value is not None}
@@ -35,7 +51,10 @@ class Agents(Section):
 
     @property
     def policy_timeout(self) -> float:
-        return self.policy_timeout_sec if self.policy_timeout_sec > 0 else DEFAULT_POLICY_TIMEOUT_S
+        """The seconds that the policy may take. A setting that is not positive means the default."""
+        if self.policy_timeout_sec > 0:
+            return self.policy_timeout_sec
+        return DEFAULT_POLICY_TIMEOUT_S
 
 
 class WorkspaceSetup(Section):
@@ -55,27 +74,34 @@ class FleetCommands(Section):
 class Config(Section):
     session: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     default_branch: str | None = None
-    repos: Annotated[list[str], BeforeValidator(lambda value: list(value) if isinstance(value, dict) else value)] = []
+    repos: Annotated[list[str], BeforeValidator(_list_or_keys)] = []
     agents: Agents = Field(default_factory=Agents)
     workspace: WorkspaceSetup = Field(default_factory=WorkspaceSetup)
     fleet: FleetCommands = Field(default_factory=FleetCommands)
 
 
 def find(folder: Path) -> Path | None:
-    # A dangling link counts, so that it is an error and not a project without a policy.
-    return next((path for name in FILE_NAMES if (path := folder / name).exists() or path.is_symlink()), None)
+    """Return the folder's own `pom.yml`, if it has one."""
+    for name in FILE_NAMES:
+        path = folder / name
+        # A dangling link counts, so that it is an error and not a project without a policy.
+        if path.exists() or path.is_symlink():
+            return path
+    return None
 
 
 def load(root: Path) -> Config:
-    """Reads the file anew at each call."""
+    """Return the project's settings, or the defaults if it has no file. The file is read anew at each call."""
     path = find(root)
-    if path is None and not root.is_dir():  # else a project that was moved would seem to have no policy
+    if path:
+        return _parse(texts.read(path), str(path))
+    if not root.is_dir():  # else a project that was moved would seem to have no policy
         raise Invalid(f"the project's folder {root} is gone; move it back, or `pom ws delete --force` its workspaces")
-    return _parse(texts.read(path), str(path)) if path else _parse("", "")
+    return _parse("", "")
 
 
 def load_from_branch(root: Path, branch: str) -> Config | None:
-    """The file as that branch of the project's repository has it. None if it has none."""
+    """Return the settings that a branch of the project's repository has, or None if it has no file."""
     for name in FILE_NAMES:
         shown = git.attempt(root, "cat-file", "blob", f"refs/heads/{branch}:./{name}")
         if shown.returncode == 0:
@@ -83,18 +109,29 @@ def load_from_branch(root: Path, branch: str) -> Config | None:
     return None
 
 
+def leads_outside(path: str) -> bool:
+    """Return whether a path in the settings can lead out of the project's folder."""
+    return Path(path).is_absolute() or ".." in Path(path).parts
+
+
 @lru_cache(maxsize=64)
 def _parse(text: str, source: str) -> Config:
     data = documents.parse_yaml(text, source)
-    config = requests.parse(Config, {} if data is None else data, source)
-    if not config.agents.policy and (stray := _misplaced_policy(data or {})):
-        raise Invalid(f"{source}: `{stray}` would be ignored; the key is `policy`, indented under `agents:`")
-    if bad := [repo for repo in config.repos if Path(repo).is_absolute() or ".." in Path(repo).parts]:
-        raise Invalid(f"{source}: repos: {bad[0]!r} must be a folder beside this file")
+    if data is None:
+        data = {}
+    config = requests.parse(Config, data, source)
+    if not config.agents.policy:
+        misplaced = _misplaced_policy(data)
+        if misplaced:
+            raise Invalid(f"{source}: `{misplaced}` would be ignored; the key is `policy`, indented under `agents:`")
+    for repo in config.repos:
+        if leads_outside(repo):
+            raise Invalid(f"{source}: repos: {repo!r} must be a folder beside this file")
     return config
 
 
 def _misplaced_policy(data: dict[Any, Any]) -> str | None:
+    """Return a key that looks like a misplaced or misspelt `agents.policy`, if there is one."""
     for key, value in data.items():
         if _plain(key) == "policy" and isinstance(value, str):
             return str(key)

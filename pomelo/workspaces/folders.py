@@ -8,30 +8,42 @@ from pomelo.workspaces import config, projects
 
 
 def layout(home: Home, workspace: Workspace, settings: config.Config) -> dict[Path, Path]:
-    """Where each repository's worktree goes."""
-    alone = home.path / "worktrees" / workspace.project / name(workspace)
-    return {
-        source: shared(workspace) / repo if repo else alone
-        for repo, source in projects.repositories(Path(workspace.root), settings).items()
-    }
+    """Return where the workspace's checkout of each repository goes, by the repository's folder."""
+    plan = {}
+    for repo_name, repo in projects.repositories(Path(workspace.root), settings).items():
+        if repo_name:
+            plan[repo] = shared(workspace) / repo_name
+        else:
+            plan[repo] = home.path / "worktrees" / workspace.project / name(workspace)
+    return plan
 
 
 def name(workspace: Workspace) -> str:
-    """A slash becomes `+`. A `+` becomes `~`, which no branch has, unless the workspace already has its folder."""
+    """Return the workspace's name as that of a folder.
+
+    A slash becomes `+`. A `+` becomes `~`, which no branch has, unless the workspace already has a folder without that.
+    """
     plain = workspace.name.replace("/", "+")
-    if workspace.status == "ready" and not {plain, f"workspace--{plain}"}.isdisjoint(Path(workspace.path).parts):
+    parts = Path(workspace.path).parts
+    if workspace.status == "ready" and (plain in parts or projects.SHARED_PREFIX + plain in parts):
         return plain
     return workspace.name.replace("+", "~").replace("/", "+")
 
 
 def shared(workspace: Workspace) -> Path:
-    """It holds the worktrees of a project of several repositories."""
-    return Path(workspace.root, f"workspace--{name(workspace)}")
+    """Return the folder that holds the workspace's checkouts, if its project has several repositories."""
+    return Path(workspace.root, projects.SHARED_PREFIX + name(workspace))
 
 
 def owns_shared(workspace: Workspace) -> bool:
-    """Not when a borrowed checkout lies in it, as a project's main clones do."""
-    folder, checkouts = shared(workspace), workspace.checkouts
-    borrowed = [Path(checkout.path) for checkout in checkouts if checkout.borrowed]
-    is_used = workspace.path == str(folder) and folder.is_dir() and len(borrowed) < len(checkouts)
-    return is_used and not any(path.is_relative_to(folder) for path in borrowed)
+    """Return whether the `shared` folder is the workspace's to delete.
+
+    It is not when a borrowed checkout lies in it, as a project's main clones do.
+    """
+    folder = shared(workspace)
+    if workspace.path != str(folder) or not folder.is_dir():
+        return False
+    borrowed = [Path(checkout.path) for checkout in workspace.checkouts if checkout.borrowed]
+    if len(borrowed) == len(workspace.checkouts):
+        return False
+    return not any(path.is_relative_to(folder) for path in borrowed)

@@ -1,4 +1,4 @@
-"""The projects that `pom node` offers: folders as they are, and clones that it keeps fetched."""
+"""The projects whose work `pom node` takes: folders as they are, and clones that it keeps fetched."""
 
 import logging
 import re
@@ -16,22 +16,24 @@ log = logging.getLogger(__name__)
 
 
 def prepare(home: Home, source: str) -> Path:
-    """The project's folder. A URL is cloned under the node's home."""
+    """Return the folder of the project that `--project` names. A URL is cloned under the node's home."""
     if not re.match(r"\w+://|[\w.-]+@[\w.-]+:", source):
         if not Path(source).is_dir():
             raise Invalid(f"--project {source} is neither a folder nor a git URL")
         return projects.find(source).root
-    folder = home.path / "projects" / projects.slug(re.sub(r"//[^/]*@", "//", source))
+    without_credentials = re.sub(r"//[^/]*@", "//", source)
+    folder = home.path / "projects" / projects.slug(without_credentials)
     if not git.is_checkout(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        if (done := git.attempt(folder.parent, "clone", "--quiet", "--", source, str(folder))).returncode:
+        done = git.attempt(folder.parent, "clone", "--quiet", "--", source, str(folder))
+        if done.returncode:
             raise Invalid(f"cannot clone {without_password(source)}: {git.complaint(done.stderr)}")
     git.run(folder, "remote", "set-url", "origin", source)
     return projects.find(folder).root
 
 
 def refresh(store: Store, home: Home, root: Path) -> None:
-    """Tells the cluster what this node now has."""
+    """Update the project if it is the node's own clone, and tell the cluster whether the node can take its work."""
     try:
         if root.is_relative_to(home.path / "projects"):
             _pull(root)
