@@ -21,7 +21,7 @@ from pomelo.core.settings import Home, without_password
 from pomelo.sessions import health
 from pomelo.store.connection import Store
 from pomelo.vcs import git
-from pomelo.workers import children
+from pomelo.workers import redis_checks
 from pomelo.workspaces import config
 
 NODES_S = 75  # the API gives each node a minute
@@ -63,8 +63,8 @@ def _view(reply: Json) -> None:
 def _redis() -> str:
     home = operator_home()
     if not os.environ.get("POM_REDIS_URL"):
-        return " ".join(doctor.output_of(children.redis_server(), "--version").split()[:3])
-    children.check_redis(home)
+        return " ".join(doctor.output_of(redis_checks.redis_server(), "--version").split()[:3])
+    redis_checks.check_redis(home)
     if Store(home.redis_url).forgets_in_a_crash():
         return f"{without_password(home.redis_url)}; a crash of it loses turns until you set `appendonly yes`"
     return without_password(home.redis_url)

@@ -9,8 +9,6 @@ from pomelo.runner.output import Output
 from pomelo.scenarios.results import Outcome
 
 MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from its end
-MARK = tagged.RUN_MARK
-end_strays = tagged.end_strays
 
 
 def run(argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: Callable[[], bool]) -> Outcome:

@@ -16,7 +16,7 @@ from pomelo.store import gc, nodes
 from pomelo.store.connection import Store
 from pomelo.testing import standin
 from pomelo.testing.sandbox import Project, Sandbox, eventually
-from pomelo.workers.children import redis_server
+from pomelo.workers.redis_checks import redis_server
 from pomelo.workspaces import projects
 
 # What outlives every ticket: Celery's bindings, nodes, projects, and the logs of bounded length.

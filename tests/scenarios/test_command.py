@@ -6,6 +6,7 @@ import pytest
 
 from pomelo.core import platform
 from pomelo.core.errors import Cancelled
+from pomelo.runner import tagged
 from pomelo.scenarios import command
 from tests.scenarios.helpers import gone
 
@@ -13,7 +14,7 @@ DETACH = "import os, sys, time; os.setsid(); print(os.getpid(), flush=True); os.
 
 
 def run(script, timeout=20, stop=lambda: False, cwd="/"):
-    env = {"PATH": os.environ["PATH"], command.MARK: uuid.uuid4().hex, "PY": psutil.Process().exe()}
+    env = {"PATH": os.environ["PATH"], tagged.RUN_MARK: uuid.uuid4().hex, "PY": psutil.Process().exe()}
     return command.run(["sh", "-c", script], str(cwd), env, timeout, stop)
 
 
@@ -33,7 +34,7 @@ def test_a_crash_is_a_failure(script, reason):
 
 
 def test_a_missing_program_is_named():
-    outcome = command.run(["no-such-agent"], "/", {command.MARK: "x"}, 1, lambda: False)
+    outcome = command.run(["no-such-agent"], "/", {tagged.RUN_MARK: "x"}, 1, lambda: False)
     assert "no-such-agent: No such file" in outcome.failure
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pomelo.core import stack
 from pomelo.store.connection import Store
 from pomelo.testing.proxy import free_port
-from pomelo.workers.children import redis_server
+from pomelo.workers.redis_checks import redis_server
 
 
 def pid_of(sandbox, name):

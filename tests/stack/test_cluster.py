@@ -25,7 +25,7 @@ from pomelo.store.queue import queues
 from pomelo.store.queue.jobs import Job, outcome
 from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
-from pomelo.workers.children import redis_server
+from pomelo.workers.redis_checks import redis_server
 from tests.support import Attached, failure, is_gone, prompts, reply
 
 PASSWORD = "redis-password-77"

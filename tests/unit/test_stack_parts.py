@@ -10,7 +10,7 @@ from pomelo.core.errors import PomeloError
 from pomelo.core.settings import Home
 from pomelo.testing.sandbox import eventually
 from pomelo.workers import private_redis
-from pomelo.workers.children import redis_server
+from pomelo.workers.redis_checks import redis_server
 from pomelo.workers.supervisor import vault
 from pomelo.workers.supervisor.children import STOPPED_CHECKS, Children
 from pomelo.workers.supervisor.home_files import HomeFiles

@@ -17,7 +17,7 @@ from pomelo.core.errors import PomeloError
 from pomelo.core.processes import STACK_MARK
 from pomelo.core.settings import Home
 from pomelo.runner.command import COMMAND_MARK
-from pomelo.workers import children as redis_checks
+from pomelo.workers import redis_checks
 from pomelo.workers.supervisor import anchor
 from pomelo.workers.supervisor.home_files import HomeFiles
 from pomelo.workers.supervisor.listeners import Listeners

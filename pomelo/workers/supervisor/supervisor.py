@@ -9,8 +9,7 @@ from contextlib import suppress
 from pomelo import __version__
 from pomelo.core import processes, stack
 from pomelo.core.settings import Home
-from pomelo.workers import children as redis_checks
-from pomelo.workers import serving
+from pomelo.workers import redis_checks, serving
 from pomelo.workers.supervisor import home_files
 from pomelo.workers.supervisor.children import CHECK_INTERVAL_S, NODE_FLAG, Children
 from pomelo.workers.supervisor.home_files import HomeFiles
