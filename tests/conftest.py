@@ -2,8 +2,20 @@ import gc
 
 import pytest
 
+from tests.agents import fake_stack
+
 # The slowest first, so that a parallel run ends on short files and their waits overlap with other work.
 FOLDER_ORDER = ("stack", "fleet", "interfaces", "release", "app", "sessions", "scenarios")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-agent", action="store_true", help="use Claude Code where a test is marked for the fake")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "agent(name): the agent of the test's projects, `claude` (the default) or `fake`"
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -27,6 +39,28 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "unit":
             item.add_marker("quick")
+
+
+@pytest.fixture(scope="session")
+def fake_sandbox():
+    """One stack on the fake agent. This process can find that agent in the registry too."""
+    with pytest.MonkeyPatch.context() as patch, fake_stack.sandbox() as sandbox:
+        patch.syspath_prepend(fake_stack.PACKAGE_FOLDER)
+        yield sandbox
+
+
+@pytest.fixture
+def pomelo_projects(request, pomelo_projects):
+    """Makes projects on the fake agent's stack for a test that is marked so, since it starts thirty times faster.
+
+    That is for tests whose subject is not the agent, such as what becomes of a commit.
+    """
+    marker = request.node.get_closest_marker("agent")
+    if marker and marker.args == ("fake",) and not request.config.getoption("--real-agent"):
+        with request.getfixturevalue("fake_sandbox").projects() as make:
+            yield make
+    else:
+        yield pomelo_projects
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """pytest fixtures. pytest loads this module wherever Pomelo is installed, so it imports nothing until one is used."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -21,16 +21,8 @@ def pomelo_sandbox() -> Iterator["Sandbox"]:
 @pytest.fixture
 def pomelo_projects(pomelo_sandbox: "Sandbox") -> Iterator[Callable[..., "Project"]]:
     """Makes repositories as `Sandbox.project` does, and afterwards stops their sessions and resets the model."""
-    made: list[Project] = []
-
-    def make(*args: Any, **options: Any) -> "Project":
-        made.append(pomelo_sandbox.project(*args, **options))
-        return made[-1]
-
-    pomelo_sandbox.model.reset()
-    yield make
-    for project in made:
-        project.stop_all()
+    with pomelo_sandbox.projects() as make:
+        yield make
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -83,6 +84,22 @@ class Sandbox:
         project.git("add", ".")
         project.git("commit", "--quiet", "--message", "Start")
         return project
+
+    @contextmanager
+    def projects(self) -> Iterator[Callable[..., "Project"]]:
+        """Reset the model, and yield a function like `project`. The sessions of its projects are stopped afterwards."""
+        made: list[Project] = []
+
+        def make(*args: Any, **options: Any) -> Project:
+            made.append(self.project(*args, **options))
+            return made[-1]
+
+        self.model.reset()
+        try:
+            yield make
+        finally:
+            for project in made:
+                project.stop_all()
 
     def pom(
         self, *words: str, cwd: Path | None = None, env: dict[str, str] | None = None, **options: Any

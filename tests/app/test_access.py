@@ -15,6 +15,8 @@ from pomelo.testing.sandbox import eventually
 from tests.app.helpers import address, button, fetch
 from tests.support import reply
 
+pytestmark = pytest.mark.agent("fake")
+
 SOCKETS = ("/v1/attach", "/v1/app/live", "/v1/app/screen")
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import eventually
@@ -9,7 +10,10 @@ from pomelo.testing.script import tool
 from tests.app.helpers import MARKUP, PHONE, button, fits, flower, flower_task, scrape, stayed_text
 from tests.support import bash, gate
 
+pytestmark = pytest.mark.agent("fake")
 
+
+@pytest.mark.agent("claude")
 def test_a_batch_shows_its_tickets_live_and_a_person_approves_and_retries(browser, project, tmp_path):
     sandbox, mended = project.sandbox, tmp_path / "mended"
     project.client.post("/v1/status", {})
@@ -68,6 +72,7 @@ def test_a_ticket_is_cancelled_by_revoking_its_task_and_a_batch_by_its_button(br
     assert fleet.wait(batch, timeout=20).counts["cancelled"] == 3
 
 
+@pytest.mark.agent("claude")
 def test_a_blocked_ticket_is_on_the_overview_and_trust_frees_it(browser, pomelo_projects):
     project = pomelo_projects(trusted=False)
     batch = project.client.fleet.submit([{"id": "newcomer", "prompt": "::say hello", "allow_empty": True}]).batch

@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.script import tool
 from tests.app.helpers import asked, button, need
 from tests.support import gate
+
+pytestmark = pytest.mark.agent("fake")
 
 NOISY_CHECK = r"for n in $(seq 600); do printf '\033[31mFAILED\033[0m case %s\n' $n; done; false"
 
@@ -27,6 +30,7 @@ def figure(page, name):
     return page.locator(".stats > div", has=page.get_by_text(name, exact=True)).locator("dd")
 
 
+@pytest.mark.agent("claude")
 def test_a_running_ticket_is_live_and_cancelled_is_not_failed(browser, project):
     steps = [gate(project.path / "go"), write("half.txt", "under way\n"), gate(project.path / "never")]
     tickets = [
@@ -94,6 +98,7 @@ def test_a_failed_or_conflicted_ticket_says_where_its_work_is_and_retry_takes_on
     assert fleet.wait(batch, timeout=90)["both"].state == "cancelled"
 
 
+@pytest.mark.agent("claude")
 def test_tickets_that_one_command_frees_share_a_card(browser, pomelo_projects):
     project = pomelo_projects(trusted=False)
     tickets = [{"id": f"new-{number}", "prompt": write("new.txt", "new\n")} for number in range(3)]

@@ -3,8 +3,12 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, with_remote
 from tests.support import bash, prompts
+
+pytestmark = pytest.mark.agent("fake")
 
 PUSH = "git push -q origin HEAD"
 CONFLICT = (
@@ -17,6 +21,7 @@ def commits(name):
     return f"echo {name}-work > {name} && git add {name} && git commit -qm {name}"
 
 
+@pytest.mark.agent("claude")
 def test_commits_that_the_agent_has_pushed_or_branched_are_judged_as_its_work(project, tmp_path):
     with_remote(project, tmp_path / "origin.git")
     project.model.on("^Review this change", "::say VERDICT: APPROVE")

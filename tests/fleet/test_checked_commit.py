@@ -2,15 +2,20 @@
 
 import json
 
+import pytest
+
 from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import files, finish, run, states, ticket, turns, when, write
 from tests.support import bash, is_gone, mcp, prompts
+
+pytestmark = pytest.mark.agent("fake")
 
 
 def until(path):
     return f"until [ -e {path} ]; do sleep 0.05; done"
 
 
+@pytest.mark.agent("claude")
 def test_what_the_agent_left_running_is_ended_before_the_check(project, tmp_path):
     writer = f"echo $$ > {tmp_path}/pid; {until(tmp_path / 'go')}; echo broken > x"
     leave = bash(f"nohup sh -c '{writer}' > /dev/null 2>&1 & {until(tmp_path / 'pid')}")
@@ -86,6 +91,7 @@ def test_an_edit_that_git_was_told_to_overlook_is_committed(pomelo_projects):
     assert [project.git("show", f"pom/hides:{name}") for name in "ab"] == ["new", "new"]
 
 
+@pytest.mark.agent("claude")
 def test_a_ticket_that_changes_nothing_fails_with_its_agents_words_unless_it_may(project):
     project.model.on("^Review this change", "::say VERDICT: APPROVE")
     listed = [
@@ -100,6 +106,7 @@ def test_a_ticket_that_changes_nothing_fails_with_its_agents_words_unless_it_may
     assert not any(prompt.startswith("Review") for prompt in prompts(project))
 
 
+@pytest.mark.agent("claude")
 def test_work_that_the_agent_left_to_a_peer_is_waited_for(project, tmp_path):
     later = bash(f"{until(tmp_path / 'go')}; touch second.txt")
     project.model.on("^Do the second half", later)
@@ -141,6 +148,7 @@ def test_a_running_tickets_diff_follows_its_files(project, tmp_path):
     assert finish(project, batch).ok
 
 
+@pytest.mark.agent("claude")
 def test_the_agent_is_asked_once_about_a_file_of_its_own_that_git_ignores(pomelo_projects):
     project = pomelo_projects({".gitignore": "lib/\n*.tmp\n"})
     project.model.on("(?s)^Git ignores.*src/lib/util.py", bash("git add --force src/lib/util.py"))

@@ -6,6 +6,8 @@ from pomelo.vcs import credentials
 from tests.fleet.helpers import files, run, states, ticket, turns, write
 from tests.support import bash
 
+pytestmark = pytest.mark.agent("fake")
+
 ENV = "NODE_ENV=development\nAPI_KEY=tiger42\nDB_PASSWORD=postgres\nMAIL_TOKEN=fill-me-in-please\n"
 JWT_HEADER = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9"  # the same in every token that is signed with HS256
 REALISTIC = f"""\
@@ -49,6 +51,7 @@ def test_no_commit_holds_a_copied_file_or_its_secret_and_a_ticket_that_needs_one
     assert project.git("show", "pom/history:x") == "harmless" and "y" in files(project, "pom/message")
 
 
+@pytest.mark.agent("claude")
 def test_the_agent_is_told_of_a_leak_and_can_mend_it(project):
     project.model.on("^Your work cannot be committed", bash("echo 'key = env(\"API_KEY\")' > app.py"))
     status = run(project, ticket("a", write("app.py", 'import os\n\nkey = "tiger42"\n')), allowed_tools="Bash")

@@ -10,6 +10,8 @@ from pomelo.core.errors import Invalid
 from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when, with_remote, write
 from tests.support import bash, prompts
 
+pytestmark = pytest.mark.agent("fake")
+
 
 def test_branches_that_only_the_remote_has_are_met_and_a_join_is_pushed(project, tmp_path):
     pushed = with_remote(project, tmp_path / "origin.git")
@@ -44,6 +46,7 @@ def test_a_branch_that_cannot_be_made_or_pushed_is_refused_at_submit(project, tm
     assert project.client.fleet.ls() == [] and run(project, ticket("b")).ok
 
 
+@pytest.mark.agent("claude")
 def test_a_printed_fix_does_not_start_what_was_cancelled(pomelo_projects, tmp_path):
     project = pomelo_projects({"pom.yml": f"fleet:\n  on_done: test -f {tmp_path}/up\n"}, trusted=False)
     batch = project.client.fleet.submit([ticket("-a"), ticket("b"), ticket("unwanted", after="b")]).batch
@@ -81,6 +84,7 @@ def test_the_fix_for_a_spent_budget_or_a_failed_command_starts_nothing_else(pome
 
 
 @pytest.mark.parametrize("cause", ["trust", "login"])
+@pytest.mark.agent("claude")
 def test_the_fix_for_what_failed_with_nobody_to_ask_starts_nothing_else(pomelo_projects, tmp_path, cause):
     setup = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; [ $POM_WORKSPACE != pom/bad ]"
     project = pomelo_projects({"pom.yml": json.dumps({"workspace": {"setup": setup}})}, trusted=cause != "trust")

@@ -15,6 +15,8 @@ from pomelo.fleet.intake import branches, submission, ticket_files
 from pomelo.fleet.requests import Source, SubmitterClone
 from pomelo.fleet.run import prompts
 
+pytestmark = pytest.mark.agent("fake")
+
 CLEAN = 'id,prompt,after,max_tokens\na,"Fix it, now",,200000\nb,Test it,a,\n'
 MEANT = [{"id": "a", "prompt": "Fix it, now", "max_tokens": 200_000}, {"id": "b", "prompt": "Test it", "after": ["a"]}]
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)

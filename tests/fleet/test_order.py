@@ -2,8 +2,12 @@
 
 from itertools import pairwise
 
+import pytest
+
 from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when, write
 from tests.support import prompts
+
+pytestmark = pytest.mark.agent("fake")
 
 
 def most_at_once(status):
@@ -22,6 +26,7 @@ def test_a_ticket_starts_from_all_that_it_follows_and_is_skipped_if_one_failed(p
     assert later["e"].state == "skipped"
 
 
+@pytest.mark.agent("claude")
 def test_a_conflict_blocks_until_a_person_has_merged(project):
     both = [ticket(name, write("same.txt", f"{name}\n")) for name in "ab"]
     batch = project.client.fleet.submit([*both, ticket("c", after="a, b")]).batch

@@ -1,7 +1,11 @@
 """What a batch and its tickets say of their end, and retrying only a part of them."""
 
+import pytest
+
 from tests.fleet.helpers import finish, follow_fix, run, states, ticket
 from tests.support import reply
+
+pytestmark = pytest.mark.agent("fake")
 
 
 def test_failed_and_cancelled_tickets_are_told_apart_and_only_the_failed_are_retried(project, tmp_path):
@@ -44,6 +48,7 @@ def test_batches_are_listed_a_page_at_a_time(project):
         finish(project, batch)
 
 
+@pytest.mark.agent("claude")
 def test_a_ticket_says_that_its_mcp_server_did_not_connect(project):
     servers = {"mcpServers": {"tracker": {"command": "false"}}}
     status = run(project, ticket("a", extra_mcp_config=servers))

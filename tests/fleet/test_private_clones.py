@@ -13,6 +13,8 @@ from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, 
 from tests.realistic import commit
 from tests.support import bash, gate, prompts
 
+pytestmark = pytest.mark.agent("fake")
+
 CANNOT = "^Your work cannot be committed"
 
 
@@ -57,6 +59,7 @@ def test_no_stash_tag_setting_or_branch_of_an_agent_is_shared(project, tmp_path,
         assert commit(mine, {"mine.txt": "by hand"}, "Mine") == project.git("rev-parse", "a")
 
 
+@pytest.mark.agent("claude")
 def test_a_merge_is_committed_as_one_and_what_is_half_done_goes_back_to_the_agent(project):
     base = commit(project, {"x": "base\n", "gone": "base\n"}, "Base")
     project.git("rm", "-q", "gone")
@@ -213,6 +216,7 @@ def test_a_batch_keeps_its_clone(pomelo_projects, tmp_path):
     assert "another copy" in run(first, ticket("c", workspace="other"))["c"].reason
 
 
+@pytest.mark.agent("claude")
 def test_trust_is_asked_once_for_a_project_and_not_for_each_ticket(pomelo_projects):
     def answers(project):
         state = json.loads((project.sandbox.user_home / ".claude.json").read_text())["projects"]

@@ -14,12 +14,15 @@ from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, 
 from tests.realistic import commit
 from tests.support import bash, prompts
 
+pytestmark = pytest.mark.agent("fake")
+
 
 @pytest.fixture
 def real(project):
     return realistic.make(project)
 
 
+@pytest.mark.agent("claude")
 def test_a_tickets_commit_is_signed_hooked_and_pushed_with_its_large_files(real, tmp_path):
     project = real.project
     check = "grep 41 vendor/lib/lib.c && grep 'the logo' assets/logo.bin && grep photo assets/new.bin"

@@ -7,6 +7,8 @@ import pytest
 from pomelo.core.errors import Invalid, PomeloError
 from tests.support import bash, calls, failure, reply, session
 
+pytestmark = pytest.mark.agent("fake")
+
 SETUP = """\
 unknown: {keys: fine}
 workspace:
@@ -16,6 +18,7 @@ workspace:
 """
 
 
+@pytest.mark.agent("claude")
 def test_a_worktree_is_set_up_used_by_role_alone_and_deleted(pomelo_projects):
     project = pomelo_projects({"pom.yml": SETUP, ".gitignore": "*.log\n", "src/a.py": ""})
     project.write({".env": "A=1", "secrets/x.key": "k"})
