@@ -30,6 +30,8 @@ class ScreenSocket(WebSocket):
 
     async def send_text(self, data: str) -> None:
         status = msgspec.json.decode(data)
+        if "error" in status:  # the session has no screen
+            return await super().send_text(data)
         self._screen.terminal.resize(status["columns"], status["rows"])
         await super().send_text(data)
         await self.send_bytes(b"")

@@ -110,15 +110,12 @@ class HostClient:
 
     def call(self, operation: Operation[CommandT, ReplyT], command: CommandT) -> ReplyT:
         """Send one command to the host, and return its reply."""
-        return operation.parse_reply(self(operation.name, command))
-
-    def __call__(self, operation: str, order: wire.Model | None = None, **arguments: Any) -> Any:
-        if order:
-            arguments |= order.model_dump(mode="json")
+        fields = command.model_dump(mode="json")
         give_up_at = time.monotonic() + self.retry_for_s
         while True:
             try:
-                return rpc.call(self.home, "host", operation, self.timeout_s, **arguments)
+                reply = rpc.call(self.home, "host", operation.name, self.timeout_s, **fields)
+                return operation.parse_reply(reply)
             except Unavailable:
                 if time.monotonic() >= give_up_at:
                     raise

@@ -13,7 +13,7 @@ from pomelo.core.wire import Model
 from pomelo.sessions import briefing
 
 
-class Order(Model):
+class SessionCommand(Model):
     """A command about one session. A repeat of the call has the same `request_id`."""
 
     to: Address
@@ -21,7 +21,7 @@ class Order(Model):
     request_id: str
 
 
-class Start(Order, requests.StartOptions):
+class Start(SessionCommand, requests.StartOptions):
     """Starts a session or resumes it. For a side agent the host picks the role."""
 
     workspace: Workspace
@@ -36,24 +36,24 @@ class Start(Order, requests.StartOptions):
     takeover_of: str | None = None  # a session id: hand it to a person
 
 
-class Interrupt(Order):
+class Interrupt(SessionCommand):
     """Cancels a session's running turn."""
 
     take: bool = False
     as_person: bool = False
 
 
-class Answer(Order):
+class Answer(SessionCommand):
     """Approves or denies a request that a session waits on."""
 
     answer: requests.Answer
 
 
-class Stop(Order):
+class Stop(SessionCommand):
     """Ends a session."""
 
 
-class Release(Order):
+class Release(SessionCommand):
     """Hands a session back from a person to its earlier driver."""
 
 

@@ -21,7 +21,7 @@ from pomelo.store.connection import RedisError, Store, explain
 from pomelo.store.queue import celery_task, jobs, queues, task_log
 from pomelo.store.queue.celery_app import app
 from pomelo.store.queue.jobs import Job
-from pomelo.store.queue.task_type import NoParams, ParamsT, TaskType
+from pomelo.store.queue.task_type import ParamsT, TaskType
 
 HOST_RESTART_S = 60  # for how long a task waits for its node's host to come back
 PARKED = "parked"  # the stored parameter that says that a task has parked before
@@ -66,7 +66,6 @@ class Run:
     def __init__(self, worker: Worker, job: Job) -> None:
         self.id = job.id
         self.job = job
-        self.params = job.params
         self.store = worker.store
         self.home = worker.home
         self.host = HostClient(worker.home, retry_for_s=HOST_RESTART_S)
@@ -184,7 +183,7 @@ class PomeloTask(celery_task.JobTask):
     implementation: Implementation[Any]
 
     @property
-    def withdraw(self) -> bool:
+    def can_withdraw(self) -> bool:
         """Whether the task decides for itself if a revoke has come in time."""
         return self.implementation.withdraw is not None
 
@@ -224,7 +223,7 @@ class PomeloTask(celery_task.JobTask):
         log.info("%s %s [%s]: %r", self.name, job.label, task_id, result)
 
     def _is_asked_to_withdraw(self, worker: Worker, job: Job) -> bool:
-        return self.withdraw and jobs.is_revoke_requested(worker.store, job.id)
+        return self.can_withdraw and jobs.is_revoke_requested(worker.store, job.id)
 
     def _heed_revoke(self, worker: Worker, run: Run) -> None:
         """End the task as revoked, if that was asked for and can still be done."""
@@ -264,11 +263,6 @@ def implements(
 ) -> Callable[[Callable[[Run, ParamsT], object]], Any]:
     """Make the decorated `work(run, params)` the Celery task of that type. See `Implementation`."""
     return lambda work: register(Implementation(task_type, work, revoked), PomeloTask, ignore_result)
-
-
-def task(name: str, revoked: Callable[[Run], None] | None = None) -> Callable[[Callable[[Run], Any]], Any]:
-    on_revoke = (lambda run, _: revoked(run)) if revoked else None
-    return lambda work: implements(TaskType(name, NoParams, str), on_revoke)(lambda run, _: work(run))
 
 
 @cache

@@ -80,7 +80,7 @@ class Sweeper:
 
 def let_tasks_withdraw(worker: base.Worker) -> None:
     """Have each task that can `withdraw` decide for itself whether a revoke came in time."""
-    names = [name for name, task in app.tasks.items() if isinstance(task, base.PomeloTask) and task.withdraw]
+    names = [name for name, task in app.tasks.items() if isinstance(task, base.PomeloTask) and task.can_withdraw]
 
     def ask_task(task_id: str) -> bool:
         return jobs.request_revoke(worker.store, task_id, names)

@@ -1,6 +1,12 @@
 """The terminal that the API draws for a browser."""
 
-from pomelo.api.screen import Screen
+import asyncio
+import json
+
+from starlette.websockets import WebSocket
+
+from pomelo.api.screen import Screen, ScreenSocket
+from pomelo.core.errors import Invalid
 
 
 def drawn(output):
@@ -33,3 +39,22 @@ def test_only_the_rows_that_changed_are_sent_again():
     changes = screen.changes()
     assert (changes["lines"], changes["cursor"]) == ([(1, [("two!        ", None, None, "", 12)])], (4, 1))
     assert screen.changes()["lines"] == []
+
+
+def test_the_refusal_of_a_session_without_a_screen_reaches_the_page():
+    refusal = json.dumps(Invalid("it has no screen").to_wire())
+    sent = []
+
+    async def receive():
+        return {"type": "websocket.connect"}
+
+    async def send(message):
+        sent.append(message)
+
+    async def relay():
+        socket = ScreenSocket(WebSocket({"type": "websocket"}, receive, send))
+        await socket.accept()
+        await socket.send_text(refusal)
+
+    asyncio.run(relay())
+    assert sent[-1]["text"] == refusal

@@ -133,13 +133,15 @@ class Operations:
                 return running.session.address
         return None
 
-    async def _admitted(self, command: host_commands.Order, verb: Any, **flags: Any) -> Session:
+    async def _admitted(self, command: host_commands.SessionCommand, verb: Any, **flags: Any) -> Session:
         """Return the session that the command is for, if the guard rails let its caller do that."""
         session = (await self.registry.machine(command.to)).session
         guards.check(guards.Attempt(verb, command.caller, session.project, session.workspace, session, **flags))
         return session
 
-    async def _admitted_running(self, command: host_commands.Order, verb: str, **flags: bool) -> RunningSession:
+    async def _admitted_running(
+        self, command: host_commands.SessionCommand, verb: str, **flags: bool
+    ) -> RunningSession:
         """Return the running session that an admitted command is for, or raise Died."""
         session = await self._admitted(command, verb, **flags)
         running = self.registry.get(command.to)

@@ -5,11 +5,9 @@ joins changes nothing for the others. One whose window is smaller gets the scree
 """
 
 import asyncio
-import base64
 import re
 import time
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -21,7 +19,7 @@ from pomelo.core.records import Session
 from pomelo.store import channels
 from pomelo.store.connection import RedisError
 from pomelo.store.hub import Hub
-from pomelo.store.terminals import OUTPUT, STATUS
+from pomelo.store.terminals import OUTPUT, STATUS, ViewerMessage
 from pomelo.workers.host.registry import Registry
 from pomelo.workers.host.running import RunningSession
 
@@ -129,21 +127,21 @@ class Viewers:
             while True:
                 _, message = await heard.get()
                 if message:
-                    self._obey(msgspec.json.decode(message))
+                    self._obey(msgspec.json.decode(message, type=ViewerMessage))
 
-    def _obey(self, message: dict[str, Any]) -> None:
-        name = message["viewer"]
-        operation = message["op"]
+    def _obey(self, message: ViewerMessage) -> None:
+        name = message.viewer
+        operation = message.op
         viewer = self._viewers.get(name)
         if viewer is None:
             if operation in ("attach", "stay"):
-                self._attach(name, message["session"])
+                self._attach(name, message.session)
         elif operation == "attach":
             viewer.refresh()
         elif operation == "keys":
-            self._press(viewer, base64.b64decode(message["data"]))
+            self._press(viewer, message.data)
         elif operation == "resize":
-            viewer.resize(message["columns"], message["rows"])
+            viewer.resize(message.columns, message.rows)
             if not self._fit(viewer):
                 viewer.refresh()
         elif operation == "detach":
