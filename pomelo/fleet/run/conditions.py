@@ -135,7 +135,7 @@ def _missing_environment(run: TicketRun) -> HandBack | None:
 
 
 def _missing_disk_space(run: TicketRun) -> HandBack | None:
-    """A ticket that is closing needs no space: it removes its clone, which makes room."""
+    """Return the disk that lacks room. `close` needs none, since it removes the clone."""
     free_bytes, folder = _fullest_disk(run)
     needed_bytes = max(FULL_BYTES, run.placement.needs_free_bytes)
     if free_bytes < needed_bytes and run.machine.step != "close":
@@ -157,7 +157,7 @@ def _fullest_disk(run: TicketRun) -> tuple[int, Path]:
 
 
 def _wait_for(run: TicketRun, missing: HandBack) -> HandBack | Park:
-    """A ticket that is ending stays on its node, since its work is not saved yet."""
+    """Hand the ticket back, unless it is ending: then it stays, since its work is not saved yet."""
     if run.machine.outcome:
         run.block(missing.obstacle, missing.reason, _fix_for(run, missing))
         return Park(run.store.now_ms() + LOOK_AGAIN_MS)

@@ -89,7 +89,10 @@ def wait_for_rest(run: TicketRun, session: Session, turn: int = 0) -> Result | N
 
 
 def park(run: TicketRun, session: Session, deadline_ms: int | None = None) -> Park:
-    """Wait for news of the session that was last read. Under a budget, so does each message of any other session."""
+    """Wait for news of the session that was last read.
+
+    Under a budget, or during a probe, each message of any of the ticket's sessions also ends the wait.
+    """
     topics = [sessions.topic(session, what) for what in ("idle", "input", "answered", "gone", "retrying")]
     if run.placement.probing or run.spec.max_tokens or run.batch.budget:
         topics += [sessions.topic(peer, "usage") for peer in run.read_sessions()]
@@ -116,7 +119,10 @@ def _await_running_turn(run: TicketRun, session: Session, has_answered: bool, no
 
 
 def _is_ending(run: TicketRun, session: Session, now_ms: int) -> bool:
-    """Return whether the turn has just had its final message. That is counted early, and must not fail the ticket."""
+    """Return whether the turn has just had its final message.
+
+    That message is counted a moment before the turn ends, and its limits must then not fail the ticket.
+    """
     turn = turns.head(run.store, session, session.turn)
     if turn is None or turn.model_stop != "end_turn":
         return False

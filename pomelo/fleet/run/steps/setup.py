@@ -128,7 +128,10 @@ def _note_what_setup_wrote(run: TicketRun) -> None:
 
 
 def _use_users_checkout(run: TicketRun) -> Finish | None:
-    """A fleet never commits to a checkout of the user's, so it cannot bring other work into one."""
+    """Start from the user's files as they are.
+
+    A fleet never commits to a checkout of the user's, so it cannot bring other work into one.
+    """
     for earlier in TicketRow.many(run.store, run.row.project, run.spec.after or []):
         if earlier.ticket.workspace != run.ticket.workspace and earlier.ticket.files_changed:
             return fail(f"it follows {earlier.id}, whose work cannot be merged into your own checkout")
@@ -141,7 +144,7 @@ def _use_users_checkout(run: TicketRun) -> Finish | None:
 
 
 def _use_earlier_checkout(run: TicketRun) -> Result | None:
-    """The workspace keeps its files, and has a private git folder for as long as the ticket runs."""
+    """Keep the workspace's files, and give it a private git folder while the ticket runs."""
     obstacle = _refuse_lost_repository(run) or _wait_for_uncommitted_work(run)
     if obstacle:
         return obstacle
@@ -163,7 +166,7 @@ def _use_earlier_checkout(run: TicketRun) -> Result | None:
 
 
 def _refuse_lost_repository(run: TicketRun) -> Finish | None:
-    """An earlier agent may have deleted its `.git`, or made a new one. Its files are then all that is left."""
+    """Fail the ticket if an earlier agent has deleted or replaced the workspace's `.git`."""
     for checkout in run.workspace.checkouts:
         folder = Path(checkout.path)
         if folder.is_dir() and not clones.is_private(folder) and not (folder / ".git").is_file():
@@ -232,7 +235,10 @@ def _read_tips(run: TicketRun) -> Tips:
 
 
 def _local_branch_counts(run: TicketRun) -> bool:
-    """On a node that is not the submitter's, a branch that Pomelo named is left from some other batch."""
+    """Return whether the ticket goes on from this node's own copy of its branch.
+
+    On a node that is not the submitter's, a branch that Pomelo named is left from some other batch.
+    """
     return run.placement.kept or not run.git_state.own_branch or run.is_on_submitters_node
 
 
