@@ -54,8 +54,8 @@ def note_retrying(run: TicketRun, error: TurnError) -> None:
     run.placement.begin_probe()
 
 
-def note_model_answered(run: TicketRun) -> None:
-    """Lift the pauses that began before the ticket's turn did, or that its turn was to test."""
+def lift_pauses(run: TicketRun) -> None:
+    """Now that the model has answered, lift the pauses from before the turn, and those that it was to test."""
     paused = pauses.every(run.store)
     over = []
     for name in (*pauses.on_node(paused, run.batch, run.home.node), pauses.of_model(run.batch)):

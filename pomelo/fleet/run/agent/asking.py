@@ -80,7 +80,7 @@ def _exchange(run: TicketRun, question: Question) -> Reply | Result:
     if turn.stop_reason in ("died", "cancelled"):
         return _send_again(run, prompt, reply)
     if turn.stop_reason == "end_turn":
-        api_errors.note_model_answered(run)
+        api_errors.lift_pauses(run)
     return reply
 
 

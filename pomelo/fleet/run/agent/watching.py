@@ -107,7 +107,7 @@ def _await_running_turn(run: TicketRun, session: Session, has_answered: bool, no
         api_errors.note_retrying(run, session.current.retrying)
     else:
         if run.placement.probing and has_answered:
-            api_errors.note_model_answered(run)
+            api_errors.lift_pauses(run)
         if session.role != API_TESTER:
             run.budget.run_clock(now_ms)
     if _is_ending(run, session, now_ms):
