@@ -17,6 +17,7 @@ from pomelo.client.fleet import Fleet
 from pomelo.client.scenarios import Scenarios
 from pomelo.core.settings import Home
 from pomelo.testing.sandbox import Sandbox
+from tests.agents import fake_stack
 from tests.interfaces import batch_rows, session_rows
 from tests.interfaces.ways import World, filled
 from tests.signatures import Signatures
@@ -40,9 +41,25 @@ TURN_NUMBERS = ("turn", "for_turn")
 
 
 @pytest.fixture(scope="module")
-def world():
+def real_world():
     with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox, Signatures(sandbox) as signatures:
-        yield World(sandbox.project(batch_rows.FILES), signatures)
+        world = World(sandbox.project(batch_rows.FILES), signatures)
+        world.start_driver()
+        yield world
+
+
+@pytest.fixture(scope="module")
+def fake_world():
+    with fake_stack.sandbox() as sandbox:
+        yield World(sandbox.project(batch_rows.FILES))
+
+
+@pytest.fixture
+def world(request, row):
+    """The fleet's verbs need a new ticket for each interface, and answer the same whichever agent works on it."""
+    if row.name.startswith("fleet ") and not request.config.getoption("--real-agent"):
+        return request.getfixturevalue("fake_world")
+    return request.getfixturevalue("real_world")
 
 
 def holds(answer, expected):

@@ -98,14 +98,17 @@ def parsed(text, lines):
 
 
 class World:
-    def __init__(self, project, signatures):
+    def __init__(self, project, signatures=None):
         self.project, self.client, self.signatures = project, project.client, signatures
         self.home = project.sandbox.home
+        self.known = {}
+
+    def start_driver(self):
+        """Starts the agent in whose name the MCP tools are called."""
         driver = self.client.start("work", allowed_tools="Read").session
         self.driver = Address(project=driver.project, workspace="work", role="claude")
         config = next(word for word in psutil.Process(driver.pid).cmdline() if word.endswith("mcp.json"))
         self.mcp_server = json.loads(Path(config).read_text())["mcpServers"]["pom"]
-        self.known = {}
 
     def once(self, name, make):
         if name not in self.known:
