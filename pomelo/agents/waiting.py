@@ -28,6 +28,10 @@ class Waiter:
         for watcher in list(self._watchers):
             watcher()
 
+    async def pause(self, seconds: float) -> None:
+        """Let that much time pass in which the session is not frozen."""
+        await self.until(lambda: False, seconds)
+
     async def until(self, condition: Callable[[], object], timeout: float | None, poll: float | None = None) -> bool:
         """Wait for the condition. Return False if the timeout passes or the session dies first.
 

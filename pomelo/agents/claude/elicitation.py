@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from pomelo.agents.claude import hooks
 from pomelo.agents.claude.hooks import Hook
 from pomelo.core.errors import Invalid
 
@@ -11,17 +12,25 @@ _BOOLEANS = {"yes": True, "no": False, "true": True, "false": False}
 
 
 def request(hook: Hook) -> dict[str, Any]:
-    """The `tool_input` of its request, with a question for each field of the form."""
+    """Return the `tool_input` of the hook's request, with a question for each field of the form."""
     schema = hook.requested_schema or {}
-    questions = [_question(name, field, schema) for name, field in schema.get("properties", {}).items()]
-    asked = {"server": hook.mcp_server_name, "message": hook.message, "schema": schema, "questions": questions}
+    fields = schema.get("properties", {})
+    asked = {
+        "server": hook.mcp_server_name,
+        "message": hook.message,
+        "schema": schema,
+        "questions": [_question(name, field, schema) for name, field in fields.items()],
+    }
     if hook.url:
         asked["url"] = hook.url
     return asked
 
 
 def accepted(schema: Schema, answers: list[str]) -> dict[str, Any]:
-    """The hook's answer for a filled form. An empty answer leaves its field at the default, or out."""
+    """Return the hook's answer for a filled form.
+
+    An empty answer leaves its field at the default, or out.
+    """
     content = {}
     for (name, field), answer in zip(schema.get("properties", {}).items(), answers, strict=True):
         if answer:
@@ -30,37 +39,44 @@ def accepted(schema: Schema, answers: list[str]) -> dict[str, Any]:
             content[name] = field["default"]
         elif name in schema.get("required", []):
             raise Invalid(f"the MCP server requires an answer for {name}")
-    return _output(action="accept", content=content)
+    return hooks.with_output({}, "Elicitation", action="accept", content=content)
 
 
 def declined() -> dict[str, Any]:
-    return _output(action="decline")
-
-
-def _output(**fields: Any) -> dict[str, Any]:
-    return {"hookSpecificOutput": {"hookEventName": "Elicitation", **fields}}
+    return hooks.with_output({}, "Elicitation", action="decline")
 
 
 def _question(name: str, field: Schema, schema: Schema) -> dict[str, Any]:
-    text = ": ".join(filter(None, [field.get("title") or name, field.get("description")]))
+    text = field.get("title") or name
+    if field.get("description"):
+        text += f": {field['description']}"
     if name not in schema.get("required", []):
         text += " (optional)"
-    labels = ["yes", "no"] if field.get("type") == "boolean" else list(_choices(field))
-    options = [{"label": label} for label in labels]
-    return {"question": text, "header": name, "options": options, "multiSelect": field.get("type") == "array"}
+    labels = list(_choices(field))
+    if field.get("type") == "boolean":
+        labels = ["yes", "no"]
+    return {
+        "question": text,
+        "header": name,
+        "options": [{"label": label} for label in labels],
+        "multiSelect": field.get("type") == "array",
+    }
 
 
 def _choices(field: Schema) -> dict[str, Any]:
-    """The values that the field allows, by label. Empty if it allows any."""
+    """Return the values that the field allows, by label. There are none if it allows any."""
     field = field.get("items", field)
     if "enum" in field:
-        return dict(zip(map(str, field.get("enumNames", field["enum"])), field["enum"], strict=False))
+        labels = [str(label) for label in field.get("enumNames", field["enum"])]
+        return dict(zip(labels, field["enum"], strict=False))
     titled = field.get("oneOf") or field.get("anyOf") or []
     return {str(choice.get("title", choice["const"])): choice["const"] for choice in titled}
 
 
 def _value(name: str, field: Schema, answer: str) -> Any:
-    kind, choices = field.get("type"), _choices(field)
+    """Return an answer as a value of the field's type, or raise Invalid."""
+    kind = field.get("type")
+    choices = _choices(field)
     if kind == "array":
         parts = [answer] if answer in choices else answer.split(",")
         return [_value(name, field.get("items", {}), part.strip()) for part in parts]
@@ -75,17 +91,21 @@ def _value(name: str, field: Schema, answer: str) -> Any:
         return _BOOLEANS[answer.lower()]
     if kind in ("integer", "number"):
         return _number(name, field, answer)
-    if not field.get("minLength", 0) <= len(answer) <= field.get("maxLength", math.inf):
-        raise Invalid(f"{name} has {field.get('minLength', 0)} to {field.get('maxLength', 'any number of')} characters")
+    shortest = field.get("minLength", 0)
+    if not shortest <= len(answer) <= field.get("maxLength", math.inf):
+        longest = field.get("maxLength", "any number of")
+        raise Invalid(f"{name} has {shortest} to {longest} characters")
     return answer
 
 
 def _number(name: str, field: Schema, answer: str) -> float:
+    kind = field["type"]
     try:
-        number = int(answer) if field["type"] == "integer" else float(answer)
+        number = int(answer) if kind == "integer" else float(answer)
     except ValueError:
-        raise Invalid(f"{name} is of the type {field['type']}, which {answer!r} is not") from None
-    least, most = field.get("minimum", -math.inf), field.get("maximum", math.inf)
+        raise Invalid(f"{name} is of the type {kind}, which {answer!r} is not") from None
+    least = field.get("minimum", -math.inf)
+    most = field.get("maximum", math.inf)
     if not least <= number <= most or abs(number) == math.inf:
         raise Invalid(f"{name} is between {least} and {most}, not {answer}")
     return number

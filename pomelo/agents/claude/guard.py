@@ -34,7 +34,7 @@ _LONGEST_FETCH_S = 600
 
 
 def files(hook_url: str, secret: str, timeout: float) -> dict[str, str]:
-    """The plugin's files, by their paths in its folder."""
+    """Return the plugin's files, by their paths in its folder."""
     timeout_ms = int(min(timeout, _LONGEST_FETCH_S) * 1000)
     host = {"url": hook_url, "secret": secret, "event": REWRITTEN, "timeoutMs": timeout_ms}
     return {

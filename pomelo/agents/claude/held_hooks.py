@@ -83,7 +83,8 @@ class HeldHooks:
         if not waiting:
             return
         screen = self._program.terminal.text()
-        shown = max(waiting, key=lambda held: screens.dialog_names(screen, held.request))  # of equals, the oldest
+        # Of those that match equally well, the oldest.
+        shown = max(waiting, key=lambda held: screens.match_score(screen, held.request))
         shown.place = screens.dialog_place(screen)
         spawn(self.settle_keys())
 

@@ -5,7 +5,6 @@ import os
 import time
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -239,7 +238,7 @@ class _Setup:
         return {"mcpServers": {**self.spec.extras.servers, "pom": ours}}
 
     def _write(self, name: str, text: str, mode: int = 0o600) -> str:
-        path: Path = self.spec.run_folder / name
+        path = self.spec.run_folder / name
         write_private(path, text, mode)
         return str(path)
 

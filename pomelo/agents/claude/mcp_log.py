@@ -17,12 +17,12 @@ _STATES: dict[str, State] = {
 
 
 def options(folder: Path) -> list[str]:
-    """The options with which Claude writes the log into `folder`."""
+    """Return the options with which Claude writes the log into `folder`."""
     return ["--debug=mcp", "--debug-file", str(folder / FILE_NAME)]
 
 
 def states(folder: Path) -> dict[str, State]:
-    """The outcome of each server's first attempt. A server that Claude has not begun with is left out."""
+    """Return the outcome of each server's first attempt, for those that Claude has begun with."""
     found: dict[str, State] = {}
     try:
         log = (folder / FILE_NAME).read_text(errors="replace")

@@ -4,11 +4,16 @@ import msgspec
 
 
 def first_servers(transcript: str) -> set[str] | None:
-    """Those of the conversation's first request. None if the transcript does not say."""
+    """Return the servers of the conversation's first request, or None if the transcript does not say."""
     try:
         with open(transcript, "rb") as lines:
-            entries = (msgspec.json.decode(line) for line in lines if b'"api-request-shape"' in line)
-            tools = next(entry for entry in entries if entry["type"] == "api-request-shape")["shape"]["tools"]
-        return {tool["name"].split("__")[1] for tool in tools if tool["name"].startswith("mcp__")}
-    except (OSError, ValueError, LookupError, StopIteration):
+            for line in lines:
+                if b'"api-request-shape"' not in line:
+                    continue
+                entry = msgspec.json.decode(line)
+                if entry["type"] == "api-request-shape":
+                    names = [tool["name"] for tool in entry["shape"]["tools"]]
+                    return {name.split("__")[1] for name in names if name.startswith("mcp__")}
+    except (OSError, ValueError, LookupError):
         return None
+    return None

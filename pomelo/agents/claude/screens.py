@@ -4,7 +4,6 @@ import os
 import re
 import textwrap
 from collections.abc import Iterable
-from itertools import takewhile
 from typing import Any
 
 from pomelo.agents.claude import keys
@@ -21,51 +20,61 @@ DIALOG_LINES = 60
 
 
 def retry(screen: str) -> wire.TurnError | None:
-    """The failure after which Claude is waiting to try again."""
+    """Return the failure after which Claude is waiting to try again."""
     found = _RETRY.search(screen)
     if not found:
         return None
-    message = " ".join(found[1].split())
-    status = re.match(r"[45]\d\d\b", message)
-    return wire.TurnError(code="retrying", message=message, status=int(status[0]) if status else None)
+    error = wire.TurnError(code="retrying", message=" ".join(found[1].split()))
+    status = re.match(r"[45]\d\d\b", error.message)
+    if status:
+        error.status = int(status[0])
+    return error
 
 
 def dialog_text(screen: str) -> str:
-    """A dialog takes the place of the input box, under a rule across the screen."""
-    parts = [part for part in _RULE.split(screen) if part.strip()] or [""]
+    """Return the dialog's text. It takes the place of the input box, under a rule across the screen."""
+    parts = [part for part in _RULE.split(screen) if part.strip()]
+    if not parts:
+        return ""
     lines = [line.rstrip() for line in parts[-1].splitlines() if line.strip(" ╌")]
     return textwrap.dedent("\n".join(lines[-DIALOG_LINES:]))
 
 
 def dialog_request(screen: str) -> dict[str, Any]:
-    """The `tool_input` of a request for the dialog. It has a question if the dialog has choices."""
+    """Return the `tool_input` of a request for the dialog. It has a question if the dialog has choices."""
     text = dialog_text(screen)
-    options = [{"label": label} for label in _choices(text)[0]]
-    question = {"question": text.partition("\n")[0], "options": options, "multiSelect": False}
-    return {"screen": text, "questions": [question] if options else []}
+    labels, _ = _choices(text)
+    questions = []
+    if labels:
+        title = text.partition("\n")[0]
+        options = [{"label": label} for label in labels]
+        questions.append({"question": title, "options": options, "multiSelect": False})
+    return {"screen": text, "questions": questions}
 
 
 def is_same_dialog(text: str, screen: str) -> bool:
-    """Whether the screen still shows that dialog, whatever is selected and however its lines are wrapped."""
+    """Whether the screen still shows that dialog, whatever is selected and however it is wrapped."""
     return _squeeze(text) == _squeeze(dialog_text(screen))
 
 
 def dialog_place(screen: str) -> int:
-    """Of permission dialogs that wait together, each has its place in its title, as in `2 of 3`."""
+    """Return the dialog's place among those that wait together. Its title says so, as in `2 of 3`."""
     found = _PLACE.match(dialog_text(screen))
     return int(found[1]) if found else 1
 
 
-def dialog_names(screen: str, request: wire.Permission) -> int:
-    """How many characters of the request's command, file name or URL the dialog shows: all of them, or none."""
+def match_score(screen: str, request: wire.Permission) -> int:
+    """Return the length of the request's command, file name or URL if the dialog shows it, else 0."""
     subject = request.summary
     if isinstance(request.tool_input, dict) and "file_path" in request.tool_input:
         subject = os.path.basename(str(request.tool_input["file_path"]))
-    return len(subject) if _squeeze(subject) in _squeeze(dialog_text(screen)) else 0
+    if _squeeze(subject) in _squeeze(dialog_text(screen)):
+        return len(subject)
+    return 0
 
 
 def keys_to_choice(screen: str, answer: str) -> bytes:
-    """The arrow keys that move the dialog's mark to the choice with that label. Empty if it is there."""
+    """Return the arrow keys that move the dialog's mark to the choice with that label."""
     labels, selected = _choices(dialog_text(screen))
     for place, label in enumerate(labels):
         if label.casefold() == answer.casefold():
@@ -76,20 +85,28 @@ def keys_to_choice(screen: str, answer: str) -> bytes:
 
 
 def _choices(text: str) -> tuple[list[str], int]:
-    """The labels that line up with the marked one, and its place among them. Deeper lines describe a choice."""
+    """Return the labels that line up with the marked one, and its place among them."""
     lines = text.splitlines()
-    marks = [(row, mark.end()) for row, line in enumerate(lines) if (mark := _SELECTED.match(line))]
-    if not marks:
-        return [], 0
-    row, column = marks[-1]
+    for row in reversed(range(len(lines))):
+        mark = _SELECTED.match(lines[row])
+        if mark:
+            column = mark.end()
+            above = _labels(reversed(lines[:row]), column)
+            below = _labels(lines[row + 1 :], column)
+            labels = [*reversed(above), lines[row][column:], *below]
+            return [_NUMBER.sub("", label) for label in labels], len(above)
+    return [], 0
 
-    def labels(beside: Iterable[str]) -> list[str]:
-        block = takewhile(lambda line: not line[:column].strip(), beside)
-        return [line[column:] for line in block if line[column] != " "]
 
-    above = labels(reversed(lines[:row]))[::-1]
-    found = [*above, lines[row][column:], *labels(lines[row + 1 :])]
-    return [_NUMBER.sub("", label) for label in found], len(above)
+def _labels(lines: Iterable[str], column: int) -> list[str]:
+    """Return the labels that begin in that column, up to the first line that begins before it."""
+    labels = []
+    for line in lines:
+        if line[:column].strip():
+            break
+        if line[column] != " ":  # a deeper line describes a choice
+            labels.append(line[column:])
+    return labels
 
 
 def _squeeze(text: str) -> str:

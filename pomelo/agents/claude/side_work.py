@@ -12,16 +12,20 @@ from pomelo.core.durations import timestamp
 
 
 class SideWork:
-    """Gives `meter` what was spent there from `since` on, which is a transcript's timestamp and defaults to now."""
+    """Gives `meter` what subagents and compactions have spent.
+
+    It counts from `since` on, which is a transcript's timestamp and defaults to now.
+    """
 
     def __init__(self, meter: Meter, since: str | None = None) -> None:
         self._meter = meter
         self._since = since or timestamp(time.time())
         self._subagents: dict[str, Transcript] = {}
         self._compacted: Transcript | None = None
-        self._stopped: set[str] = set()
+        self._stopped: set[str] = set()  # these two hold the paths of subagents' transcripts
         self._replied: set[str] = set()
-        self._unanswered: Counter[str] = Counter()  # each subagent's requests since the model last answered it
+        # Each subagent's requests since the model last answered it.
+        self._unanswered: Counter[str] = Counter()
 
     @property
     def is_retrying(self) -> bool:
@@ -29,12 +33,12 @@ class SideWork:
         return any(requests > 1 for requests in self._unanswered.values())
 
     def follow_compactions(self, path: str, offset: int) -> None:
-        """Counts the compactions of the main transcript from that offset on."""
+        """Count the compactions of the main transcript from that offset on."""
         if self._compacted is None or self._compacted.path != path:
             self._compacted = Transcript(path, offset)
 
     def expect_reply(self, path: str) -> None:
-        """The subagent with that transcript has stopped. Its last message may be on disk a little later."""
+        """Note that the subagent with that transcript has stopped. Its reply may be written later."""
         self._stopped.add(path)
 
     def has_replies(self, main: str | None) -> bool:
@@ -48,7 +52,7 @@ class SideWork:
         self._unanswered.clear()
 
     def read(self, main: str | None) -> None:
-        """`main` is the path of the conversation's own transcript."""
+        """Count the new entries. `main` is the path of the conversation's own transcript."""
         if self._compacted:
             for entry in self._compacted.new_entries():
                 with suppress(*UNKNOWN_FORM):
@@ -79,7 +83,12 @@ class SideWork:
             for path in Path(main).with_suffix("").glob("subagents/**/*.jsonl"):
                 name = str(path)
                 if name not in self._subagents:
-                    stat = path.stat()
-                    is_older = timestamp(stat.st_mtime + 1) < self._since  # a file's clock is coarse
-                    self._subagents[name] = Transcript(name, stat.st_size if is_older else 0)
+                    self._subagents[name] = Transcript(name, self._first_offset(path))
                 yield self._subagents[name]
+
+    def _first_offset(self, path: Path) -> int:
+        """Return where to begin reading. A file that was last written before `since` is skipped."""
+        stat = path.stat()
+        if timestamp(stat.st_mtime + 1) < self._since:  # a file's clock is coarse
+            return stat.st_size
+        return 0

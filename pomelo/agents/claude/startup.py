@@ -87,7 +87,7 @@ class Startup:
             if hooked_at is None:
                 await self._waiter.until(lambda: self.hooks_work, 0.02)
             else:
-                await asyncio.sleep(0.004)
+                await self._waiter.pause(0.004)
 
     def _unknown_screen(self) -> str:
         shown = self._program.terminal.last_words()

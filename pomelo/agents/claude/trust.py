@@ -26,7 +26,7 @@ class _State(msgspec.Struct):
 
 
 def variables(env: Mapping[str, str], workspace: Workspace) -> dict[str, str]:
-    """What to add to Claude's environment. It is nothing unless the user has trusted each of the repositories.
+    """Return what to add to Claude's environment: nothing, unless the user trusts each repository.
 
     An answer that was given in the clone of an earlier ticket counts as one for its repository.
     """
@@ -37,7 +37,8 @@ def variables(env: Mapping[str, str], workspace: Workspace) -> dict[str, str]:
     for checkout in workspace.checkouts:
         path = Path(checkout.path)
         if str(git.main_checkout(Path(checkout.repo))) in trusted:
-            is_needed = is_needed or git.source(path) is not None
+            if git.source(path) is not None:  # a clone; a worktree shares its repository's trust
+                is_needed = True
         elif any(Path(folder).match(_in_any_workspace(workspace, path)) for folder in trusted):
             is_needed = True
         else:
@@ -46,10 +47,11 @@ def variables(env: Mapping[str, str], workspace: Workspace) -> dict[str, str]:
 
 
 def _in_any_workspace(workspace: Workspace, checkout: Path) -> str:
-    """A pattern for the places that the project's workspaces have for the same repository."""
+    """Return a pattern for the places that the project's workspaces have for the same repository."""
     shared = folders.shared(workspace)
     if checkout.is_relative_to(shared):
-        return f"{glob.escape(workspace.root)}/workspace--*/{glob.escape(str(checkout.relative_to(shared)))}"
+        name = str(checkout.relative_to(shared))
+        return f"{glob.escape(workspace.root)}/workspace--*/{glob.escape(name)}"
     return f"{glob.escape(str(checkout.parent.resolve()))}/*"
 
 

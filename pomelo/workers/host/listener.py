@@ -37,15 +37,14 @@ class HookListener:
     async def _answer(self, scope: asgi.Message, receive: asgi.Receive) -> asgi.Response | None:
         """Return None if the caller has hung up."""
         running = self._registry.with_secret(asgi.authorization(scope))
-        hooks = running.conversation.hooks if running else None
-        if running is None or hooks is None:
+        if running is None or running.conversation.hooks is None:
             return _REFUSAL
         body = await asgi.read_body(receive)
         if body is None:
             return None
         if not running.session.alive:
             return _REFUSAL
-        reply = await hooks.answer(body, hung_up=receive)
+        reply = await running.conversation.hooks.answer(body, hung_up=receive)
         if reply is None:
             return _REFUSAL
         if reply.seconds is not None:

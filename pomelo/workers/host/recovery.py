@@ -2,9 +2,11 @@
 
 import asyncio
 import shutil
+from pathlib import Path
 
 from pomelo.agents import registry as agent_clis
-from pomelo.core.errors import NotSubmitted, PomeloError
+from pomelo.core import wire
+from pomelo.core.errors import Invalid, NotSubmitted, PomeloError
 from pomelo.core.records import Session
 from pomelo.core.settings import Home
 from pomelo.core.supervisor_client import SupervisorClient
@@ -33,21 +35,30 @@ async def recover(registry: Registry) -> None:
 async def _record_death(registry: Registry, session: Session, host_status: int | None) -> None:
     machine = Machine(session)
     folder = conversation_folder(registry.home, session.conversation_id)
-    send = await registry.store.send(session.typing) if session.typing else None
-    if send:
-        message = f"the host crashed while it typed this prompt to {session.handle}; it is not typed again"
-        machine.fail_send(send, NotSubmitted(message), untyped=False)
+    if session.typing:
+        send = await registry.store.send(session.typing)
+        if send:
+            message = f"the host crashed while it typed this prompt to {session.handle}; it is not typed again"
+            machine.fail_send(send, NotSubmitted(message), untyped=False)
     if session.current:
-        turn = await registry.store.turn_head(session)
-        machine.reopen_turn(turn)
-        recovered = agent_clis.get(session.cli).recover_turn(session, turn, folder)
-        machine.progress(recovered.changed)
-        if recovered.is_whole:
-            machine.end_turn("Stop", "end_turn")
+        _recover_turn(machine, await registry.store.turn_head(session), folder)
     death = deaths.describe_exit("it ended with its host, which", host_status)
     death.screen = KeptScreen(folder).take()
     machine.died("crashed", death)
     await registry.save(machine)
+
+
+def _recover_turn(machine: Machine, turn: wire.Turn, folder: Path) -> None:
+    """Store what the agent CLI's files show of the turn, and end it if the agent had finished it."""
+    machine.reopen_turn(turn)
+    try:
+        cli = agent_clis.get(machine.session.cli)
+    except Invalid:  # its package was removed meanwhile, which must not keep the host from starting
+        return
+    recovered = cli.recover_turn(machine.session, turn, folder)
+    machine.progress(recovered.changed)
+    if recovered.is_whole:
+        machine.end_turn("Stop", "end_turn")
 
 
 async def _last_host_status(home: Home) -> int | None:

@@ -67,7 +67,9 @@ class Starts:
         await self._until_started(running)
         if session.state == "needs_trust" and not command.takeover_of:
             raise guards.needs_trust(session)
-        turn = await self._first_turn(running, first) if first else None
+        turn = None
+        if first:
+            turn = await self._first_turn(running, first)
         for name in await off_loop(running.conversation.missing_servers):
             notices.append(f"the MCP server {name} did not connect, so {session.handle} lacks its tools")
         return wire.Started(session=session.view(now_ms()), turn=turn, notice="; ".join(notices) or None)
@@ -189,7 +191,10 @@ class Starts:
         known = roles.get(command.to.role)
         resumed = await self._to_resume(command, known)
         lease = _lease(command, resumed)
-        session = resumed.model_copy(deep=True) if resumed else self._new_session(command, lease)
+        if resumed:
+            session = resumed.model_copy(deep=True)
+        else:
+            session = self._new_session(command, lease)
         if command.takeover_of:
             _check_takeover(session)
         machine = Machine(session)
@@ -208,7 +213,9 @@ class Starts:
             had_policy=terms.had_policy,
         )
 
-        continued = main if command.side and main else resumed
+        continued = resumed
+        if command.side and main:  # a side agent begins as a fork of the main conversation
+            continued = main
         if continued and continued.drivable:
             terms.notices += await off_loop(agent_clis.get(continued.cli).check_resume, continued, node, terms.env)
         if known and known.conversation_id != session.conversation_id:
