@@ -35,7 +35,10 @@ HungUp = Callable[[], Awaitable[Any]]  # returns once the caller of a hook has s
 
 
 class Extras(Model):
-    """A session's options that are large or may hold credentials. They stay on the node, with the conversation."""
+    """A session's options that are large or may hold credentials.
+
+    They stay on the node, with the conversation.
+    """
 
     system_prompt: str | None = None
     mcp_config: dict[str, Any] | None = None
@@ -79,7 +82,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Decision:
-    """Whether a tool call may run. `ask` leaves it to the agent CLI's own prompt, in front of a person."""
+    """Whether a tool call may run.
+
+    `ask` leaves it to the agent CLI's own prompt, in front of a person.
+    """
 
     action: Literal["allow", "deny", "ask"]
     reason: str
@@ -120,11 +126,17 @@ class Prompt:
         self.withdrawal: PomeloError | None = None
 
     def mark_entered(self) -> None:
-        """Note that the agent CLI may have the prompt from now on. Call it before the key or message that submits."""
+        """Note that the agent CLI may have the prompt from now on.
+
+        Call it before the key or message that submits.
+        """
         self.is_entered = True
 
     def withdraw(self, error: PomeloError) -> None:
-        """Note that the sender has given up. The send fails with that error, unless it becomes a turn first."""
+        """Note that the sender has given up.
+
+        The send fails with that error, unless it becomes a turn first.
+        """
         if self.withdrawal is None:
             self.withdrawal = error
 
@@ -146,7 +158,10 @@ class Process(Protocol):
 
 
 class Screen(Protocol):
-    """The terminal of an agent CLI that has one. People watch it, and type in it while they hold the lease."""
+    """The terminal of an agent CLI that has one.
+
+    People watch it, and type in it while they hold the lease.
+    """
 
     @property
     def terminal(self) -> "Terminal": ...
@@ -162,7 +177,10 @@ class Hooks(Protocol):
     """The receiver of what an agent CLI posts to `LaunchSpec.hook_url`."""
 
     async def answer(self, body: bytes, hung_up: HungUp) -> HookReply | None:
-        """Return the reply to one hook. None refuses it with an HTTP error, which must block a prompt or a call."""
+        """Return the reply to one hook.
+
+        None refuses it with an HTTP error, which must block a prompt or a call.
+        """
 
 
 class Conversation(Protocol):
@@ -188,7 +206,10 @@ class Conversation(Protocol):
 
     @property
     def unfit_for_policy(self) -> str | None:
-        """Why a call of this launch could get past a policy. The host then gives it no turn under one."""
+        """Why a call of this launch could get past a policy.
+
+        The host then gives it no turn under one.
+        """
         return None
 
     async def prepare_for(self, prompt: Prompt) -> None:
@@ -208,18 +229,30 @@ class Conversation(Protocol):
 
     @abstractmethod
     def abandon(self, prompt: Prompt) -> str:
-        """Make sure that a prompt for which `submit` began no turn never runs. Return why it began none."""
+        """Make sure that a prompt for which `submit` began no turn never runs.
+
+        Return why it began none.
+        """
 
     @abstractmethod
     async def interrupt(self) -> None:
-        """Cancel the running turn, whose end is reported as usual. Several callers may do so at once."""
+        """Cancel the running turn, whose end is reported as usual.
+
+        Several callers may do so at once.
+        """
 
     async def show_calls(self) -> bool:
-        """Add the calls made so far to the turn, for whoever is asked about one. Return False if the turn has ended."""
+        """Add the calls made so far to the turn, for whoever is asked about one.
+
+        Return False if the turn has ended.
+        """
         return True
 
     async def refresh_requests(self) -> None:
-        """Withdraw the requests that were answered some other way. The host is about to look one up."""
+        """Withdraw the requests that were answered some other way.
+
+        The host is about to look one up.
+        """
         return
 
     async def prepare_answer(self, request: wire.Permission, reply: Reply) -> None:
@@ -228,22 +261,34 @@ class Conversation(Protocol):
 
     @abstractmethod
     def answer(self, request: wire.Permission, reply: Reply) -> None:
-        """Give the agent the reply to a request from `Events.input_needed`. Raise Invalid if it does not fit."""
+        """Give the agent the reply to a request from `Events.input_needed`.
+
+        Raise Invalid if it does not fit.
+        """
 
     def missing_servers(self) -> list[str]:
         """Return the added MCP servers that did not connect. Blocks."""
         return []
 
     def fault(self) -> str | None:
-        """Return why the process must be killed at once. The host asks every second, even of a frozen session."""
+        """Return why the process must be killed at once.
+
+        The host asks every second, even of a frozen session.
+        """
         return None
 
     def tick(self) -> None:
-        """Report what nothing announces. The host calls this every second, unless the session is frozen."""
+        """Report what nothing announces.
+
+        The host calls this every second, unless the session is frozen.
+        """
         return
 
     def close(self) -> None:
-        """Report the rest of the last turn, once every process has ended. The host then records the death."""
+        """Report the rest of the last turn, once every process has ended.
+
+        The host then records the death.
+        """
         return
 
 
@@ -303,7 +348,10 @@ class Events(Protocol):
         """That question is gone, whoever answered it."""
 
     def context_began(self, session_id: str, source: str) -> None:
-        """The model has a new context. `session_id` differs from the session's if it is a new conversation."""
+        """The model has a new context.
+
+        `session_id` differs from the session's if it is a new conversation.
+        """
 
     def transcript_found(self, path: str) -> None:
         """The agent CLI keeps the conversation in that file. Deferred."""
@@ -340,22 +388,34 @@ class Events(Protocol):
     # Tool calls. `in_turn` is False for the call of a subagent that has outlived its turn.
 
     async def may_act(self) -> bool:
-        """Wait while another node may have taken the session's work. Return False if no call may run any more."""
+        """Wait while another node may have taken the session's work.
+
+        Return False if no call may run any more.
+        """
 
     def tool_began(self, call: Call, in_turn: bool) -> None:
         """The agent has made a call."""
 
     async def tool_requested(self, call: Call) -> Decision | None:
-        """Return whether the call may run. None means that there is no policy, so the agent CLI decides."""
+        """Return whether the call may run.
+
+        None means that there is no policy, so the agent CLI decides.
+        """
 
     async def ask_policy(self, call: Call) -> Decision | None:
-        """Return what the policy alone says of a call. No request is opened and no approval is used up."""
+        """Return what the policy alone says of a call.
+
+        No request is opened and no approval is used up.
+        """
 
     def tool_ended(self, call: Call, in_turn: bool, failed: bool) -> None:
         """A call has run."""
 
     def batch_ended(self, is_thinking: bool) -> None:
-        """All the calls of one message have ended. `is_thinking` says that the turn's own model goes on now."""
+        """All the calls of one message have ended.
+
+        `is_thinking` says that the turn's own model goes on now.
+        """
 
     # Requests
 
@@ -363,7 +423,10 @@ class Events(Protocol):
         """Return the reply to the agent CLI's own prompt about a call, if nobody needs to be asked."""
 
     def input_needed(self, call: Call) -> wire.Permission:
-        """The agent waits for an approval or for input. Return the request, which `Conversation.answer` ends."""
+        """The agent waits for an approval or for input.
+
+        Return the request, which `Conversation.answer` ends.
+        """
 
     def input_withdrawn(self, request: wire.Permission) -> None:
         """The agent no longer waits for that request. Nothing happens if it is closed already."""

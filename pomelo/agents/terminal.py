@@ -78,7 +78,10 @@ class Terminal:
         return re.sub(r"\n{3,}", "\n\n", lines).strip("\n")
 
     def last_words(self) -> str:
-        """Return a sentence for an error message that quotes the screen's last lines. It is empty for a blank one."""
+        """Return a sentence for an error message that quotes the screen's last lines.
+
+        It is empty for a blank one.
+        """
         lines = []
         for line in self.text().splitlines():
             if any(char.isalnum() for char in line):

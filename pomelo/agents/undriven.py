@@ -29,7 +29,10 @@ class _UndrivenLaunch:
 
 
 class _UndrivenConversation(Conversation):
-    """A screen and nothing more: it has no turns and no requests. The guard rails keep sends away from it."""
+    """A screen and nothing more: it has no turns and no requests.
+
+    The guard rails keep sends away from it.
+    """
 
     def __init__(self, terminal: Terminal) -> None:
         self.terminal = terminal

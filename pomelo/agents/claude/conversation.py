@@ -38,7 +38,10 @@ class ClaudeConversation:
     """Implements `Conversation`, and the `Screen` that it offers."""
 
     def __init__(self, program: Program, fifo: int, deny_rules: list[str], unfit_for_policy: str | None) -> None:
-        """`fifo` is the open pipe to which the SessionStart hook writes. The conversation closes it."""
+        """`fifo` is the open pipe to which the SessionStart hook writes.
+
+        The conversation closes it.
+        """
         self.process: Terminal = program.terminal
         self.terminal: Terminal = program.terminal
         self._program = program

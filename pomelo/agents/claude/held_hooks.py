@@ -41,7 +41,10 @@ class HeldHooks:
         self._held: dict[str, _HeldHook] = {}  # by the id of the request
 
     async def hold(self, call: Call, agent_id: str | None, hung_up: HungUp) -> dict[str, Any]:
-        """Open a request, and return the hook's reply once that has closed. An empty reply decides nothing."""
+        """Open a request, and return the hook's reply once that has closed.
+
+        An empty reply decides nothing.
+        """
         if not await self._turns.show_calls():
             return {}
         request = self._program.events.input_needed(call)

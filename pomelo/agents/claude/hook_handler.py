@@ -28,7 +28,10 @@ _EXIT_CAUSES: dict[str, wire.Cause] = {"prompt_input_exit": "user_exited", "logo
 
 @dataclass(frozen=True)
 class HookHandler:
-    """Passes each hook to the part of the conversation that it concerns. It has no state of its own."""
+    """Passes each hook to the part of the conversation that it concerns.
+
+    It has no state of its own.
+    """
 
     program: Program
     startup: Startup
@@ -51,7 +54,10 @@ class HookHandler:
         return HookReply(reply, seconds=time.perf_counter() - began)
 
     def on_session_start(self, hook: Hook) -> None:
-        """Take SessionStart. It also comes after /clear, with a new conversation, and after a compaction."""
+        """Take SessionStart.
+
+        It also comes after /clear, with a new conversation, and after a compaction.
+        """
         program = self.program
         self.instructions.forget()
         self.startup.note_first_hook()
@@ -156,7 +162,10 @@ class HookHandler:
         return hooks.tool_decision(decision.action, decision.reason)
 
     async def _on_rewritten_call(self, hook: Hook) -> Answer:
-        """The policy decides the call as it will run. An approval of the original counts for its rewritten form."""
+        """The policy decides the call as it will run.
+
+        An approval of the original counts for its rewritten form.
+        """
         events = self.program.events
         rewritten = Call(hook.tool_name, hook.tool_input["rewritten"])
         decision = await events.ask_policy(rewritten)
@@ -196,7 +205,10 @@ class HookHandler:
     # Requests
 
     async def _on_permission_request(self, hook: Hook, hung_up: HungUp) -> Answer:
-        """Hold the hook until someone answers. Its dialog shows meanwhile, so a person can answer there too."""
+        """Hold the hook until someone answers.
+
+        Its dialog shows meanwhile, so a person can answer there too.
+        """
         reply = self.program.events.standing_reply(hook.call)
         if reply is None:
             answer = await self.held.hold(hook.call, hook.agent_id, hung_up)
@@ -209,7 +221,10 @@ class HookHandler:
         return answer
 
     async def _on_elicitation(self, hook: Hook, hung_up: HungUp) -> Answer:
-        """An MCP server asks for input. Claude shows its form only once the hook has ended, so a person gets that."""
+        """An MCP server asks for input.
+
+        Claude shows its form only once the hook has ended, so a person gets that.
+        """
         program = self.program
         await program.waiter.until(lambda: program.session.state != "starting", None)
         if program.hosted.declines_requests:

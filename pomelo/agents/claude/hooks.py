@@ -67,7 +67,10 @@ def parse(body: bytes) -> Hook:
 
 
 def configuration(url: str, secret: str, fifo: Path, tool_timeout: float) -> dict[str, list[Any]]:
-    """Return the `hooks` of a session's settings. SessionStart writes to `fifo`, and the others post to `url`."""
+    """Return the `hooks` of a session's settings.
+
+    SessionStart writes to `fifo`, and the others post to `url`.
+    """
 
     def http(**options: Any) -> list[Any]:
         hook = {"type": "http", "url": url, "headers": {"Authorization": secret}, **options}

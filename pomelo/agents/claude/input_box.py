@@ -33,7 +33,10 @@ def editor_script(run_folder: Path, env: Mapping[str, str]) -> str:
 
 
 class InputBox:
-    """Remembers what may be left in the box. Leftover text would be glued to the next prompt, or run late."""
+    """Remembers what may be left in the box.
+
+    Leftover text would be glued to the next prompt, or run late.
+    """
 
     def __init__(self, program: Program) -> None:
         self.is_dirty = False  # it may hold something
@@ -63,7 +66,10 @@ class InputBox:
             (self._program.spec.run_folder / _PERSON_FILE).touch()
 
     def note_sent(self, was_retyped: bool) -> None:
-        """Note that Claude has taken a sent prompt. After a second try, the box may hold the rest of the first."""
+        """Note that Claude has taken a sent prompt.
+
+        After a second try, the box may hold the rest of the first.
+        """
         self.is_dirty = was_retyped
 
     def note_turn_began(self) -> None:
@@ -82,7 +88,10 @@ class InputBox:
         return prompts.is_same(self._abandoned, taken)
 
     async def fill(self, text: str) -> bool:
-        """Replace what the box holds. Return False if that failed, or the prompt was withdrawn meanwhile."""
+        """Replace what the box holds.
+
+        Return False if that failed, or the prompt was withdrawn meanwhile.
+        """
         if not await self._fill_from_editor(text):
             return False
         if not text or not self.is_touched:

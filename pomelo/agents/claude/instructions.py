@@ -181,7 +181,10 @@ def _read(path: Path) -> tuple[list[str], str]:
 
 
 def _patterns(front_matter: str) -> list[str]:
-    """Return the patterns of a rule's `paths`. There are none for a rule that applies to every file."""
+    """Return the patterns of a rule's `paths`.
+
+    There are none for a rule that applies to every file.
+    """
     value = _PATHS.search(front_matter)
     if not value:
         return []
@@ -202,7 +205,10 @@ def _expand_braces(pattern: str) -> Iterator[str]:
 
 
 def _with_imports(first: Instruction, top: Path) -> list[Instruction]:
-    """Return the instruction and all that it imports. Like Claude by default, read nothing outside `top`."""
+    """Return the instruction and all that it imports.
+
+    Like Claude by default, read nothing outside `top`.
+    """
     found: dict[Path, Instruction] = {}
 
     def add(instruction: Instruction, depth: int) -> None:

@@ -41,7 +41,10 @@ def bound_to(action: Action, keybindings: dict[str, Any]) -> bytes:
 
 
 def _encode(keys: str) -> bytes:
-    """Return the bytes of a binding such as `ctrl+x ctrl+e`. They are empty if a key is not known here."""
+    """Return the bytes of a binding such as `ctrl+x ctrl+e`.
+
+    They are empty if a key is not known here.
+    """
     strokes = [_encode_stroke(stroke) for stroke in keys.lower().split()]
     if not all(strokes):
         return b""

@@ -77,7 +77,10 @@ class OpenDialogs:
             self._decline(request.tool_input["screen"])
 
     def _decline(self, text: str) -> None:
-        """Close the dialog. If Claude ends the turn for that, the turn fails with the dialog's text."""
+        """Close the dialog.
+
+        If Claude ends the turn for that, the turn fails with the dialog's text.
+        """
         self._program.terminal.write(keys.ESCAPE)
         reader = self._turns.reader
         if reader:

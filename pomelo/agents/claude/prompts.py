@@ -69,12 +69,18 @@ def paste(text: str) -> bytes:
 
 
 def paste_command(text: str) -> bytes:
-    """Enter completes a name that only plain spaces follow, so `/cle` would clear. Claude trims the no-break space."""
+    """Enter completes a name that only plain spaces follow, so `/cle` would clear.
+
+    Claude trims the no-break space.
+    """
     return b"\x1b[200~" + f"{text} \u00a0".encode() + b"\x1b[201~"
 
 
 def is_same(typed: str, taken: str) -> bool:
-    """Whether Claude took this prompt and no other. It changes blanks, accents and invisible characters."""
+    """Whether Claude took this prompt and no other.
+
+    It changes blanks, accents and invisible characters.
+    """
     return typed == taken or _letters(typed) == _letters(taken)
 
 

@@ -14,7 +14,10 @@ from pomelo.core.records import Session
 
 
 def recover_turn(session: Session, turn: wire.Turn, folder: Path) -> RecoveredTurn:
-    """Fill in the turn that was running when the host crashed, from its start. `folder` is the conversation's."""
+    """Fill in the turn that was running when the host crashed, from its start.
+
+    `folder` is the conversation's.
+    """
     running = session.current
     assert running
     path = session.transcript or ""
@@ -29,7 +32,10 @@ def recover_turn(session: Session, turn: wire.Turn, folder: Path) -> RecoveredTu
 
 
 def check_resume(earlier: Session, node: str, env: dict[str, str]) -> list[str]:
-    """Refuse to go on without a conversation that lies elsewhere. Return a notice for one that is gone. Blocks."""
+    """Refuse to go on without a conversation that lies elsewhere.
+
+    Return a notice for one that is gone. Blocks.
+    """
     folder = ConfigFolder(env)
     if not earlier.turn or folder.transcript(earlier.session_id):
         return []

@@ -32,7 +32,10 @@ def retry(screen: str) -> wire.TurnError | None:
 
 
 def dialog_text(screen: str) -> str:
-    """Return the dialog's text. It takes the place of the input box, under a rule across the screen."""
+    """Return the dialog's text.
+
+    It takes the place of the input box, under a rule across the screen.
+    """
     parts = [part for part in _RULE.split(screen) if part.strip()]
     if not parts:
         return ""
@@ -41,7 +44,10 @@ def dialog_text(screen: str) -> str:
 
 
 def dialog_request(screen: str) -> dict[str, Any]:
-    """Return the `tool_input` of a request for the dialog. It has a question if the dialog has choices."""
+    """Return the `tool_input` of a request for the dialog.
+
+    It has a question if the dialog has choices.
+    """
     text = dialog_text(screen)
     labels, _ = _choices(text)
     questions = []
@@ -58,7 +64,10 @@ def is_same_dialog(text: str, screen: str) -> bool:
 
 
 def dialog_place(screen: str) -> int:
-    """Return the dialog's place among those that wait together. Its title says so, as in `2 of 3`."""
+    """Return the dialog's place among those that wait together.
+
+    Its title says so, as in `2 of 3`.
+    """
     found = _PLACE.match(dialog_text(screen))
     return int(found[1]) if found else 1
 

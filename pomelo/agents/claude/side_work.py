@@ -38,7 +38,10 @@ class SideWork:
             self._compacted = Transcript(path, offset)
 
     def expect_reply(self, path: str) -> None:
-        """Note that the subagent with that transcript has stopped. Its reply may be written later."""
+        """Note that the subagent with that transcript has stopped.
+
+        Its reply may be written later.
+        """
         self._stopped.add(path)
 
     def has_replies(self, main: str | None) -> bool:

@@ -1,4 +1,7 @@
-"""Watching a new Claude Code until it takes prompts. No hook tells of the dialogs that it may show first."""
+"""Watching a new Claude Code until it takes prompts.
+
+No hook tells of the dialogs that it may show first.
+"""
 
 import asyncio
 import re
@@ -43,7 +46,10 @@ class Startup:
         self.hooks_work = True
 
     async def watch(self) -> None:
-        """Report that Claude is ready, or why it never will be. Nothing is reported if it ends first."""
+        """Report that Claude is ready, or why it never will be.
+
+        Nothing is reported if it ends first.
+        """
         program = self._program
         deadline = time.monotonic() + START_TIMEOUT_S
         screen = ""

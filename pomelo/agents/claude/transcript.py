@@ -33,7 +33,10 @@ class Transcript:
         self.offset = offset
 
     def new_entries(self, types: tuple[str, ...] = CONVERSATION) -> Iterator[Entry]:
-        """Yield the entries of those types since the last call. A line that is still being written waits."""
+        """Yield the entries of those types since the last call.
+
+        A line that is still being written waits.
+        """
         if size(self.path) <= self.offset:
             return
         with open(self.path, "rb") as file:
@@ -51,7 +54,10 @@ class Transcript:
 
 
 def has_conversation(path: Path | None) -> bool:
-    """Whether the transcript can be resumed. That of an agent killed as its first turn began cannot."""
+    """Whether the transcript can be resumed.
+
+    That of an agent killed as its first turn began cannot.
+    """
     if path is None:
         return False
     return any(entry["type"] == "user" for entry in Transcript(str(path)).new_entries())
@@ -77,7 +83,10 @@ def size(path: str | None) -> int:
 
 
 class TurnReader:
-    """Fills in `turn` from the entries of one prompt. Very large results go to files in `results`."""
+    """Fills in `turn` from the entries of one prompt.
+
+    Very large results go to files in `results`.
+    """
 
     def __init__(
         self, turn: wire.Turn, prompt_id: str | None, transcript: Transcript, results: Path, meter: Meter | None = None

@@ -62,7 +62,10 @@ class Turns:
         self._start_reading(turn, prompt_id, self._last_offset)
 
     def name(self, prompt_id: str | None) -> None:
-        """Give its id to a running turn that began without one. Its entries were skipped, so they are read again."""
+        """Give its id to a running turn that began without one.
+
+        Its entries were skipped, so they are read again.
+        """
         session = self._program.session
         if self.reader is None or session.current is None or prompt_id in (None, self._ended_prompt_id):
             return
@@ -70,7 +73,10 @@ class Turns:
         self.reader.restart(prompt_id, Transcript(session.transcript or "", session.current.offset))
 
     async def follow(self, hook: Hook) -> bool:
-        """Return whether the hook belongs to the running turn. The turn is begun if the hook is its first sign."""
+        """Return whether the hook belongs to the running turn.
+
+        The turn is begun if the hook is its first sign.
+        """
         reader = self.reader
         if reader and reader.prompt_id is None and not reader.turn.prompt:
             self.name(hook.prompt_id)
@@ -113,7 +119,10 @@ class Turns:
     # Progress
 
     def catch_up(self) -> bool:
-        """Report what the transcripts have gained, as deferred events. Return False if that is nothing."""
+        """Report what the transcripts have gained, as deferred events.
+
+        Return False if that is nothing.
+        """
         self._side_work.read(self._program.session.transcript)
         if self.reader is None:
             spent = self._meter.take()
@@ -130,7 +139,10 @@ class Turns:
         return True
 
     async def show_calls(self) -> bool:
-        """Add the announced calls to the turn. Return False if the turn ended before they were on disk."""
+        """Add the announced calls to the turn.
+
+        Return False if the turn ended before they were on disk.
+        """
         reader = self.reader
         if reader:
             await self._waiter.until(reader.has_calls, 0.3, FILE_POLL_S)
@@ -181,7 +193,10 @@ class Turns:
     # Ending a turn
 
     def stopped(self, hook: Hook) -> None:
-        """Take a Stop or StopFailure hook. Claude writes a turn's last lines after it, so the turn ends later."""
+        """Take a Stop or StopFailure hook.
+
+        Claude writes a turn's last lines after it, so the turn ends later.
+        """
         if self._finishing:
             self._finishing.cancel()
         self._finishing = spawn(self._finish(hook))
@@ -195,7 +210,10 @@ class Turns:
             self.end_unannounced()
 
     def end_unannounced(self) -> None:
-        """End a turn that is over though no hook said so. With no whole reply, it was interrupted."""
+        """End a turn that is over though no hook said so.
+
+        With no whole reply, it was interrupted.
+        """
         reader = self.reader
         if reader is None:
             return
@@ -211,7 +229,10 @@ class Turns:
             self._end(reader, "cancelled")
 
     def close(self) -> None:
-        """Report what Claude wrote before it exited. A turn that had stopped, and is all on disk, has ended."""
+        """Report what Claude wrote before it exited.
+
+        A turn that had stopped, and is all on disk, has ended.
+        """
         reader = self.reader
         if self._finishing and reader and not reader.turn.error and reader.has_reply(None):
             self.end_unannounced()
@@ -253,7 +274,10 @@ class Turns:
             self._end(reader, "end_turn")
 
     async def _until_closed(self, reader: TurnReader) -> None:
-        """Wait for the turn's closing entry. The status runs ahead of the transcript, so idle must last to count."""
+        """Wait for the turn's closing entry.
+
+        The status runs ahead of the transcript, so idle must last to count.
+        """
         is_idle = self._program.is_idle
         while await self._waiter.until(lambda: reader.has_ended() or is_idle(), None, poll=0.02):
             if reader.has_ended():
@@ -306,7 +330,10 @@ class Turns:
         raise PomeloError(f"{program.session.handle} ignores the interrupt; `pom agent stop` ends it")
 
     async def _settle(self, reader: TurnReader) -> None:
-        """End a turn that Claude has left, once its last lines are on disk. An early interrupt writes none."""
+        """End a turn that Claude has left, once its last lines are on disk.
+
+        An early interrupt writes none.
+        """
         await self._waiter.until(lambda: self.reader is not reader or reader.has_ended(), 0.3, FILE_POLL_S)
         if self.reader is reader and not self._finishing:
             self.end_unannounced()

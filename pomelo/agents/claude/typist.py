@@ -1,4 +1,7 @@
-"""Typing one prompt into Claude Code so that it runs once. No key is pressed while a dialog is up."""
+"""Typing one prompt into Claude Code so that it runs once.
+
+No key is pressed while a dialog is up.
+"""
 
 import asyncio
 import logging
@@ -91,7 +94,10 @@ class Typist:
             await self._waiter.until(self._program.is_idle, 1, 0.01)
 
     async def _yield_to_persons_turn(self) -> None:
-        """What a person left may be running with no hook yet. A prompt typed now would be given its reply."""
+        """What a person left may be running with no hook yet.
+
+        A prompt typed now would be given its reply.
+        """
         is_busy = self._program.is_busy
         for _ in range(3):  # Claude is still busy just after a turn, and idle for a moment between two
             if not await self._waiter.until(is_busy, KEYS_SETTLE_S, 0.01):
@@ -104,7 +110,10 @@ class Typist:
     # Typing
 
     async def submit(self, prompt: Prompt) -> None:
-        """Type the prompt. It is typed again only if Claude took something else, and that was blocked."""
+        """Type the prompt.
+
+        It is typed again only if Claude took something else, and that was blocked.
+        """
         typing = self._typing_of(prompt)
         if prompt.is_command:
             await self._type_command(typing)
@@ -226,7 +235,10 @@ class Typist:
     # The prompt hook
 
     async def on_prompt(self, hook: Hook) -> dict[str, Any]:
-        """Return the answer to UserPromptSubmit. Its turn is on disk first, and an unanswered hook drops the prompt."""
+        """Return the answer to UserPromptSubmit.
+
+        Its turn is on disk first, and an unanswered hook drops the prompt.
+        """
         if self._withdrawn and prompts.is_same(self._withdrawn, hook.prompt):
             self._withdrawn = None
             self._waiter.notify()

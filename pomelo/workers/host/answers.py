@@ -89,7 +89,10 @@ def _check_form(request: wire.Permission, asked: requests.Answer) -> None:
 
 
 async def _check_approver(cli: AgentCli, approver: RunningSession | None, request: wire.Permission) -> None:
-    """Refuse an agent's approval of anything that it could not do itself. `cli` is the one that made the request."""
+    """Refuse an agent's approval of anything that it could not do itself.
+
+    `cli` is the one that made the request.
+    """
     if request.kind == "agent" and request.tool_name == wire.QUESTION:
         return
     if request.tool_name in _ASK_FOR_INPUT:

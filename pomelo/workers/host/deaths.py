@@ -26,7 +26,10 @@ def end(registry: Registry, running: RunningSession, cause: wire.Cause | None = 
 
 
 def describe_exit(subject: str, status: int | None) -> wire.Death:
-    """Return how `subject` ended. `status` is negative for a signal, and None if it is not known."""
+    """Return how `subject` ended.
+
+    `status` is negative for a signal, and None if it is not known.
+    """
     if status is None:
         return wire.Death(description=f"{subject} crashed")
     if status >= 0:

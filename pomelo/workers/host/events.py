@@ -1,4 +1,7 @@
-"""What the reports of a conversation do to its session. The event names here are those that the docs show."""
+"""What the reports of a conversation do to its session.
+
+The event names here are those that the docs show.
+"""
 
 from pomelo.agents import registry as agent_clis
 from pomelo.agents.conversation import Call, Decision, Reply, TurnEnd

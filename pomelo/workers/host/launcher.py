@@ -50,7 +50,10 @@ class Launcher:
     async def launch(
         self, machine: Machine, workspace: Workspace, extras: Extras, env: dict[str, str], recorded: Restrictions
     ) -> RunningSession:
-        """Start the session's process. `recorded` binds it beside what the project's folder says now."""
+        """Start the session's process.
+
+        `recorded` binds it beside what the project's folder says now.
+        """
         registry = self.registry
         running = RunningSession(registry.home, registry.journal, machine, workspace, child_environment(env))
         try:

@@ -45,7 +45,10 @@ class NodeLease:
                 await asyncio.sleep(nodes.HEARTBEAT_S)
 
     async def renew(self) -> None:
-        """Send one heartbeat. After a lapse, kill the sessions whose workspaces have moved, and thaw the others."""
+        """Send one heartbeat.
+
+        After a lapse, kill the sessions whose workspaces have moved, and thaw the others.
+        """
         registry = self._registry
         sent_at = time.time()
         self._node.sessions = len(registry.all())

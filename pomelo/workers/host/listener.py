@@ -1,7 +1,9 @@
-"""The loopback HTTP server that the hooks of agent CLIs call. Any answer but a 200 blocks a prompt or a tool call."""
+"""The loopback HTTP server that the hooks of agent CLIs call.
+
+Any answer but a 200 blocks a prompt or a tool call.
+"""
 
 import asyncio
-import socket
 from contextlib import suppress
 
 from pomelo.core.background import spawn
@@ -10,32 +12,21 @@ from pomelo.store.connection import RedisError
 from pomelo.store.metrics import Tally
 from pomelo.workers.host import asgi
 from pomelo.workers.host.registry import Registry
-from pomelo.workers.http import serve_agents
 
 TALLY_S = 2
 _JSON = [(b"content-type", b"application/json")]
 _REFUSAL = asgi.Response(401, _JSON, b"{}")
 
 
-class HookListener:
-    """An ASGI application that passes each hook to the conversation whose secret it carries."""
+class HookListener(asgi.Application):
+    """Passes each hook to the conversation whose secret it carries."""
 
     def __init__(self, registry: Registry) -> None:
+        super().__init__("/hook")
         self._registry = registry
         self._tally = Tally()
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
-        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/hook"
 
-    async def run(self) -> None:
-        await serve_agents(self, self._socket)
-
-    async def __call__(self, scope: asgi.Message, receive: asgi.Receive, send: asgi.Send) -> None:
-        response = await self._answer(scope, receive)
-        if response:
-            await asgi.respond(send, response)
-
-    async def _answer(self, scope: asgi.Message, receive: asgi.Receive) -> asgi.Response | None:
-        """Return None if the caller has hung up."""
+    async def answer(self, scope: asgi.Message, receive: asgi.Receive) -> asgi.Response | None:
         running = self._registry.with_secret(asgi.authorization(scope))
         if running is None or running.conversation.hooks is None:
             return _REFUSAL

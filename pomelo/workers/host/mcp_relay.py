@@ -5,7 +5,6 @@ long as its agents, so the call is repeated here, under one request id that keep
 """
 
 import asyncio
-import socket
 import uuid
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -15,30 +14,23 @@ import h11
 from pomelo.core.errors import Unavailable
 from pomelo.workers.host import asgi
 from pomelo.workers.host.registry import Registry
-from pomelo.workers.http import MAX_MCP_BYTES, REQUEST_ID_HEADER, serve_agents
+from pomelo.workers.http import MAX_MCP_BYTES, REQUEST_ID_HEADER
 
 RETRY_S = 0.1
 _NOT_PASSED_ON = (b"connection", b"content-length", b"transfer-encoding", b"expect", REQUEST_ID_HEADER.encode())
 
 
-class McpRelay:
-    """An ASGI application that takes the calls of running sessions only."""
+class McpRelay(asgi.Application):
+    """Takes the calls of running sessions only.
+
+    If an agent hangs up, its call in the API is cancelled.
+    """
 
     def __init__(self, registry: Registry) -> None:
+        super().__init__("/mcp")
         self._registry = registry
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
-        self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/mcp"
 
-    async def run(self) -> None:
-        await serve_agents(self, self._socket)
-
-    async def __call__(self, scope: asgi.Message, receive: asgi.Receive, send: asgi.Send) -> None:
-        response = await self._answer(scope, receive)
-        if response:
-            await asgi.respond(send, response)
-
-    async def _answer(self, scope: asgi.Message, receive: asgi.Receive) -> asgi.Response | None:
-        """Return None if the agent hangs up, which also cancels the call in the API."""
+    async def answer(self, scope: asgi.Message, receive: asgi.Receive) -> asgi.Response | None:
         secret = asgi.authorization(scope).removeprefix("Bearer ")
         if self._registry.with_secret(secret) is None:
             return asgi.Response(401)

@@ -40,7 +40,10 @@ def end_all(home: Home) -> None:
 
 
 async def end_those_of(dead: Marked, sessions: Sessions) -> None:
-    """Kill what a session has left, and return once none is left. An orphan that exits can leave a new one."""
+    """Kill what a session has left, and return once none is left.
+
+    An orphan that exits can leave a new one.
+    """
     for _ in range(200):
         found = _orphans(dead, sessions)
         if not found:
@@ -86,7 +89,10 @@ def _other_children(sessions: Sessions) -> set[int]:
 
 
 def _is_hosts_own(pid: int) -> bool:
-    """Whether the host runs it for itself, as it does git. Agents and policies leave the host's process session."""
+    """Whether the host runs it for itself, as it does git.
+
+    Agents and policies leave the host's process session.
+    """
     try:
         return os.getsid(pid) == os.getsid(0)
     except ProcessLookupError:

@@ -34,7 +34,10 @@ async def decide(running: RunningSession, call: Call) -> Decision | None:
 
 
 def _decide_ask(running: RunningSession, call: Call, reason: str) -> Decision:
-    """Decide a call that the policy wants approved. With a request, the call is denied until it is made again."""
+    """Decide a call that the policy wants approved.
+
+    With a request, the call is denied until it is made again.
+    """
     grant = approvals.spend(running.machine, call.tool_name, call.tool_input, "policy")
     if grant:
         how = f"by {grant.decided_by}: {grant.reason or reason}"

@@ -34,7 +34,10 @@ class Registry:
         del self._by_secret[running.secret]
 
     def get(self, address: Address | None) -> RunningSession | None:
-        """Return the session that runs here under that address. An operator, whose address is None, has none."""
+        """Return the session that runs here under that address.
+
+        An operator, whose address is None, has none.
+        """
         if address is None:
             return None
         return self._by_key.get(address.key)
@@ -74,7 +77,10 @@ class Registry:
         return found
 
     async def machine(self, address: Address) -> Machine:
-        """Return the machine of a running session, or a new one over the stored record. Raise NotFound without one."""
+        """Return the machine of a running session, or a new one over the stored record.
+
+        Raise NotFound without one.
+        """
         machine = None
         if self.get(address) is None:
             machine = await self._stored_machine(address)
@@ -95,7 +101,10 @@ class Registry:
         return machine
 
     async def save(self, machine: Machine) -> None:
-        """Store what a machine has recorded. Return once Redis has it, so that the caller's next read sees it."""
+        """Store what a machine has recorded.
+
+        Return once Redis has it, so that the caller's next read sees it.
+        """
         running = self.get(machine.session)
         if running and running.machine is machine:
             running.save()

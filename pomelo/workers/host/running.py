@@ -95,7 +95,10 @@ class RunningSession:
         return self.lifetime.ending is not None
 
     def under_policy(self, if_unknown: bool) -> bool:
-        """Whether it began under a policy, or its project has one now. That is unknown while `pom.yml` is broken."""
+        """Whether it began under a policy, or its project has one now.
+
+        That is unknown while `pom.yml` is broken.
+        """
         if self.session.had_policy:
             return True
         try:
@@ -108,7 +111,10 @@ class RunningSession:
         self.conversation = launch.open(command, self, events)
 
     def kill(self, cause: wire.Cause, why: str | None = None) -> None:
-        """Kill the process at once, with all that it runs. The death is recorded when the host sees it exit."""
+        """Kill the process at once, with all that it runs.
+
+        The death is recorded when the host sees it exit.
+        """
         self.lifetime.decide(cause, why)
         processes.end_trees([self.pid])
 

@@ -43,7 +43,10 @@ class Sends:
     # Admitting
 
     async def submit(self, send: Send) -> Send:
-        """Return the send's record once it is typed, queued or failed. A refusal is raised, and spends nothing."""
+        """Return the send's record once it is typed, queued or failed.
+
+        A refusal is raised, and spends nothing.
+        """
         while True:
             running = self._registry.get(send.to)
             stored = await self._store.send(send.id)
@@ -76,7 +79,10 @@ class Sends:
                 return send
 
     def attempt(self, send: Send, target: Session | None, ages: list[int]) -> guards.Attempt:
-        """Return what the guard rails need to know of a send. `ages` are those of its caller's earlier sends."""
+        """Return what the guard rails need to know of a send.
+
+        `ages` are those of its caller's earlier sends.
+        """
         sender = self._registry.get(send.caller)
         if send.caller and not sender:
             raise Refused("your own session has ended", "lease")
@@ -120,7 +126,10 @@ class Sends:
         return await self._store.send(send.id) or stored
 
     async def _has_queue(self, send: Send) -> bool:
-        """Whether queued sends come before this one. The host may not have heard of them, if their caller died."""
+        """Whether queued sends come before this one.
+
+        The host may not have heard of them, if their caller died.
+        """
         queued = await self._store.queued(send.to, 1)
         if not queued:
             return False
@@ -160,7 +169,10 @@ class Sends:
             await self.withdraw(send_id, guards.ended_before(session))
 
     async def fail_first_prompt(self, session: Session) -> None:
-        """Fail the queued prompt of a dead session's `start`. Whoever repeats that start gives the prompt again."""
+        """Fail the queued prompt of a dead session's `start`.
+
+        Whoever repeats that start gives the prompt again.
+        """
         for send_id in await self._store.queued(session):
             send = await self._store.send(send_id)
             if send and send.request_id == session.start_id:
@@ -169,7 +181,10 @@ class Sends:
     # Draining a queue
 
     def drain(self, running: RunningSession) -> None:
-        """Begin to deliver the session's queue if it can take a turn. This is called at each of its changes."""
+        """Begin to deliver the session's queue if it can take a turn.
+
+        This is called at each of its changes.
+        """
         queue = self._queue(running)
         if queue.may_have_sends and not queue.is_draining and _takes_queue(running):
             queue.is_draining = True

@@ -57,7 +57,10 @@ class SessionPolicy:
         self.turn_ended()
 
     def turn_ended(self) -> None:
-        """Follow the next edits, unless the files changed during the turn. Then the earlier version binds for good."""
+        """Follow the next edits, unless the files changed during the turn.
+
+        Then the earlier version binds for good.
+        """
         if not self._follows_edits or self._version_is_due:
             return
         if self.version is None or policy_versions.is_current(self.version, self._root):
@@ -82,7 +85,10 @@ class SessionPolicy:
         self._give_up = give_up
 
     async def decide(self, asked: dict[str, Any], required: bool) -> Verdict | None:
-        """Return the verdict on a call. It is None if the project has no policy, unless one is `required`."""
+        """Return the verdict on a call.
+
+        It is None if the project has no policy, unless one is `required`.
+        """
         if self._give_up and not await self._config_is_readable():
             self._give_up()
         try:
@@ -116,7 +122,10 @@ class SessionPolicy:
         return verdict
 
     def _has_current(self) -> bool:
-        """Whether the project's folder has a policy to ask. A `pom.yml` that cannot be read counts, and denies."""
+        """Whether the project's folder has a policy to ask.
+
+        A `pom.yml` that cannot be read counts, and denies.
+        """
         try:
             return projects.Project("", self._root, config.load(self._root)).policy == "ready"
         except (PomeloError, OSError):

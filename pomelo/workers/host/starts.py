@@ -34,7 +34,10 @@ _STANDING_ROLES = (names.MAIN_ROLE, names.FIXER_ROLE, *names.LISTED_CLIS)  # the
 
 @dataclass
 class _Terms:
-    """What a launch runs under. It begins as what the session had, and takes on what its caller brings."""
+    """What a launch runs under.
+
+    It begins as what the session had, and takes on what its caller brings.
+    """
 
     limits: Limits
     extras: Extras
@@ -75,7 +78,10 @@ class Starts:
         return wire.Started(session=session.view(now_ms()), turn=turn, notice="; ".join(notices) or None)
 
     async def _until_started(self, running: RunningSession) -> None:
-        """Wait until the session is ready, or asks for trust that nobody has given. Raise if it has died."""
+        """Wait until the session is ready, or asks for trust that nobody has given.
+
+        Raise if it has died.
+        """
         session = running.session
 
         def has_started() -> bool:
@@ -94,7 +100,10 @@ class Starts:
             raise Died(f"{session.handle} exited as it started{how}. {shown}", details=guards.death_details(session))
 
     async def _first_turn(self, running: RunningSession, send: Send) -> int | None:
-        """Return the first prompt's turn. None if it is still queued, behind earlier turns or since a person drives."""
+        """Return the first prompt's turn.
+
+        None if it is still queued, behind earlier turns or since a person drives.
+        """
         if send.queue:
             await running.waiter.until(lambda: not self._sends.is_draining(running) or running.session.current, None)
             await self._registry.journal.flushed()
@@ -127,7 +136,10 @@ class Starts:
         return await self._launch(command, roles)
 
     async def _reuse(self, command: Start, running: RunningSession) -> list[str]:
-        """Apply a start to a session that runs already. Return a notice if it has other options than those given."""
+        """Apply a start to a session that runs already.
+
+        Return a notice if it has other options than those given.
+        """
         session = running.session
         if command.takeover_of:
             if command.takeover_of != session.session_id:
@@ -247,7 +259,10 @@ class Starts:
         )
 
     async def _terms(self, command: Start, session: Session, main: Session | None) -> _Terms:
-        """Return the terms of a launch. `main` is the workspace's main session, if a new one is opened beside it."""
+        """Return the terms of a launch.
+
+        `main` is the workspace's main session, if a new one is opened beside it.
+        """
         extras = await self._launcher.extras(session.conversation_id)
         extras.system_prompt = command.system_prompt or extras.system_prompt
         terms = _Terms(_limits(command, session.limits), extras, session.vault, session.had_policy)
@@ -352,7 +367,10 @@ def _limits(command: Start, earlier: Limits) -> Limits:
 
 
 def _apply_project(terms: _Terms, command: Start, settings: config.Agents) -> None:
-    """Add the project's default mode and its policy. A session that had a policy keeps needing one."""
+    """Add the project's default mode and its policy.
+
+    A session that had a policy keeps needing one.
+    """
     terms.limits.permission_mode = terms.limits.permission_mode or settings.permission_mode or "manual"
     has_policy = bool(settings.policy or terms.recorded.policy)
     if command.needs_policy and not has_policy:

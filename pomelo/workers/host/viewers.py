@@ -186,7 +186,10 @@ class Viewers:
                 return
 
     def _fit(self, changed: Viewer) -> bool:
-        """Give the terminal that this viewer watched the size of the one who decides it. False if it has that."""
+        """Give the terminal that this viewer watched the size of the one who decides it.
+
+        False if it has that.
+        """
         viewers = [viewer for viewer in self._viewers.values() if viewer.running is changed.running]
         size = (terminal.COLUMNS, terminal.ROWS)
         if viewers:
