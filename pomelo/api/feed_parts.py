@@ -68,7 +68,6 @@ def _session(store: Store, session: Session, queue_length: int) -> Json:
         fields["folder"] = workspaces.get(store, session.project, session.workspace).path
     return fields | {
         "key": session.key,
-        "cli": session.cli,
         "ticket": session.ticket,
         "driving_role": session.lease.role,  # of the agent that holds the lease, if one does
         "at": session.last_event_ms,
