@@ -236,7 +236,8 @@ def audit_leaks(cluster, home):
         found = []
         for node in cluster.nodes.values():
             own = f"{sys.executable} -P -m pomelo."
-            found += [p for p in node.processes() if own not in " ".join(p.cmdline())]
+            anchor = stack.recorded_anchor(node.sandbox.home)  # the running host's parent
+            found += [p for p in node.processes() if p != anchor and own not in " ".join(p.cmdline())]
             found += node.sandbox.home.path.rglob(".git")
             found += node.clone.git("worktree", "list").split("\n")[1:]
         return found
