@@ -1,8 +1,11 @@
-"""All that Pomelo does with git. Nothing here knows of tickets, sessions or Redis.
+"""All that Pomelo does with git. Nothing here knows of sessions or Redis.
 
 - Running git and reading a repository: `git`.
 - Checkouts: `worktrees` adds and removes one, `clones` builds a private clone, and `submodules` fills either.
+  `repairs` clears away what a git that was killed has left.
 - Commits: `staging` reads a checkout's work into an index of its own, and `snapshots` commits, merges and compares.
+- An agent's work: `captures` reads it as a commit's tree and parents, `flaws` says what keeps it from being committed,
+  and `authorship` tells the agent's commits from those of others.
 - Commits between machines: `packs`, with `lfs` for large files and `wire` for the model that travels.
 - The scan for secrets: `credentials` finds those of a copied file, and `copies` searches commits for them.
 
