@@ -8,7 +8,7 @@ import redis
 
 from pomelo.core.records import Node
 from pomelo.core.wire import Usage
-from pomelo.fleet import control, endings, requests, views, wire
+from pomelo.fleet import control, endings, gc, requests, views, wire
 from pomelo.fleet.intake import submission, ticket_files
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, Submitter, TicketRow
@@ -20,7 +20,8 @@ from pomelo.store.queue import jobs
 
 PROJECT = "p"
 OWN_NODE = "own"
-SUBMITTER = Submitter(PROJECT, requests.SubmitterClone(commits={"": {"": "0" * 40}}), OWN_NODE)
+BASE = "0" * 40
+SUBMITTER = Submitter(PROJECT, requests.SubmitterClone(commits={"": {"": BASE}}), OWN_NODE)
 LONG_AGO_MS = 1
 SEEDS = range(10)
 
@@ -174,6 +175,53 @@ def test_a_retry_of_a_failed_ticket_takes_those_that_were_skipped_for_it(fleet):
     fleet.retry(batch, ["a"])
     fleet.dispatch()
     assert fleet.states() == {"a": "running", "b": "queued", "c": "queued"}
+
+
+def test_a_ticket_that_is_retried_without_the_failed_one_before_it_is_skipped_again(fleet):
+    batch = fleet.submit([{"id": "a"}, {"id": "b", "after": "a"}])
+    fleet.dispatch()
+    fleet.finish("a", "failed")
+    fleet.dispatch()
+    fleet.retry(batch, ["b"])
+    assert fleet.states() == {"a": "failed", "b": "queued"}
+    fleet.dispatch()
+    assert fleet.states() == {"a": "failed", "b": "skipped"}
+
+
+def test_one_ticket_tries_a_node_whose_pause_has_run_out(redis_url):
+    fleet = Fleet(redis_url, own=2)
+    fleet.submit([{"id": "a"}, {"id": "b"}])
+    fleet.dispatch()
+    fleet.hand_back("a")
+    fleet.hand_back("b")
+    fleet.dispatch()
+    assert tickets.placed_on(fleet.store, OWN_NODE) == []
+
+    fleet.store.clock_ms += 5000
+    fleet.dispatch()
+    assert tickets.placed_on(fleet.store, OWN_NODE) == [(PROJECT, "a")]
+    assert fleet.states() == {"a": "blocked", "b": "blocked"}  # until it gets past the obstacle
+
+    fleet.lift_pauses()
+    fleet.dispatch()
+    assert fleet.running() == ["b"]
+
+
+def test_gc_keeps_the_tickets_that_a_newer_batch_lists_and_the_packs_that_they_need(fleet):
+    change = Change()
+    for commit, needs in {BASE: ["parent"], "parent": [], "unused": []}.items():
+        tickets.put_pack(change, PROJECT, commit, "{}", needs)
+    fleet.store.commit(change)
+    old = fleet.submit([{"id": "a"}, {"id": "b"}])
+    control.cancel(fleet.store, old, ["a", "b"])
+    fleet.dispatch()
+    fleet.submit([{"id": "b"}, {"id": "c"}])
+
+    collected = gc.collect(fleet.store, older_than_s=0, dry_run=False)
+    assert (collected.batches, collected.tickets) == (1, 1)
+    assert fleet.states() == {"b": "cancelled", "c": "queued"}
+    assert tickets.pack_needs(fleet.store, PROJECT) == {BASE: ["parent"], "parent": []}
+    assert tickets.pack(fleet.store, PROJECT, "unused") is None
 
 
 def test_a_spent_budget_skips_the_tickets_that_have_not_begun(fleet):
