@@ -9,7 +9,7 @@ from pomelo.vcs.wire import Pack
 
 SCHEMA = "pom.fleet/v1"
 State = Literal["queued", "running", "blocked", "done", "failed", "skipped", "cancelled"]
-# In the order of their claim to a person's attention.
+# The states, with those first that most need a person.
 STATES: tuple[State, ...] = ("blocked", "failed", "running", "queued", "skipped", "cancelled", "done")
 FINAL = ("done", "failed", "skipped", "cancelled")
 # Each of these stops all of a batch's tickets on a node.
@@ -22,12 +22,12 @@ Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" 
 
 
 def tokens(usage: Usage) -> int:
-    """What a budget counts: every kind of token."""
+    """Return what a budget counts, which is every kind of token."""
     return sum(count for _, count in usage)
 
 
 class Span(Model):
-    """A stretch for which a node had the ticket."""
+    """A period of time for which a node had the ticket."""
 
     node: str
     started_ms: int
@@ -35,6 +35,8 @@ class Span(Model):
 
 
 class Ticket(Model):
+    """A ticket as `status` shows it."""
+
     id: str
     state: State = "queued"
     workspace: str  # also its branch
@@ -67,15 +69,17 @@ class FollowUp(Model):
     ticket: Ticket | None = None  # as it was at the event
     node: str
     state: Literal["pending", "failed"] = "pending"
-    finished: list[str] = []  # the steps that are never run again
+    finished: list[str] = []  # the names of the steps that have succeeded, and are never run again
     tries: int = 0
     reason: str | None = None
 
 
 class Summary(Model):
+    """A batch without its tickets."""
+
     batch: str
     project: str
-    finished: bool  # every ticket has ended, and no errand can still run
+    finished: bool  # every ticket has ended, and no follow-up can still run
     outcome: BatchOutcome = "unfinished"
     created_ms: int
     ended_ms: int | None
@@ -84,11 +88,12 @@ class Summary(Model):
     tokens: int  # spent under this batch
     budget: int | None
     concurrency: int | None
-    errands: list[FollowUp] = []
+    errands: list[FollowUp] = []  # the follow-ups that are pending or have failed
     notices: list[str] = []
 
     @property
     def ok(self) -> bool:
+        """Whether every ticket is done, and every push and command has succeeded."""
         return self.finished and self.counts["done"] == self.total and not self.errands
 
 
