@@ -3,6 +3,7 @@
 Another package adds one with an entry point in the group `pomelo.agents`, which names an instance of `AgentCli`.
 """
 
+import importlib
 import os
 import pkgutil
 from functools import cache
@@ -45,6 +46,17 @@ def get(name: str) -> "AgentCli":
         raise Invalid(f"there is no agent CLI {name[:60]!r} that Pomelo can drive (installed: {known})")
     cli: AgentCli = pkgutil.resolve_name(reference)
     return cli
+
+
+def import_bundled() -> None:
+    """Import every module of the bundled agent CLIs now, and not on first use.
+
+    A host outlives an upgrade of Pomelo, after which it would import the files of another release, or find none.
+    """
+    for reference in _BUNDLED.values():
+        package = importlib.import_module(reference.rpartition(".")[0])
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
 
 
 def _installed() -> dict[str, str]:

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import uvloop
 
+from pomelo.agents import registry as agent_clis
 from pomelo.core import platform
 from pomelo.core.background import spawn
 from pomelo.core.errors import Unavailable
@@ -89,6 +90,7 @@ if __name__ == "__main__":
     serving.start_logging()
     platform.adopt_orphans()
     platform.raise_file_limit()
+    agent_clis.import_bundled()
     own_socket = socket.socket(fileno=int(sys.argv[2]))
     own_socket.set_inheritable(False)
     uvloop.run(main(Home(sys.argv[1]), own_socket, "--offered" in sys.argv))

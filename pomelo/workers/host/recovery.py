@@ -64,8 +64,7 @@ def _recover_turn(machine: Machine, turn: wire.Turn, folder: Path) -> None:
 async def _last_host_status(home: Home) -> int | None:
     """Return the exit status of the host before this one, if the supervisor saw it end."""
     try:
-        async with asyncio.timeout(SUPERVISOR_TIMEOUT_S):
-            status = await asyncio.to_thread(SupervisorClient(home).status)
-    except (TimeoutError, PomeloError):
+        status = await asyncio.to_thread(SupervisorClient(home, SUPERVISOR_TIMEOUT_S).status)
+    except PomeloError:
         return None
     return status.get("exits", {}).get("host")
