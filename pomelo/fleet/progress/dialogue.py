@@ -31,6 +31,10 @@ class PendingPrompt(Model):
         self.heard = self.heard or heard
         self.overtaken = self.overtaken or overtaken
 
+    def note_overtaken(self) -> None:
+        """Note that someone else has sent a turn while the prompt waited to go out again."""
+        self.overtaken = True
+
     def forget_sends(self) -> None:
         """Make the prompt a first one again, for a new conversation."""
         self.repeats = 0

@@ -124,7 +124,7 @@ def _send(run: TicketRun, question: Question) -> Result | None:
 def _submit(run: TicketRun, question: Question) -> Send | Result:
     """Give the host the send, once the session runs and is free."""
     to = question.to
-    interruption = _await_other_turn(run, to) or starting.start(run, to, question.model)
+    interruption = _await_other_turn(run, question) or starting.start(run, to, question.model)
     if interruption:
         return interruption
     text = prompts.repeated(question.prompt.text or question.compose(), question.prompt)
@@ -134,13 +134,16 @@ def _submit(run: TicketRun, question: Question) -> Send | Result:
         return InfraFailure(error.message, MOST_DEATHS)
 
 
-def _await_other_turn(run: TicketRun, to: Address) -> Result | None:
-    """Wait while the session is busy with what someone else has sent it."""
+def _await_other_turn(run: TicketRun, question: Question) -> Result | None:
+    """Wait while the session is busy with what someone else has sent it, which a repeat must not overrule."""
+    to = question.to
     if to.role not in run.dialogue.conversations:
         return None
     session = watching.look(run, to)
     if isinstance(session, Result):
         return session
+    if question.prompt.repeats and _is_overtaken(run, session):
+        question.prompt.note_overtaken()
     if session.alive and not session.typing:
         return watching.wait_for_rest(run, session)
     return None
@@ -210,14 +213,18 @@ def _send_again(run: TicketRun, prompt: PendingPrompt, reply: Reply) -> Result:
     """Have the same prompt go out as a new turn, which spends no attempt."""
     session = reply.session
     turn = reply.turn
-    last_own_turn = max(run.dialogue.own_turns, default=session.turn)
-    overtaken = session.role == run.main.role and session.turn > last_own_turn
-    prompt.send_again(heard=turn.stop_reason == "error", overtaken=overtaken)
+    prompt.send_again(heard=turn.stop_reason == "error", overtaken=_is_overtaken(run, session))
     if turn.cause == "auth_failed":
         return _await_login(run, prompt, session)
     if turn.stop_reason == "died":
         return InfraFailure(f"its agent keeps dying ({turn.cause})", MOST_DEATHS)
     return Repeat()
+
+
+def _is_overtaken(run: TicketRun, session: Session) -> bool:
+    """Whether someone else has sent the ticket's agent a turn since the ticket's last one."""
+    last_own_turn = max(run.dialogue.own_turns, default=session.turn)
+    return session.role == run.main.role and session.turn > last_own_turn
 
 
 def _await_login(run: TicketRun, prompt: PendingPrompt, session: Session) -> HandBack:
