@@ -44,11 +44,26 @@ def test_work_that_breaks_the_set_up_with_a_wrong_server_is_the_tickets_own_faul
     assert (status["a"].state, status["a"].reason) == ("failed", "the set-up fails in a fresh clone of its work")
 
 
-def test_a_server_that_never_comes_back_fails_the_ticket_in_the_end(pomelo_projects):
-    project = project_that_needs_a_registry(pomelo_projects, "true")
-    batch = project.client.fleet.submit([ticket("a")]).batch
-    node = when(project, "a", blocked_on="network").node
+def test_a_set_up_that_followed_work_has_broken_fails_soon_and_holds_no_other_ticket_up(pomelo_projects):
+    project = project_that_needs_a_registry(pomelo_projects, "[ -e a.txt ]")
+    status = run(project, ticket("a"), ticket("b", after="a"), ticket("c"), concurrency=1)
+    assert states(status) == {"a": "done", "b": "failed", "c": "done"}
+    assert "workspace.setup in pom.yml exited with 6" in status["b"].reason
 
+
+def test_a_follower_waits_for_the_registry_too(pomelo_projects, tmp_path):
+    down = tmp_path / "down"
+    project = project_that_needs_a_registry(pomelo_projects, f"[ -e {down} ]")
+    first = ticket("a", write("a.txt"), bash(f"touch {down}"), allowed_tools="Bash")
+    batch = project.client.fleet.submit([first, ticket("b", after="a")]).batch
+    when(project, "b", blocked_on="network")
+    down.unlink()
+    assert finish(project, batch).ok
+
+
+def outlast_the_wait(project, batch):
+    """Make the outage that stops the ticket `a` look as if it had had all of its tries. Return the final status."""
+    node = when(project, "a", blocked_on="network").node
     store = store_of(project.sandbox)
     name = pauses.of_node(Batch.load(store, batch), node)
 
@@ -60,6 +75,20 @@ def test_a_server_that_never_comes_back_fails_the_ticket_in_the_end(pomelo_proje
         return project.client.fleet.status(batch).finished
 
     eventually(has_ended_after_a_long_pause, 60)
-    status = finish(project, batch)
+    return finish(project, batch)
+
+
+def test_a_server_that_never_comes_back_fails_the_ticket_in_the_end(pomelo_projects):
+    project = project_that_needs_a_registry(pomelo_projects, "true")
+    status = outlast_the_wait(project, project.client.fleet.submit([ticket("a")]).batch)
     assert states(status) == {"a": "failed"} and status["a"].attempts == 0
+    assert "workspace.setup in pom.yml exited with 6" in status["a"].reason
+
+
+def test_an_outage_that_outlasts_the_wait_before_a_check_is_not_sent_to_the_agent(pomelo_projects, tmp_path):
+    down = tmp_path / "down"
+    project = project_that_needs_a_registry(pomelo_projects, f"[ -e {down} ]")
+    work = ticket("a", write("a.txt"), bash(f"touch {down}"), check="true", allowed_tools="Bash")
+    status = outlast_the_wait(project, project.client.fleet.submit([work], attempts=2).batch)
+    assert (status["a"].state, status["a"].attempts, status["a"].files_changed) == ("failed", 1, 1)
     assert "workspace.setup in pom.yml exited with 6" in status["a"].reason

@@ -226,7 +226,7 @@ def _recover(run: TicketRun, error: Exception) -> Result:
     if output:
         run.note("output", output)
     if run.machine.step == "setup":
-        outage = network.wait_if_to_blame(run, said)
+        outage = network.after_failed_setup(run, said)
         if outage:
             return outage
 

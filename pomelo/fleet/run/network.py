@@ -2,7 +2,8 @@
 
 import re
 
-from pomelo.fleet.run import conditions
+from pomelo.core.errors import PomeloError
+from pomelo.fleet.run import conditions, fresh_clones
 from pomelo.fleet.run.results import HandBack
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.fleet.schedule import pauses
@@ -51,6 +52,17 @@ def sign_in(output: str) -> str | None:
     return found[0]
 
 
+def after_failed_setup(run: TicketRun, output: str) -> HandBack | None:
+    """Return how the ticket waits, if the step `setup` failed for the network.
+
+    The work of an agent may name a wrong server. Waiting for that would hold up the whole batch, so a ticket that
+    starts from such work waits only if its base cannot be set up either.
+    """
+    if sign_in(output) and _may_start_from_agents_work(run) and _base_can_be_set_up(run):
+        return None
+    return wait_if_to_blame(run, output)
+
+
 def wait_if_to_blame(run: TicketRun, output: str) -> HandBack | None:
     """Return how the ticket waits, if its set-up failed for the network and the batch has not waited too long."""
     sign = sign_in(output)
@@ -69,3 +81,15 @@ def note_passed_setup(run: TicketRun) -> bool:
         return False
     conditions.unblock(run)
     return True
+
+
+def _may_start_from_agents_work(run: TicketRun) -> bool:
+    """Return whether the ticket follows others, shares its branch with them, or goes on from a checkpoint."""
+    return bool(run.spec.after or run.spec.workspace or run.git_state.checkpoint)
+
+
+def _base_can_be_set_up(run: TicketRun) -> bool:
+    try:
+        return fresh_clones.try_setup(run, run.git_state.base) is None
+    except (PomeloError, OSError):  # such as a set-up that waits for a server until its timeout
+        return False

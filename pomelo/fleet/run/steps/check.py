@@ -1,34 +1,17 @@
 """The step `check`: the agent's work becomes the candidate, and the ticket's check runs on that."""
 
-import secrets
 import shlex
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
-from pomelo.core.errors import PomeloError
-from pomelo.core.records import Workspace
 from pomelo.fleet.progress.dialogue import PendingPrompt
-from pomelo.fleet.run import commands, decisions, network, prompts
+from pomelo.fleet.run import commands, decisions, fresh_clones, network, prompts
 from pomelo.fleet.run.agent import activity, watching
 from pomelo.fleet.run.commits import candidates, capturing, publishing
 from pomelo.fleet.run.commits.capturing import Captures
-from pomelo.fleet.run.results import Finish, HandBack, Next, Result, fail, rework
+from pomelo.fleet.run.fresh_clones import FailedSetup
+from pomelo.fleet.run.results import Finish, HandBack, InfraFailure, Next, Result, fail, rework
 from pomelo.fleet.run.ticket_run import TicketRun
-from pomelo.fleet.wire import Commits
 from pomelo.runner import kept
-from pomelo.vcs import worktrees
-from pomelo.workspaces import lifecycle
-
-
-@dataclass(frozen=True)
-class FailedSetup:
-    """A command of the project's set-up has failed in a fresh clone."""
-
-    message: str
-    output: str
 
 
 def check_work(run: TicketRun) -> Result:
@@ -103,8 +86,8 @@ def _check_candidate(run: TicketRun, command: str) -> kept.Finished | FailedSetu
     if run.placement.borrowed:
         return commands.execute(run, command, Path(own.path), own)
     publishing.send(run, run.git_state.candidate)
-    with _fresh_workspace(run, run.git_state.candidate) as fresh:
-        failure = _set_up(run, fresh)
+    with fresh_clones.workspace(run, run.git_state.candidate) as fresh:
+        failure = fresh_clones.set_up(run, fresh)
         if failure:
             return failure
         if network.note_passed_setup(run):
@@ -117,40 +100,13 @@ def _check_candidate(run: TicketRun, command: str) -> kept.Finished | FailedSetu
     return finished
 
 
-def _wait_if_start_fails_too(run: TicketRun) -> HandBack | None:
-    """Tell an outage from work that names a wrong server, by setting up the commit that the ticket started from."""
-    with _fresh_workspace(run, run.git_state.start) as fresh:
-        failure = _set_up(run, fresh)
-    if failure is None:
+def _wait_if_start_fails_too(run: TicketRun) -> HandBack | InfraFailure | None:
+    """Tell an outage from work that names a wrong server, by setting up the commit that the ticket started from.
+
+    An outage that outlasts the wait fails the ticket, and is still nothing for its agent to mend.
+    """
+    failure = fresh_clones.try_setup(run, run.git_state.start)
+    if failure is None or not network.sign_in(failure.output):
         return None
     run.note("output", failure.output)
-    return network.wait_if_to_blame(run, failure.output)
-
-
-@contextmanager
-def _fresh_workspace(run: TicketRun, commits: Commits) -> Iterator[Workspace]:
-    """Clone the commits into a workspace of their own, and afterwards remove it with all that runs in it."""
-    own = run.workspace
-    run.worktree.clear_check(run.env)
-    # A set-up that names a database or a container after its workspace must not meet the agent's.
-    name = f"{own.name}-check-{secrets.token_hex(3)}"
-    has_setup = bool(run.config.workspace.setup)
-    fresh = Workspace(project=own.project, name=name, node=own.node, root=own.root, ran_setup=has_setup)
-    lifecycle.plan_clones(run.home, fresh, run.config, commits)
-    run.worktree.note_check(fresh)
-    try:
-        for checkout in fresh.checkouts:
-            worktrees.add_clone(checkout, own.name)
-        yield fresh
-    finally:
-        run.worktree.clear_check(run.env)
-
-
-def _set_up(run: TicketRun, fresh: Workspace) -> FailedSetup | None:
-    try:
-        lifecycle.set_up(fresh, run.config, run.env, run.is_unwanted)
-    except PomeloError as error:
-        if error.details.get("exit_status") in (None, -signal.SIGKILL):  # it says nothing about the work
-            raise
-        return FailedSetup(error.message, error.details["output"])
-    return None
+    return network.wait_if_to_blame(run, failure.output) or InfraFailure(failure.message, decisions.MOST_ERRORS)
