@@ -1,11 +1,13 @@
 """What every agent CLI must do, shown through a real stack. A new agent CLI adds one row to `AGENTS`."""
 
+import json
 import os
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import pytest
+from websockets.sync.client import unix_connect
 
 from pomelo.agents import registry
 from pomelo.agents.cli import AgentCli
@@ -319,6 +321,16 @@ def test_a_person_can_take_over_only_a_session_with_a_screen(agent):
         with pytest.raises(Invalid, match="no screen"):
             agent.client.takeover(agent.handle)
     assert agent.session.lease == "orchestrator"
+
+
+def test_a_person_can_attach_only_to_a_session_with_a_screen(agent):
+    with unix_connect(agent.project.sandbox.home.socket("api"), "ws://pomelo/v1/attach", max_queue=None) as socket:
+        socket.send(json.dumps(agent.client.body({"handle": agent.handle})))
+        first = json.loads(socket.recv(20))
+    if agent.cli.capabilities.has_screen:
+        assert (first["handle"], first["state"]) == (agent.handle, "idle")
+    else:
+        assert first["error"] == "invalid" and "no screen" in first["message"]
 
 
 # Tickets
