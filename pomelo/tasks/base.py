@@ -290,3 +290,15 @@ def _forget_revoked(sender: Any, request: Any, **_: Any) -> None:
     task_log.end(worker.store, job, worker.name, "revoked")
     if sender.implementation.revoked:  # it may block, which Celery's own thread must not
         threading.Thread(target=sender.implementation.clean_up_revoked, args=(Run(worker, job),)).start()
+
+
+@signals.task_unknown.connect  # type: ignore[untyped-decorator]
+def _forget_unknown(name: str, id: str, **_: Any) -> None:
+    """Drop the job of a task that another release queued and this one lacks. Celery has stored its failure.
+
+    Otherwise the sweep would publish it again for ever.
+    """
+    if _workers:
+        worker = _workers[0]
+        job = Job(name, queue="", label="", params={}, id=id)
+        task_log.end(worker.store, job, worker.name, "failed", exception=f"NotRegistered({name!r})")

@@ -7,8 +7,10 @@ import pytest
 
 from pomelo.core.errors import PomeloError
 from pomelo.store import keys
+from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.testing.sandbox import Sandbox
+from pomelo.store.queue import jobs, queues
+from pomelo.testing.sandbox import Sandbox, eventually
 
 
 def test_format_1_opens_with_its_turns_queue_and_batches():
@@ -41,3 +43,15 @@ def test_format_1_opens_with_its_turns_queue_and_batches():
         store._redis.set(keys.FORMAT, "2")
         with pytest.raises(PomeloError, match="format 2; upgrade"):
             store.check()
+
+
+def test_a_queued_task_that_no_longer_exists_fails_once_and_is_dropped(project):
+    project.client.workspaces()
+    home = project.sandbox.home
+    store = Store(home.redis_url)
+    job = jobs.Job("pomelo.gc", queues.slow(home.node), "", {"older_than": 60, "dry_run": False})
+    store.commit(job.submit(Change()))
+
+    eventually(lambda: not jobs.is_unfinished(store, job.id))
+    with pytest.raises(PomeloError, match="NotRegistered"):
+        jobs.outcome(store._redis.get(keys.result(job.id)))
