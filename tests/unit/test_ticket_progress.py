@@ -61,7 +61,7 @@ def load(**fields):
 
 def test_every_field_of_the_release_is_kept():
     progress = load(**{name: value for name, (value, _) in FIELDS.items()})
-    expected = {"rank": 7, "submitted_ms": 5}
+    expected = {"rank": 7, "submitted_ms": 5, "machine": {"cancelled": True}, "dialogue": {"own_turns": [1, 2, 3]}}
     for value, place in FIELDS.values():
         record, field = place.split(".")
         expected.setdefault(record, {})[field] = value

@@ -53,6 +53,9 @@ def upgrade(flat: dict[str, Any]) -> dict[str, Any]:
     for record, names in _FIELDS.items():
         upgraded[record] = {new: flat[old] for old, new in names.items() if old in flat}
     upgraded["machine"].update(_steps(flat))
+    if flat.get("stop"):
+        upgraded["machine"]["cancelled"] = flat["stop"]["state"] == "cancelled"
+    upgraded["dialogue"]["own_turns"] = _own_turns(flat)
     return upgraded
 
 
@@ -67,3 +70,13 @@ def _steps(flat: dict[str, Any]) -> dict[str, str]:
     if not flat.get("prepared"):
         return {"step": "setup", "after_setup": "turn" if step == "turn" else "check"}
     return {"step": step}
+
+
+def _own_turns(flat: dict[str, Any]) -> list[int]:
+    """Return all turns so far as Pomelo's own, since 0.1.0 did not store who had sent them.
+
+    Otherwise the reviewer would be shown the ticket's prompts as what a person had added to the ticket.
+    """
+    pending = flat.get("talk", {}).get("turn") or 0
+    last = max([pending, *flat.get("turns", [])])
+    return list(range(1, last + 1))
