@@ -105,7 +105,8 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, submitter
 def _choose(store: Store, batch: Batch, named: list[str], only: str | None) -> list[TicketRow]:
     """Return the retryable tickets that `named` and `only` select, with those that were skipped for them."""
     ids = [brief.id for brief in retryable(store, batch)]
-    rows = {row.id: row for row in TicketRow.many(store, batch.project, ids)}
+    # A blocked ticket may have gone on since the listing, and even be done.
+    rows = {row.id: row for row in TicketRow.many(store, batch.project, ids) if row.ticket.state in RETRYABLE}
     if not named and not only:
         return list(rows.values())
 

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -111,15 +110,20 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
         peer = peers[number % 3]
         asked = Send(handle=peer.role, text="hello")
         order = host_commands.send(asked, peer, sessions.get(cluster.store, peer).conversation_id, agent)
-        job = Job("pomelo.send", queues.SHARED, "", {"order": order.model_dump()})  # either node's worker takes it
-        cluster.store.commit(job.submit(Change()))
+        return Job("pomelo.send", queues.SHARED, "", {"order": order.model_dump()})  # either node's worker takes it
+
+    def outcome(job):
         try:
             return result(cluster, job)["turn"]
         except Exception as refusal:
             return refusal.code
 
-    with ThreadPoolExecutor(50) as pool:
-        outcomes = list(pool.map(send, range(50)))
+    jobs = [send(number) for number in range(50)]
+    all_at_once = Change()
+    for job in jobs:
+        job.submit(all_at_once)
+    cluster.store.commit(all_at_once)
+    outcomes = [outcome(job) for job in jobs]
     assert outcomes.count(1) == 1 and set(outcomes) <= {1, "rate", "busy"}
 
 

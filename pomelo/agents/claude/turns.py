@@ -19,6 +19,7 @@ from pomelo.core.errors import PomeloError
 REPLY_TIMEOUT_S = 10
 FILE_POLL_S = 0.003
 LAG_S = 2  # how far a transcript may be behind a hook or Claude's status, where nothing says what it will hold
+CALLS_WAIT_S = 1.5  # Claude writes a call within 0.1 s, but much later on a busy machine
 RECENT_MS = 5 * LAG_S * 1000  # for how long after the last event the transcripts are still read
 OUTDATED_TICKS = 3  # after which Claude's status is believed over the session's state
 log = logging.getLogger(__name__)
@@ -145,7 +146,7 @@ class Turns:
         """
         reader = self.reader
         if reader:
-            await self._waiter.until(reader.has_calls, 0.3, FILE_POLL_S)
+            await self._waiter.until(reader.has_calls, CALLS_WAIT_S, FILE_POLL_S)
             self.catch_up()
         return self.reader is reader and self._program.session.alive
 
@@ -241,7 +242,8 @@ class Turns:
 
     async def _finish(self, hook: Hook) -> None:
         reader = self.reader
-        if reader is None:
+        if reader is None:  # the turn has ended since its Stop hook
+            self._finishing = None
             return
         failed = hook.hook_event_name == "StopFailure"
         reply = hook.last_assistant_message
