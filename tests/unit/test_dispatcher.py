@@ -177,6 +177,17 @@ def test_a_retry_of_a_failed_ticket_takes_those_that_were_skipped_for_it(fleet):
     assert fleet.states() == {"a": "running", "b": "queued", "c": "queued"}
 
 
+def test_a_blocked_ticket_that_gets_done_during_a_retry_does_not_start_over(fleet, monkeypatch):
+    batch = fleet.submit([{"id": "a"}])
+    fleet.dispatch()
+    fleet.block("a")
+    listed = control.retryable(fleet.store, batch)
+    fleet.finish("a")
+    monkeypatch.setattr(control, "retryable", lambda store, batch: listed)
+    assert fleet.retry(batch) == ["nothing had failed or was blocked"]
+    assert fleet.states() == {"a": "done"}
+
+
 def test_a_ticket_that_is_retried_without_the_failed_one_before_it_is_skipped_again(fleet):
     batch = fleet.submit([{"id": "a"}, {"id": "b", "after": "a"}])
     fleet.dispatch()
