@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from pomelo import Client
-from pomelo.core import processes, stack
+from pomelo.core import platform, processes, stack
 from pomelo.core.settings import Home
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.sandbox import Sandbox, eventually
@@ -235,3 +235,10 @@ with Client() as client, ThreadPoolExecutor(300) as pool:
         command = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "-", sys.executable, "-c", program]
         done = subprocess.run(command, cwd=sandbox.project().path, env=sandbox.env, capture_output=True, text=True)
         assert done.stdout == "300\n", done.stderr
+
+
+@pytest.mark.skipif(not platform.LINUX, reason="only Linux has an anchor")
+def test_the_hosts_anchor_has_none_of_the_hosts_secrets(project):
+    project.client.workspaces()
+    anchor = eventually(lambda: stack.recorded_anchor(project.sandbox.home))
+    assert set(anchor.environ()) == {"PATH", "HOME", "POM_HOME", "POM_STACK"}

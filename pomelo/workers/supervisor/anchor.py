@@ -19,6 +19,8 @@ import psutil
 from pomelo.core import platform, processes
 
 END_WAIT_S = 2  # a process that waits for a disk cannot be killed meanwhile
+# All that the anchor gets of the host's environment, which has secrets. With these it can be started and recognised.
+_VARIABLES = ("PATH", "HOME", "POM_HOME", processes.STACK_MARK)
 
 
 def start(launch: Callable[[], int], env: Mapping[str, str]) -> tuple[psutil.Process, int]:
@@ -26,12 +28,13 @@ def start(launch: Callable[[], int], env: Mapping[str, str]) -> tuple[psutil.Pro
 
     Raises OSError if the launch fails. This forks, so the caller must have no other thread.
     """
+    own_env = {name: env[name] for name in _VARIABLES if name in env}
     read_end, write_end = os.pipe()
     with open(read_end) as report:
         try:
             anchor_pid = os.fork()
             if anchor_pid == 0:
-                _become_anchor(launch, env, write_end)
+                _become_anchor(launch, own_env, write_end)
         finally:
             os.close(write_end)
         pid_or_error = report.read()
