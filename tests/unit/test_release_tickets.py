@@ -6,12 +6,14 @@ ticket is named after where it was. Never regenerate the file.
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from pomelo.core.settings import Home
 from pomelo.fleet import task_types, views, wire
 from pomelo.fleet.records import TicketRow
+from pomelo.fleet.requests import REVIEWER
 from pomelo.fleet.run.agent import activity
 from pomelo.fleet.run.results import Next, Park
 from pomelo.fleet.run.steps import review, turn
@@ -33,9 +35,9 @@ def store(redis_store, tmp_path):
 
 @pytest.fixture
 def run_of(store, tmp_path):
-    """Reads a ticket for a step. It has no host, so a step that tried to type a prompt would raise."""
+    """Reads a ticket for a step. Without a host, a step that tried to type a prompt would raise."""
     (tmp_path / "node").write_text(NODE)
-    return lambda ticket: TicketRun(store, Home(tmp_path), None, TicketRow.load(store, PROJECT, ticket))
+    return lambda ticket, host=None: TicketRun(store, Home(tmp_path), host, TicketRow.load(store, PROJECT, ticket))
 
 
 def params_of(message):
@@ -110,8 +112,15 @@ def test_a_blocked_ticket_goes_on_waiting_for_the_same_approval(run_of):
     assert (run.ticket.state, run.ticket.blocked_on, run.ticket.fix) == ("blocked", "approval", fix)
 
 
-def test_a_ticket_in_review_first_gets_a_commit_to_review(run_of):
-    assert review.review_candidate(run_of("review")) == Next("check")
+def test_a_ticket_in_review_gets_a_commit_to_review_and_a_new_reviewer(run_of):
+    stopped = []
+    run = run_of("review", host=SimpleNamespace(stop=lambda command: stopped.append(command.to.role)))
+    assert run.dialogue.review.turn == 1
+    assert review.review_candidate(run) == Next("check")
+
+    assert run.dialogue.review.turn is None  # or that turn's verdict would count for work that it has not seen
+    assert stopped == [REVIEWER]
+    assert REVIEWER not in run.dialogue.conversations
 
 
 def test_the_reviewer_is_not_told_that_a_person_sent_the_tickets_own_prompt(run_of):

@@ -1,7 +1,7 @@
 """The step `review`: a session that can only read gives its verdict on the candidate."""
 
 from pomelo.fleet.requests import REVIEWER
-from pomelo.fleet.run import decisions, prompts
+from pomelo.fleet.run import decisions, limits, prompts
 from pomelo.fleet.run.agent import activity, asking, starting
 from pomelo.fleet.run.commits import capturing
 from pomelo.fleet.run.results import InfraFailure, Next, Result
@@ -12,6 +12,7 @@ from pomelo.store import turns
 def review_candidate(run: TicketRun) -> Result:
     """Get a verdict. Each candidate has a new reviewer, who owes nothing to the last one's objections."""
     if not run.git_state.candidate:  # its review began under release 0.1.0, which made none
+        _discard_review(run)
         return Next("check")
     reviewer = run.main.peer(REVIEWER)
     reply = asking.ask(run, asking.Question(reviewer, run.dialogue.review, lambda: _compose(run), run.spec.model))
@@ -29,6 +30,16 @@ def review_candidate(run: TicketRun) -> Result:
     else:
         run.dialogue.ask_reviewer(prompts.ASK_FOR_VERDICT)
     return result
+
+
+def _discard_review(run: TicketRun) -> None:
+    """End a review that has no candidate. Its verdict must not count for the one that is yet to be made."""
+    for session in run.read_sessions():
+        if session.role == REVIEWER:
+            starting.stop(run, session.address)
+    limits.count_usage(run)
+    run.dialogue.skip_send()  # its prompt may have been typed, and not noted
+    run.dialogue.end_review()
 
 
 def _compose(run: TicketRun) -> str:
