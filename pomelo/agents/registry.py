@@ -34,7 +34,7 @@ def default() -> "AgentCli":
 
 def is_drivable(name: str) -> bool:
     """Return whether `name` means an `AgentCli`, and not a program that is only hosted for a person."""
-    return name not in names.LISTED_CLIS
+    return name not in names.UNDRIVEN_CLIS
 
 
 @cache

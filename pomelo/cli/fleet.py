@@ -78,7 +78,7 @@ def _default_options(defaults: RequestOptions) -> None:
     add("--workspace", metavar="BRANCH", help="default: pom/ID, one for each ticket")
     add("--base", metavar="REV", help="default: the project's HEAD")
     add("--priority", metavar="N", help="higher runs first")
-    add("--check", metavar="COMMAND", help="must exit 0 in the worktree")
+    add("--check", metavar="COMMAND", help="must exit 0 in a fresh clone of the ticket's commit")
     add("--review", action="store_const", const=True, help="have a read-only session approve the diff")
     add("--allow-empty", action="store_const", const=True, help="a ticket that changes nothing can be done")
     add("--attempts", metavar="N", help="default: 3")

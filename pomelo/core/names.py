@@ -10,7 +10,7 @@ MAIN_ROLE = "claude"
 FIXER_ROLE = "fixer"
 SIDES = ("ask", "review", "fix")
 # The programs that `start --agent` only hosts for a person. The session of each has the program's name as its role.
-LISTED_CLIS = ("codex", "gemini")
+UNDRIVEN_CLIS = ("codex", "gemini")
 MAX_WORKSPACE_BYTES = 200
 
 # What git refuses in a branch name, and a leading dash, which a command would take for an option.
@@ -19,7 +19,7 @@ _BAD_BRANCH = re.compile(
 )
 # A role with which a holder's name could also be read as that of another role, in this workspace or another.
 _AMBIGUOUS_ROLE = re.compile(
-    rf"^raw$|(^|-)({MAIN_ROLE}-|{FIXER_ROLE}$|agent-({'|'.join(LISTED_CLIS)})$|side-({'|'.join(SIDES)})-\d+$)"
+    rf"^raw$|(^|-)({MAIN_ROLE}-|{FIXER_ROLE}$|agent-({'|'.join(UNDRIVEN_CLIS)})$|side-({'|'.join(SIDES)})-\d+$)"
 )
 
 
@@ -63,7 +63,7 @@ def _holder_ending(role_name: str) -> str:
         return f"{MAIN_ROLE}-raw"
     if role_name == FIXER_ROLE:
         return role_name
-    if role_name in LISTED_CLIS:
+    if role_name in UNDRIVEN_CLIS:
         return f"agent-{role_name}"
     if is_side(role_name):
         return f"side-{role_name}"

@@ -166,11 +166,11 @@ class Start(StartOptions, Limits, Private):
     def _consistent(self) -> Self:
         if self.side and (self.role or self.fresh):
             raise Invalid("--side names the session itself; leave out --role and --fresh")
-        if self.agent in names.LISTED_CLIS and (self.role or self.side or self.prompt or self.stated()):
+        if self.agent in names.UNDRIVEN_CLIS and (self.role or self.side or self.prompt or self.stated()):
             raise Invalid(f"{self.agent} is only hosted for a person, so it takes no role, prompt or limits")
         if self.fresh and self.role in (None, names.MAIN_ROLE):
             raise Invalid(f"--fresh needs a --role other than {names.MAIN_ROLE}, the main agent")
-        if self.role in names.LISTED_CLIS:
+        if self.role in names.UNDRIVEN_CLIS:
             raise Invalid(f"the role {self.role} is kept for `start --agent {self.role}`")
         mcp_configs.check(self.extra_mcp_config)
         return self

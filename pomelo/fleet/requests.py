@@ -70,7 +70,7 @@ def _review(value: Any) -> Any:
 
 
 def _own_role(role: str) -> str:
-    if role in (REVIEWER, API_TESTER, *names.LISTED_CLIS):
+    if role in (REVIEWER, API_TESTER, *names.UNDRIVEN_CLIS):
         raise Invalid(f"the role {role} is kept for other sessions")
     return role
 

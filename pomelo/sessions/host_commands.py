@@ -86,7 +86,7 @@ class Ping(Model):
 def start(asked: requests.Start, workspace: Workspace, caller: Caller = None) -> Start:
     """Return the host's command for a start request."""
     role = asked.side or asked.role or names.MAIN_ROLE
-    if asked.agent in names.LISTED_CLIS:
+    if asked.agent in names.UNDRIVEN_CLIS:
         role = asked.agent
     options = asked.model_dump(include=set(requests.StartOptions.model_fields))
     if asked.side == "review" and not asked.prompt:

@@ -7,5 +7,5 @@
     agent/      getting an answer from a session, and reading what it did
     commits/    making the ticket's commit, and moving its branch
 
-To add a step, give it a row in `TRANSITIONS`, a module in `steps/` and an entry in `loop.STEPS`.
+docs/design.md says how to add a step.
 """

@@ -29,7 +29,7 @@ from pomelo.workspaces import config
 SIDE_MODES = {"ask": "plan", "review": "plan", "fix": "acceptEdits"}
 PERSON = Lease(driver="person")
 _NOT_FOR_AGENTS = "an agent cannot start another CLI, add MCP servers or drop the policy"
-_STANDING_ROLES = (names.MAIN_ROLE, names.FIXER_ROLE, *names.LISTED_CLIS)  # these open without --fresh
+_STANDING_ROLES = (names.MAIN_ROLE, names.FIXER_ROLE, *names.UNDRIVEN_CLIS)  # these open without --fresh
 
 
 @dataclass
