@@ -6,7 +6,7 @@ import socket
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 # POM_PORTABLE=1 takes the portable paths on Linux, to test them.
 LINUX = sys.platform == "linux" and not os.environ.get("POM_PORTABLE")
@@ -142,21 +142,6 @@ def exit_descriptor(pid: int) -> int | None:
         return os.pidfd_open(pid)
     except OSError:
         return None
-
-
-@contextmanager
-def tag(name: str) -> Iterator[list[int]]:
-    """Yield descriptors for a child to inherit. Its descendants keep them through setsid and a new environment."""
-    if LINUX:
-        with open(os.memfd_create(name), "rb", 0) as file:
-            yield [file.fileno()]
-    else:
-        yield []
-
-
-def has_tag(pid: int, name: str) -> bool:
-    """Return whether the process has inherited the descriptor that `tag(name)` made."""
-    return f"/memfd:{name} (deleted)" in open_files(pid).values()
 
 
 def open_files(pid: int) -> dict[int, str]:

@@ -5,7 +5,7 @@ has a price, so there is one module for each kind of caller:
 
     module      runs                                     finds what the command started by
     kept        set-up, checks, hooks, pushes, on_done   a small parent process that adopts orphans
-    tagged      a scenario's command                     an inherited descriptor and variable
+    pooled      a scenario's command                     such a parent, reused from run to run
     direct      git, and other tools that Pomelo trusts  its process tree, at the deadline only
     event_loop  a policy, from the host's event loop     its process group; the host adopts the rest
     terminal    an agent CLI in a pseudo-terminal        the agent itself, which adopts orphans

@@ -98,7 +98,8 @@ def _reap(command: int, ended_end: int) -> None:
                 os.write(ended_end, b"%d" % os.waitstatus_to_exitcode(status))
 
 
-def _may_have_descendants() -> bool:
+def may_have_descendants() -> bool:
+    """Return False if it is certain that this process, which adopts orphans, has no descendant."""
     if not platform.LINUX:  # orphans go elsewhere
         return True
     try:
@@ -109,7 +110,7 @@ def _may_have_descendants() -> bool:
 
 
 def _report(status: int, output: str) -> None:
-    report = {"status": status, "output": output, "left_processes": _may_have_descendants()}
+    report = {"status": status, "output": output, "left_processes": may_have_descendants()}
     with suppress(BrokenPipeError), open(sys.stdout.fileno(), "w") as stdout:
         json.dump(report, stdout)
 

@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Callable
 
-from pomelo.runner import tagged
+from pomelo.runner import pooled
 from pomelo.runner.command import Command
 from pomelo.runner.output import Output
 from pomelo.scenarios.results import Outcome
@@ -12,13 +12,13 @@ MAX_OUTPUT = 1024 * 1024  # of each stream; half from its start and half from it
 
 
 def run(argv: list[str], cwd: str, env: dict[str, str], timeout: float, stop: Callable[[], bool]) -> Outcome:
-    """Run the agent once, and leave none of its processes behind. `env` must hold `tagged.RUN_MARK`.
+    """Run the agent once, and leave none of its processes behind. `env` must hold `pooled.RUN_MARK`.
 
     Raises `Cancelled` soon after `stop` returns true.
     """
     try:
-        captured = tagged.run(Command(argv, cwd, env), timeout, MAX_OUTPUT, stop)
-    except tagged.CannotStart as error:
+        captured = pooled.run(Command(argv, cwd, env), timeout, MAX_OUTPUT, stop)
+    except pooled.CannotStart as error:
         return Outcome(failure=f"the agent did not start: {error}")
     outcome = Outcome(_text(captured.stdout), _text(captured.stderr))
     if captured.timed_out:

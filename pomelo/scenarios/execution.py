@@ -10,7 +10,7 @@ from functools import cache
 from pomelo import twins
 from pomelo.core.errors import Cancelled, PomeloError
 from pomelo.core.settings import Home
-from pomelo.runner import tagged
+from pomelo.runner import pooled
 from pomelo.scenarios import artifacts, dispatch, hosted, reading, runner, scoring
 from pomelo.scenarios.batch import Batch
 from pomelo.scenarios.environment import Variables
@@ -54,7 +54,7 @@ class Execution:
         entry = batch.entry(self.index)
         session = hosted.HostedSession(self.store, self.home, self.host, batch, self.task_id)
         if held is None or held.starts > 1:  # an earlier start may have left its agent running
-            tagged.end_strays(self._run_id)
+            pooled.end_strays(self._run_id)
             session.close()
         if held is None:
             return None

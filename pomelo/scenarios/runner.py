@@ -10,7 +10,7 @@ from typing import Any
 
 from pomelo import twins
 from pomelo.core import platform
-from pomelo.runner import tagged
+from pomelo.runner import pooled
 from pomelo.runner.command import COMMAND_MARK
 from pomelo.scenarios import artifacts, command, judge, scoring
 from pomelo.scenarios.environment import Variables
@@ -51,7 +51,7 @@ def run(scenario: Scenario, agent: Agent, variables: Variables, run_id: str) -> 
     chosen_judge = judge.choose(variables.judge, scenario.judge) if scenario.judged else None
     with tempfile.TemporaryDirectory(prefix="pom-run-", ignore_cleanup_errors=True) as scratch:
         with twins.serve(scenario.load_seeds()) as served:
-            env = {**variables.agent, **served.env, tagged.RUN_MARK: run_id, "POME_ARTIFACTS_DIR": scratch}
+            env = {**variables.agent, **served.env, pooled.RUN_MARK: run_id, "POME_ARTIFACTS_DIR": scratch}
             # A proxy cannot reach this machine's loopback.
             direct = "127.0.0.1,localhost"
             listed = env.get("no_proxy") or env.get("NO_PROXY")

@@ -3,7 +3,7 @@
 from pomelo.core import platform, processes
 from pomelo.core.errors import not_an_operator
 from pomelo.core.settings import Home
-from pomelo.runner import keeper
+from pomelo.runner import keeper, pooled_keeper
 from pomelo.runner.command import COMMAND_MARK
 
 
@@ -36,6 +36,7 @@ def is_inside(ancestry: list[int], home: Home) -> bool:
 def _holds_orphans_of(pid: int, home: Home) -> bool:
     """Return whether the process is a keeper or the anchor of that stack. Either can outlive the rest of it."""
     words = platform.command_line(pid)
-    if words[-1:] != [keeper.__name__] and words != processes.ANCHOR_COMMAND_LINE:
+    is_keeper = words[-1:] in ([keeper.__name__], [pooled_keeper.__name__])
+    if not is_keeper and words != processes.ANCHOR_COMMAND_LINE:
         return False
     return processes.variable(pid, processes.STACK_MARK) == home.id

@@ -51,6 +51,8 @@ post() {
 }
 triage() { post issues/1/labels '{"labels": ["bug"]}'; post issues/1/assignees '{"assignees": ["owner"]}'; }
 """
+# Python that starts its arguments with no variable, descriptor or session of the caller's, prints their pid, and exits.
+HIDE = "import subprocess, sys; print(subprocess.Popen(sys.argv[1:], env={}, start_new_session=True).pid)"
 
 
 def scenario_file(folder, text=TRIAGE, name="s.md"):

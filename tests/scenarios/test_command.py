@@ -6,15 +6,16 @@ import pytest
 
 from pomelo.core import platform
 from pomelo.core.errors import Cancelled
-from pomelo.runner import tagged
+from pomelo.runner import pooled
 from pomelo.scenarios import command
-from tests.scenarios.helpers import gone
+from tests.scenarios.helpers import HIDE, gone
+from tests.support import is_gone
 
 DETACH = "import os, sys, time; os.setsid(); print(os.getpid(), flush=True); os.close(1); time.sleep(99)"
 
 
 def run(script, timeout=20, stop=lambda: False, cwd="/"):
-    env = {"PATH": os.environ["PATH"], tagged.RUN_MARK: uuid.uuid4().hex, "PY": psutil.Process().exe()}
+    env = {"PATH": os.environ["PATH"], pooled.RUN_MARK: uuid.uuid4().hex, "PY": psutil.Process().exe()}
     return command.run(["sh", "-c", script], str(cwd), env, timeout, stop)
 
 
@@ -34,7 +35,7 @@ def test_a_crash_is_a_failure(script, reason):
 
 
 def test_a_missing_program_is_named():
-    outcome = command.run(["no-such-agent"], "/", {tagged.RUN_MARK: "x"}, 1, lambda: False)
+    outcome = command.run(["no-such-agent"], "/", {pooled.RUN_MARK: "x"}, 1, lambda: False)
     assert "no-such-agent: No such file" in outcome.failure
 
 
@@ -72,8 +73,14 @@ def test_cancelling_ends_the_agent(tmp_path):
     assert gone(pid.read_text())
 
 
-@pytest.mark.skipif(not platform.LINUX, reason="only Linux shows another process's descriptors")
+@pytest.mark.skipif(not platform.LINUX, reason="only Linux adopts orphans")
 @pytest.mark.parametrize("ending", ["sleep 99", "exit 0"])
 def test_a_child_that_double_forks_detaches_and_drops_its_environment_does_not_outlive_the_run(ending):
     outcome = run(f"""(env -i "$PY" -c '{DETACH}' 2> /dev/null &) | head -n 1; {ending}""", timeout=3)
     assert gone(int(outcome.stdout))
+
+
+@pytest.mark.skipif(not platform.LINUX, reason="only Linux adopts orphans")
+def test_a_child_with_no_variable_descriptor_session_or_parent_of_the_run_ends_with_it():
+    outcome = run(f'"$PY" -c "{HIDE}" sleep 99')
+    assert is_gone(int(outcome.stdout))

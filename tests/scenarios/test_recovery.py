@@ -88,7 +88,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_cancels(sandbox, tmp_path):
 def test_an_ephemeral_stack_goes_with_its_command_and_its_batch_resumes_from_disk(sandbox, tmp_path, number):
     words = [*POM, "run", "s.md", "--runs", "3", "-j", "1", "--ephemeral", "--out", "out", "--json"]
     command = subprocess.Popen(words, cwd=workbench(tmp_path, HOLD), env=sandbox.env, stdout=subprocess.DEVNULL)
-    worker = psutil.Process(int(held(tmp_path, 1)[0])).parent()
+    _keeper, _forker, worker, *_ = psutil.Process(int(held(tmp_path, 1)[0])).parents()
     home, family = Path(worker.cmdline()[4]), [worker.parent(), *worker.parent().children(recursive=True)]
     assert home != sandbox.home.path
     command.send_signal(number)

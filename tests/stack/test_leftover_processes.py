@@ -10,6 +10,7 @@ import pytest
 from pomelo.core import platform, stack
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.fleet.helpers import run, ticket, with_remote
+from tests.scenarios.helpers import HIDE, lines, workbench
 from tests.stack.outages import stopped
 from tests.stack.test_supervision import NO_FLOWER, kill_supervisor, standby_of
 from tests.support import bash, is_gone, kill, reply, session
@@ -35,6 +36,14 @@ def start_daemon_from_agent(project, pid_file, script="exec sleep 120"):
     return int(pid_file.read_text())
 
 
+def ask_if_inside(sandbox, folder):
+    """A shell line that waits for the file `go`, writes to `inside` whether the stack ran it, and stays."""
+    ask = "from pomelo.workers import identity; import os; from pomelo.core.settings import Home\n"
+    ask += f"print(identity.is_inside(identity.ancestry(os.getpid()), Home({str(sandbox.home.path)!r})))"
+    (folder / "ask.py").write_text(ask)
+    return f"cd {folder}; until [ -e go ]; do sleep 0.05; done; {sys.executable} ask.py > inside; exec sleep 120"
+
+
 def test_an_agents_daemon_ends_with_a_host_that_outlived_its_supervisor(project, tmp_path):
     pid = start_daemon_from_agent(project, tmp_path / "pid")
     kill_supervisor(project.sandbox)
@@ -46,10 +55,7 @@ def test_an_agents_daemon_ends_with_a_host_that_outlived_its_supervisor(project,
 
 def test_an_agents_daemon_is_no_operator_when_the_whole_stack_is_killed_and_down_ends_it(project, tmp_path):
     sandbox = project.sandbox
-    ask = "from pomelo.workers import identity; import os; from pomelo.core.settings import Home\n"
-    ask += f"print(identity.is_inside(identity.ancestry(os.getpid()), Home({str(sandbox.home.path)!r})))"
-    (tmp_path / "ask.py").write_text(ask)
-    script = f"cd {tmp_path}; until [ -e go ]; do sleep 0.05; done; {sys.executable} ask.py > inside; exec sleep 120"
+    script = ask_if_inside(sandbox, tmp_path)
     pid = start_daemon_from_agent(project, tmp_path / "pid", script)
     running = [process.pid for process in stack.recorded_processes(sandbox.home).values()]
     agent = session(project, "work/claude").pid
@@ -73,3 +79,14 @@ def test_what_a_push_or_a_command_leaves_running_ends_with_it(pomelo_projects, t
     assert status.ok and status["a"].pushed
     pids = [int((tmp_path / name).read_text()) for name in ("of-command", "of-push")]
     eventually(lambda: all(map(is_gone, pids)), 10)
+
+
+def test_a_scenarios_daemon_is_no_operator_and_ends_with_its_run_after_the_supervisor_was_replaced(project, tmp_path):
+    reply(project.pom("up", "--json"))
+    kill_supervisor(project.sandbox)
+    stack.status(project.sandbox.home)  # the standby has taken over
+    (tmp_path / "daemon.sh").write_text(ask_if_inside(project.sandbox, tmp_path))
+    agent = f'{sys.executable} -c "{HIDE}" sh daemon.sh > pid; touch go; until [ -s inside ]; do sleep 0.05; done'
+    project.pom("scenario", "run", "s.md", cwd=workbench(tmp_path, agent))
+    [pid] = lines(tmp_path / "pid")
+    assert (lines(tmp_path / "inside"), is_gone(int(pid))) == (["True"], True)

@@ -12,7 +12,7 @@ import uvloop
 
 from pomelo.core import platform, processes
 from pomelo.core.errors import PomeloError
-from pomelo.runner import direct, event_loop, kept, tagged, terminal
+from pomelo.runner import direct, event_loop, kept, pooled, terminal
 from pomelo.runner.command import Command
 from pomelo.runner.output import Output
 from pomelo.testing.sandbox import eventually
@@ -45,7 +45,7 @@ def output_in_terminal(command):
 
 WAYS = {
     "kept": lambda command: kept.run(command, 60).output,
-    "tagged": lambda command: tagged.run(command, 60, 1000, lambda: False).stdout.text(),
+    "pooled": lambda command: pooled.run(command, 60, 1000, lambda: False).stdout.text(),
     "direct": lambda command: direct.run(command, 60).stdout.text(),
     "event_loop": lambda command: uvloop.run(event_loop.run(command, 60, b"", 1000))[1].decode(),
     "terminal": output_in_terminal,
@@ -60,7 +60,7 @@ def test_every_way_runs_the_command_line_in_the_folder_with_only_the_given_varia
 
     monkeypatch.setenv("INHERITED", "leaked")
     argv = ["sh", "-c", "echo $WRAPPED $GIVEN $INHERITED; pwd -P"]
-    command = Wrapped(argv, tmp_path, {**ENV, "GIVEN": "given", tagged.RUN_MARK: tmp_path.name})
+    command = Wrapped(argv, tmp_path, {**ENV, "GIVEN": "given", pooled.RUN_MARK: tmp_path.name})
     assert WAYS[way](command).split() == ["yes", "given", str(tmp_path.resolve())]
 
 
