@@ -62,7 +62,7 @@ def failure(done, status):
 
 def kill(sandbox, process):
     """Returns once the supervisor has replaced it."""
-    pid = sandbox.pid(process)
+    pid = eventually(lambda: sandbox.pid(process))
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: sandbox.pid(process) not in (None, pid))
 

@@ -138,6 +138,7 @@ def test_deleted_files_of_the_home_are_written_again(project):
     shutil.rmtree(home.logs)
     eventually(lambda: stack.is_supervised(home))
     assert [path.read_text() for path in paths] == before
+    eventually(lambda: stack.status(home))  # it answers only once it has a standby for the new lock
     kill_supervisor(project.sandbox)
     kill(project.sandbox, "worker")
 
