@@ -1,5 +1,7 @@
 """The tokens and the time that a ticket has spent."""
 
+from pydantic import Field
+
 from pomelo.core.wire import Model, Usage
 
 WATCH_MS = 3000  # how often the time of a running turn is counted
@@ -8,7 +10,7 @@ WATCH_MS = 3000  # how often the time of a running turn is counted
 class Budget(Model):
     """What counts against a ticket's `max_tokens` and `timeout`."""
 
-    usage: dict[str, Usage] = {}  # by conversation id, in all rounds
+    usage: dict[str, Usage] = Field(default_factory=dict)  # by conversation id, in all rounds
     tokens_before: int = 0  # those of earlier rounds
     spent_ms: int = 0
     unanswered_ms: int = 0  # the part of `spent_ms` since the model last answered

@@ -69,13 +69,13 @@ class Dialogue(Model):
     review: PendingPrompt = Field(default_factory=PendingPrompt)
     api_test: PendingPrompt = Field(default_factory=PendingPrompt)
 
-    conversations: dict[str, str] = {}  # their ids, by role
-    foreign_conversations: list[str] = []  # those that its workspace had before it
-    own_turns: list[int] = []  # the turns of its agent that Pomelo sent
-    turns: list[int] = []  # the turns of its agent whose work is in the result
+    conversations: dict[str, str] = Field(default_factory=dict)  # their ids, by role
+    foreign_conversations: list[str] = Field(default_factory=list)  # those that its workspace had before it
+    own_turns: list[int] = Field(default_factory=list)  # the turns of its agent that Pomelo sent
+    turns: list[int] = Field(default_factory=list)  # the turns of its agent whose work is in the result
 
-    awaited_requests: list[str] = []  # the policy's requests that it has waited for
-    told_requests: list[str] = []  # the requests whose answer its agent knows
+    awaited_requests: list[str] = Field(default_factory=list)  # the policy's requests that it has waited for
+    told_requests: list[str] = Field(default_factory=list)  # the requests whose answer its agent knows
     told_of_ignored: bool = False  # its agent has heard that git ignores files which it wrote
 
     @property

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from pydantic import Field
+
 from pomelo.core.wire import Model
 from pomelo.fleet.wire import Commits
 
@@ -21,16 +23,18 @@ class GitState(Model):
 
     base: Commits  # the ticket's `base`, as it was pinned at submit
     own_branch: bool = True  # Pomelo named its branch
-    inputs: list[Commits] = []  # its base, and the results of the tickets that it follows
-    start: Commits = {}  # its changes are counted from here
-    before: Commits = {}  # where its branch goes back to, unless it is done
-    passed_over: Commits = {}  # a tip of origin's branch that had parted from the local one before the ticket
+    inputs: list[Commits] = Field(default_factory=list)  # its base, and the results of the tickets that it follows
+    start: Commits = Field(default_factory=dict)  # its changes are counted from here
+    before: Commits = Field(default_factory=dict)  # where its branch goes back to, unless it is done
+    # A tip of origin's branch that had parted from the local one before the ticket.
+    passed_over: Commits = Field(default_factory=dict)
     checkpoint: Checkpoint | None = None
-    candidate: Commits = {}  # what is being checked and reviewed
-    commits: Commits = {}  # its result, whether it is done or not
+    candidate: Commits = Field(default_factory=dict)  # what is being checked and reviewed
+    commits: Commits = Field(default_factory=dict)  # its result, whether it is done or not
     unsaved: str | None = None  # work that no commit holds, for which the worktree stays
-    agent_commits: list[str] = []  # those that its agent has made, in any round
-    kept_commits: list[str] = []  # those on no branch that `pom gc` deletes with it, such as earlier rounds' results
+    agent_commits: list[str] = Field(default_factory=list)  # those that its agent has made, in any round
+    # Those on no branch that `pom gc` deletes with it, such as earlier rounds' results.
+    kept_commits: list[str] = Field(default_factory=list)
 
     def branch_point(self, repo: str) -> str:
         """Return the commit at which the ticket's branch stays until the ticket is done."""

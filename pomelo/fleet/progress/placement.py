@@ -1,5 +1,7 @@
 """Where a ticket runs: its task, its worktree, and the nodes that may take it."""
 
+from pydantic import Field
+
 from pomelo.core.wire import Model
 
 
@@ -7,7 +9,7 @@ class Placement(Model):
     """What a ticket has on its node. The node's name is the `node` of its `wire.Ticket`."""
 
     only_on: str | None = None  # its branch is checked out on that node, so it runs nowhere else
-    avoided_nodes: list[str] = []  # those on which its set-up failed
+    avoided_nodes: list[str] = Field(default_factory=list)  # those on which its set-up failed
     portable: bool = True  # another node can go on from where it is
 
     task: str | None = None  # the id of the only task that may run its steps
