@@ -2,9 +2,10 @@
 
 import json
 import os
+import subprocess
+import sys
 from contextlib import contextmanager
 
-import psutil
 from websockets.sync.client import unix_connect
 
 from pomelo.testing.sandbox import eventually
@@ -22,7 +23,10 @@ def viewer(project, handle, columns, rows):
 
 
 def size(project, handle):
-    descriptor = os.open(psutil.Process(session(project, handle).pid).terminal(), os.O_RDONLY | os.O_NOCTTY)
+    # psutil lists the machine's terminals once in a process, so a newer one is unknown to it.
+    ask = "import psutil, sys; print(psutil.Process(int(sys.argv[1])).terminal())"
+    path = subprocess.check_output([sys.executable, "-c", ask, str(session(project, handle).pid)], text=True)
+    descriptor = os.open(path.strip(), os.O_RDONLY | os.O_NOCTTY)
     try:
         return tuple(os.get_terminal_size(descriptor))
     finally:
