@@ -62,6 +62,7 @@ class Sandbox:
             "ANTHROPIC_BASE_URL": self.model.url,
             "ANTHROPIC_AUTH_TOKEN": "dummy-token",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_INSTALLATION_CHECKS": "1",  # they ask the package manager, for a tenth of a short session's CPU
             **(env or {}),
         }
         if not retries:
