@@ -25,14 +25,15 @@ TRUSTED_FOLDERS = 1000
 
 def eventually(look: Callable[[], T], timeout: float = 20) -> T:
     """Call `look` until it returns a true value, and return that. Raises AssertionError at the timeout."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         found = look()
         if found:
             return found
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - began
+        if waited > timeout:
             raise AssertionError(f"still {found!r} after {timeout} s")
-        time.sleep(0.02)
+        time.sleep(min(max(waited / 10, 0.02), 0.2))  # a long wait must not keep the stack busy
 
 
 class Sandbox:
