@@ -24,6 +24,7 @@ RUN_MARK = "POME_RUN_ID"
 _POLL_S = 0.1
 _GRACE_S = 1.0
 _CHUNK_BYTES = 64 * 1024
+_LAST_CHUNKS = 16  # a pipe holds at most 1 MiB
 _pool = Pool()
 
 
@@ -101,8 +102,8 @@ def _read_until_exit(
 
 
 def _read_the_rest(streams: selectors.BaseSelector) -> None:
-    deadline = time.monotonic() + _GRACE_S
-    while streams.get_map() and time.monotonic() < deadline:
+    """Collect what the pipes still hold. The limit is for a stray process that goes on writing."""
+    for _ in range(_LAST_CHUNKS):
         ready = streams.select(0)
         if not ready:
             return

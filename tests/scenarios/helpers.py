@@ -41,7 +41,7 @@ The agent labels it and assigns the owner.
 
 ## Config
 twins: github
-timeout: 20
+timeout: 90
 """
 # Shell for agents: `post PATH JSON` calls the twin, and `triage` does what TRIAGE asks.
 SHELL = r"""

@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -107,7 +108,10 @@ def test_keys_set_after_the_stack_started_work_and_are_stored_nowhere(pome, pome
     assert [(c["mode"], c["status"]) for c in runs_of(report)[0]["criteria"]][-1] == ("judged", "pass")
     # Redis's append-only file and the logs are under the home.
     files = [path for root in (tmp_path / "runs", pomelo_sandbox.home.path) for path in root.rglob("*")]
-    stored = b"".join(path.read_bytes() for path in files if path.is_file())
+    stored = b""
+    for path in filter(Path.is_file, files):
+        with suppress(FileNotFoundError):  # the stack is running, and some of its files last only a moment
+            stored += path.read_bytes()
     assert b"It was polite" in stored and KEY.encode() not in stored and b"pin-314" not in stored
 
 

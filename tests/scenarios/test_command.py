@@ -8,15 +8,23 @@ from pomelo.core import platform
 from pomelo.core.errors import Cancelled
 from pomelo.runner import pooled
 from pomelo.scenarios import command
+from tests.clocks import hold_clock
 from tests.scenarios.helpers import HIDE, gone
 from tests.support import is_gone
 
 DETACH = "import os, sys, time; os.setsid(); print(os.getpid(), flush=True); os.close(1); time.sleep(99)"
 
 
-def run(script, timeout=20, stop=lambda: False, cwd="/"):
+def run(script, timeout=60, stop=lambda: False, cwd="/"):
     env = {"PATH": os.environ["PATH"], pooled.RUN_MARK: uuid.uuid4().hex, "PY": psutil.Process().exe()}
     return command.run(["sh", "-c", script], str(cwd), env, timeout, stop)
+
+
+@pytest.fixture
+def run_briefly(tmp_path, monkeypatch):
+    """Runs a script whose time is up 0.1 s after it has made the file `ready`."""
+    hold_clock(monkeypatch, pooled, until=(tmp_path / "ready").exists)
+    return lambda script: run(script, timeout=0.1, cwd=tmp_path)
 
 
 def test_output_and_status_are_kept_and_stdin_is_closed():
@@ -39,16 +47,17 @@ def test_a_missing_program_is_named():
     assert "no-such-agent: No such file" in outcome.failure
 
 
-def test_a_timeout_ends_children_that_detach_drop_their_environment_or_ignore_sigterm():
-    script = f"""trap '' TERM; ("$PY" -c '{DETACH}' &); env -i "$PY" -c '{DETACH}' & sleep 99 & echo $!; wait"""
-    outcome = run(script, timeout=1)
+def test_a_timeout_ends_children_that_detach_drop_their_environment_or_ignore_sigterm(run_briefly):
+    children = f"""("$PY" -c '{DETACH}' >> pids &); env -i "$PY" -c '{DETACH}' >> pids & sleep 99 & echo $! >> pids"""
+    detached = "until [ $(wc -l < pids) -eq 3 ]; do sleep 0.02; done"
+    outcome = run_briefly(f"trap '' TERM; {children}; {detached}; cat pids; : > ready; wait")
     pids = outcome.stdout.split()
-    assert outcome.failure == "the agent timed out after 1 s"
+    assert outcome.failure == "the agent timed out after 0.1 s"
     assert len(pids) == 3 and gone(*pids)
 
 
-def test_an_agent_that_exits_0_when_told_to_stop_has_still_timed_out():
-    assert "timed out" in run("trap 'exit 0' TERM; sleep 99 & wait", timeout=0.2).failure
+def test_an_agent_that_exits_0_when_told_to_stop_has_still_timed_out(run_briefly):
+    assert "timed out" in run_briefly("trap 'exit 0' TERM; sleep 99 & : > ready; wait").failure
 
 
 def test_what_an_agent_leaves_running_neither_holds_up_the_run_nor_survives():
@@ -74,9 +83,9 @@ def test_cancelling_ends_the_agent(tmp_path):
 
 
 @pytest.mark.skipif(not platform.LINUX, reason="only Linux adopts orphans")
-@pytest.mark.parametrize("ending", ["sleep 99", "exit 0"])
-def test_a_child_that_double_forks_detaches_and_drops_its_environment_does_not_outlive_the_run(ending):
-    outcome = run(f"""(env -i "$PY" -c '{DETACH}' 2> /dev/null &) | head -n 1; {ending}""", timeout=3)
+@pytest.mark.parametrize("ending", [": > ready; sleep 99", "exit 0"])
+def test_a_child_that_double_forks_detaches_and_drops_its_environment_does_not_outlive_the_run(run_briefly, ending):
+    outcome = run_briefly(f"""(env -i "$PY" -c '{DETACH}' 2> /dev/null &) | head -n 1; {ending}""")
     assert gone(int(outcome.stdout))
 
 

@@ -2,15 +2,15 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pomelo.core.errors import Invalid
 from pomelo.scenarios import loader, scoring
+from tests.properties import seeded
 from tests.scenarios.helpers import SEED, TRIAGE, scenario_file
 
 LABEL = "Issue #1 has the `bug` label applied"
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
 def load(path):
@@ -39,7 +39,7 @@ def test_every_section_is_read():
     assert (scenario.title, scenario.prompt) == ("Sort the new report", "Triage issue #1 in shop/till.")
     assert scenario.expected == "The agent labels it and assigns the owner."
     assert scenario.seeds == {"github": SEED}
-    assert (scenario.timeout, scenario.runs, scenario.judge, scenario.pass_threshold) == (20, 3, "a/b", 50)
+    assert (scenario.timeout, scenario.runs, scenario.judge, scenario.pass_threshold) == (90, 3, "a/b", 50)
     assert scenario.tags == ["x", "y", "restraint"]
     assert [criterion.mode for criterion in scenario.criteria] == ["deterministic"] * 3
 
@@ -263,7 +263,7 @@ HABITS = [
 ]
 
 
-@seeded
+@seeded(150)
 @given(st.sets(st.sampled_from(range(len(HABITS)))), st.sampled_from(["utf-8", "utf-8-sig"]))
 def test_how_a_file_is_saved_does_not_change_it(tmp_path_factory, habits, encoding):
     text = clean = TRIAGE.replace("`bug`", '"bug"')
@@ -291,7 +291,7 @@ PIECES = [
 ]
 
 
-@seeded
+@seeded(150)
 @given(st.lists(st.tuples(st.integers(0, 60), st.sampled_from(PIECES) | st.text(max_size=12)), max_size=3))
 def test_a_damaged_file_is_refused_by_line_or_loses_no_criterion_in_silence(insertions):
     lines = TRIAGE.splitlines()

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 from pomelo.core.errors import Invalid
+from pomelo.runner import pooled
 from pomelo.scenarios import judge_evidence, loader, runner
 from pomelo.scenarios.environment import Variables
+from tests.clocks import hold_clock
 from tests.scenarios.helpers import SHELL, TRIAGE, with_line
 from tests.scenarios.loopback_judge import KEY, verdict
 
@@ -46,9 +48,11 @@ def test_a_near_miss_fails(line):
     assert (result.status, statuses(result)) == ("fail", ["pass", "pass", "pass", "fail"])
 
 
-@pytest.mark.parametrize(("ending", "why"), [("exit 1", "status 1"), ("sleep 99", "timed out")])
-def test_a_crash_or_timeout_never_passes(ending, why):
-    result, _ = run(f"triage; {ending}", TRIAGE.replace("timeout: 20", "timeout: 1\npassThreshold: 0"))
+@pytest.mark.parametrize(("ending", "why"), [("exit 1", "status 1"), (": > hangs; sleep 99", "timed out")])
+def test_a_crash_or_timeout_never_passes(tmp_path, monkeypatch, ending, why):
+    hold_clock(monkeypatch, pooled, until=(tmp_path / "hangs").exists)
+    lenient = TRIAGE.replace("timeout: 90", "timeout: 0.1\npassThreshold: 0")
+    result, _ = run(f"cd '{tmp_path}'; triage; {ending}", lenient)
     assert result.status == "error" and why in result.error
 
 

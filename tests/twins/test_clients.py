@@ -14,8 +14,6 @@ import httpx
 import httpx2
 import jsonschema
 import pytest
-from mcp import Client
-from mcp.client.streamable_http import streamable_http_client
 
 from pomelo import twins
 from pomelo.testing import script
@@ -29,8 +27,11 @@ POM = Path(sys.executable).with_name("pom")
     ("name", "tool"), [("github", "get_me"), ("slack", "slack_whoami"), ("stripe", "retrieve_balance")]
 )
 def test_the_official_mcp_client_lists_and_calls_tools(name, tool):
+    from mcp import Client  # here, since it is slow to load and every worker collects this file
+    from mcp.client.streamable_http import streamable_http_client
+
     async def talk(twin):
-        http = httpx2.AsyncClient(headers={"authorization": f"Bearer {twin.token}"}, trust_env=False)
+        http = httpx2.AsyncClient(headers={"authorization": f"Bearer {twin.token}"}, trust_env=False, timeout=60)
         async with http, Client(streamable_http_client(twin.mcp_url, http_client=http)) as client:
             return (await client.list_tools()).tools, await client.call_tool(tool, {})
 
@@ -54,6 +55,9 @@ def test_claude_code_works_across_twins(tmp_path):
     env |= {
         "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{model.server_port}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        # By default Claude Code waits only a few seconds for its MCP servers, and then begins without their tools.
+        "MCP_CONNECTION_NONBLOCKING": "0",
+        "MCP_CONNECT_TIMEOUT_MS": "60000",
     }
     try:
         with twins.serve(map(twins.load_seed, names)) as run:
@@ -83,7 +87,9 @@ def test_pom_twin_start_serves_the_manuals_own_twin_from_an_entry_point(tmp_path
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=tmp_path, env=env) as process:
         try:
             about = json.loads(process.stdout.readline())
-            with httpx.Client(headers={"authorization": f"Bearer {about['token']}"}, trust_env=False) as http:
+            with httpx.Client(
+                headers={"authorization": f"Bearer {about['token']}"}, trust_env=False, timeout=60
+            ) as http:
                 http.post(f"{about['mcp_url']}/tools/add_note", json={"text": "eggs"})
                 assert [note["text"] for note in http.get(f"{about['rest_url']}/notes").json()] == ["milk", "eggs"]
         finally:

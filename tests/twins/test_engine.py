@@ -3,6 +3,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,7 +72,9 @@ def test_a_slip_in_a_seeds_json_is_named(text, message):
         documents.parse_json(text, "seed.json")
 
 
-def test_a_seed_is_read_as_people_type_it():
+def test_a_seed_is_read_as_people_type_it(monkeypatch):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)  # what a seed leaves undated goes by the hour
     clean = repository(labels=[{"name": "bug"}], issues=[{"title": "x", "labels": ["bug"], "assignees": ["al"]}])
     typed = repository(Labels=["bug "], issues=[{"Title": "x", "state": "Open", "labels": [" BUG"], "assignee": "al"}])
     states = [twins.Evidence.untouched(twins.load_seed("GitHub", s | {"_meta": {}})).dump() for s in (clean, typed)]
@@ -91,7 +94,8 @@ def test_runs_in_many_threads_share_nothing():
     def one(title):
         with twins.serve([seed]) as run:
             url, headers = run.env["POME_GITHUB_REST_URL"], {"authorization": f"token {run.env['POME_AUTH_TOKEN']}"}
-            httpx.post(f"{url}{REPO}/issues", json={"title": title}, headers=headers, trust_env=False, verify=False)
+            with httpx.Client(headers=headers, trust_env=False, verify=False, timeout=60) as http:
+                http.post(f"{url}{REPO}/issues", json={"title": title})
         return [row["title"] for row in run.evidence()["github"].dump()["diff"]["issues"]["added"]]
 
     titles = [str(number) for number in range(24)]
@@ -101,7 +105,7 @@ def test_runs_in_many_threads_share_nothing():
 
 def test_a_run_reaches_neither_another_run_nor_its_own_tape():
     seeds = [twins.load_seed("github"), twins.load_seed("stripe")]
-    with twins.serve(seeds) as mine, twins.serve(seeds) as other, httpx.Client(trust_env=False) as http:
+    with twins.serve(seeds) as mine, twins.serve(seeds) as other, httpx.Client(trust_env=False, timeout=60) as http:
         http.headers["authorization"] = f"Bearer {mine.token}"
         assert http.get(f"{mine.twins['stripe'].origin}/v1/balance").status_code == 200
         assert http.get(f"{other.twins['github'].origin}/user").status_code == 401
@@ -117,7 +121,7 @@ def test_a_run_reaches_neither_another_run_nor_its_own_tape():
 def test_an_ended_run_closes_its_connections_and_is_freed():
     with twins.serve([twins.load_seed("github")]) as run:
         twin = weakref.ref(run.twins["github"])
-        connection = socket.create_connection(("127.0.0.1", httpx.URL(twin().origin).port), timeout=5)
+        connection = socket.create_connection(("127.0.0.1", httpx.URL(twin().origin).port), timeout=60)
         connection.sendall(b"GET /user HTTP/1.1\r\n\r\n")
         reader = connection.makefile("rb")
         assert b"401" in reader.readline()

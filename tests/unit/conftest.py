@@ -1,4 +1,5 @@
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,16 +11,21 @@ from pomelo.store.connection import Store
 from pomelo.testing.sandbox import eventually
 
 
+def is_listening(path):
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 @pytest.fixture(scope="session")
 def redis_server_url():
     """A plain redis-server that keeps nothing on disk."""
     folder = Path(tempfile.mkdtemp(prefix="pom-"))  # pytest's own folders are too long for a socket
-    socket = folder / "redis.sock"
-    command = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", "", "--dir", folder]
+    path = folder / "redis.sock"
+    command = ["redis-server", "--port", "0", "--unixsocket", path, "--save", "", "--dir", folder]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
-            eventually(socket.exists)
-            yield f"unix://{socket}"
+            eventually(lambda: is_listening(path))
+            yield f"unix://{path}"
         finally:
             server.kill()
             shutil.rmtree(folder)

@@ -15,6 +15,7 @@ from pomelo.agents.claude.program import Program
 from pomelo.agents.conversation import Extras, Reply
 from pomelo.core.errors import TimedOut
 from pomelo.workers.host import delivery
+from tests.clocks import run_steadily
 from tests.unit.hosting import Hosted
 
 BASH = {"tool_name": "Bash", "tool_input": {"command": "ls", "description": "List"}}
@@ -84,7 +85,7 @@ def play(tmp_path):
         async with started(tmp_path) as claude:
             await script(claude)
 
-    return lambda script: asyncio.run(run(script))
+    return lambda script: run_steadily(run(script))
 
 
 def test_a_prompt_is_pasted_once_and_blocked_if_claude_takes_it_twice(play):

@@ -12,10 +12,15 @@ from pomelo.core.errors import PomeloError, TimedOut
 from pomelo.core.records import Grant, Lease
 from pomelo.sessions import approvals
 from pomelo.workers.host import delivery, permissions
+from tests.clocks import run_steadily
 from tests.unit.hosting import Hosted
 
 CALL = Call("Bash", {"command": "make deploy"})
-ASKING_POLICY = """agents: {policy: "echo '{\\"decision\\": \\"ask\\", \\"reason\\": \\"risky\\"}'"}"""
+ASKING_POLICY = """
+agents:
+  policy: "echo '{\\"decision\\": \\"ask\\", \\"reason\\": \\"risky\\"}'"
+  policy_timeout_sec: 60
+"""
 
 
 class Scripted(Conversation):
@@ -202,7 +207,7 @@ def test_a_wait_outlasts_its_timeout_only_while_the_session_is_frozen(monkeypatc
     monkeypatch.setattr(waiting, "FROZEN_POLL_S", 0.005)
     waiter = Waiter(is_alive=lambda: True, is_frozen=lambda: is_frozen)
     looks = itertools.count()
-    assert asyncio.run(waiter.until(lambda: next(looks) == 10, 0.01, poll=0.005)) is is_frozen
+    assert run_steadily(waiter.until(lambda: next(looks) == 10, 0.01, poll=0.005)) is is_frozen
 
 
 def test_a_wait_with_no_timeout_ends_with_the_session():

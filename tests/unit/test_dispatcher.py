@@ -23,6 +23,7 @@ OWN_NODE = "own"
 BASE = "0" * 40
 SUBMITTER = Submitter(PROJECT, requests.SubmitterClone(commits={"": {"": BASE}}), OWN_NODE)
 LONG_AGO_MS = 1
+HOUR_MS = 3_600_000
 SEEDS = range(10)
 
 
@@ -55,7 +56,7 @@ class Fleet:
 
     def revive(self, name):
         self.lost.discard(name)
-        self._beat(name, Store.now_ms(self.store))
+        self._beat(name, Store.now_ms(self.store) + HOUR_MS)  # so that it is alive however long a test takes
 
     def lose(self, name):
         self.lost.add(name)

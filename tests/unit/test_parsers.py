@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pomelo.agents.claude import binary, prompts
@@ -10,8 +10,7 @@ from pomelo.core import documents, durations, mcp_configs, texts, wire
 from pomelo.core.errors import Invalid
 from pomelo.core.requests import Limits
 from pomelo.workspaces import config
-
-SEEDED = settings(derandomize=True, deadline=None, database=None)
+from tests.properties import seeded
 
 
 @pytest.mark.parametrize(
@@ -21,7 +20,7 @@ def test_durations(text, seconds):
     assert durations.parse(text) == seconds
 
 
-@SEEDED
+@seeded(100)
 @given(st.text() | st.text("0123456789.hms -e"))
 def test_any_text_is_a_finite_duration_or_a_clear_error(text):
     try:
@@ -30,7 +29,7 @@ def test_any_text_is_a_finite_duration_or_a_clear_error(text):
         assert "bad duration" in str(error)
 
 
-@SEEDED
+@seeded(100)
 @given(st.text() | st.text("/!exit \n\r\x1b[~201\u200bq:"))
 def test_no_prompt_can_end_its_paste_or_become_a_command(text):
     typed = prompts.as_text(text)
@@ -38,7 +37,7 @@ def test_no_prompt_can_end_its_paste_or_become_a_command(text):
     assert typed.strip() not in ("exit", ":q", "/exit") and not (prompts.can_paste(typed) and typed.startswith("!"))
 
 
-@SEEDED
+@seeded(100)
 @given(
     st.lists(st.text(min_size=1).filter(str.strip), min_size=1, max_size=5), st.lists(st.integers(1, 200), max_size=30)
 )

@@ -4,19 +4,19 @@ import asyncio
 import os
 import time
 
-from pomelo.core import stopwatch
 from pomelo.sessions import policy
 from pomelo.workers.host import session_policy
 
 
-def test_time_in_which_the_host_stood_still_does_not_count_against_a_policy(tmp_path):
+def test_time_in_which_the_host_stood_still_does_not_count_against_a_policy(tmp_path, monkeypatch):
     command = """touch began; until [ -e go ]; do sleep 0.02; done; echo '{"decision": "allow"}'"""
 
     async def ask_across_a_standstill():
-        asking = asyncio.create_task(policy.ask(command, tmp_path, {}, dict(os.environ), stopwatch.LONGEST_STEP_S))
+        asking = asyncio.create_task(policy.ask(command, tmp_path, {}, dict(os.environ), 60))
         while not (tmp_path / "began").exists():
             await asyncio.sleep(0.01)
-        time.sleep(stopwatch.LONGEST_STEP_S + 0.1)
+        monotonic = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 120)
         (tmp_path / "go").touch()
         return await asking
 

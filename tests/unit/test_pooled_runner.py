@@ -1,11 +1,13 @@
 """The pool of keepers for scenarios' commands: reuse, its end, and the death of each of its processes."""
 
+import itertools
 import os
 import signal
 import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,6 +18,7 @@ from pomelo.runner import pool, pooled
 from pomelo.runner.command import Command, never
 from pomelo.testing.sandbox import eventually
 from pomelo.workers import identity
+from tests.clocks import hold_clock
 from tests.support import is_gone
 from tests.unit.test_runner import DETACHED, ENV, left_in
 
@@ -25,7 +28,9 @@ UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
 
 @pytest.fixture(autouse=True)
 def own_pool(monkeypatch):
+    """A new pool, which does not end for being idle while the test runs."""
     monkeypatch.setattr(pooled, "_pool", pool.Pool())
+    hold_clock(monkeypatch, pool, until=never)
 
 
 def shell(line, folder, **variables):
@@ -41,10 +46,11 @@ def keeper_pid():
 
 
 def test_a_keeper_is_reused_and_the_idle_pool_leaves_no_process(monkeypatch):
-    monkeypatch.setattr(pool, "IDLE_S", 1)
+    monkeypatch.setattr(pool, "IDLE_S", 0.2)
     keeper = keeper_pid()
     forker = psutil.Process(keeper).ppid()
     assert keeper_pid() == keeper
+    hold_clock(monkeypatch, pool, until=lambda: True)
     eventually(lambda: is_gone(keeper) and is_gone(forker))
     assert keeper_pid() != keeper
 
@@ -74,7 +80,7 @@ def test_the_end_of_a_run_spares_the_orphans_of_another(tmp_path):
 @linux_only
 def test_an_orphan_that_exits_is_collected_while_the_command_runs(tmp_path):
     line = f"{DETACHED}; kill $(cat pid); while kill -0 $(cat pid); do sleep 0.02; done"
-    assert run(line, tmp_path, timeout=20).status == 0
+    assert run(line, tmp_path, timeout=60).status == 0
 
 
 @linux_only
@@ -96,9 +102,18 @@ def test_orphans_and_keepers_end_when_their_caller_is_killed(tmp_path):
     eventually(lambda: all(map(is_gone, family)))
 
 
-def test_a_command_has_time_to_answer_sigterm():
-    captured = run("trap 'sleep 0.1; echo bye; exit 7' TERM; sleep 300 & wait", timeout=1)
+def test_a_command_has_time_to_answer_sigterm(tmp_path, monkeypatch):
+    hold_clock(monkeypatch, pooled, until=(tmp_path / "ready").exists)
+    monkeypatch.setattr(pooled, "_GRACE_S", pooled._GRACE_S * 60)
+    captured = run("trap 'sleep 0.1; echo bye; exit 7' TERM; sleep 300 & : > ready; wait", tmp_path, timeout=0.1)
     assert (captured.timed_out, captured.status, captured.stdout.text()) == (True, 7, "bye\n")
+
+
+def test_output_that_is_unread_when_the_command_exits_is_kept_however_slow_the_caller_is(monkeypatch):
+    hours = itertools.count(step=3600)
+    monkeypatch.setattr(pooled, "time", SimpleNamespace(monotonic=lambda: next(hours)))
+    monkeypatch.setattr(pooled, "_read_until_exit", lambda keeper, *_: keeper.wait(60))
+    assert run("echo last words").stdout.text() == "last words\n"
 
 
 def test_an_environment_that_is_larger_than_a_sockets_buffer_arrives_whole():

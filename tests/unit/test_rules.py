@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -14,9 +14,9 @@ from pomelo.core.requests import Limits
 from pomelo.sessions import approvals, delegation, guards
 from pomelo.sessions.machine import Machine, lease_of
 from pomelo.store.change import Emit
+from tests.properties import seeded
 
 CLAUDE = registry.get("claude")
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 TARGET = Address(project="p", workspace="w", role="target")
 SENDERS = {
     "operator": (None, False),
@@ -125,10 +125,10 @@ class OneSession(RuleBasedStateMachine):
 
 
 TestOneSession = OneSession.TestCase
-TestOneSession.settings = SEEDED
+TestOneSession.settings = seeded(150)
 
 
-@SEEDED
+@seeded(150)
 @given(st.lists(st.sampled_from([0, 1, 4_999, 5_000, 60_000, 400_000]), max_size=120))
 def test_an_agent_never_exceeds_its_rates_and_retry_after_is_true(gaps):
     def code(now):
@@ -152,7 +152,7 @@ modes = st.sampled_from(CLAUDE.capabilities.permission_modes)
 limits = st.builds(Limits, tools=tools, allowed_tools=tools, disallowed_tools=tools, permission_mode=modes)
 
 
-@SEEDED
+@seeded(150)
 @given(limits, limits)
 def test_a_child_never_has_a_tool_that_its_parent_lacks(parent, asked):
     assert delegation.child_limits(CLAUDE, parent, Limits()).permission_mode == parent.permission_mode

@@ -10,13 +10,14 @@ import sys
 import pytest
 import uvloop
 
-from pomelo.core import platform, processes
+from pomelo.core import platform, processes, stopwatch
 from pomelo.core.errors import PomeloError
 from pomelo.runner import direct, event_loop, kept, pooled, terminal
 from pomelo.runner.command import Command
 from pomelo.runner.output import Output
 from pomelo.testing.sandbox import eventually
 from pomelo.vcs import git
+from tests.clocks import hold_clock
 from tests.support import is_gone
 
 ENV = {"PATH": os.environ["PATH"]}
@@ -126,9 +127,11 @@ def test_a_shared_ssh_connection_and_its_proxy_can_be_kept_while_the_rest_ends(t
         processes.end_trees(connection)
 
 
-def test_the_deadline_ends_a_command_in_another_process_group_that_prints_without_end(tmp_path):
-    line = "timeout 300 sh -c 'echo first; echo $$ > pid; while yes | head -c 100000; do sleep 0.05; done'"
-    finished = run_kept(line, tmp_path, timeout=3, owner="any")
+def test_the_deadline_ends_a_command_in_another_process_group_that_prints_without_end(tmp_path, monkeypatch):
+    hold_clock(monkeypatch, stopwatch, until=(tmp_path / "printed").exists)
+    printing = "while yes | head -c 100000; do : > printed; sleep 0.05; done"
+    line = f"timeout 300 sh -c 'echo first; echo $$ > pid; {printing}'"
+    finished = run_kept(line, tmp_path, timeout=0.3, owner="any")
     assert finished.timed_out and finished.output.startswith("first\ny\n") and len(finished.output) < 40_000
     eventually(lambda: is_gone(left_in(tmp_path)))
 
@@ -155,10 +158,11 @@ def test_a_tool_gives_its_streams_apart_and_a_daemon_of_its_does_not_hold_it_up(
     assert (captured.stdout.data(), captured.stderr.text()) == (b"\xff\x00", "warning\n")
 
 
-def test_git_is_ended_at_its_deadline_with_what_it_started(tmp_path):
-    hang = ("-c", "alias.hang=!echo $$ > pid; echo waiting for a key >&2; exec sleep 300", "hang")
+def test_git_is_ended_at_its_deadline_with_what_it_started(tmp_path, monkeypatch):
+    hold_clock(monkeypatch, stopwatch, until=(tmp_path / "printed").exists)
+    hang = ("-c", "alias.hang=!echo $$ > pid; echo waiting for a key >&2; : > printed; exec sleep 300", "hang")
     with pytest.raises(PomeloError, match=r"git hang failed .* waiting for a key; timed out"):
-        git.pipe(tmp_path, *hang, timeout=2)
+        git.pipe(tmp_path, *hang, timeout=0.1)
     eventually(lambda: is_gone(left_in(tmp_path)))
 
 
