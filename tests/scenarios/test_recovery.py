@@ -31,7 +31,7 @@ POM = [sys.executable, "-Pm", "pomelo", "scenario"]
 
 @pytest.fixture(scope="module")
 def sandbox():
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as own:
+    with Sandbox({"POM_FLOWER_PORT": "off"}, retries=True) as own:
         yield own
 
 
