@@ -2,8 +2,6 @@
 
 import json
 
-import anthropic.types
-import openai.types.chat
 import pytest
 from pydantic import TypeAdapter
 
@@ -33,6 +31,9 @@ def error_body(model, kind, text):
 
 
 def test_the_loopback_replies_are_what_the_sdks_declare():
+    import anthropic.types  # here, since these take a second and every worker collects this file
+    import openai.types.chat
+
     assert anthropic.types.Message.model_validate(message(PASS)).content[-1].text == PASS
     assert openai.types.chat.ChatCompletion.model_validate(completion(PASS)).choices[0].message.content == PASS
     assert TypeAdapter(list[anthropic.types.RawMessageStreamEvent]).validate_python(events(PASS))

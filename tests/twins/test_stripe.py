@@ -8,7 +8,6 @@ import stripe
 from tests.twins.helpers import Driver, served
 
 KINDS = "Customer PaymentMethod PaymentIntent Charge Refund BalanceTransaction Event Product Price"
-SERVICES = {kind: getattr(stripe, f"{kind}Service") for kind in KINDS.split()}
 
 
 def client(twin):
@@ -147,7 +146,7 @@ def test_only_a_star_is_a_wildcard_in_an_events_type(v1):
     assert found == [1, 0, 0]
 
 
-@pytest.mark.parametrize("kind", SERVICES)
+@pytest.mark.parametrize("kind", KINDS.split())
 def test_an_object_has_the_fields_that_the_library_requires_and_expands_those_that_it_can(v1, kind):
     order = {"amount": 500, "currency": "usd", "confirm": True, "payment_method": "pm_card_visa"}
     v1.refunds.create({"payment_intent": v1.payment_intents.create(order | {"customer": v1.customers.create().id}).id})
