@@ -8,6 +8,7 @@
     ::pace 0.1                            seconds between the deltas of each message from here on
     ::stop max_tokens                     the stop reason of the next message
     ::sleep 2.5                           stall that many seconds
+    ::until /tmp/go                       stall until that file exists, for ten minutes at most
     ::error 401                           answer with that HTTP status, and its real body and headers
     ::error 529 {"times": 2}              the same twice, then go on; other keys are fields of `failures.Failure`
     ::say all done                        end the turn with this text; \\n is a line break
@@ -21,6 +22,7 @@ import time
 import uuid
 from dataclasses import dataclass, field
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from pomelo.testing import failures
@@ -29,6 +31,7 @@ from pomelo.testing.failures import Failure
 Block = dict[str, Any]
 NOT_TYPED = ("<system-reminder>", "Tool loaded.")
 ASKS_FOR_THE_REST = "Output token limit hit"
+LONGEST_STALL_S = 600
 
 
 @dataclass
@@ -78,6 +81,8 @@ def next_step(script: str, played: int, failed: int = 0) -> Failure | Reply:
                 reply.stop_reason = None
         elif verb == "::sleep":
             time.sleep(float(rest))
+        elif verb == "::until":
+            _stall_until(Path(rest))
         elif verb == "::error":
             status, _, options = rest.partition(" ")
             changes = json.loads(options or "{}")
@@ -104,6 +109,12 @@ def next_step(script: str, played: int, failed: int = 0) -> Failure | Reply:
 def tool(name: str, /, **arguments: Any) -> str:
     """The script line that calls a tool."""
     return f"::tool {name} {json.dumps(arguments)}"
+
+
+def _stall_until(path: Path) -> None:
+    deadline = time.monotonic() + LONGEST_STALL_S
+    while not path.exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 def _text(text: str) -> Block:
