@@ -12,6 +12,8 @@ import pyghostty
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 
+STALL = "::sleep 600"  # a step that holds the turn for longer than any test may take
+
 
 def bash(command, **more):
     return tool("Bash", command=command, **more)

@@ -7,5 +7,6 @@ It is added as another package's agent CLI would be: by the entry point in the `
 Only a process that has their parent folder on its path finds it. `tests/agents/fake_stack.py` makes such a stack.
 
 Its tools are Bash, Read, Write, Edit and AskUserQuestion, with Claude Code's arguments, so one script serves both.
-It has no MCP client, no subagents, no slash commands and no project rules, and never retries a failed request.
+It can also call Pomelo's own MCP tools, as `mcp__pom__NAME`, but those of no other server. It has no subagents, no
+slash commands and no project rules, and never retries a failed request.
 """

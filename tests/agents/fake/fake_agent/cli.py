@@ -1,5 +1,6 @@
 """The fake agent as an `AgentCli`. A rule is just a tool's name, and a project keeps no rules for it."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from pomelo.agents.conversation import RecoveredTurn
 from pomelo.core import wire
 from pomelo.core.errors import Invalid
 from pomelo.core.requests import Limits
+from pomelo.core.settings import write_private
 from pomelo.runner.command import Command
 
 VARIABLES = ("HOME", "ANTHROPIC_BASE_URL")
@@ -75,13 +77,17 @@ class FakeCli(AgentCli):
     def tools_beyond(self, limits, tool_names):
         if limits.tools is None:
             return set()
-        return set(tool_names) - set(limits.tools)
+        return {name for name in tool_names if name not in limits.tools and not name.startswith(program.POM_TOOLS)}
 
     def is_pre_approved(self, limits, rule):
         return limits.permission_mode == "bypassPermissions" or rule in (limits.allowed_tools or [])
 
     def runs_unasked(self, limits, use, folder):
-        if use.kind == "read" or self.is_pre_approved(limits, use.tool_name):
+        if (
+            use.kind == "read"
+            or use.tool_name.startswith(program.POM_TOOLS)
+            or self.is_pre_approved(limits, use.tool_name)
+        ):
             return True
         return use.kind == "edit" and limits.permission_mode == "acceptEdits"
 
@@ -96,7 +102,7 @@ class FakeCli(AgentCli):
         return Limits(tools=[], permission_mode="dontAsk")
 
     def first_turn_servers(self, session):
-        return set()  # it has no MCP client
+        return set()  # it connects to no added server
 
     def export_conversation(self, env, session_id, offset):
         file = _conversation_file(env, session_id)
@@ -112,7 +118,9 @@ class FakeCli(AgentCli):
 
     def prepare(self, spec):
         conversation = _conversation_file(spec.env, spec.session.session_id)
-        argv = [sys.executable, "-I", "-S", "-X", "utf8", program.__file__, str(conversation)]
+        server = spec.run_folder / "mcp.json"
+        write_private(server, json.dumps({"url": spec.mcp_url, "secret": spec.secret}))
+        argv = [sys.executable, "-I", "-S", "-X", "utf8", program.__file__, str(conversation), str(server)]
         return FakeLaunch(self, Command(argv, spec.workspace.path, spec.env))
 
     def recover_turn(self, session, turn, folder):

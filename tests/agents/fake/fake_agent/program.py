@@ -1,7 +1,8 @@
 """The fake agent's process. It speaks JSON lines with the host, and imports little so that it starts fast.
 
 It asks the scripted model at ANTHROPIC_BASE_URL for each step of a turn, so `pomelo.testing.script` says what a prompt
-can make it do. Its one argument is the file that keeps the conversation, with one message on each line.
+can make it do. Its arguments are the file that keeps the conversation, with one message on each line, and the file
+that says how to reach Pomelo's MCP server.
 """
 
 import json
@@ -12,6 +13,7 @@ import socket
 import sys
 
 POLL_S = 0.005
+POM_TOOLS = "mcp__pom__"
 
 
 class Interrupted(Exception):
@@ -53,7 +55,8 @@ class Host:
 
 
 class Agent:
-    def __init__(self, conversation_file):
+    def __init__(self, conversation_file, server):
+        self._server = server
         self._host = Host()
         self._file = conversation_file
         self._messages = [json.loads(line) for line in conversation_file]
@@ -105,11 +108,18 @@ class Agent:
         """Return the status and the body of the model's response to the conversation so far."""
         tools = [{"name": name} for name in self._tools]
         request = {"model": "fake", "tools": tools, "messages": self._messages}
+        return self._post(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", request)
+
+    def _post(self, url, request, *headers):
+        """Return the status and the body of the response."""
         body = json.dumps(request).encode()
-        host, _, port = os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://").partition(":")
+        address, _, path = url.removeprefix("http://").partition("/")
+        host, _, port = address.partition(":")
+        lines = [f"POST /{path} HTTP/1.0", f"Host: {address}", f"Content-Length: {len(body)}", *headers]
+        lines += ["Content-Type: application/json", "Accept: application/json, text/event-stream", "Connection: close"]
         # Importing http.client would double the time that this program takes to start.
         with socket.create_connection((host.encode(), int(port))) as connection:
-            connection.sendall(b"POST /v1/messages HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+            connection.sendall("\r\n".join(lines).encode() + b"\r\n\r\n" + body)
             self._host.receive_in_turn(or_readable=[connection])
             response = connection.makefile("rb").read().decode()
         head, _, response_body = response.partition("\r\n\r\n")
@@ -134,9 +144,22 @@ class Agent:
     def _use_tool(self, block, answers):
         if block["name"] == "AskUserQuestion":
             return "\n".join(answers)
+        if block["name"].startswith(POM_TOOLS):
+            return self._call_pom(block["name"].removeprefix(POM_TOOLS), block["input"])
         if block["name"] not in self._tools:
             raise ToolFailed(f"there is no tool {block['name']}")
         return self._tools[block["name"]](block["input"])
+
+    def _call_pom(self, name, arguments):
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+        status, body = self._post(self._server["url"], request, f"Authorization: Bearer {self._server['secret']}")
+        result = json.loads(body).get("result") if status == 200 else None
+        if not result:
+            raise ToolFailed(body)
+        text = result["content"][0]["text"]
+        if result.get("isError"):
+            raise ToolFailed(text)
+        return text
 
     def _bash(self, arguments):
         import subprocess  # these are slow to import, and many sessions run no command
@@ -188,11 +211,13 @@ def edited(text, arguments):
     return text.replace(arguments["old_string"], arguments["new_string"], count)
 
 
-def main(path):
-    with open(path, "a+") as conversation_file:
+def main(conversation_path, server_path):
+    with open(server_path) as server_file:
+        server = json.load(server_file)
+    with open(conversation_path, "a+") as conversation_file:
         conversation_file.seek(0)
-        Agent(conversation_file).serve()
+        Agent(conversation_file, server).serve()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
