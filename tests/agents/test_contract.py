@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
@@ -15,7 +16,8 @@ from pomelo.core.errors import Invalid, Refused
 from pomelo.core.requests import Limits
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.support import calls, is_gone, reach, session
+from tests.agents.kept_sessions import KeptSessions
+from tests.support import calls, is_gone, kill, mcp, prompts, reach, session
 
 Call = tuple[str, dict]  # a tool's name and its input
 
@@ -35,25 +37,26 @@ AGENTS = [
     pytest.param(Row("fake", "fake_sandbox"), id="fake", marks=pytest.mark.quick),
     pytest.param(Row("claude", "pomelo_sandbox"), id="claude"),
 ]
-POLICY_CONFIG = "agents:\n  policy: ./policy.sh\n"
+POLICY_CONFIG = "agents:\n  policy: ./policy.sh\n  policy_timeout_sec: 60\n"
 
 
 class Agent:
-    """The main session of a new project, on the row's agent CLI."""
+    """The idle main session of a project, on the row's agent CLI. Earlier tests may have given it turns."""
 
-    def __init__(self, row, sandbox, files=None, allow_shell=True):
+    def __init__(self, row, sandbox, kept_sessions, files=None, allow_shell=True):
+        shell_tool, _ = row.shell("")
+        self._options = {"agent": row.name, "allowed_tools": [shell_tool] if allow_shell else []}
+        kept = kept_sessions.take(sandbox, files, **self._options)
         self.row = row
         self.cli = registry.get(row.name)
         self.env = sandbox.env
-        self.project = sandbox.project(files)
+        self.project = kept.project
         self.client = self.project.client
-        shell_tool, _ = row.shell("")
-        self._allowed_tools = [shell_tool] if allow_shell else []
-        self.first_session = self.start()
+        self.first_session = kept.started
         self.handle = self.first_session.handle
 
     def start(self):
-        return self.client.start("work", agent=self.row.name, allowed_tools=self._allowed_tools).session
+        return self.client.start("work", **self._options).session
 
     @property
     def session(self):
@@ -80,7 +83,7 @@ class Agent:
 
     def sent_to_model(self):
         """Take a turn, and return the whole request that the model got for it."""
-        assert self.ask("::say still here").result.text == "still here"
+        assert [item.text for item in self.ask("::say still here").result.items] == ["still here"]
         return self.project.model.bodies[-1]
 
 
@@ -91,9 +94,7 @@ def row(request):
 
 @pytest.fixture(scope="module")
 def sandbox(request, row):
-    sandbox = request.getfixturevalue(row.sandbox)
-    sandbox.model.reset()
-    return sandbox
+    return request.getfixturevalue(row.sandbox)
 
 
 @pytest.fixture(scope="module")
@@ -102,35 +103,27 @@ def cli(row, sandbox):
 
 
 @pytest.fixture(scope="module")
-def agent(row, sandbox):
-    """An idle session that may run commands, for the tests that leave it so."""
-    shared = Agent(row, sandbox)
-    yield shared
-    shared.project.stop_all()
-
-
-@pytest.fixture(scope="module")
-def guarded(row, sandbox):
-    """Like `agent`, under a policy. A call that got past the policy would run."""
-    shared = Agent(row, sandbox, {"pom.yml": POLICY_CONFIG, "policy.sh": policy("allow")})
-    yield shared
-    shared.project.stop_all()
-
-
-@pytest.fixture(scope="module")
-def asking(row, sandbox):
-    """An idle session that must ask before it runs a command."""
-    shared = Agent(row, sandbox, allow_shell=False)
-    yield shared
-    shared.project.stop_all()
+def kept_sessions(sandbox):
+    with closing(KeptSessions()) as kept:
+        yield kept
 
 
 @pytest.fixture
-def own_agent(row, sandbox):
-    """Like `agent`, for a test that ends it."""
-    own = Agent(row, sandbox)
-    yield own
-    own.project.stop_all()
+def agent(row, sandbox, kept_sessions):
+    """An idle session that may run commands."""
+    return Agent(row, sandbox, kept_sessions)
+
+
+@pytest.fixture
+def guarded(row, sandbox, kept_sessions):
+    """Like `agent`, under a policy. A call that got past the policy would run."""
+    return Agent(row, sandbox, kept_sessions, {"pom.yml": POLICY_CONFIG, "policy.sh": policy("allow")})
+
+
+@pytest.fixture
+def asking(row, sandbox, kept_sessions):
+    """An idle session that must ask before it runs a command."""
+    return Agent(row, sandbox, kept_sessions, allow_shell=False)
 
 
 def policy(decision):
@@ -143,7 +136,7 @@ def policy(decision):
 def test_a_started_session_is_idle_and_names_its_agent_cli(agent):
     started = agent.first_session
     assert (started.state, started.turn, started.drivable, started.driver) == ("idle", 0, True, agent.row.name)
-    assert not is_gone(started.pid)
+    assert not is_gone(agent.session.pid)
 
 
 def test_a_turn_has_its_text_its_calls_and_its_usage(agent):
@@ -194,6 +187,12 @@ def test_an_error_of_the_model_fails_the_turn_and_has_a_kind(agent, status, kind
     assert turn.stop_reason == "error"
     assert agent.cli.classify_error(turn.error) == kind
     assert agent.ask("::say next").result.text == "next"
+
+
+def test_a_call_of_pomelos_own_tools_comes_from_that_agent(agent):
+    listed, refused = calls(agent.ask(mcp("agent_list"), mcp("agent_send", role="claude", text="x"), full=True).result)
+    assert [found["handle"] for found in json.loads(listed.result)["sessions"]] == [agent.handle]
+    assert refused.is_error and json.loads(refused.result)["error"] == "self"
 
 
 # The policy and approvals
@@ -259,42 +258,50 @@ def test_an_approved_edit_ends_as_its_preview_says(asking):
 # Ends and new beginnings
 
 
-def test_a_death_ends_the_turn_and_the_session_resumes_its_conversation(own_agent, tmp_path):
-    agent = own_agent
-    agent.ask("::say remember the walrus")
+def test_a_death_ends_the_turn_and_the_session_resumes_its_conversation(agent, tmp_path):
+    agent.ask("::say remember the oyster")
     turn, command = agent.start_long_command(tmp_path)
     os.kill(agent.session.pid, signal.SIGKILL)
 
     waited = agent.client.wait(agent.handle, turn=turn)
     assert (waited.stop_reason, waited.cause, waited.death.signal) == ("died", "crashed", "SIGKILL")
+    assert (waited.reached, waited.state) == ("died", "died")
+    assert agent.client.read(agent.handle).turns[0].stop_reason == "died"
     assert is_gone(command)
 
     resumed = agent.start()
     assert (resumed.state, resumed.session_id, resumed.turn) == ("idle", agent.first_session.session_id, turn)
-    assert "remember the walrus" in agent.sent_to_model()
+    assert resumed.death is None
+    assert "remember the oyster" in agent.sent_to_model()
 
 
-def test_a_refused_login_ends_the_session(own_agent):
-    own_agent.client.send(own_agent.handle, "::error 401")
-    reach(own_agent.project, own_agent.handle, "died")
-    assert own_agent.session.cause == "auth_failed"
+def test_a_crash_of_the_host_ends_the_turn_and_its_prompt_is_not_given_again(agent, tmp_path):
+    agent.ask("::say remember the cabbages")
+    log = tmp_path / "log"
+    prompt = agent.shell(f"sh -c 'echo $$ >> {log}; exec sleep 600'")
+    turn = agent.client.send(agent.handle, prompt, key="before the crash").turn
+    command = int(eventually(lambda: log.exists() and log.read_text()))
+    pid = agent.session.pid
+    kill(agent.project.sandbox, "host")
+
+    waited = agent.client.wait(agent.handle, turn=turn)
+    assert (waited.reached, waited.stop_reason, waited.cause) == ("died", "died", "crashed")
+    dead = agent.session
+    assert (dead.state, dead.cause) == ("died", "crashed")
+    assert "host" in dead.death.description
+    eventually(lambda: is_gone(pid) and is_gone(command))
+
+    resumed = agent.start()
+    assert (resumed.state, resumed.session_id, resumed.turn) == ("idle", agent.first_session.session_id, turn)
+    again = agent.client.send(agent.handle, prompt, key="before the crash")
+    assert (again.turn, again.repeated) == (turn, True)
+    assert "remember the cabbages" in agent.sent_to_model()
+    assert agent.session.turn == turn + 1
+    assert prompts(agent.project) == ["::say remember the cabbages", prompt, "::say still here"]
+    assert log.read_text() == f"{command}\n"
 
 
-def test_a_stop_leaves_no_process(own_agent, tmp_path):
-    agent = own_agent
-    detached = tmp_path / "detached"
-    agent.ask(agent.shell(f"(nohup sleep 600 > /dev/null 2>&1 & echo $! > {detached})"))
-    _, command = agent.start_long_command(tmp_path)
-    processes = [agent.session.pid, command, int(detached.read_text())]
-    assert not any(is_gone(pid) for pid in processes)
-
-    agent.client.stop(agent.handle)
-    assert all(is_gone(pid) for pid in processes)
-    assert (agent.session.state, agent.session.cause) == ("died", "killed")
-
-
-def test_a_conversation_that_was_exported_in_pieces_is_restored_whole(own_agent):
-    agent = own_agent
+def test_a_conversation_that_was_exported_in_pieces_is_restored_whole(agent):
     cli, env, session_id = agent.cli, agent.env, agent.first_session.session_id
     agent.ask("::say remember the walrus")
     first = cli.export_conversation(env, session_id, 0)
@@ -313,6 +320,24 @@ def test_a_conversation_that_was_exported_in_pieces_is_restored_whole(own_agent)
     assert "remember the walrus" in request and "remember the carpenter" in request
 
 
+def test_a_refused_login_ends_the_session(agent):
+    agent.client.send(agent.handle, "::error 401")
+    reach(agent.project, agent.handle, "died")
+    assert agent.session.cause == "auth_failed"
+
+
+def test_a_stop_leaves_no_process(agent, tmp_path):
+    detached = tmp_path / "detached"
+    agent.ask(agent.shell(f"(nohup sleep 600 > /dev/null 2>&1 & echo $! > {detached})"))
+    _, command = agent.start_long_command(tmp_path)
+    processes = [agent.session.pid, command, int(detached.read_text())]
+    assert not any(is_gone(pid) for pid in processes)
+
+    agent.client.stop(agent.handle)
+    assert all(is_gone(pid) for pid in processes)
+    assert (agent.session.state, agent.session.cause) == ("died", "killed")
+
+
 def test_a_person_can_take_over_only_a_session_with_a_screen(agent):
     if agent.cli.capabilities.has_screen:
         assert agent.client.takeover(agent.handle).lease == "person"
@@ -326,7 +351,7 @@ def test_a_person_can_take_over_only_a_session_with_a_screen(agent):
 def test_a_person_can_attach_only_to_a_session_with_a_screen(agent):
     with unix_connect(agent.project.sandbox.home.socket("api"), "ws://pomelo/v1/attach", max_queue=None) as socket:
         socket.send(json.dumps(agent.client.body({"handle": agent.handle})))
-        first = json.loads(socket.recv(20))
+        first = json.loads(socket.recv(60))
     if agent.cli.capabilities.has_screen:
         assert (first["handle"], first["state"]) == (agent.handle, "idle")
     else:
@@ -338,6 +363,7 @@ def test_a_person_can_attach_only_to_a_session_with_a_screen(agent):
 
 def test_a_ticket_is_done_with_the_agents_change_on_its_branch(row, sandbox):
     name, arguments = row.write("made.txt", "by the agent")
+    sandbox.model.reset()
     project = sandbox.project()
     ticket = {"id": "one", "prompt": tool(name, **arguments), "check": "test -f made.txt"}
     batch = project.client.fleet.submit([ticket]).batch
@@ -367,6 +393,13 @@ def test_tool_calls_are_classified(row, cli):
     assert (write.kind, write.paths) == ("edit", ("b.txt",))
     assert cli.classify("AskUserQuestion", {"questions": []}).kind == "question"
     assert cli.classify("no such tool", {}).kind == "other"
+
+
+def test_a_command_runs_unasked_only_if_its_tool_is_allowed(row, cli, tmp_path):
+    name, arguments = row.shell("touch made")
+    use = cli.classify(name, arguments)
+    assert not cli.runs_unasked(Limits(), use, str(tmp_path))
+    assert cli.runs_unasked(Limits(allowed_tools=[name]), use, str(tmp_path))
 
 
 def test_only_the_same_call_has_the_same_key(row, cli):
