@@ -13,14 +13,46 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from typing import IO
+from typing import IO, TYPE_CHECKING, TypedDict
 
 from pomelo.core import platform
 from pomelo.runner.output import Output
 
+if TYPE_CHECKING:  # a keeper is started for each command, so it loads little
+    from pomelo.runner.command import Command
+
 MOST_OUTPUT_BYTES = 32 * 1024
 _CHUNK_BYTES = 64 * 1024
 _MOST_PENDING_CHUNKS = 16  # the largest pipe holds no more
+
+
+class Request(TypedDict):
+    """A command as it travels to a keeper, be that this program or one of the pool."""
+
+    argv: list[str]
+    folder: str
+    env: dict[str, str]
+
+
+def request_for(command: "Command") -> Request:
+    """Return what a keeper needs to start the command."""
+    return Request(argv=command.command_line(), folder=str(command.folder or os.curdir), env=dict(command.env))
+
+
+def start(request: Request, stdin: int, stdout: int, stderr: int) -> subprocess.Popen[bytes]:
+    """Start the command in a session of its own.
+
+    Raises OSError if it cannot start, or ValueError for what no process can be given, such as a null byte.
+    """
+    return subprocess.Popen(
+        request["argv"],
+        cwd=request["folder"],
+        env=request["env"],
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=True,
+    )
 
 
 def main() -> None:
@@ -28,16 +60,8 @@ def main() -> None:
     platform.adopt_orphans()
     output_pipe, output_end = os.pipe()
     try:
-        command = subprocess.Popen(
-            request["argv"],
-            cwd=request["folder"],
-            env=request["env"],
-            stdin=subprocess.PIPE,
-            stdout=output_end,
-            stderr=output_end,
-            start_new_session=True,
-        )
-    except OSError as error:
+        command = start(request, subprocess.PIPE, output_end, output_end)
+    except (OSError, ValueError) as error:
         _report(127, str(error))
         return
     os.close(output_end)

@@ -59,12 +59,9 @@ def run(
     """
     name = owner or uuid.uuid4().hex
     mark = {COMMAND_MARK: _mark(name)}
-    request = {
-        "argv": command.command_line(),
-        "folder": str(command.folder or os.curdir),
-        "env": {**command.env, **mark},
-        "stdin": base64.b64encode(stdin).decode(),
-    }
+    request = keeper.request_for(command)
+    request["env"].update(mark)
+    line = json.dumps({**request, "stdin": base64.b64encode(stdin).decode()})
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", keeper.__name__],
         env=child_environment(os.environ) | mark,
@@ -73,7 +70,7 @@ def run(
         start_new_session=True,
     )
     threading.Thread(target=process.wait, daemon=True).start()
-    finished = _await_report(process, json.dumps(request), timeout, is_unwanted)
+    finished = _await_report(process, line, timeout, is_unwanted)
     if owner is None and finished.left_processes:  # finding them means reading every process of the machine
         if keep_shared_ssh:
             _end_all_but_shared_ssh(name, process.pid)

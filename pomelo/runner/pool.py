@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,7 @@ from typing import Any
 from pomelo.core import platform, processes
 from pomelo.runner import pooled_keeper
 from pomelo.runner.command import Command, child_environment
+from pomelo.runner.keeper import request_for
 
 IDLE_S = 2.0
 _ANSWER_WAIT_S = 60.0
@@ -37,8 +38,7 @@ class Keeper:
 
     def start(self, command: Command, streams: Sequence[int]) -> int:
         """Start the command with this stdout and stderr, and return its pid. Raises as `subprocess.Popen` does."""
-        request = {"argv": command.command_line(), "folder": str(command.folder or os.curdir), "env": {**command.env}}
-        return _ask_for_process(self.connection, request, streams)
+        return _ask_for_process(self.connection, request_for(command), streams)
 
     def wait(self, seconds: float) -> bool:
         """Wait for `status_pipe`, and return whether it is readable."""
@@ -165,7 +165,7 @@ def _connect() -> tuple[socket.socket, socket.socket]:
     return ours, theirs
 
 
-def _ask_for_process(connection: socket.socket, request: dict[str, Any], descriptors: Sequence[int]) -> int:
+def _ask_for_process(connection: socket.socket, request: Mapping[str, Any], descriptors: Sequence[int]) -> int:
     """Have the forker or a keeper start a process, and return its pid. Raises the error that prevented that."""
     try:
         pooled_keeper.send(connection, request, descriptors)

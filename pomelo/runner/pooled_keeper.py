@@ -14,12 +14,12 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pomelo.core import platform
-from pomelo.runner.keeper import may_have_descendants
+from pomelo.runner import keeper
 
 _CHUNK_BYTES = 64 * 1024
 
@@ -38,7 +38,7 @@ def main() -> None:
         _end_children()
 
 
-def send(connection: socket.socket, message: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
+def send(connection: socket.socket, message: Mapping[str, Any], descriptors: Sequence[int] = ()) -> None:
     """Send a request or an answer. The two sides take turns."""
     line = json.dumps(message).encode() + b"\n"
     sent = 0
@@ -83,19 +83,11 @@ def _run_next(caller: socket.socket, exits_pipe: int) -> None:
     """Wait for a request, and run its command. Raises ConnectionError once the caller is gone."""
     request, (stdout, stderr) = receive(caller)
     try:
-        command = subprocess.Popen(
-            request["argv"],
-            cwd=request["folder"],
-            env=request["env"],
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-        )
+        command = keeper.start(request, subprocess.DEVNULL, stdout, stderr)
     except OSError as error:
         send(caller, {"errno": error.errno, "filename": error.filename})
         return
-    except ValueError as error:  # such as a null byte in a variable
+    except ValueError as error:
         send(caller, {"invalid": str(error)})
         return
     finally:
@@ -137,7 +129,7 @@ def _await_exit(command: int, caller: socket.socket, exits_pipe: int) -> int:
 
 def _end_children() -> None:
     """Kill and collect this process's children, then those that it has adopted from them, and so on."""
-    while may_have_descendants():
+    while keeper.may_have_descendants():
         killed = []
         for pid in platform.children(os.getpid()):
             with suppress(PermissionError):  # it has become another user's

@@ -95,6 +95,11 @@ def test_a_command_whose_folder_is_missing_has_the_status_127(tmp_path):
     assert finished.status == 127 and "absent" in finished.output
 
 
+def test_a_command_with_a_null_byte_has_the_status_127(tmp_path):
+    finished = run_kept("echo a\0b", tmp_path)
+    assert finished.status == 127 and "null byte" in finished.output
+
+
 def test_a_detached_process_ends_with_a_command_that_has_no_owner(tmp_path):
     assert run_kept(DETACHED, tmp_path).status == 0
     eventually(lambda: is_gone(left_in(tmp_path)))
