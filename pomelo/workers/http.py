@@ -8,6 +8,7 @@ from typing import Any
 
 import uvicorn
 
+from pomelo.core import asgi
 from pomelo.core.settings import MAX_PROMPT_BYTES
 
 MAX_MCP_BYTES = 8 * MAX_PROMPT_BYTES
@@ -27,16 +28,4 @@ class Server(uvicorn.Server):
 
 async def serve_agents(application: Any, listener: socket.socket) -> None:
     """Serve a bare ASGI application to agents, until cancelled."""
-    # If we closed an idle connection just as an agent reused it, that call would fail.
-    keep_alive_s = 24 * 60 * 60
-    config = uvicorn.Config(
-        application,
-        interface="asgi3",
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        timeout_keep_alive=keep_alive_s,
-    )
-    await Server(config).serve([listener])
+    await Server(asgi.config_for_agents(application, access_log=False)).serve([listener])

@@ -13,6 +13,7 @@ import uvloop
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
+from pomelo.core import asgi
 from pomelo.core.errors import Unavailable
 from pomelo.twins.engine.twin import Twin
 from pomelo.twins.engine.wire import MAX_BODY_BYTES, Request
@@ -66,15 +67,7 @@ def listening(twin: Twin, port: int = 0) -> Iterator[None]:
 
 @cache
 def _runtime() -> tuple[asyncio.AbstractEventLoop, uvicorn.Config]:
-    config = uvicorn.Config(
-        _app,
-        interface="asgi3",
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        proxy_headers=False,
-        timeout_keep_alive=3600,  # an agent thinks for long between calls, and not every client reconnects
-    )
+    config = asgi.config_for_agents(_app, access_log=True)  # each connection turns it off for itself
     config.load()
     loop = uvloop.new_event_loop()
     threading.Thread(target=loop.run_forever, name="twins", daemon=True).start()
