@@ -14,6 +14,7 @@ from pomelo.store import nodes, sessions, turns, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.queue import jobs
+from pomelo.workspaces import placing
 
 # These tasks are taken out of a lost node's queues, since a user's chain would wait for them until the node is back.
 RECALLED = ("pomelo.start", "pomelo.send", "pomelo.ask", "pomelo.interrupt", "pomelo.stop")
@@ -44,8 +45,7 @@ def _end_workspace(store: Store, node: Node, project: str, name: str, listed: li
         if session.alive and session.node == node.name:  # it may have been resumed elsewhere
             _record_death(store, change, session)
     if workspace and workspace.node == node.name:
-        workspace.epoch += 1
-        workspaces.put(change, workspace)
+        placing.raise_epoch(change, workspace)
     store.commit(nodes.still_lost(change, node))
 
 

@@ -4,6 +4,7 @@ A workspace's epoch rises whenever the workspace leaves a node. Every write of a
 so a node that has lost a workspace cannot write to it.
 """
 
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from pomelo.core.errors import Invalid, NotFound
@@ -35,11 +36,24 @@ def assign(change: Change, project: str, name: str, node: str, root: str, earlie
     return workspace
 
 
+def raise_epoch(change: Change, workspace: Workspace) -> Workspace:
+    """Have the change end the right of the workspace's present sessions to write to it. Return its new record."""
+    raised = workspace.model_copy(update={"epoch": workspace.epoch + 1})
+    workspaces.put(change, raised)
+    return raised
+
+
 def withdraw(change: Change, workspace: Workspace) -> Workspace:
     """Have the change take the workspace from its node without that node's help. Return its new record."""
-    withdrawn = workspace.model_copy(update={"status": "deleted", "epoch": workspace.epoch + 1})
-    workspaces.put(change, withdrawn)
-    return withdrawn
+    return raise_epoch(change, workspace.model_copy(update={"status": "deleted"}))
+
+
+def best_node(room: Mapping[str, int], preferred: Collection[str], own_node: str | None = None) -> str | None:
+    """Return the node for a new workspace or a ticket, or None if there is no candidate.
+
+    `room` has the free slots of each candidate. A preferred one wins, then the emptiest, and then `own_node`.
+    """
+    return max(room, key=lambda node: (node in preferred, room[node], node == own_node), default=None)
 
 
 def place(store: Store, project: str, name: str, own_node: str, node: str | None = None) -> Workspace:
@@ -76,11 +90,10 @@ def refuse_other_copy(workspace: Workspace, own: projects.Project) -> None:
 def _choose_node(
     store: Store, project: str, folders: dict[str, str], own_node: str, earlier: Workspace | None
 ) -> str | None:
-    able = nodes.can_take(store, project, own_node)
-    if earlier and any(node.name == earlier.node for node in able):
-        return earlier.node  # its branch and its conversations are there
-    if able:
-        return max(able, key=lambda node: (node.capacity - node.sessions, node.name == own_node)).name
+    room = {node.name: node.capacity - node.sessions for node in nodes.can_take(store, project, own_node)}
+    if room:
+        preferred = [earlier.node] if earlier else []  # its branch and its conversations are there
+        return best_node(room, preferred, own_node)
     if any(node.name == own_node and node.draining for node in nodes.every(store)):
         return None
     # This node has yet to send its first heartbeat, or is alone with a policy that will deny every call.

@@ -283,12 +283,9 @@ class DispatchRound:
         may_move = placement.claim and placement.portable and bound_to not in candidates
         if bound_to is not None and not may_move:
             candidates = [node for node in candidates if node == bound_to]
-
-        def preference(node: str) -> tuple[bool, int]:
-            return not pauses.on_node(self._pauses, batch, node), self._free_slots[node]
-
-        with_room = [node for node in candidates if self._free_slots[node] > 0]
-        return max(with_room, key=preference, default=None)
+        room = {node: self._free_slots[node] for node in candidates if self._free_slots[node] > 0}
+        unpaused = [node for node in room if not pauses.on_node(self._pauses, batch, node)]
+        return placing.best_node(room, preferred=unpaused)
 
     def _postpone(self, change: Change, batch: Batch, row: TicketRow) -> None:
         scheduling.postpone(change, batch.id, row.id, self.now + POSTPONE_MS)
