@@ -47,6 +47,7 @@ STEPS: dict[Step, Callable[[TicketRun], Result]] = {
     "close": finish.close,
 }
 RETRY_MS = 2000  # while Redis or the host does not answer
+STUCK_RETRY_MS = 30_000  # while not even the failure of a step can be recorded
 log = logging.getLogger(__name__)
 
 
@@ -66,7 +67,7 @@ def advance(
 
     `leaving` is set when the worker is about to exit.
     """
-    failure: Exception | None = None
+    errors: list[Exception] = []  # one that a step raised, and then those that were raised in dealing with it
     while True:
         row = TicketRow.find(store, params.project, params.ticket)
         if row is None:
@@ -74,28 +75,33 @@ def advance(
         if row.progress.placement.task != task:
             return row.ticket.state
         try:
-            parking = _run_steps(TicketRun(store, home, host, row), failure, leaving)
+            parking = _run_steps(TicketRun(store, home, host, row), errors, leaving)
             if parking:
                 return parking
-            failure = None
+            errors = []
         except StaleTicket:
-            failure = None
+            errors = []
         except (Unavailable, RedisError) as error:
             log.warning("%s waits: %s", row.ticket.workspace, error)
             return Parking(Change(), [row.topic], store.now_ms() + RETRY_MS)
         except Exception as error:  # whatever it is, the ticket must not be left without a task
             if not isinstance(error, PomeloError):
                 log.exception("%s: a step failed", row.ticket.workspace)
-            failure = error  # dealt with on a new reading, without the step's half-made changes
+            errors.append(error)  # dealt with on a new reading, without the step's half-made changes
         if leaving.is_set():  # what failed was killed with the worker
             threading.Event().wait()
+        if len(errors) > 2:  # neither `_recover` nor `_count_error` has worked
+            log.error("%s waits, since its failure cannot be recorded: %s", row.ticket.workspace, errors[-1])
+            return Parking(Change(), [row.topic], store.now_ms() + STUCK_RETRY_MS)
 
 
-def _run_steps(run: TicketRun, failure: Exception | None, leaving: threading.Event) -> Parking | None:
+def _run_steps(run: TicketRun, errors: list[Exception], leaving: threading.Event) -> Parking | None:
     """Run steps for as long as each leads straight on to the next. After any other result the ticket is read anew."""
     with run.worktree.exclusive(), git.environment(lambda: run.env):
-        if failure:
-            return _apply(run, _recover(run, failure))
+        if len(errors) == 1:
+            return _apply(run, _recover(run, errors[0]))
+        if errors:  # the recovery has failed too
+            return _apply(run, _count_error(run, _describe(errors[0])))
         while not leaving.is_set():
             result = _run_step(run)
             parking = _apply(run, result)
@@ -236,6 +242,11 @@ def _recover(run: TicketRun, error: Exception) -> Result:
         run.placement.avoid(run.home.node)
         run.machine.forget_infra_failures()
         return HandBack("agent", reason, run.command("show"))
+    return _count_error(run, reason)
+
+
+def _count_error(run: TicketRun, reason: str) -> Result:
+    """Return the result by which an error counts against the few that a ticket may have in a row."""
     if decisions.should_give_up(run.machine):
         return finish.give_up(run, reason)
     return InfraFailure(reason, decisions.MOST_ERRORS)
