@@ -8,12 +8,12 @@ import msgspec
 
 from pomelo.api.services import RECHECK_S, Services
 from pomelo.core import requests
+from pomelo.core.events import Event
 from pomelo.core.records import Address
 from pomelo.sessions import waiting
 from pomelo.store import channels, events, sessions, turns
 from pomelo.store.change import event_line
 from pomelo.store.connection import OUTAGES, Store
-from pomelo.store.events import Event
 from pomelo.store.hub import Heard
 
 _ENCODER = msgspec.json.Encoder()

@@ -1,6 +1,6 @@
 """What Redis holds about sessions, sends, workspaces and nodes."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -214,7 +214,7 @@ class Send(Model):
     claims: int = 0  # how often a host has set out to type it from the queue
     status: Literal["new", "queued", "typing", "typed", "failed"] = "new"
     turn: int | None = None
-    error: dict[str, Any] | None = None
+    error: wire.WireError | None = None
     untyped: bool = False  # it failed and is known not to have run, so its key can be used again
 
     @property

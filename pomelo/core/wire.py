@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pomelo.core.errors import SCHEMA
+from pomelo.core.errors import SCHEMA, PomeloError, from_wire
 
 State = Literal[
     "starting", "needs_trust", "idle", "thinking", "tool_use", "compacting", "awaiting_input", "died", "unknown"
@@ -34,6 +34,22 @@ class Model(BaseModel):
 
 class Reply(Model):
     schema_name: str = Field(default=SCHEMA, alias="schema")
+
+
+class WireError(Reply):
+    """A PomeloError inside a record or a command. Its further fields are the error's details."""
+
+    model_config = ConfigDict(extra="allow")
+
+    error: str  # its code
+    message: str
+
+    @staticmethod
+    def of(error: PomeloError) -> "WireError":
+        return WireError.model_validate(error.to_wire())
+
+    def to_exception(self) -> PomeloError:
+        return from_wire(self.model_dump())
 
 
 class Usage(Model):

@@ -13,8 +13,6 @@ from dataclasses import asdict, replace
 from functools import lru_cache
 from typing import cast
 
-import msgspec
-
 from pomelo import __version__
 from pomelo.core import stack
 from pomelo.core.errors import Invalid, NotFound, Unavailable
@@ -54,19 +52,19 @@ def submit(store: Store, home: Home, batch: Batch, variables: Variables | None) 
     if waiting:
         _require_runnable(store, home, batch, variables)
     batch.save()
-    fields: dict[str, str | int] = {
-        "spec": batch.model_dump_json(),
-        "node": batch.node,
-        "cwd": batch.cwd,
-        "folder": str(batch.folder),
-        "titles": msgspec.json.encode([entry.scenario.title for entry in batch.entries[:5]]).decode(),
-        "agent": batch.agent,
-        "model": batch.model or "",
-        "planned": batch.planned,
-        "vault": stash(home, variables),
-    }
+    description = stored.Description(
+        created=batch.created,
+        node=batch.node,
+        cwd=batch.cwd,
+        folder=str(batch.folder),
+        titles=[entry.scenario.title for entry in batch.entries[:5]],
+        agent=batch.agent,
+        model=batch.model,
+        planned=batch.planned,
+        vault=stash(home, variables),
+    )
     results: list[tuple[str, str]] = [(result.status, result.model_dump_json()) for result in finished]
-    change = stored.create(batch.id, batch.created, fields, results)
+    change = stored.create(batch.id, batch.model_dump_json(), description, results)
     store.commit(_start(change, batch, waiting))  # it is refused only if this call is a repeat
 
 
@@ -86,7 +84,7 @@ def resume(store: Store, home: Home, batch_id: str, variables: Variables | None)
             _require_runnable(store, home, batch, variables)
         waiting = _without_result(batch, reading.results(store, batch_id))
         vault = stash(home, variables) if head["vault"] else ""
-        change = stored.update(stored.unchanged(batch_id, head), batch_id, {"vault": vault})
+        change = stored.put_vault(stored.unchanged(batch_id, head), batch_id, vault)
         store.commit(_start(change, batch, waiting))
 
 
@@ -258,7 +256,7 @@ def _usable_nodes(store: Store, batch: Batch) -> list[str]:
     return usable
 
 
-def _rebalance(store: Store, batch: Batch, head: dict[str, str]) -> None:
+def _rebalance(store: Store, batch: Batch, head: stored.Head) -> None:
     """Take back the runs whose node or task is gone, then start runs on the nodes that have room."""
     usable = _usable_nodes(store, batch)
     alive = {batch.node, *(node.name for node in nodes.every(store) if node.alive)}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pomelo.agents import registry
 from pomelo.core import requests, wire
-from pomelo.core.errors import Cancelled, Invalid, PomeloError, from_wire
+from pomelo.core.errors import Cancelled, Invalid, PomeloError
 from pomelo.core.records import Address, Workspace
 from pomelo.core.settings import Home
 from pomelo.scenarios import command, runner
@@ -108,6 +108,7 @@ class HostedSession:
         servers = {name: {**server, "alwaysLoad": True} for name, server in task.twins.mcp_servers.items()}
         limits = registry.default().mcp_only_limits(servers)
         limits.model = self.batch.model
+        setup = host_commands.CallerSetup(env=task.env, mcp_config={"mcpServers": servers})
         start = host_commands.Start(
             to=self.address,
             request_id=uuid.uuid4().hex,
@@ -117,7 +118,7 @@ class HostedSession:
             fresh=True,
             trust=True,
             system_prompt=SYSTEM_PROMPT,
-            inline={"env": task.env, "mcp_config": {"mcpServers": servers}},  # over the host's socket, not Redis
+            inline=setup,  # over the host's socket, not Redis
         )
         try:
             self.host.start(start)
@@ -131,7 +132,7 @@ class HostedSession:
                 raise ToolsMissing(f"{registry.default().title} did not connect to the {name} twin")
         sent = self.host.send_prompt(self.address, task.prompt, uuid.uuid4().hex)
         if sent.error:
-            raise from_wire(sent.error)
+            raise sent.error.to_exception()
         return sent.turn
 
     def _await(self, turn: int | None, timeout: float, stop: Callable[[], bool]) -> str | None:

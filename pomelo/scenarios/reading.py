@@ -2,8 +2,6 @@
 
 from functools import lru_cache
 
-import msgspec
-
 from pomelo.core.errors import NotFound
 from pomelo.scenarios import artifacts
 from pomelo.scenarios.batch import Batch
@@ -12,7 +10,7 @@ from pomelo.store import scenarios as stored
 from pomelo.store.connection import Store
 
 
-def batch(store: Store, batch_id: str, head: dict[str, str] | None = None) -> Batch:
+def batch(store: Store, batch_id: str, head: stored.Head | None = None) -> Batch:
     """Return the batch as it was submitted.
 
     A caller that has read its `head` saves a round trip.
@@ -28,10 +26,7 @@ def _batch(store: Store, batch_id: str, _overseer: str) -> Batch:
 
 
 def progress(store: Store, batch_id: str) -> Progress:
-    head = stored.head(store, batch_id)
-    counts = {"passed": head["pass"], "failed": head["fail"], "errors": head["error"]}
-    names = {"batch": batch_id, "titles": msgspec.json.decode(head["titles"]), "model": head["model"] or None}
-    return Progress.model_validate({**head, **counts, **names})
+    return Progress.model_validate({**stored.head(store, batch_id), "batch": batch_id})
 
 
 def results(store: Store, batch_id: str, skip: int = 0) -> list[RunResult]:

@@ -76,7 +76,7 @@ class HostClient:
 
     def withdraw(self, send_id: str, error: PomeloError) -> None:
         """Fail a send with `error`, unless it has been typed. The send's record says which happened."""
-        self.call(WITHDRAW, host_commands.Withdraw(send_id=send_id, error=error.to_wire()))
+        self.call(WITHDRAW, host_commands.Withdraw(send_id=send_id, error=wire.WireError.of(error)))
 
     def interrupt(self, command: host_commands.Interrupt) -> wire.Interrupted:
         """Cancel the session's running turn, if it has one."""

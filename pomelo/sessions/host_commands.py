@@ -3,13 +3,13 @@
 import hashlib
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from pomelo.agents import registry
 from pomelo.core import names, requests
 from pomelo.core.records import Address, Caller, Send, Workspace
 from pomelo.core.restrictions import Restrictions
-from pomelo.core.wire import Model
+from pomelo.core.wire import Model, WireError
 from pomelo.sessions import briefing
 
 
@@ -19,6 +19,18 @@ class SessionCommand(Model):
     to: Address
     caller: Caller = None
     request_id: str
+
+
+class CallerSetup(Model):
+    """What a caller brings to a start that may hold credentials. It is also the form of its entry in the vault."""
+
+    env: dict[str, str] | None = None
+    mcp_config: dict[str, Any] | None = None
+    settings: dict[str, Any] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.env or self.mcp_config or self.settings)
 
 
 class Start(SessionCommand, requests.StartOptions):
@@ -31,9 +43,13 @@ class Start(SessionCommand, requests.StartOptions):
     needs_policy: bool = False  # refuse the start rather than run without one
     restrictions: Restrictions | None = None  # they hold beside those that the project's folder has
     system_prompt: str | None = None  # of any size here, since a ticket adds its briefing to the caller's
-    vault: str | None = None  # holds `env`, `mcp_config` and `settings`
-    inline: dict[str, Any] = {}  # the last two, when the workspace is on another node
+    vault: str | None = None  # the reference of a `CallerSetup`
+    inline: CallerSetup = Field(default_factory=CallerSetup)  # for a caller that cannot use the node's vault
     takeover_of: str | None = None  # a session id: hand it to a person
+
+    @field_serializer("inline")
+    def _only_what_is_given(self, inline: CallerSetup) -> dict[str, Any]:
+        return inline.model_dump(exclude_unset=True)
 
 
 class Interrupt(SessionCommand):
@@ -68,7 +84,7 @@ class Withdraw(Model):
     """Fails a send that has not been typed yet."""
 
     send_id: str
-    error: dict[str, Any]  # as `PomeloError.to_wire` gives it
+    error: WireError
 
 
 class Identify(Model):

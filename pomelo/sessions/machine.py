@@ -6,11 +6,12 @@ takes and stores.
 
 import time
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from pomelo.core import wire
 from pomelo.core.durations import now_ms, timestamp
 from pomelo.core.errors import PomeloError
+from pomelo.core.events import EventFields, Sides, TextPiece
 from pomelo.core.records import Caller, Grant, Lease, RunningTurn, Send, Session
 from pomelo.core.requests import Limits
 from pomelo.store import metrics, sessions, turns
@@ -76,7 +77,7 @@ class Machine:
     def line(self, event: str, state: wire.State, tool: str | None, detail: dict[str, Any]) -> None:
         """Emit an event with the session's status, and leave the session as it is."""
         session = self.session
-        fields: dict[str, Any] = {
+        fields: EventFields = {
             "session_id": session.session_id,
             "state": state,
             "turn": session.turn,
@@ -90,9 +91,10 @@ class Machine:
             fields["detail"] = detail
         self.announce(event, **fields)
 
-    def announce(self, event: str, **fields: Any) -> None:
+    def announce(self, event: str, **fields: Unpack[EventFields]) -> None:
         """Emit an event that has only the session's role and these fields."""
-        self.change.emit(self.session.project, self.session.workspace, event, role=self.session.role, **fields)
+        fields = {"role": self.session.role, **fields}
+        self.change.emit(self.session.project, self.session.workspace, event, **fields)
 
     def wake(self, what: str | int) -> None:
         """Wake the tasks that wait for `what`, which is one of the words of `sessions.topic`."""
@@ -179,7 +181,7 @@ class Machine:
             return
         session.lease = lease
         session.previous_lease = before if lease.driver == "person" else None
-        sides = {
+        sides: Sides = {
             "from": self._name_driver(before),
             "from_class": CLASSES[before.driver],
             "to": self._name_driver(lease),
@@ -212,7 +214,7 @@ class Machine:
     def fail_send(self, send: Send, error: PomeloError, untyped: bool) -> None:
         """Record that a send began no turn. `untyped` says that the agent is known not to have got it."""
         send.status = "failed"
-        send.error = error.to_wire()
+        send.error = wire.WireError.of(error)
         send.untyped = untyped
         if self.session.typing == send.id:
             self.session.typing = None
@@ -228,7 +230,7 @@ class Machine:
         turn = wire.Turn(turn=session.turn + 1, origin=_origin_of(send), depth=send.depth, prompt=send.text)
         if send.caller:
             turn.driven_by = send.caller.holder
-        sides = {"from": name_of(send.caller, send.as_person), "to": session.holder}
+        sides: Sides = {"from": name_of(send.caller, send.as_person), "to": session.holder}
         self.announce("message", **sides, turn=turn.turn, depth=turn.depth, origin=turn.origin, chars=len(send.text))
         send.status = "typed"
         send.turn = turn.turn
@@ -269,7 +271,7 @@ class Machine:
 
     def show_text(self, message_id: str, index: int, delta: str, final: bool) -> None:
         """Pass on a piece of a message that the agent is displaying, for `read --live` and `watch`."""
-        piece: dict[str, object] = {"message_id": message_id, "index": index, "final": final, "delta": delta}
+        piece = TextPiece(message_id=message_id, index=index, final=final, delta=delta)
         turns.show_text(self.change, self.session, piece)
 
     def progress(self, changed: Iterable[int]) -> None:

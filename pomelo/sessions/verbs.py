@@ -73,7 +73,7 @@ class Verbs:
         guards.check(guards.Attempt("start", self.caller, place.project, place.workspace, trust=asked.trust))
         if self.caller and asked.extra_mcp_config:
             raise Invalid("--extra-mcp-config is for a person or an orchestrator, never an agent")
-        return self._start(place, asked, {"mcp_config": asked.extra_mcp_config})
+        return self._start(place, asked, host_commands.CallerSetup(mcp_config=asked.extra_mcp_config))
 
     def takeover(self, asked: requests.Takeover) -> TaskCall[StartParams, wire.Started]:
         """Return a start that hands the session to a person."""
@@ -86,7 +86,7 @@ class Verbs:
             fields["role"] = session.role
         else:
             fields["agent"] = session.cli
-        files = {"mcp_config": asked.mcp_config, "settings": asked.settings}
+        files = host_commands.CallerSetup(mcp_config=asked.mcp_config, settings=asked.settings)
         call = self._start(place, requests.parse(requests.Start, fields), files)
         call.params.command.takeover_of = session.session_id
         return call
@@ -183,7 +183,7 @@ class Verbs:
         return reading.by_session_id(self.store, place.project, among, asked.session_id)
 
     def _start(
-        self, place: scopes.Place, asked: requests.Start, files: dict[str, Any]
+        self, place: scopes.Place, asked: requests.Start, files: host_commands.CallerSetup
     ) -> TaskCall[StartParams, wire.Started]:
         """Choose the workspace's node, and return the start. `files` has the caller's MCP config and settings."""
         own_node = self.home.node
@@ -197,9 +197,9 @@ class Verbs:
         command = host_commands.start(asked, workspace, self.caller)
         if not self.caller:  # a session that an agent starts gets that agent's environment and files
             if workspace.node == own_node:
-                command.vault = stack.stash_given(self.home, {"env": asked.env, **files})
+                command.vault = stack.stash_given(self.home, {"env": asked.env, **files.model_dump()})
             else:
-                mcp_configs.refuse_credentials(files)  # they would pass through Redis
+                mcp_configs.refuse_credentials(files.model_dump())  # they would pass through Redis
                 command.inline = files
         needs_checkout = workspace.status != "ready"
         params = StartParams(command=command)

@@ -5,12 +5,13 @@ A change is a list of operations. When it is committed they are turned into `Com
 
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import SCHEMA
+from pomelo.core.events import EventFields
 from pomelo.store import keys
 
 SCRIPT = files("pomelo.store").joinpath("commit.lua").read_text()
@@ -95,7 +96,7 @@ class Change:
     def __init__(self) -> None:
         self.operations: list[Operation] = []
 
-    def emit(self, project: str, workspace: str, event: str, **fields: Any) -> "Change":
+    def emit(self, project: str, workspace: str, event: str, **fields: Unpack[EventFields]) -> "Change":
         """Append an event, as `watch` shows it, to a workspace's stream."""
         return self._add(Emit(project, workspace, event_line(workspace, event, **fields)))
 
@@ -150,7 +151,7 @@ class Change:
         return commands
 
 
-def event_line(workspace: str, event: str, **fields: Any) -> str:
+def event_line(workspace: str, event: str, **fields: Unpack[EventFields]) -> str:
     """Return an event as a line of JSON, with the present time."""
     line = {"schema": SCHEMA, "t_ms": now_ms(), "workspace": workspace, "event": event, **fields}
     return msgspec.json.encode(line).decode()

@@ -1,14 +1,12 @@
 """Reading a workspace's event stream. `Change.emit` writes to it."""
 
-from typing import Any
-
 import msgspec
 
+from pomelo.core.events import Event
 from pomelo.store import keys
 from pomelo.store.connection import Store
 
 PAGE = 1000
-Event = dict[str, Any]
 
 
 def last_seq(store: Store, project: str, workspace: str) -> int:

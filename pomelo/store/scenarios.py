@@ -6,6 +6,7 @@ a change that expects that hold, so it is counted once however often it was star
 
 import time
 from dataclasses import astuple, dataclass
+from typing import TypedDict
 
 import msgspec
 
@@ -14,11 +15,35 @@ from pomelo.store import blobs, channels, keys, metrics
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
-Head = dict[str, str]  # the fields of a batch that `_HEAD` names; one that was never set is ""
 _STATUSES = ("pass", "fail", "error")
-_DESCRIPTION = ("created", "node", "cwd", "folder", "titles", "agent", "model", "planned")
-_HEAD = ("state", *_DESCRIPTION, *_STATUSES, "vault", "overseer")
 _key = keys.scenario_batch
+
+
+class Description(TypedDict):
+    """What is known of a batch when it is submitted, besides its spec."""
+
+    created: float
+    node: str
+    cwd: str
+    folder: str
+    titles: list[str]  # of its first few scenarios
+    agent: str
+    model: str | None
+    planned: int  # how many runs it has
+    vault: str  # the reference of its caller's variables on `node`, or "" if it has none
+
+
+class Head(Description):
+    """All of a stored batch but its spec, which is large."""
+
+    state: str
+    overseer: str  # the id of the task that gives its runs to nodes
+    passed: int
+    failed: int
+    errors: int
+
+
+_HEAD = ("state", *Description.__annotations__, *_STATUSES, "overseer")
 
 
 @dataclass(frozen=True)
@@ -40,11 +65,27 @@ def topic(batch: str) -> str:
 
 
 def head(store: Store, batch: str) -> Head:
-    """Return all of a batch's fields but its spec, which is large. Raise NotFound for an unknown batch."""
+    """Return a batch's head. Raise NotFound for an unknown batch."""
     values = store._redis.hmget(_key(batch), _HEAD)
     if values[0] is None:
         raise _unknown(batch)
-    return {name: value or "" for name, value in zip(_HEAD, values, strict=True)}
+    texts = {name: value or "" for name, value in zip(_HEAD, values, strict=True)}
+    return Head(
+        created=float(texts["created"]),
+        node=texts["node"],
+        cwd=texts["cwd"],
+        folder=texts["folder"],
+        titles=msgspec.json.decode(texts["titles"]),
+        agent=texts["agent"],
+        model=texts["model"] or None,
+        planned=int(texts["planned"]),
+        vault=texts["vault"],
+        state=texts["state"],
+        overseer=texts["overseer"],
+        passed=int(texts["pass"]),
+        failed=int(texts["fail"]),
+        errors=int(texts["error"]),
+    )
 
 
 def spec(store: Store, batch: str) -> str:
@@ -57,7 +98,7 @@ def spec(store: Store, batch: str) -> str:
 
 def ended(head: Head) -> int:
     """Return how many of the batch's runs have a result."""
-    return sum(int(head[status]) for status in _STATUSES)
+    return head["passed"] + head["failed"] + head["errors"]
 
 
 def newest(store: Store, count: int, skip: int = 0) -> list[str]:
@@ -92,7 +133,7 @@ def _unknown(batch: str) -> NotFound:
 # Changing batches
 
 
-def create(batch: str, created: float, fields: dict[str, str | int], finished: list[tuple[str, str]]) -> Change:
+def create(batch: str, spec_json: str, description: Description, finished: list[tuple[str, str]]) -> Change:
     """Return a change that stores a batch, and commits only if its id is new.
 
     `finished` has the status and the JSON of each run that already has a result.
@@ -100,17 +141,17 @@ def create(batch: str, created: float, fields: dict[str, str | int], finished: l
     statuses = [status for status, _ in finished]
     counts = {status: statuses.count(status) for status in _STATUSES}
     change = Change()._expect(0, "EXISTS", _key(batch))
-    change._write("ZADD", keys.SCENARIO_BATCHES, created, batch)
-    update(change, batch, {**fields, **counts, "created": str(created)})
+    change._write("ZADD", keys.SCENARIO_BATCHES, description["created"], batch)
+    titles = msgspec.json.encode(description["titles"]).decode()
+    fields = {**description, **counts, "spec": spec_json, "titles": titles, "model": description["model"] or ""}
+    for name, value in fields.items():
+        change._write("HSET", _key(batch), name, str(value))
     return change._write_many("RPUSH", _key(batch, "results"), [result for _, result in finished])
 
 
-def update(change: Change, batch: str, fields: dict[str, str | int]) -> Change:
-    """Have the change set some fields of a batch."""
-    words: list[str | int] = []
-    for name, value in fields.items():
-        words += [name, value]
-    return change._write("HSET", _key(batch), *words)
+def put_vault(change: Change, batch: str, vault: str) -> Change:
+    """Have the change replace the reference of the variables that a batch runs with."""
+    return change._write("HSET", _key(batch), "vault", vault)
 
 
 def overseen(batch: str, head: Head) -> Change:
@@ -121,7 +162,7 @@ def overseen(batch: str, head: Head) -> Change:
 
 def unfinished(batch: str, head: Head) -> Change:
     """Return a change like `overseen` that also needs the batch to lack its last result."""
-    last = int(head["planned"]) - 1
+    last = head["planned"] - 1
     return overseen(batch, head)._expect(None, "LINDEX", _key(batch, "results"), str(last))
 
 

@@ -6,11 +6,11 @@ therefore writes only the items that changed.
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any
 
 import msgspec
 
 from pomelo.core import wire
+from pomelo.core.events import TextPiece
 from pomelo.core.records import Session
 from pomelo.store import blobs, channels, keys
 from pomelo.store.change import Change, Commands, Operation, event_line
@@ -131,11 +131,8 @@ def delete_all(change: Change, session: Session) -> None:
     change._write("DEL", keys.turns(session.conversation_id), *live)
 
 
-def show_text(change: Change, session: Session, piece: dict[str, Any]) -> None:
-    """Have the change keep and publish a piece of the text that the agent displays in its running turn.
-
-    The piece has a `message_id`, an `index`, a `delta` and `final`.
-    """
+def show_text(change: Change, session: Session, piece: TextPiece) -> None:
+    """Have the change keep and publish a piece of the text that the agent displays in its running turn."""
     line = event_line(
         session.workspace, "live_text", role=session.role, session_id=session.session_id, turn=session.turn, **piece
     )

@@ -1,7 +1,7 @@
 """The part of a send that a worker does: reaching the host, and waiting in the session's queue."""
 
 from pomelo.core import wire
-from pomelo.core.errors import NotSubmitted, PomeloError, from_wire
+from pomelo.core.errors import NotSubmitted, PomeloError
 from pomelo.core.records import Send
 from pomelo.sessions import guards, withdrawals
 from pomelo.sessions.task_types import SendParams
@@ -22,7 +22,7 @@ def deliver(run: Run, params: SendParams) -> wire.Sent:
     if record is None or not record.settled:
         record = _wait_in_queue(run, params)
     if record.error:
-        raise from_wire(record.error)
+        raise record.error.to_exception()
     reply = wire.Sent(handle=send.to.handle, turn=record.turn)
     if record.request_id != send.request_id:
         reply.repeated = True

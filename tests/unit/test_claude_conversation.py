@@ -127,7 +127,7 @@ def test_a_withdrawn_prompt_is_blocked_each_time_that_claude_takes_it_late(play)
         reserved, task = await claude.type("hello")
         claude.running.withdraw(reserved, TimedOut("late"))
         await task
-        assert (reserved.send.error["error"], reserved.send.untyped) == ("timeout", True)
+        assert (reserved.send.error.error, reserved.send.untyped) == ("timeout", True)
         for reason in ("withdrawn", "reported as not submitted"):
             assert reason in (await claude.hook("UserPromptSubmit", prompt="hello"))["reason"]
         assert claude.session.turn == 0

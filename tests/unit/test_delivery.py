@@ -106,7 +106,7 @@ def test_a_failure_frees_the_sends_key_only_if_the_prompt_was_not_entered(tmp_pa
 
     hosted.running.conversation.submit = submit
     send = deliver(hosted)
-    assert (send.status, send.error["message"], send.untyped) == ("failed", "broken", not is_entered)
+    assert (send.status, send.error.message, send.untyped) == ("failed", "broken", not is_entered)
 
 
 @pytest.mark.parametrize(("withdrawal", "code"), [(None, "not_submitted"), (TimedOut("late"), "timeout")])
@@ -120,7 +120,7 @@ def test_a_prompt_that_began_no_turn_is_abandoned_before_its_send_fails(tmp_path
 
     hosted.running.conversation.submit = submit
     send = deliver(hosted)
-    assert (send.status, send.error["error"], send.untyped) == ("failed", code, True)
+    assert (send.status, send.error.error, send.untyped) == ("failed", code, True)
     assert hosted.steps == ["typing", "abandoned", "idle"]
 
 
@@ -129,7 +129,7 @@ def test_a_withdrawn_send_never_reaches_the_conversation(tmp_path):
     reserved = hosted.reserve()
     hosted.running.withdraw(reserved, TimedOut("late"))
     asyncio.run(delivery.deliver(hosted.running, reserved))
-    assert (reserved.send.error["error"], reserved.send.untyped) == ("timeout", True)
+    assert (reserved.send.error.error, reserved.send.untyped) == ("timeout", True)
     assert hosted.steps == ["idle"]
 
 

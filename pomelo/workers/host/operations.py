@@ -7,7 +7,7 @@ from typing import Any
 
 from pomelo.core import wire
 from pomelo.core.background import spawn
-from pomelo.core.errors import Died, Unauthorized, from_wire, not_an_operator
+from pomelo.core.errors import Died, Unauthorized, not_an_operator
 from pomelo.core.records import Address, Send, Session
 from pomelo.sessions import guards, host_client, host_commands
 from pomelo.sessions.host_client import CommandT, Operation, ReplyT
@@ -79,7 +79,7 @@ class Operations:
         return record.model_copy(update={"text": ""})
 
     async def withdraw(self, command: host_commands.Withdraw) -> None:
-        await self.sends.withdraw(command.send_id, from_wire(command.error))
+        await self.sends.withdraw(command.send_id, command.error.to_exception())
 
     async def interrupt(self, command: host_commands.Interrupt) -> wire.Interrupted:
         running = await self._admitted_running(command, "interrupt", take=command.take, as_person=command.as_person)

@@ -6,18 +6,17 @@ import os
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from pomelo.agents import registry as agent_clis
 from pomelo.agents.conversation import Extras
 from pomelo.core import names, stack, wire
 from pomelo.core.durations import now_ms
-from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused, from_wire
+from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused
 from pomelo.core.records import Address, Lease, Send, Session
 from pomelo.core.requests import Limits
 from pomelo.core.restrictions import Restrictions
 from pomelo.sessions import delegation, guards
-from pomelo.sessions.host_commands import Start
+from pomelo.sessions.host_commands import CallerSetup, Start
 from pomelo.sessions.machine import Machine, lease_of
 from pomelo.workers.host import deaths, viewers
 from pomelo.workers.host.launcher import Launcher, off_loop
@@ -112,7 +111,7 @@ class Starts:
             send = await self._sends.submit(send)
             await self._registry.journal.flushed()
         if send.error:
-            raise from_wire(send.error)
+            raise send.error.to_exception()
         return send.turn
 
     # Finding the session
@@ -163,11 +162,11 @@ class Starts:
             if value != getattr(session.limits, name):
                 differing.add(name)
         kept = await self._launcher.extras(session.conversation_id)
-        stashed = await self._stashed(command)
+        setup = await self._caller_setup(command)
         given = {
             "system_prompt": command.system_prompt,
-            "mcp_config": stashed.get("mcp_config"),
-            "settings": stashed.get("settings"),
+            "mcp_config": setup.mcp_config,
+            "settings": setup.settings,
         }
         for name, value in given.items():
             if value and value != getattr(kept, name):
@@ -180,7 +179,8 @@ class Starts:
         to = command.to
         assert caller
         guards.check(guards.Attempt("start", caller, to.project, to.workspace, roles.get(to.role), trust=command.trust))
-        if not agent_clis.is_drivable(command.cli) or command.drop_policy or command.inline or command.vault:
+        brings_setup = command.vault or not command.inline.is_empty
+        if not agent_clis.is_drivable(command.cli) or command.drop_policy or brings_setup:
             raise Invalid(_NOT_FOR_AGENTS)
         if to.role == names.MAIN_ROLE:
             raise Refused("only a person or an orchestrator starts the main agent", "lease")
@@ -301,10 +301,10 @@ class Starts:
 
     async def _take_from_operator(self, terms: _Terms, command: Start, session: Session) -> None:
         """A resumed session that is given no environment gets the one that it had."""
-        stashed = await self._stashed(command)
+        setup = await self._caller_setup(command)
         extras = terms.extras
-        extras.mcp_config = stashed.get("mcp_config") or extras.mcp_config
-        extras.settings = stashed.get("settings")
+        extras.mcp_config = setup.mcp_config or extras.mcp_config
+        extras.settings = setup.settings
         terms.ticket = command.ticket
         if command.ticket:
             extras.ticket = command.restrictions or extras.ticket or Restrictions()
@@ -312,23 +312,26 @@ class Starts:
             extras.ticket.policy = None
         terms.recorded = extras.ticket or Restrictions()
 
-        env = stashed.get("env")
+        env = setup.env
         if env:
             terms.vault = command.vault
         else:
             earlier = await off_loop(stack.fetch, self._registry.home, terms.vault)
             env = earlier.get("env")
         terms.env = env or dict(os.environ)
-        had_an_environment = terms.vault or (command.vault and not stashed)
+        had_an_environment = terms.vault or (command.vault and setup.is_empty)
         if not env and had_an_environment:
             terms.notices.append(
                 f"{session.handle} has the environment of its node, since that of its caller was lost in a restart; "
                 "to give it yours, stop it and run `pom agent start` on that node"
             )
 
-    async def _stashed(self, command: Start) -> dict[str, Any]:
+    async def _caller_setup(self, command: Start) -> CallerSetup:
         """Return what the caller brought: its environment, MCP config and settings."""
-        return await off_loop(stack.fetch, self._registry.home, command.vault) or command.inline
+        stashed = await off_loop(stack.fetch, self._registry.home, command.vault)
+        if stashed:
+            return CallerSetup.model_validate(stashed)
+        return command.inline
 
 
 def _with_role(command: Start, roles: dict[str, Session]) -> Start:

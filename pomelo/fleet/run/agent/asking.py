@@ -109,7 +109,7 @@ def _send(run: TicketRun, question: Question) -> Result | None:
         return Park(run.store.now_ms() + TYPING_MS)
     if send.error:  # the prompt hook has kept it from running
         run.dialogue.skip_send()
-        return InfraFailure(send.error["message"], MOST_DEATHS)
+        return InfraFailure(send.error.message, MOST_DEATHS)
 
     now_ms = run.store.now_ms()
     run.dialogue.note_sent(question.prompt, send.turn, now_ms)
