@@ -2,6 +2,7 @@
 
 import json
 
+from pomelo.agents import tool_names
 from pomelo.cli.output import STATE_STYLES, Json, print_table, say
 
 RESULT_LINES = 6
@@ -174,7 +175,7 @@ def _request(handle: str, request: Json | None) -> None:
         return
     fields = request["tool_input"]
     whole = json.dumps(fields, ensure_ascii=False)
-    if request["tool_name"] == "Bash":
+    if tool_names.is_shell(request["tool_name"]):
         whole = fields.get("command")
     say((f"{handle} asks to use {request['tool_name']}: ", "yellow"), whole)
     say(f"  pom agent approve {handle} {request['id']}    or    pom agent deny {handle} {request['id']}")

@@ -12,12 +12,8 @@ from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.core.wire import Model, Until
 
 M = TypeVar("M", bound=Model)
-# The tool names that the docs give for `--tools` and the like. An agent CLI may ignore a name in another letter case,
-# so that `--disallowed-tools bash` would bar nothing.
-_TOOLS = "Agent AskUserQuestion Bash Edit Glob Grep NotebookEdit Read Skill Task TodoWrite WebFetch WebSearch Write"
-_TOOL_SPELLINGS = {name.lower(): name for name in _TOOLS.split()}
 _LIST_ENTRY = re.compile(r"(?:\([^)]*\)|[^,\s])+")  # commas and blanks part entries, except inside brackets
-_TOOL_RULE = re.compile(r"(\w++)([\w.*-]*(?:\([^\0]*\))?)")
+_TOOL_RULE = re.compile(r"\w++[\w.*-]*(?:\([^\0]*\))?")
 _PLAIN = r"^[A-Za-z0-9_.-]+$"  # a counted \w would compile to megabytes in every process
 
 
@@ -64,12 +60,9 @@ def _tool_list(value: Any) -> Any:
 
 
 def _tool_rule(entry: str) -> str:
-    """Return the rule with its tool's name in the documented letter case."""
-    match = _TOOL_RULE.fullmatch(entry)
-    if not match:
+    if not _TOOL_RULE.fullmatch(entry):
         raise Invalid(f"bad tool name {entry[:60]!r}: write it like Read or Bash(git diff:*)")
-    name, rest = match.groups()
-    return _TOOL_SPELLINGS.get(name.lower(), name) + rest
+    return entry
 
 
 def _as_seconds(value: Any) -> Any:
@@ -85,7 +78,7 @@ Text = Annotated[str, AfterValidator(_within_limit)]
 Prompt = Annotated[Text, AfterValidator(_not_blank)]
 Tools = Annotated[list[str], BeforeValidator(_tool_list)]
 Seconds = Annotated[float, Field(ge=0, le=1e9), BeforeValidator(_as_seconds)]
-# The documented values of `--permission-mode`. Each agent CLI says which of them it honours.
+# The values of `--permission-mode` are part of Pomelo's own interface. Each agent CLI says which of them it honours.
 PermissionMode = Annotated[
     Literal["plan", "dontAsk", "manual", "acceptEdits", "auto", "bypassPermissions"],
     _also_spelled("default", "manual"),
@@ -93,6 +86,7 @@ PermissionMode = Annotated[
 WorkspaceName = Annotated[str, AfterValidator(names.workspace)]
 Role = Annotated[str, AfterValidator(names.role)]
 TurnNumber = Annotated[int, Field(ge=1)]
+TOOL_LISTS = ("tools", "allowed_tools", "disallowed_tools")  # the fields of `Limits` that hold rules
 
 
 class Limits(Model):

@@ -4,8 +4,9 @@ import re
 import unicodedata
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator
 
+from pomelo.agents import tool_names
 from pomelo.core import names, requests
 from pomelo.core.errors import Invalid
 from pomelo.core.restrictions import Restrictions
@@ -98,6 +99,8 @@ class Options(requests.Limits):
     trust: bool | None = None
     system_prompt: requests.Prompt | None = None
     extra_mcp_config: str | None = None  # a file, since its content may hold credentials
+
+    _respell_tools = field_validator(*requests.TOOL_LISTS)(tool_names.respell)
 
 
 class Spec(Options):

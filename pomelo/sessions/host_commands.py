@@ -3,9 +3,9 @@
 import hashlib
 from typing import Any
 
-from pydantic import Field, field_serializer
+from pydantic import Field, field_serializer, field_validator
 
-from pomelo.agents import registry
+from pomelo.agents import registry, tool_names
 from pomelo.core import names, requests
 from pomelo.core.records import Address, Caller, Send, Workspace
 from pomelo.core.restrictions import Restrictions
@@ -46,6 +46,12 @@ class Start(SessionCommand, requests.StartOptions):
     vault: str | None = None  # the reference of a `CallerSetup`
     inline: CallerSetup = Field(default_factory=CallerSetup)  # for a caller that cannot use the node's vault
     takeover_of: str | None = None  # a session id: hand it to a person
+
+    @field_validator("limits")
+    @classmethod
+    def _respell_tools(cls, limits: requests.Limits) -> requests.Limits:
+        respelled = {name: tool_names.respell(getattr(limits, name)) for name in requests.TOOL_LISTS}
+        return limits.model_copy(update=respelled)
 
     @field_serializer("inline")
     def _only_what_is_given(self, inline: CallerSetup) -> dict[str, Any]:

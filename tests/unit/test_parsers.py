@@ -8,7 +8,10 @@ from pomelo.agents.claude import binary, prompts
 from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.core import documents, durations, mcp_configs, texts, wire
 from pomelo.core.errors import Invalid
-from pomelo.core.requests import Limits
+from pomelo.core.records import Workspace
+from pomelo.core.requests import Start
+from pomelo.fleet.requests import Spec
+from pomelo.sessions import host_commands
 from pomelo.workspaces import config
 from tests.properties import seeded
 
@@ -185,8 +188,11 @@ def test_only_versions_known_to_fail_closed_may_run_a_policy():
 
 
 def test_a_tool_is_known_in_any_letter_case():
-    limits = Limits(disallowed_tools="bash(rm:*), WEBFETCH mcp__docs__Read")
-    assert limits.disallowed_tools == ["Bash(rm:*)", "WebFetch", "mcp__docs__Read"]
+    limits = dict.fromkeys(("tools", "allowed_tools", "disallowed_tools"), "bash(rm:*), WEBFETCH mcp__docs__Read")
+    spelled = {name: ["Bash(rm:*)", "WebFetch", "mcp__docs__Read"] for name in limits}
+    workspace = Workspace(project="p", name="work", node="n", root="/")
+    assert host_commands.start(Start(**limits), workspace).limits.stated() == spelled
+    assert Spec(id="a", prompt="work", **limits).stated() == spelled
 
 
 @pytest.mark.parametrize(

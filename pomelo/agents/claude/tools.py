@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pomelo.agents.claude import tool_names
 from pomelo.agents.cli import ToolKind, ToolUse
 from pomelo.core import wire
 
@@ -91,7 +92,7 @@ def classify(tool_name: str, tool_input: Any) -> ToolUse:
 
 
 def _kind(tool_name: str) -> ToolKind:
-    if tool_name == "Bash":
+    if tool_name == tool_names.SHELL:
         return "shell"
     if tool_name in READING:
         return "read"
