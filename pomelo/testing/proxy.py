@@ -7,8 +7,14 @@ from contextlib import suppress
 
 
 def free_port() -> int:
+    """Return a port for a server that sets SO_REUSEADDR, as nearly all do.
+
+    A connection is left lingering on it, so for the next minute the system gives the port to nobody else.
+    """
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port: int = listener.getsockname()[1]
+        with socket.create_connection(("127.0.0.1", port)):
+            listener.accept()[0].close()
     return port
 
 
