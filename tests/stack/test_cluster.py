@@ -1,10 +1,10 @@
 """Two nodes with their own homes and clones, on one Redis with TLS and a password."""
 
-import os
-import signal
+import json
 import subprocess
 import sys
 from contextlib import ExitStack
+from itertools import pairwise
 from types import SimpleNamespace
 
 import psutil
@@ -12,12 +12,12 @@ import pytest
 
 from pomelo import Client, tasks
 from pomelo.core import stack
-from pomelo.core.errors import Died, Invalid, NotFound, PomeloError
+from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused
 from pomelo.core.records import Address
 from pomelo.core.requests import Send
-from pomelo.sessions import host_commands
+from pomelo.sessions import guards, host_commands
 from pomelo.sessions.host_client import HostClient
-from pomelo.store import keys, sessions, workspaces
+from pomelo.store import keys, nodes, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.queue import queues
@@ -25,7 +25,9 @@ from pomelo.store.queue.jobs import Job, outcome
 from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.workers.redis_checks import redis_server
-from tests.support import Attached, failure, is_gone, prompts, reply
+from tests.stack.outages import frozen
+from tests.stack.stacks import NO_FLOWER, PATIENCE_S, WITH_FAKE
+from tests.support import STALL, Attached, failure, is_gone, prompts, reply
 
 PASSWORD = "redis-password-77"
 
@@ -49,18 +51,20 @@ def redis_url(tmp_path_factory):
 def cluster(redis_url):
     with ExitStack() as started:
         laptop = started.enter_context(Sandbox())
-        origin, nodes = laptop.project(), {}
+        origin, sandboxes = laptop.project(), {}
         for name, capacity in (("big", "9"), ("small", "3")):
-            node = nodes[name] = Sandbox({"POM_REDIS_URL": redis_url, "POM_CAPACITY": capacity}, laptop.model)
+            env = {**NO_FLOWER, **WITH_FAKE, "POM_REDIS_URL": redis_url, "POM_CAPACITY": capacity}
+            node = sandboxes[name] = Sandbox(env, laptop.model, retries=True)
             command = [sys.executable, "-m", "pomelo", "node", "--name", name, "--project", f"file://{origin.path}"]
             started.enter_context(subprocess.Popen(command, env=node.env, cwd=node.root, stderr=subprocess.DEVNULL))
             started.enter_context(node)
-        remote = {"POM_URL": eventually(lambda: stack.status(nodes["small"].home))["api_url"]}
-        laptop.env |= {**remote, "POM_TOKEN": nodes["small"].home.token}
+        home = sandboxes["small"].home
+        url = eventually(lambda: stack.status(home), PATIENCE_S)["api_url"]
+        laptop.env |= {"POM_URL": url, "POM_TOKEN": home.token}
         client, store = Client(origin.path, env=laptop.env), Store(redis_url)
         project = client.scope()["project"]
-        eventually(lambda: store._redis.hlen(keys.project(project, "folders")) == store._redis.hlen(keys.NODES) == 2)
-        yield SimpleNamespace(origin=origin, client=client, store=store, project=project, **nodes)
+        eventually(lambda: len(nodes.can_take(store, project)) == 2, PATIENCE_S)
+        yield SimpleNamespace(origin=origin, client=client, store=store, project=project, **sandboxes)
 
 
 def signature(cluster, verb, **options):
@@ -71,7 +75,7 @@ def signature(cluster, verb, **options):
 
 
 def result(cluster, job):
-    return outcome(eventually(lambda: cluster.store._redis.get(keys.result(job.id)), 40))
+    return outcome(eventually(lambda: cluster.store._redis.get(keys.result(job.id)), PATIENCE_S))
 
 
 def test_a_laptop_drives_the_emptiest_node_through_another(cluster):
@@ -96,13 +100,14 @@ def test_a_credential_in_an_mcp_config_never_travels_to_another_node(cluster):
 
 
 def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(cluster):
-    cluster.client.start("work", trust=True)
-    agent = Address(project=cluster.project, workspace="work", role="claude")
+    """A slow machine takes longer than the gap over these sends, and then more than one may pass."""
+    cluster.client.start("work", role="sender", fresh=True, agent="fake")
+    agent = Address(project=cluster.project, workspace="work", role="sender")
     workspace = workspaces.get(cluster.store, cluster.project, "work")
     peers = [agent.peer(f"peer-{number}") for number in range(3)]
     for peer in peers:
         order = host_commands.Start(
-            to=peer, caller=agent, request_id=peer.role, workspace=workspace, limits={}, fresh=True
+            to=peer, caller=agent, request_id=peer.role, workspace=workspace, limits={}, fresh=True, cli="fake"
         )
         HostClient(cluster.big.home).start(order)
 
@@ -114,17 +119,26 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
 
     def outcome(job):
         try:
-            return result(cluster, job)["turn"]
-        except Exception as refusal:
+            result(cluster, job)
+        except Refused as refusal:
             return refusal.code
+        return "sent"
 
     jobs = [send(number) for number in range(50)]
     all_at_once = Change()
     for job in jobs:
         job.submit(all_at_once)
+    began_ms = cluster.store.now_ms()
     cluster.store.commit(all_at_once)
     outcomes = [outcome(job) for job in jobs]
-    assert outcomes.count(1) == 1 and set(outcomes) <= {1, "rate", "busy"}
+    ended_ms = cluster.store.now_ms()
+    assert set(outcomes) - {"busy"} == {"sent", "rate"}
+
+    counted_at = json.loads(cluster.store._redis.get(keys.rate(agent)))
+    turns = sum(sessions.get(cluster.store, peer).turn for peer in peers)
+    assert turns == outcomes.count("sent") == len(counted_at)
+    assert began_ms <= counted_at[0] and counted_at[-1] <= ended_ms
+    assert all(later - earlier >= guards.SEND_GAP_MS for earlier, later in pairwise(counted_at))
 
 
 def test_a_draining_node_and_one_without_the_policy_get_no_work(cluster):
@@ -147,22 +161,21 @@ def test_a_taken_name_a_wrong_password_and_an_evicting_redis_are_refused(cluster
     assert "password" in refusal(POM_REDIS_URL=redis_url.replace(PASSWORD, "wrong"))
     assert "certificate" in refusal(POM_REDIS_URL=redis_url.partition("?")[0])
     cluster.store._redis.config_set("maxmemory", "10gb", "maxmemory-policy", "allkeys-lru")
-    assert "evicts" in refusal()
-    cluster.store._redis.config_set("maxmemory-policy", "noeviction")
+    try:
+        assert "evicts" in refusal()
+    finally:
+        cluster.store._redis.config_set("maxmemory-policy", "noeviction")
 
 
 def test_a_lost_nodes_sessions_die_and_it_stops_them_when_it_returns(cluster):
     pid = cluster.client.start("work", trust=True).session.pid
-    turn = cluster.client.send("work/claude", "::sleep 90").turn
-    idle = cluster.client.start("work", role="idle", fresh=True).session
+    turn = cluster.client.send("work/claude", STALL).turn
+    idle = cluster.client.start("work", role="idle", fresh=True, agent="fake").session
     work = {"project": cluster.project, "handle": "work/claude"}
     awaited = signature(cluster, "send", **work, text="awaited", queue=True)
     eventually(lambda: cluster.store._redis.hget(keys.job(awaited.id), "state") == "parked")
     cluster.client.send("work/claude", "::say detached", queue=True, detach=True)
-    frozen = [process["pid"] for process in stack.status(cluster.big.home)["processes"]]
-    for number in frozen:
-        os.kill(number, signal.SIGSTOP)
-    try:
+    with frozen(*(process["pid"] for process in stack.status(cluster.big.home)["processes"])):
         stopping = signature(cluster, "stop", **work)
         with pytest.raises(Died, match="before this turn"):
             cluster.client.send(idle.handle, "next in line", queue=True)
@@ -173,10 +186,7 @@ def test_a_lost_nodes_sessions_die_and_it_stops_them_when_it_returns(cluster):
         with pytest.raises(PomeloError, match="the node big is down"):
             result(cluster, stopping)
         assert psutil.pid_exists(pid)
-    finally:
-        for number in frozen:
-            os.kill(number, signal.SIGCONT)
-    eventually(lambda: is_gone(pid))
+    eventually(lambda: is_gone(pid), PATIENCE_S)
     assert cluster.client.start("work").session.node == "big"
     assert cluster.client.ask("work/claude", "back", queue=True).turn == turn + 2
     assert cluster.client.read("work/claude", turn=turn + 1).turns[0].text == "detached"
