@@ -49,8 +49,12 @@ class Signatures:
     def seconds_until_due(self, task_id):
         """The deadline of a task, once it is parked."""
         store = Store(self.sandbox.home.redis_url)
-        eventually(lambda: store._redis.hget(keys.job(task_id), "state") == "parked")
-        return (store._redis.zscore(keys.JOBS, task_id) - store.now_ms()) / 1000
+
+        def due_ms():
+            state, due = store._redis.pipeline().hget(keys.job(task_id), "state").zscore(keys.JOBS, task_id).execute()
+            return state == "parked" and due
+
+        return (eventually(due_ms) - store.now_ms()) / 1000
 
     def __enter__(self):
         return self

@@ -1,22 +1,33 @@
 """Celery signatures do what the same verbs do over HTTP, and a chain goes on only after a turn that succeeded."""
 
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
 from pomelo.testing.sandbox import Project, eventually
 from pomelo.testing.script import tool
 from tests.signatures import Signatures
-from tests.support import gate, prompts, reach, session
+from tests.support import STALL, bash, gate, prompts, reach, session
+
+pytestmark = pytest.mark.agent("fake")
 
 POLICY = """#!/bin/sh
 echo '{"decision": "ask", "reason": "a person decides"}'
 """
-WITH_POLICY = {"pom.yml": "agents:\n  policy: ./policy.sh\n", "policy.sh": POLICY}
+WITH_POLICY = {"pom.yml": "agents:\n  policy: ./policy.sh\n  policy_timeout_sec: 60\n", "policy.sh": POLICY}
+
+
+@pytest.fixture(scope="module")
+def program_for():
+    """Gives a sandbox's one program, which its tests share."""
+    with ExitStack() as started:
+        yield cache(lambda sandbox: started.enter_context(Signatures(sandbox)))
 
 
 @pytest.fixture
-def celery(pomelo_sandbox):
-    with Signatures(pomelo_sandbox) as program:
-        yield program
+def celery(program_for, project):
+    return program_for(project.sandbox)
 
 
 def pending(project, handle):
@@ -24,6 +35,7 @@ def pending(project, handle):
     return eventually(lambda: session(project, handle).pending_permission, 60)
 
 
+@pytest.mark.agent("claude")
 def test_a_chord_waits_through_approvals_and_its_files_exist(project, celery):
     for role in ("speed", "safety"):
         project.model.on(f"^Write {role}", tool("Write", file_path=f"{role}.md", content=role))
@@ -56,6 +68,7 @@ def test_a_signature_waits_for_the_answer_to_a_policys_request(pomelo_projects, 
     assert celery.result()["reached"] == "turn-end"
 
 
+@pytest.mark.agent("claude")
 def test_a_chain_does_not_go_on_without_a_call_that_the_policy_held_back(pomelo_projects, celery):
     project = pomelo_projects(WITH_POLICY)
     handle = project.client.start("work").session.handle
@@ -76,8 +89,8 @@ def test_a_chain_does_not_go_on_without_a_call_that_the_policy_held_back(pomelo_
     ("trouble", "raised"),
     [("error", "PomeloError"), ("timeout", "TimedOut"), ("interrupt", "Cancelled"), ("stop", "Died")],
 )
-def test_a_turn_that_does_not_succeed_fails_its_chain(project, handle, celery, tmp_path, trouble, raised):
-    script = "::error 400" if trouble == "error" else gate(tmp_path / "never")
+def test_a_turn_that_does_not_succeed_fails_its_chain(project, handle, celery, trouble, raised):
+    script = "::error 400" if trouble == "error" else bash("sleep 600")
     timeout = 3 if trouble == "timeout" else None
     first = f"tasks.ask.si('work/claude', {script!r}, timeout={timeout})"
     celery.begin(project, f"chain({first}, tasks.send.si('work/claude', 'next', queue=True))")
@@ -86,15 +99,18 @@ def test_a_turn_that_does_not_succeed_fails_its_chain(project, handle, celery, t
         getattr(project.client, trouble)(handle)
     outcome = celery.result()
     assert (outcome["raised"], "work/claude" in outcome["message"]) == (raised, True)
-    assert set(prompts(project)) == {script}
+    was_withdrawn = trouble == "timeout" and "withdrawn" in outcome["message"]  # a slow machine had not typed it yet
+    if not was_withdrawn:
+        eventually(lambda: prompts(project))
+    assert set(prompts(project)) == (set() if was_withdrawn else {script})
 
 
-def test_a_signature_never_takes_the_previous_turn_for_its_own(project, handle, celery, tmp_path):
+def test_a_signature_never_takes_the_previous_turn_for_its_own(project, handle, celery):
     project.client.ask(handle, "earlier")
     refused = celery.run(project, "tasks.ask.s('work/claude', 'x', queue=True, detach=True)")
     assert (refused["raised"], "--detach goes with send" in refused["message"]) == ("Invalid", True)
     assert prompts(project) == ["earlier"]
-    project.client.send(handle, gate(tmp_path / "never"))
+    project.client.send(handle, STALL)
     chained = celery.run(project, "chain(tasks.send.s('work/claude', 'x', queue=True, detach=True), tasks.wait.s())")
     assert (chained["raised"], "detached send" in chained["message"]) == ("Invalid", True)
 

@@ -8,42 +8,39 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from pomelo import Client
 from pomelo.core import platform, processes, stack
 from pomelo.core.settings import Home
 from pomelo.testing.cluster import Cluster
-from pomelo.testing.sandbox import Sandbox, eventually
+from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import finish, ticket, write
-from tests.stack.outages import pid_of, stopped
+from tests.stack.outages import kill_supervisor, kill_supervisor_and_standby, pid_of, stopped
+from tests.stack.stacks import NO_FLOWER, PATIENCE_S, light_sandbox, start_claude
 from tests.support import bash, calls, gate, is_gone, kill, mcp, prompts, reach, reply, session
-
-NO_FLOWER = {"POM_FLOWER_PORT": "off"}
 
 
 @pytest.fixture(scope="module")
 def pomelo_sandbox():
-    with Sandbox(NO_FLOWER) as sandbox:
+    with light_sandbox() as sandbox:
         yield sandbox
-
-
-def kill_supervisor(sandbox):
-    pid = pid_of(sandbox, "supervisor")
-    os.kill(pid, signal.SIGKILL)
-    eventually(lambda: is_gone(pid))
-
-
-def standby_of(sandbox):
-    children = psutil.Process(pid_of(sandbox, "supervisor")).children()
-    return next((child.pid for child in children if not is_gone(child.pid) and "pom-standby" in child.cmdline()), None)
 
 
 def everything_of(home):
     """The pids of the stack's processes, and of all that they have started."""
     roots = stack.recorded_processes(home).values()
     return {process.pid for root in roots for process in (root, *root.children(recursive=True))}
+
+
+def delete(folder):
+    """Deletes a folder in which a process may be making files."""
+
+    def is_deleted():
+        shutil.rmtree(folder, ignore_errors=True)
+        return not folder.exists()
+
+    eventually(is_deleted)
 
 
 def test_tickets_keep_their_submitters_environment_when_the_supervisor_is_killed(project, tmp_path):
@@ -58,8 +55,7 @@ def test_tickets_keep_their_submitters_environment_when_the_supervisor_is_killed
     eventually(began.exists, 60)
     for _ in range(2):
         kill_supervisor(sandbox)
-        after = stack.status(sandbox.home)
-        eventually(lambda: standby_of(sandbox))
+        after = stack.status(sandbox.home)  # it answers only once it has a standby of its own
     (tmp_path / "go").touch()
     assert finish(project, batch).ok
     assert [project.git("show", f"pom/{name}:note.txt") for name in "ab"] == ["only-in-memory"] * 2
@@ -82,15 +78,13 @@ def test_what_a_setup_command_left_is_no_operator_when_its_supervisor_and_worker
 
 
 @pytest.mark.parametrize("with_standby", [False, True])
-def test_an_agents_calls_wait_while_the_supervisor_is_replaced(project, handle, with_standby):
-    sandbox, steps = project.sandbox, 12
+def test_an_agents_calls_wait_while_the_supervisor_is_replaced(project, with_standby):
+    sandbox, handle, steps = project.sandbox, start_claude(project), 12
     with ThreadPoolExecutor() as pool:
         asking = pool.submit(project.client.ask, handle, "\n".join([mcp("agent_list"), "::sleep 0.1"] * steps))
         eventually(lambda: any(request.calls for request in project.model.requests))
         if with_standby:
-            with stopped(sandbox, "supervisor"):
-                os.kill(standby_of(sandbox), signal.SIGKILL)
-                kill_supervisor(sandbox)
+            kill_supervisor_and_standby(sandbox)
         else:
             kill_supervisor(sandbox)
         reply(project.pom("up", "--json"))
@@ -98,9 +92,10 @@ def test_an_agents_calls_wait_while_the_supervisor_is_replaced(project, handle, 
 
 
 @pytest.mark.parametrize("victim", ["api", "redis"])
-def test_an_agents_ask_goes_on_across_a_restart_and_sends_once(project, handle, tmp_path, victim):
+def test_an_agents_ask_goes_on_across_a_restart_and_sends_once(project, tmp_path, victim):
+    handle = start_claude(project)
     project.model.on("^question", gate(tmp_path / "go"), "::say the answer")
-    steps = [mcp("agent_start", role="peer"), mcp("agent_ask", role="peer", text="question")]
+    steps = [bash("pom agent start --fresh --role peer --agent claude"), mcp("agent_ask", role="peer", text="question")]
     project.client.send(handle, "\n".join(steps))
     eventually(lambda: "question" in prompts(project), 60)
     reach(project, "work/peer", "tool_use")
@@ -112,35 +107,45 @@ def test_an_agents_ask_goes_on_across_a_restart_and_sends_once(project, handle, 
     assert prompts(project).count("question") == session(project, "work/peer").turn == 1
 
 
+def test_deleted_files_of_the_home_are_written_again(project):
+    home = project.sandbox.home
+    project.client.ls()
+    paths = [home.path / name for name in ("token", "node", "bin/pom", stack.LOCK_FILE, stack.STATE_FILE)]
+    before = [path.read_text() for path in paths]
+    with stopped(project.sandbox, "supervisor"):  # so that it finds them all gone
+        for path in paths:
+            path.unlink()
+        shutil.rmtree(home.logs)
+    eventually(lambda: stack.is_supervised(home))
+    assert [path.read_text() for path in paths] == before
+    eventually(lambda: stack.status(home))  # it answers only once it has a standby for the new lock
+    kill_supervisor(project.sandbox)
+    kill(project.sandbox, "worker")
+
+
+@pytest.mark.skipif(not platform.LINUX, reason="only Linux has an anchor")
+def test_the_hosts_anchor_has_none_of_the_hosts_secrets(project):
+    project.client.workspaces()
+    anchor = eventually(lambda: stack.recorded_anchor(project.sandbox.home))
+    assert set(anchor.environ()) == {"PATH", "HOME", "POM_HOME", "POM_STACK"}
+
+
 def test_a_deleted_run_folder_is_made_again_and_its_tickets_go_on(project, tmp_path):
     sandbox, began = project.sandbox, tmp_path / "began"
     interrupted = ticket("a", write("a.txt"), bash(f"test -e {began} || {{ touch {began}; sleep 999; }}"))
     batch = project.client.fleet.submit([interrupted], allowed_tools="Bash").batch
     eventually(began.exists, 60)
     supervisor = pid_of(sandbox, "supervisor")
-    shutil.rmtree(sandbox.home.run)
+    with stopped(sandbox, "supervisor"):  # so that it finds the whole folder gone
+        delete(sandbox.home.run)
     assert reply(project.pom("up", "--json", timeout=120))["supervisor_pid"] == supervisor
     assert finish(project, batch).ok
 
     pids = everything_of(sandbox.home)
-    shutil.rmtree(sandbox.home.run)
+    with stopped(sandbox, "supervisor"):  # so that it finds the whole folder gone
+        delete(sandbox.home.run)
     reply(project.pom("down", "--json", timeout=120))
     eventually(lambda: all(map(is_gone, pids)))
-
-
-def test_deleted_files_of_the_home_are_written_again(project):
-    home = project.sandbox.home
-    project.client.ls()
-    paths = [home.path / name for name in ("token", "node", "bin/pom", stack.LOCK_FILE, stack.STATE_FILE)]
-    before = [path.read_text() for path in paths]
-    for path in paths:
-        path.unlink()
-    shutil.rmtree(home.logs)
-    eventually(lambda: stack.is_supervised(home))
-    assert [path.read_text() for path in paths] == before
-    eventually(lambda: stack.status(home))  # it answers only once it has a standby for the new lock
-    kill_supervisor(project.sandbox)
-    kill(project.sandbox, "worker")
 
 
 def test_down_ends_a_server_that_was_started_under_a_killed_supervisor(pomelo_projects, tmp_path):
@@ -155,9 +160,7 @@ def test_down_ends_a_server_that_was_started_under_a_killed_supervisor(pomelo_pr
 
 def test_down_ends_what_a_killed_supervisor_and_standby_left(project, handle):
     pids = everything_of(project.sandbox.home)
-    with stopped(project.sandbox, "supervisor"):
-        os.kill(standby_of(project.sandbox), signal.SIGKILL)
-        kill_supervisor(project.sandbox)
+    kill_supervisor_and_standby(project.sandbox)
     state = stack.recorded_state(project.sandbox.home)
     for record in state["processes"].values():
         record[1] -= 3600  # as if the clock had been set since they began
@@ -168,12 +171,12 @@ def test_down_ends_what_a_killed_supervisor_and_standby_left(project, handle):
 
 
 def test_a_stack_whose_home_is_deleted_ends_and_leaves_a_new_one_alone():
-    with Sandbox(NO_FLOWER) as sandbox:
+    with light_sandbox() as sandbox:
         project = sandbox.project()
         project.client.start("work")
         pids = everything_of(sandbox.home)
         with stopped(sandbox, "supervisor"):  # so that the new stack is there before it notices
-            shutil.rmtree(sandbox.home.path)
+            delete(sandbox.home.path)
             sandbox.home.create()
             stack.mark_as_scratch(sandbox.home)
             new = reply(project.pom("up", "--json"))
@@ -182,23 +185,29 @@ def test_a_stack_whose_home_is_deleted_ends_and_leaves_a_new_one_alone():
 
         pids = everything_of(sandbox.home)
         with stopped(sandbox, "supervisor") as supervisor:  # so that it is its standby that notices
-            shutil.rmtree(sandbox.home.path)
+            delete(sandbox.home.path)
             os.kill(supervisor, signal.SIGKILL)
         eventually(lambda: all(map(is_gone, pids)))
         assert not sandbox.home.path.exists()
 
 
 def test_a_scratch_stack_ends_with_the_process_that_made_it():
-    program = (
-        "from pomelo.testing.sandbox import Sandbox; s = Sandbox(); s.pom('up'); print(s.root, flush=True); input()"
-    )
+    program = """
+from pomelo.core import stack
+from pomelo.testing.sandbox import Sandbox
+
+sandbox = Sandbox()
+stack.ensure_up(sandbox.home, sandbox.env)
+print(sandbox.root, flush=True)
+input()
+"""
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
         root = os.fsdecode(owner.stdout.readline().strip())
         pids = everything_of(Home(f"{root}/state"))
         owner.kill()
     try:
         assert len(pids) >= 8
-        eventually(lambda: all(map(is_gone, pids)), 40)
+        eventually(lambda: all(map(is_gone, pids)), PATIENCE_S)
     finally:
         stack.shut_down(Home(f"{root}/state"))
         shutil.rmtree(root)
@@ -206,14 +215,14 @@ def test_a_scratch_stack_ends_with_the_process_that_made_it():
 
 def test_a_killed_node_can_be_started_again_and_keeps_its_host():
     with Cluster() as cluster:
-        node = cluster.add("one")
+        node = cluster.add("one", NO_FLOWER, retries=True)
         cluster.wait_until_ready()
         home, host = node.sandbox.home, node.sandbox.pid("host")
         reference = stack.stash(home, {"env": {"KEPT": "yes"}})
         kill_supervisor(node.sandbox)
         successor = stack.status(home)["supervisor_pid"]
         node.start()
-        eventually(lambda: processes.has_ended(successor) and stack.status(home), 40)
+        eventually(lambda: processes.has_ended(successor) and stack.status(home), PATIENCE_S)
         assert node.up and node.sandbox.pid("host") == host
         assert stack.environment(home, reference) == {"KEPT": "yes"}
 
@@ -232,14 +241,7 @@ with Client() as client, ThreadPoolExecutor(300) as pool:
     client.send(handle, "go")
     print(sum(wait.result().reached == "turn-end" for wait in waits))
 """
-    with Sandbox(NO_FLOWER) as sandbox:
+    with light_sandbox() as sandbox:
         command = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "-", sys.executable, "-c", program]
         done = subprocess.run(command, cwd=sandbox.project().path, env=sandbox.env, capture_output=True, text=True)
         assert done.stdout == "300\n", done.stderr
-
-
-@pytest.mark.skipif(not platform.LINUX, reason="only Linux has an anchor")
-def test_the_hosts_anchor_has_none_of_the_hosts_secrets(project):
-    project.client.workspaces()
-    anchor = eventually(lambda: stack.recorded_anchor(project.sandbox.home))
-    assert set(anchor.environ()) == {"PATH", "HOME", "POM_HOME", "POM_STACK"}
