@@ -17,7 +17,7 @@ _loading = threading.RLock()
 
 def names() -> list[str]:
     """Return the names of the bundled twins, then of those that installed packages offer."""
-    return list(dict.fromkeys([*BUNDLED, *sorted(_offered())]))
+    return list(dict.fromkeys([*BUNDLED, *_offered_names()]))
 
 
 def service(name: str) -> Service:
@@ -45,6 +45,12 @@ def _import(name: str) -> object:
         return entry.load()
     except Exception as error:
         raise Invalid(f"the {name} twin cannot be loaded from {entry.value}: {error!r}") from error
+
+
+@cache
+def _offered_names() -> list[str]:
+    """Every scenario's seed asks for these, and finding them reads the metadata of every installed package."""
+    return sorted(_offered())
 
 
 def _offered() -> dict[str, Any]:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 Finding = tuple[bool, str]
@@ -114,16 +114,17 @@ class Sentence:
 
     def read(self, text: str) -> dict[str, Any] | None:
         """Return the values of the slots, if all of `text` is this sentence."""
-        for pattern, kinds in self._patterns:
+        lowered = text.lower()
+        for template in self.templates:
+            # Compiling a template is slow. Beyond ASCII, a pattern ignores case in more ways than `lower` does.
+            if text.isascii() and not all(word in lowered for word in _required_words(template)):
+                continue
+            pattern, kinds = _compile(template)
             found = pattern.fullmatch(text)
             if found:
                 written = found.groupdict()
                 return {name: _value(value, kinds[name]) for name, value in written.items() if value is not None}
         return None
-
-    @cached_property
-    def _patterns(self) -> list[tuple[re.Pattern[str], dict[str, str]]]:
-        return [_compile(template) for template in self.templates]
 
 
 class Sentences:
@@ -179,6 +180,24 @@ def _placeholder(token: str) -> str:
     return name.upper()
 
 
+@cache
+def _required_words(template: str) -> list[str]:
+    """Return the words, in lower case, that are in every form of a template."""
+    words = []
+    depth = 0
+    for token in _TOKEN.findall(template):
+        if token in ("(", "["):
+            depth += 1
+        elif token in (")", "]"):
+            depth -= 1
+        elif depth == 0 and token == "|":
+            return []
+        elif depth == 0 and not token.startswith("{"):
+            words += token.lower().split()
+    return words
+
+
+@cache
 def _compile(template: str) -> tuple[re.Pattern[str], dict[str, str]]:
     """Return a template's pattern, and the kind of each of its slots."""
     parts = []
