@@ -26,6 +26,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000, 10, 100)  # the tests load more of them
         gc.enable()
 
 

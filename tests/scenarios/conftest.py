@@ -4,11 +4,18 @@ from pomelo import Client
 from tests.scenarios.loopback_judge import LoopbackJudge
 
 
-@pytest.fixture
-def judge():
+@pytest.fixture(scope="session")
+def judge_server():
+    """One address for all tests, since an SDK's client for a new one is slow to make."""
     server = LoopbackJudge()
     yield server
     server.close()
+
+
+@pytest.fixture
+def judge(judge_server):
+    judge_server.reset()
+    return judge_server
 
 
 @pytest.fixture

@@ -132,15 +132,18 @@ class LoopbackJudge(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.answers = [verdict(True)]
-        self.requests = []
+        self.reset()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.env = {
             "POME_LLM_BASE_URL": f"{self.url}/v1",
             "POME_LLM_API_KEY": KEY,
             "POME_LLM_MODEL": "default",
         }
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.2,), daemon=True).start()
+
+    def reset(self):
+        self.answers = [verdict(True)]
+        self.requests = []
 
     @property
     def questions(self):

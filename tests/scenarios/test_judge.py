@@ -129,6 +129,7 @@ def test_a_reply_that_is_refused_or_cut_short_is_an_error_that_says_so(judge, mo
 def test_another_endpoint_gets_none_of_the_headers_that_are_set_for_openai(judge, monkeypatch):
     monkeypatch.setenv("OPENAI_ORG_ID", "private-org")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: Bearer private-key\nX-Gateway-Key: private-too")
-    assert choose(judge.env, None).decide(QUESTION).passed
+    new_key = {"POME_LLM_API_KEY": "unused-so-far"}  # a client reads the environment when it is made
+    assert choose(judge.env | new_key, None).decide(QUESTION).passed
     [request] = judge.requests
-    assert request["headers"]["authorization"] == f"Bearer {KEY}" and "private" not in str(request["headers"])
+    assert request["headers"]["authorization"] == "Bearer unused-so-far" and "private" not in str(request["headers"])

@@ -9,13 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import claude_agent_sdk
 import httpx
 import httpx2
 import jsonschema
 import pytest
 
 from pomelo import twins
+from pomelo.agents import registry
 from pomelo.testing import script
 from pomelo.testing.model import ScriptedModel
 from tests.twins.helpers import served
@@ -62,7 +62,7 @@ def test_claude_code_works_across_twins(tmp_path):
     try:
         with twins.serve(map(twins.load_seed, names)) as run:
             (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": run.mcp_servers}))
-            claude = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+            claude = registry.get("claude").bundled_program()
             command = [claude, "-p", "--mcp-config", "mcp.json", "--allowedTools", "mcp__github,mcp__slack"]
             subprocess.run(command, input="\n".join(steps), text=True, env=env, cwd=tmp_path, check=True, timeout=90)
     finally:

@@ -52,9 +52,15 @@ def test_pygithub_triages_and_ships(twin):
         github.Github(auth=github.Auth.Token("wrong"), base_url=twin.rest_url).get_repo("acme/api")
 
 
-def test_githubkit_parses_what_it_is_given(twin):
-    client = githubkit.GitHub(twin.token, base_url=twin.rest_url, trust_env=False, auto_retry=False)
-    rest, at = client.rest, ("acme", "api")
+@pytest.fixture
+def kit(twin):
+    """Outside a `with` block, githubkit makes a new HTTP client for each request."""
+    with githubkit.GitHub(twin.token, base_url=twin.rest_url, trust_env=False, auto_retry=False) as client:
+        yield client
+
+
+def test_githubkit_parses_what_it_is_given(kit):
+    rest, at = kit.rest, ("acme", "api")
     head = rest.pulls.get(*at, 3).parsed_data.head.sha
     inline = {"body": "why", "commit_id": head, "path": "src/app.py", "line": 1}
     replies = [
