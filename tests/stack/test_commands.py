@@ -7,6 +7,7 @@ import sys
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pexpect
 import pytest
@@ -14,6 +15,8 @@ import pytest
 from pomelo import Client
 from pomelo.core.errors import NotFound, Unauthorized
 from pomelo.testing.sandbox import Sandbox, eventually
+from tests.stack.in_process import pom_in_process
+from tests.stack.stacks import NO_FLOWER, PATIENCE_S
 from tests.support import bash, calls, failure, is_gone, reply
 
 WORK = "work/claude"
@@ -37,20 +40,23 @@ def test_racing_commands_start_one_stack_in_an_awkward_home(tmp_path):
 
 
 def test_the_portable_paths_know_an_agent_and_end_its_orphans(tmp_path):
-    with Sandbox({"POM_PORTABLE": "1", "POM_FLOWER_PORT": "off"}) as sandbox:
+    with Sandbox({**NO_FLOWER, "POM_PORTABLE": "1"}) as sandbox:
         project = sandbox.project()
         project.client.start("work", allowed_tools=["Bash"])
         (call,) = calls(project.client.ask(WORK, bash("pom agent send claude x --json 2>&1")).result)
         assert '"self"' in call.result
-        line = f"echo $$ > {tmp_path}/pid; sleep 0.3; pom agent stop claude --json 2> {tmp_path}/out; exec sleep 999"
-        project.client.ask(WORK, bash(f"(setsid sh -c '{line}' >/dev/null 2>&1 &)"))
-        assert '"self"' in eventually(lambda: (tmp_path / "out").exists() and (tmp_path / "out").read_text())
+        pid, go, out = (tmp_path / name for name in ("pid", "go", "out"))
+        line = f"echo $$ > {pid}; until [ -e {go} ]; do sleep 0.05; done; pom agent stop claude --json 2> {out}"
+        orphan = f"(setsid sh -c '{line}; exec sleep 999' >/dev/null 2>&1 &)"
+        project.client.ask(WORK, bash(f"{orphan}; until [ -s {pid} ]; do sleep 0.05; done"))
+        go.touch()
+        assert '"self"' in eventually(lambda: out.exists() and out.read_text(), PATIENCE_S)
         project.client.stop(WORK)
-        eventually(lambda: is_gone(int((tmp_path / "pid").read_text())))
+        eventually(lambda: is_gone(int(pid.read_text())))
 
 
 def test_a_taken_default_port_moves_and_a_chosen_one_is_an_error():
-    with socket.create_server(("127.0.0.1", 0)) as taken, Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+    with socket.create_server(("127.0.0.1", 0)) as taken, Sandbox(NO_FLOWER) as sandbox:
         port = taken.getsockname()[1]
         assert "cannot listen" in failure(sandbox.pom("up", "--json", env={"POM_API_PORT": str(port)}), 1)["message"]
         (sandbox.home.path / "supervisor.json").write_text(json.dumps({"ports": {"api": port}, "processes": {}}))
@@ -105,10 +111,16 @@ def test_doctor_and_up_name_what_is_missing(tmp_path):
     ],
 )
 def test_bad_input_is_one_clear_line(shared, words, message):
-    assert message in failure(shared.pom(*words.split(), "--json"), 1)["message"]
-    plain = shared.pom(*words.split())
+    assert message in failure(pom_in_process(shared, *words.split(), "--json"), 1)["message"]
+    plain = pom_in_process(shared, *words.split())
     assert plain.returncode == 1 and plain.stderr.startswith("error: ") and plain.stderr.count("\n") == 1
     assert [workspace.name for workspace in shared.client.workspaces()] == ["work"]
+
+
+@pytest.mark.parametrize("words", ["agent frobnicate", "agent ls absent"])
+def test_a_process_says_of_bad_input_what_its_main_function_does(shared, words):
+    process, function = shared.pom(*words.split()), pom_in_process(shared, *words.split())
+    assert (process.returncode, process.stdout, process.stderr) == (1, "", function.stderr)
 
 
 def test_text_that_is_blank_or_no_text_is_refused(shared):
@@ -118,13 +130,12 @@ def test_text_that_is_blank_or_no_text_is_refused(shared):
 
 
 def test_options_may_come_anywhere(shared):
-    assert (
-        reply(shared.pom("-w", "work", "-o", "json", "agent", "ask", "claude", "--timeout=1m", "hi"))["handle"] == WORK
-    )
-    assert failure(shared.pom("-w", "other", "agent", "read", WORK, "--json"), 6)["error"] == "other_workspace"
+    pom = partial(pom_in_process, shared)
+    assert reply(pom("-w", "work", "-o", "json", "agent", "ask", "claude", "--timeout=1m", "hi"))["handle"] == WORK
+    assert failure(pom("-w", "other", "agent", "read", WORK, "--json"), 6)["error"] == "other_workspace"
     holder = shared.client.ls("work").sessions[0].holder
-    assert reply(shared.pom("agent", "read", holder, "--json"))["handle"] == WORK
-    assert "example:" in shared.pom("agent", "start", "--help").stdout
+    assert reply(pom("agent", "read", holder, "--json"))["handle"] == WORK
+    assert "example:" in pom("agent", "start", "--help").stdout
 
 
 def test_a_closed_pipe_is_silent(shared):
@@ -170,6 +181,7 @@ def test_the_tcp_api_needs_its_token_and_describes_itself(shared):
     )
 
 
+@pytest.mark.agent("fake")
 def test_a_users_chain_and_chord_run_over_sends_and_waits(project):
     program = """
 import json
@@ -200,7 +212,7 @@ except Exception as error:
 
 def test_a_process_that_keeps_dying_is_named_instead_of_waited_for(tmp_path):
     (tmp_path / "celery.py").write_text("raise ImportError('a broken installation')")
-    with Sandbox({"POM_FLOWER_PORT": "off", "PYTHONPATH": str(tmp_path)}) as sandbox:
+    with Sandbox({**NO_FLOWER, "PYTHONPATH": str(tmp_path)}) as sandbox:
         message = failure(sandbox.project().pom("agent", "start", "work", "--json", timeout=120), 1)["message"]
         assert "worker keeps dying; see `pom logs" in message
         assert "a broken installation" in sandbox.pom("logs", "worker").stdout

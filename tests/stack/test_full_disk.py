@@ -1,19 +1,31 @@
 """POM_HOME on a small disk that fills up. The test runs itself again in a mount namespace, which has that disk."""
 
+import os
 import re
 import shutil
 import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.small_disk import run_with_small_disk
+from tests.stack.stacks import NO_FLOWER, PATIENCE_S
 from tests.support import failure, gate, prompts, reply
 
 WORK = "work/claude"
+
+
+@contextmanager
+def held_open(disk):
+    """A file that is deleted or replaced meanwhile frees no space, which Redis might be the first to take."""
+    with ExitStack() as files:
+        for path in disk.rglob("*"):
+            with suppress(OSError):  # it is gone, or is a socket
+                files.callback(os.close, os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        yield
 
 
 @contextmanager
@@ -22,7 +34,7 @@ def full(disk):
     done = threading.Event()
 
     def fill():
-        while not done.wait(0.005):
+        while not done.wait(0.02):
             with suppress(OSError):
                 while True:
                     filler.write(bytes(4096))
@@ -30,14 +42,15 @@ def full(disk):
     with tempfile.TemporaryFile(dir=disk, buffering=0) as filler, ThreadPoolExecutor() as pool:
         pool.submit(fill)
         try:
-            eventually(lambda: shutil.disk_usage(disk).free == 0)
-            yield
+            with held_open(disk):
+                eventually(lambda: shutil.disk_usage(disk).free == 0)
+                yield
         finally:
             done.set()
 
 
 def story(disk):
-    with Sandbox({"POM_HOME": str(disk / "state"), "POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
+    with Sandbox({**NO_FLOWER, "POM_HOME": str(disk / "state")}, retries=True) as sandbox:
         project, go = sandbox.project(), sandbox.root / "go"
         project.client.start("work", allowed_tools="Bash")
         project.client.ask(WORK, "::say stored")
@@ -52,7 +65,7 @@ def story(disk):
             assert "is full" in reply(project.pom("status", "--json"))["notice"]
             assert "is full" in reply(project.pom("doctor", "--json"), 1)["checks"][-1]["detail"]
             assert project.client.read(WORK, turn=1).turns[0].text == "stored"
-        eventually(lambda: project.client.read(WORK).turns[0].stop_reason == "end_turn")
+        eventually(lambda: project.client.read(WORK).turns[0].stop_reason == "end_turn", PATIENCE_S)
 
         reply(project.pom("down", "--json"))
         with full(disk):

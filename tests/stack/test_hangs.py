@@ -5,7 +5,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from subprocess import PIPE
@@ -17,10 +17,11 @@ from pomelo import Client
 from pomelo.core import deadlines, platform, stack
 from pomelo.core.errors import TimedOut, Unavailable
 from pomelo.testing.proxy import Proxy
-from pomelo.testing.sandbox import Sandbox, eventually
+from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import ticket
 from tests.stack.outages import external_redis, stopped, timed
-from tests.support import is_gone, prompts, reply
+from tests.stack.stacks import PATIENCE_S, light_sandbox, start_claude
+from tests.support import STALL, is_gone, prompts, reply
 
 WORK = "work/claude"
 SIGNATURE = """
@@ -38,10 +39,11 @@ LIMIT_S = deadlines.limit(1, deadlines.CLIENT_GRACE_S) + 3  # and a margin for a
 
 @pytest.fixture(scope="module")
 def project():
-    with Sandbox({"POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
+    with light_sandbox() as sandbox:
         project = sandbox.project()
-        project.client.start("work")
-        project.client.fleet.submit([ticket("endless", "::sleep 600")])
+        start_claude(project)
+        project.client.fleet.submit([ticket("endless", STALL)])
+        eventually(lambda: prompts(project), PATIENCE_S)
         yield project
 
 
@@ -62,7 +64,7 @@ def wait_over_http(project, url):
 @pytest.mark.parametrize("part", ["worker", "api", "host", "supervisor", "redis"])
 def test_timeouts_are_kept_and_doctor_names_a_stopped_process(project, part):
     client, url = project.client, stack.status(project.sandbox.home)["api_url"]
-    client.wait(WORK, until="idle", timeout=30)
+    client.wait(WORK, until="idle", timeout=PATIENCE_S)
     with stopped(project.sandbox, part) as pid, ThreadPoolExecutor(8) as pool:
         calls = {
             "ask": pool.submit(timed, client.ask, WORK, f"during {part}\n::sleep 2", timeout="1s"),
@@ -72,11 +74,13 @@ def test_timeouts_are_kept_and_doctor_names_a_stopped_process(project, part):
         calls["fleet"] = pool.submit(timed, client.fleet.wait, timeout=1)
         if part != "api":
             calls["http"] = pool.submit(timed, wait_over_http, project, url)
+        if part not in ("api", "redis"):  # the stack itself must answer these in time, so nothing else starts yet
+            wait(calls.values(), PATIENCE_S)
         commands = [
-            pool.submit(project.pom, *words, "--timeout", "1s", timeout=30)
+            pool.submit(project.pom, *words, "--timeout", "1s", timeout=PATIENCE_S)
             for words in (["agent", "wait", WORK, "--turn", "99"], ["fleet", "wait"])
         ]
-        status = pool.submit(project.pom, "status", "--json", timeout=30)
+        status = pool.submit(project.pom, "status", "--json", timeout=PATIENCE_S)
         named = f"the {part} is stopped by a signal; run `kill -CONT {pid}`"
         assert named in " ".join(failed_checks(project).values())
         assert reply(status.result())["notice"] == named
@@ -169,9 +173,7 @@ def proxied(tmp_path):
     with (
         external_redis(tmp_path, "--appendonly", "yes") as port,
         closing(Proxy(port)) as proxy,
-        Sandbox(
-            {"POM_FLOWER_PORT": "off", "POM_REDIS_URL": f"redis://127.0.0.1:{proxy.port}"}, retries=True
-        ) as sandbox,
+        light_sandbox(POM_REDIS_URL=f"redis://127.0.0.1:{proxy.port}") as sandbox,
     ):
         sandbox.env["DIRECT_URL"] = f"redis://127.0.0.1:{port}"
         yield proxy, sandbox
@@ -189,7 +191,7 @@ def test_connections_that_a_proxy_swallows_are_replaced(proxied, tmp_path):
     with ThreadPoolExecutor() as pool:
         creating = pool.submit(project.client.create_workspace, "slow")
         try:
-            eventually(began.exists)
+            eventually(began.exists, PATIENCE_S)
             with subprocess.Popen(
                 [sys.executable, "-c", SIGNATURE], cwd=project.path, env=sandbox.env, stdin=PIPE, stdout=PIPE
             ) as signing:
