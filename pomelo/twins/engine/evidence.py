@@ -81,7 +81,7 @@ class Evidence:
             if dump["seed"].keys() != dump["final"].keys():
                 raise ValueError("its two states have different tables")
             service = registry.service(meta["twin"])
-            seed = _image(service, dump["seed"])
+            seed = _seed_image(service, msgspec.json.encode(dump["seed"]))
             final = _image(service, dump["final"])
             tape = [msgspec.json.encode(entry) for entry in dump["tape"]]
             evidence = cls(service, seed, final, tape, meta["calls_lost"], meta["crash"])
@@ -197,6 +197,12 @@ class Evidence:
 def _seed_tables(service: Service, image: bytes) -> Tables:
     """Return a seed's rows. The runs of a scenario share the result, so it must not be changed."""
     return service.open(image).tables()
+
+
+@lru_cache(maxsize=4)
+def _seed_image(service: Service, tables: bytes) -> bytes:
+    """Return the database of a stored seed, which the runs of a scenario share."""
+    return _image(service, msgspec.json.decode(tables))
 
 
 def _image(service: Service, tables: Tables) -> bytes:
