@@ -1,6 +1,7 @@
 import pytest
 
 from pomelo import Client
+from tests.scenarios.in_process import call_pom
 from tests.scenarios.loopback_judge import LoopbackJudge
 
 
@@ -21,7 +22,13 @@ def judge(judge_server):
 @pytest.fixture
 def pome(pomelo_sandbox, tmp_path):
     """`pom scenario` in a folder that is no project, on the shared stack."""
-    return lambda *words, **options: pomelo_sandbox.pom("scenario", *words, **{"cwd": tmp_path, **options})
+    return lambda *words: call_pom(pomelo_sandbox, "scenario", *words, cwd=tmp_path)
+
+
+@pytest.fixture
+def pome_process(pomelo_sandbox, tmp_path):
+    """Like `pome`, but as a process of its own."""
+    return lambda *words, **options: pomelo_sandbox.pom("scenario", *words, cwd=tmp_path, **options)
 
 
 @pytest.fixture

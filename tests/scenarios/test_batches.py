@@ -14,6 +14,7 @@ from pomelo.store.connection import Store
 from pomelo.store.queue import jobs
 from pomelo.testing.sandbox import eventually
 from tests.scenarios.helpers import TRIAGE, gone, lines, runs_of, scenario_file, with_line, workbench
+from tests.scenarios.in_process import call_pom
 from tests.scenarios.loopback_judge import KEY
 from tests.support import reply
 
@@ -53,9 +54,9 @@ def test_each_run_gets_fresh_twins_and_starts_its_agent_once_in_the_callers_fold
     assert json.loads((tmp_path / "runs" / "latest.json").read_text()) == report.model_dump(mode="json")
 
 
-def test_errors_are_counted_and_shown_and_the_gates_decide_the_exit_status(pome, tmp_path):
+def test_errors_are_counted_and_shown_and_the_gates_decide_the_exit_status(pome, pome_process, tmp_path):
     workbench(tmp_path, COUNT + "case $n in 1 | 2) triage ;; 7 | 8) triage; exit 9 ;; esac")
-    done = pome("run", "s.md", "--runs", "8", "--out", "results", "--junit", "results/junit.xml")
+    done = pome_process("run", "s.md", "--runs", "8", "--out", "results", "--junit", "results/junit.xml")
     assert done.returncode == 1
     assert "Pass rate 25% (95% interval 7% to 59%): 2 passed, 4 failed, 2 erred" in done.stdout
     assert "error x2  the agent exited with status 9" in done.stdout and "pass^2 4%" in done.stdout
@@ -101,9 +102,9 @@ def test_bad_files_and_commands_exit_2_and_every_bad_file_is_named(pome, tmp_pat
     assert pome("show", "no-such-batch").returncode == 2
 
 
-def test_keys_set_after_the_stack_started_work_and_are_stored_nowhere(pome, pomelo_sandbox, tmp_path, judge):
+def test_keys_set_after_the_stack_started_work_and_are_stored_nowhere(pome_process, pomelo_sandbox, tmp_path, judge):
     workbench(tmp_path, 'env; [ "$PIN" = pin-3141592653 ] && triage', with_line("[P] It was polite"))
-    report = reply(pome("run", "s.md", "--env", "PIN=pin-3141592653", "--json", env=judge.env))
+    report = reply(pome_process("run", "s.md", "--env", "PIN=pin-3141592653", "--json", env=judge.env))
     assert report["schema"] == "pom.scenario/v1"
     assert [(c["mode"], c["status"]) for c in runs_of(report)[0]["criteria"]][-1] == ("judged", "pass")
     # Redis's append-only file and the logs are under the home.
@@ -136,9 +137,9 @@ def test_a_worker_ends_what_each_agent_left_detached(scenarios, tmp_path):
     assert len(lines(tmp_path / "left")) == 4 and gone(*lines(tmp_path / "left"))
 
 
-def test_a_detached_batch_writes_its_report_with_nobody_waiting(pome, tmp_path):
+def test_a_detached_batch_writes_its_report_with_nobody_waiting(pome, pome_process, tmp_path):
     workbench(tmp_path)
-    batch = pome("run", "s.md", "--detach").stdout.strip()
+    batch = pome_process("run", "s.md", "--detach").stdout.strip()
     eventually((tmp_path / "runs" / batch / "report.json").exists)
     assert reply(pome("ls", "--json"))["batches"][0]["batch"] == batch
     assert reply(pome("run", "s.md", "--resume", "--json"))["batch"] == batch
@@ -160,7 +161,7 @@ def test_a_caller_on_another_machine_gets_the_artifacts(pomelo_project, pomelo_s
     project = pomelo_project
     workbench(project.path)
     project.client.create_workspace("main")  # so that the node has the project
-    status = reply(project.pom("status", "--json"))
+    status = reply(call_pom(pomelo_sandbox, "status", "--json"))
     remote = {"POM_URL": status["api_url"], "POM_TOKEN": pomelo_sandbox.home.token}
     [run] = runs_of(reply(project.pom("scenario", "run", "s.md", "--json", env=remote)))
     assert Path(run["artifacts"]).is_relative_to(project.path / "runs")
@@ -187,6 +188,6 @@ def test_a_deleted_batch_leaves_no_keys(scenarios, pomelo_sandbox, tmp_path):
 
 
 @pytest.mark.parametrize("option", [("--agent", "echo \udcff"), ("--env", "NAME=\udcff"), ("--out", "\udcff")])
-def test_an_option_in_another_encoding_is_refused(pome, tmp_path, option):
-    done = pome("run", str(workbench(tmp_path)), *option)
+def test_an_option_in_another_encoding_is_refused(pome_process, tmp_path, option):
+    done = pome_process("run", str(workbench(tmp_path)), *option)
     assert (done.returncode, "not valid UTF-8" in done.stderr) == (2, True), done.stderr

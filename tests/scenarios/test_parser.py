@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pomelo.core.errors import Invalid
-from pomelo.scenarios import loader, scoring
+from pomelo.scenarios import loader, outline, scoring
 from tests.properties import seeded
 from tests.scenarios.helpers import SEED, TRIAGE, scenario_file
 
@@ -311,16 +311,24 @@ def test_a_damaged_file_is_refused_by_line_or_loses_no_criterion_in_silence(inse
     [
         ("## Notes", "x\n\n", 6_000_000, "1,000,000 lines"),
         ("## Notes", "x\n\n", 60_000, "50,000 lines"),
-        ("## Notes", "x\n", 60_000, "50,000 lines"),
-        ("## Notes", "- " * 40 + "x\n", 40_000, "50,000 lines"),
-        ("", "- [P] It was polite\n", 500_000, "50,000 lines"),
         ("", "- [P] It was polite\n", 1000, "1,000 criteria"),
         ("## Config", "tags: " + "a," * 600_000, 1, "1 MiB"),
     ],
-    ids=range(7),
+    ids=range(4),
 )
 def test_a_file_with_too_much_in_it_is_refused_by_its_limit(after, piece, times, limit):
     with pytest.raises(Invalid, match=f"limit of {limit}"):
+        parse(f"# T\n## Prompt\nGo\n## Success Criteria\n- [P] It ended\n{after}\n{piece * times}")
+
+
+@pytest.mark.parametrize(
+    ("after", "piece", "times"),
+    [("## Notes", "x\n", 1200), ("## Notes", "- " * 40 + "x\n", 800), ("", "- [P] It was polite\n", 10_000)],
+    ids=["one paragraph", "nested lists", "criteria"],
+)
+def test_text_of_any_shape_counts_towards_the_limit_of_lines(monkeypatch, after, piece, times):
+    monkeypatch.setattr(outline, "MAX_TEXT_LINES", 1000)
+    with pytest.raises(Invalid, match="limit of 1,000 lines"):
         parse(f"# T\n## Prompt\nGo\n## Success Criteria\n- [P] It ended\n{after}\n{piece * times}")
 
 

@@ -22,6 +22,7 @@ from pomelo.store.queue import queues
 from pomelo.store.queue.jobs import Job
 from pomelo.testing.sandbox import Sandbox, eventually
 from tests.scenarios.helpers import gone, lines, runs_of, workbench
+from tests.scenarios.in_process import call_pom
 from tests.support import kill, reply
 
 # The first start passes at once; later ones hang until the file `go` exists.
@@ -68,7 +69,7 @@ def test_a_batch_whose_variables_are_gone_pauses_instead_of_running_without_them
     sandbox.pom("down")
     (tmp_path / "go").touch()
     assert scenarios.wait(batch).state == "paused"
-    assert "PIN" in sandbox.pom("scenario", "run", "--resume", batch, cwd=tmp_path).stderr
+    assert "PIN" in call_pom(sandbox, "scenario", "run", "--resume", batch, cwd=tmp_path).stderr
     scenarios.resume(batch, env=["PIN=1"])
     assert outcomes(scenarios.wait(batch)) == [(1, "pass"), (2, "pass")]
 
@@ -95,7 +96,7 @@ def test_an_ephemeral_stack_goes_with_its_command_and_its_batch_resumes_from_dis
     assert command.wait() == (143 if number == signal.SIGTERM else -9)
     assert gone(*(process.pid for process in family)) and eventually(lambda: not home.exists())
     (tmp_path / "go").touch()
-    report = reply(sandbox.pom("scenario", "run", "--resume", "--out", "out", "--json", cwd=tmp_path))
+    report = reply(call_pom(sandbox, "scenario", "run", "--resume", "--out", "out", "--json", cwd=tmp_path))
     assert [run["status"] for run in runs_of(report)] == ["pass"] * 3 and len(lines(tmp_path / "starts")) == 4
 
 
@@ -103,7 +104,7 @@ def test_nodes_share_a_batch_send_artifacts_home_and_cover_for_one_that_leaves(s
     url = f"unix://{sandbox.home.socket('redis')}"
     here = sandbox.project({"pom.yml": "session: spread\n"})
     workbench(here.path, "echo here; until [ -e go ]; do sleep 0.02; done; triage")
-    sandbox.pom("up")
+    call_pom(sandbox, "up")
     with Sandbox({"POM_REDIS_URL": url, "POM_NODE": "far", "POM_FLOWER_PORT": "off"}, sandbox.model) as far:
         there = workbench(far.project({"pom.yml": "session: spread\n"}).path, f"echo there; {HOLD}")
         node = subprocess.Popen([*POM[:-1], "node", "--project", there], env=far.env, stderr=subprocess.DEVNULL)
@@ -127,7 +128,7 @@ def test_nodes_share_a_batch_send_artifacts_home_and_cover_for_one_that_leaves(s
 
 
 def test_another_node_serves_a_runs_artifacts_or_says_that_their_node_is_down(sandbox, tmp_path):
-    sandbox.pom("up")
+    call_pom(sandbox, "up")
     reader = Client(tmp_path, home=sandbox.home.path, env=sandbox.env).scenarios
     settings = {"POM_REDIS_URL": f"unix://{sandbox.home.socket('redis')}", "POM_NODE": "away", "POM_FLOWER_PORT": "off"}
     with Sandbox(settings, sandbox.model) as away:
@@ -138,13 +139,13 @@ def test_another_node_serves_a_runs_artifacts_or_says_that_their_node_is_down(sa
         assert "issue_labels" in detail.twins["github"]["diff"]
         with pytest.raises(NotFound, match="only 1 runs"):
             reader.detail(batch, 1)
-        [run] = runs_of(reply(sandbox.pom("scenario", "show", batch, "--json", cwd=tmp_path)))
+        [run] = runs_of(reply(call_pom(sandbox, "scenario", "show", batch, "--json", cwd=tmp_path)))
         assert Path(run["artifacts"]).is_relative_to(tmp_path) and Path(run["artifacts"], "github/diff.json").exists()
     eventually(lambda: not nodes.is_alive(Store(settings["POM_REDIS_URL"]), "away"))
     with pytest.raises(NotFound, match="on the node away, which is down"):
         reader.detail(batch, 0)
     (tmp_path / "empty").mkdir()
-    shown = sandbox.pom("scenario", "show", batch, cwd=tmp_path / "empty")
+    shown = call_pom(sandbox, "scenario", "show", batch, cwd=tmp_path / "empty")
     assert shown.returncode == 0 and "on the node away, which is down" in shown.stdout
 
 
@@ -196,7 +197,7 @@ def test_revoking_a_batch_cancels_it_with_nobody_waiting_and_it_can_be_resumed(s
 
 def test_gc_forgets_only_batches_that_have_stopped_and_they_go_on_from_their_folders(sandbox, tmp_path):
     def collect(*options):
-        return reply(sandbox.pom("gc", "--older-than", "0s", "--json", *options))["scenario_batches"]
+        return reply(call_pom(sandbox, "gc", "--older-than", "0s", "--json", *options))["scenario_batches"]
 
     scenarios, batch, _, store = start_held(sandbox, tmp_path)
     collect()
@@ -204,9 +205,9 @@ def test_gc_forgets_only_batches_that_have_stopped_and_they_go_on_from_their_fol
     scenarios.cancel(batch)
     assert (collect("--dry-run"), collect(), collect()) == (1, 1, 0)
     assert store._redis.keys("pom:scenario*") == []
-    assert "1 passed, 0 failed, 0 erred, 2 not run" in sandbox.pom("scenario", "show", batch, cwd=tmp_path).stdout
+    assert "1 passed, 0 failed, 0 erred, 2 not run" in call_pom(sandbox, "scenario", "show", batch, cwd=tmp_path).stdout
     (tmp_path / "go").touch()
-    report = reply(sandbox.pom("scenario", "run", "--resume", batch, "--json", cwd=tmp_path))
+    report = reply(call_pom(sandbox, "scenario", "run", "--resume", batch, "--json", cwd=tmp_path))
     assert [run["status"] for run in runs_of(report)] == ["pass"] * 3 and len(lines(tmp_path / "starts")) == 4
 
 
@@ -214,7 +215,7 @@ def test_gc_keeps_an_old_batch_that_has_only_just_ended(sandbox, tmp_path):
     scenarios = Client(workbench(tmp_path), home=sandbox.home.path, env=sandbox.env).scenarios
     batch, _ = plan.plan([tmp_path / "s.md"], plan.Options(), tmp_path)
     scenarios.wait(scenarios.submit_batch(batch.model_copy(update={"created": 1.0})).batch)
-    assert reply(sandbox.pom("gc", "--older-than", "1h", "--json"))["scenario_batches"] == 0
+    assert reply(call_pom(sandbox, "gc", "--older-than", "1h", "--json"))["scenario_batches"] == 0
     assert scenarios.status(batch.id).state == "done"
 
 
@@ -226,6 +227,6 @@ def test_gc_leaves_nothing_of_a_hosted_run_but_its_artifacts(sandbox, tmp_path, 
     [run] = scenarios.run("s.md", agent="claude").scenarios[0].runs
     store, workspace = Store(f"unix://{sandbox.home.socket('redis')}"), run.session["handle"].partition("/")[0]
     assert store._redis.keys(f"*{workspace}*") and list(sandbox.home.path.glob("sessions/*"))
-    reply(sandbox.pom("gc", "--older-than", "0s", "--json"))
+    reply(call_pom(sandbox, "gc", "--older-than", "0s", "--json"))
     assert store._redis.keys(f"*{workspace}*") == [] and Path(run.artifacts, "result.json").exists()
     assert eventually(lambda: not list(sandbox.home.path.glob("sessions/*")))
