@@ -1,6 +1,6 @@
 /* One session: its terminal beside its turns, and the buttons that drive it. */
 
-import { button } from "./actions.js";
+import { action, button } from "./actions.js";
 import { call } from "./api.js";
 import { causeOfDeath, isNodeDown } from "./deaths.js";
 import { h, redraw } from "./dom.js";
@@ -30,6 +30,7 @@ export function sessionPage({ project, handle }) {
   const stored = resource(() => call("app/session", target), 50);
   const current = () => live.sessions.get(stored.data?.key) ?? stored.data;
   let terminal, turns, conversation, droppedTimer;
+  let wantsKeys = false; // the person has asked to take over, and the page does not show it yet
 
   function dropped() {
     clearTimeout(droppedTimer);
@@ -42,20 +43,33 @@ export function sessionPage({ project, handle }) {
     if (session.alive) {
       terminal ??= new Terminal(target, dropped);
       terminal.allowKeys(session.lease === "person");
+      // The keys go to the terminal from the frame that says so, which can come before the call's answer or after it.
+      if (wantsKeys && terminal.driving) {
+        wantsKeys = false;
+        queueMicrotask(() => terminal.drive()); // once it is in the document
+      }
     } else {
       terminal = terminal?.close();
     }
   }
 
   function takeOver(label, options) {
-    const done = () => terminal?.drive();
-    return button(label, "agent/takeover", target, { kind: "primary", done, ...options });
+    async function work() {
+      wantsKeys = true;
+      try {
+        await call("agent/takeover", target);
+      } catch (error) {
+        wantsKeys = false;
+        throw error;
+      }
+    }
+    return action(label, `take over ${project} ${handle}`, work, { kind: "primary", ...options });
   }
 
   function banner(session) {
     const props = { role: "status", class: `${terminal.driving ? "good" : "wait"} ${droppedTimer ? "dropped" : ""}` };
     const driver = session.driving_role ? `the agent ${session.driving_role}` : "an orchestrator";
-    const [text, remark, action] = terminal.driving
+    const [text, remark, control] = terminal.driving
       ? [
           "You drive this session",
           "Ctrl-] leaves the terminal.",
@@ -63,7 +77,7 @@ export function sessionPage({ project, handle }) {
         ]
       : [`Watching - ${driver} drives this session`, droppedTimer && "Your keys are dropped.", takeOver("Take over")];
     const aside = terminal.connected ? remark : "Connecting…";
-    return h(".notice.row", props, h("p.grow", h("span.strong", text), " ", h("span.muted.small", aside)), action);
+    return h(".notice.row", props, h("p.grow", h("span.strong", text), " ", h("span.muted.small", aside)), control);
   }
 
   function ended(session) {
