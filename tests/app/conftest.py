@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.app.helpers import Browser, find_chromium
+from tests.app.helpers import Browser, clear_leftovers, find_chromium
 
 
 @pytest.fixture(scope="module")
@@ -13,6 +13,20 @@ def chromium():
         pytest.skip("it needs chromium on PATH")
     with Browser() as browser:
         yield browser
+
+
+@pytest.fixture
+def pomelo_projects(pomelo_projects):
+    """The app shows a whole stack, which the tests of other files have used too."""
+    made = []
+
+    def make(*args, **options):
+        made.append(pomelo_projects(*args, **options))
+        if len(made) == 1:
+            clear_leftovers(made[0])
+        return made[-1]
+
+    return make
 
 
 @pytest.fixture

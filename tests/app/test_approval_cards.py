@@ -1,13 +1,14 @@
 """An approval's card shows what the call would really do, and its buttons answer only the call that was seen."""
 
 import json
+import time
 
 import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.app.helpers import ASKING_POLICY, button, need
+from tests.app.helpers import ASKING_POLICY, button, need, press
 from tests.sessions.test_input_requests import FORM, start_with_forms, what_the_server_got
 from tests.support import bash, calls, reach, session
 
@@ -42,7 +43,7 @@ def test_a_card_shows_the_real_diff_of_each_tool_that_changes_a_file(browser, pr
         client.ask(handle, f"{tool('Read', file_path=file)}\n{tool(name, **path, **arguments)}")
 
     def answer(label):
-        button(card, label).click()
+        press(button(card, label))
         expect(card).to_have_count(0)
         reach(project, handle, "idle")
 
@@ -84,13 +85,14 @@ def test_a_card_follows_links_says_what_it_cannot_show_and_notices_a_changed_fil
     expect(new).to_contain_text("Creates the file")
 
     (folder / "new.txt").write_text("written meanwhile\n")
-    button(new, "Allow once").click()
+    press(button(new, "Allow once"))
     expect(page.get_by_role("alert")).to_contain_text("The file has changed, so nothing was allowed")
     expect(changes(new)).to_have_text(["- written meanwhile"])
-    button(new, "Allow once").click()
+    press(button(new, "Allow once"))
     expect(button(new, "Tell the agent")).to_be_visible()
 
 
+@pytest.mark.agent("fake")
 def test_nothing_in_a_command_is_out_of_sight_and_enter_in_the_reason_denies(browser, project):
     handle = project.client.start("hiding").session.handle
     command = "touch a" + " " * 500 + "b" + "\n" * 300 + "touch p\u0430th\u00a0c\u3164\U000e0041"
@@ -107,6 +109,7 @@ def test_nothing_in_a_command_is_out_of_sight_and_enter_in_the_reason_denies(bro
     assert "too odd" in calls(project.client.read(handle).turns[0])[0].result
 
 
+@pytest.mark.agent("fake")
 def test_a_click_that_was_aimed_at_a_card_that_has_gone_answers_nothing(browser, project):
     client, page = project.client, browser.open(project)
     first, second = (client.start(name).session.handle for name in ("queue-1", "queue-2"))
@@ -115,8 +118,9 @@ def test_a_click_that_was_aimed_at_a_card_that_has_gone_answers_nothing(browser,
     expect(button(need(page, second), "Allow once")).to_be_enabled()
     aimed = button(need(page, first), "Allow once").bounding_box()
 
-    page.clock.install()
-    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 5"))  # however slow the machine, the click comes at once
+    now = int(time.time())
+    page.clock.set_fixed_time(now)  # or it could pass before the pause
+    page.clock.pause_at(now)  # however slow the machine, the click comes at once
     client.deny(first)
     while need(page, first).count():
         page.clock.run_for(20)
@@ -126,7 +130,7 @@ def test_a_click_that_was_aimed_at_a_card_that_has_gone_answers_nothing(browser,
     expect(page.get_by_role("alert")).to_contain_text("had only just moved there")
     assert session(project, second).state == "awaiting_input"
 
-    button(need(page, second), "Allow once").click()
+    press(button(need(page, second), "Allow once"))
     reach(project, second, "idle")
     assert (project.folder("queue-2") / "allowed").exists()
 
@@ -138,14 +142,14 @@ def test_an_mcp_servers_form_and_a_dialog_are_answered_on_their_cards(browser, p
     expect(card).to_contain_text("forms: Where to deploy?")
     card.get_by_label("eu", exact=True).check()
     card.get_by_role("group", name="How many replicas").get_by_role("textbox").fill("3")
-    button(card, "Answer").click()
+    press(button(card, "Answer"))
     expect(card).to_have_count(0)
     assert what_the_server_got(project, handle) == {"action": "accept", "content": {"region": "eu", "replicas": 3}}
 
     handle = project.client.start("automatic", permission_mode="auto").session.handle
     project.client.ask(handle, bash(f"chmod 750 {tmp_path}"))
     card = need(page, f"{handle} waits at a dialog")
-    button(card.filter(has_text="Auto mode can't check"), "Accept").click()
+    press(button(card.filter(has_text="Auto mode can't check"), "Accept"))
     card.get_by_label("Yes", exact=True).check()
-    button(card, "Answer").click()
+    press(button(card, "Answer"))
     eventually(lambda: tmp_path.stat().st_mode & 0o777 == 0o750)

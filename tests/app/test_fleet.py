@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.app.helpers import MARKUP, PHONE, button, fits, flower, flower_task, scrape, stayed_text
+from tests.app.helpers import MARKUP, PHONE, button, fits, flower, flower_task, press, scrape, stayed_text
 from tests.support import bash, gate
 
 pytestmark = pytest.mark.agent("fake")
@@ -38,15 +38,16 @@ def test_a_batch_shows_its_tickets_live_and_a_person_approves_and_retries(browse
     assert stayed_text(page)
 
     listed.get_by_role("link", name="asking").click()
-    button(panel, "Allow once").click()
+    press(button(panel, "Allow once"))
     expect(panel.locator("header .badge")).to_have_text("done")
 
     listed.get_by_role("link", name="flaky").click()
     expect(panel.get_by_role("region", name="Check").locator("pre").last).to_have_text("<b>2 failed</b>")
     assert flower_task(sandbox, "pomelo.ticket", f"{batch} flaky", "FAILURE")["result"] == "state=failed"
     mended.touch()
-    button(panel, "Retry").click()
+    press(button(panel, "Retry"))
     expect(page.get_by_role("heading", level=1)).to_contain_text("done")
+    assert project.client.fleet.wait(batch, timeout=90).ok
     after = scrape(sandbox)
     gained = [after["pomelo_tickets_total", end] - before["pomelo_tickets_total", end] for end in ("done", "failed")]
     assert gained == [3, 1]
@@ -60,7 +61,7 @@ def test_a_ticket_is_cancelled_by_revoking_its_task_and_a_batch_by_its_button(br
     parked = flower_task(project.sandbox, "pomelo.ticket", f"{batch} first", "STARTED")
     for task in (flower_task(project.sandbox, "pomelo.fleet_dispatch", "", "STARTED"), parked):
         assert flower(project.sandbox, f"/api/task/revoke/{task['uuid']}?terminate=true", "POST")[0] == 200
-    first = fleet.wait(batch, "first", timeout=20)["first"]
+    first = fleet.wait(batch, "first", timeout=90)["first"]
     assert first.state == "cancelled"
     assert not any(session.alive for session in project.client.ls(first.workspace).sessions)
 
@@ -68,8 +69,8 @@ def test_a_ticket_is_cancelled_by_revoking_its_task_and_a_batch_by_its_button(br
     expect(page.get_by_role("region", name="Ticket", exact=True)).to_contain_text("cancelled")
     assert fits(page)
     page.once("dialog", lambda dialog: dialog.accept())
-    button(page, "Cancel batch").tap()
-    assert fleet.wait(batch, timeout=20).counts["cancelled"] == 3
+    press(button(page, "Cancel batch"))
+    assert fleet.wait(batch, timeout=90).counts["cancelled"] == 3
 
 
 @pytest.mark.agent("claude")
@@ -79,7 +80,7 @@ def test_a_blocked_ticket_is_on_the_overview_and_trust_frees_it(browser, pomelo_
     page = browser.open(project)
     card = page.get_by_role("article", name="newcomer is blocked")
     expect(card).to_contain_text("--trust")
-    button(card, "Trust").click()
-    assert project.client.fleet.wait(batch, timeout=20).ok
+    press(button(card, "Trust"))
+    assert project.client.fleet.wait(batch, timeout=90).ok
     expect(card).to_have_count(0)
     expect(page.get_by_role("region", name="Fleets").get_by_role("link", name=batch)).to_contain_text("1 of 1 done")

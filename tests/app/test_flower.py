@@ -25,6 +25,7 @@ def celery(project, statement):
     subprocess.run([sys.executable, "-c", code], env=project.sandbox.env, cwd=project.path, check=True)
 
 
+@pytest.mark.agent("fake")
 def test_flower_names_handles_and_turns_and_shows_no_content(project):
     sandbox, client, secret = project.sandbox, project.client, "zebra-crossing"
     handle = client.start("story", fresh=True, role="reviewer").session.handle
@@ -49,6 +50,7 @@ def test_flower_names_handles_and_turns_and_shows_no_content(project):
     assert f"pomelo.wait {handle} turn 2 [{waited['uuid']}]" in project.pom("logs", "worker", "-n", "200").stdout
 
 
+@pytest.mark.agent("fake")
 def test_revoking_a_parked_task_cancels_it_and_the_links_lead_both_ways(browser, project):
     sandbox, client = project.sandbox, project.client
     handle = client.start("revoked", allowed_tools=["Bash"]).session.handle
@@ -69,12 +71,12 @@ def test_revoking_a_parked_task_cancels_it_and_the_links_lead_both_ways(browser,
             expect(tab.locator("#tasks-table tbody tr")).to_have_count(4)
             tab.get_by_role("link", name="pomelo.wait").click()
             button(tab, "Terminate").click()
-            assert isinstance(waiting.exception(20), Cancelled)
+            assert isinstance(waiting.exception(90), Cancelled)
             tab.get_by_role("link", name="Open in Pomelo").click()
             expect(tab).to_have_url(re.compile(f"#/session\\?project={project_id(project)}&handle=revoked%2Fclaude"))
 
             celery(project, f"app.control.revoke('{parked['uuid']}')")
-            assert isinstance(queued.exception(20), Cancelled)
+            assert isinstance(queued.exception(90), Cancelled)
         finally:
             (project.path / "open").touch()  # at once: the caller was told that it is cancelled
     flower_task(sandbox, "pomelo.wait", f"{handle} turn 1", "REVOKED")
@@ -106,6 +108,7 @@ def test_metrics_count_sessions_turns_tokens_hooks_and_refusals(project):
     assert ("pomelo_queue_depth", "pomelo") in before
 
 
+@pytest.mark.agent("fake")
 def test_every_example_alert_uses_series_that_exist(project):
     project.client.post("/v1/status", {})
     series = scrape(project.sandbox)

@@ -3,16 +3,26 @@
 import pytest
 from playwright.sync_api import expect
 
-from pomelo.testing.sandbox import Sandbox, eventually
-from tests.app.helpers import asked, button, need
+from pomelo.testing.sandbox import eventually
+from tests.agents import fake_stack
+from tests.app.helpers import PATIENT_TRIAGE, asked, button, need, press
 from tests.scenarios.helpers import workbench
 from tests.support import kill, session
 
 
 @pytest.fixture(scope="module")
 def project():
-    with Sandbox() as sandbox:
+    with fake_stack.sandbox() as sandbox:
+        sandbox.env["POM_FLOWER_PORT"] = "off"
         yield sandbox.project()
+
+
+@pytest.fixture
+def drained(project):
+    """No ticket starts."""
+    project.client.post("/v1/node/drain", {})
+    yield
+    project.client.post("/v1/node/drain", {"undo": True})
 
 
 def test_sessions_that_died_together_are_resumed_or_dismissed_together(browser, project):
@@ -28,7 +38,7 @@ def test_sessions_that_died_together_are_resumed_or_dismissed_together(browser, 
     expect(page.get_by_role("article")).to_have_count(0)
 
     kill(project.sandbox, "host")
-    button(card, "Dismiss all").click()
+    press(button(card, "Dismiss all"))
     expect(page.get_by_role("article")).to_have_count(0)
     page.reload()
     expect(page.get_by_role("row", name="died")).to_have_count(3)
@@ -36,9 +46,9 @@ def test_sessions_that_died_together_are_resumed_or_dismissed_together(browser, 
 
 
 def test_a_scenario_batch_that_a_restart_paused_gives_the_command_that_resumes_it(browser, project):
-    workbench(project.path, "touch began; until [ -e go ]; do sleep 0.05; done; triage")
+    workbench(project.path, "touch began; until [ -e go ]; do sleep 0.2; done; triage", PATIENT_TRIAGE)
     batch = project.client.scenarios.submit("s.md", runs=1, env=["PIN=1"]).batch
-    eventually((project.path / "began").exists)
+    eventually((project.path / "began").exists, 60)
     assert project.pom("down").returncode == 0
     assert project.client.scenarios.wait(batch).state == "paused"
     page = browser.open(project, "scenario", batch=batch)
@@ -46,8 +56,7 @@ def test_a_scenario_batch_that_a_restart_paused_gives_the_command_that_resumes_i
     expect(page.get_by_role("main")).to_contain_text(f"pom scenario run --resume {batch}")
 
 
-def test_tickets_and_batches_are_searched_and_paged_and_a_deleted_batch_goes(browser, project):
-    assert project.pom("node", "drain", project.sandbox.home.node).returncode == 0  # so that no ticket starts
+def test_tickets_and_batches_are_searched_and_paged_and_a_deleted_batch_goes(browser, project, drained):
     fleet = project.client.fleet
     large = fleet.submit([{"id": f"APP-{number}", "prompt": "wait"} for number in range(200, 0, -1)]).batch
     fleet.cancel(large)

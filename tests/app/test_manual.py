@@ -7,10 +7,8 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from pomelo.testing.sandbox import Sandbox
 from tests.app.helpers import address, fetch
 from tests.release.test_manual import ROOT, follow
-from tests.support import reply
 
 PAGE = (ROOT / "docs/app.md").read_text()
 
@@ -24,6 +22,7 @@ def test_the_page_can_be_followed(browser, project):
     expect(page.get_by_text("No drop beyond noise.")).to_be_visible()
 
 
+@pytest.mark.agent("fake")
 def test_the_table_of_metrics_names_each_one_with_its_label(project):
     project.client.post("/v1/status", {})
     text = fetch(address(project.sandbox, "api") + "/metrics", project.sandbox.home.token)[1]
@@ -34,6 +33,7 @@ def test_the_table_of_metrics_names_each_one_with_its_label(project):
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
+@pytest.mark.agent("fake")
 def test_prometheus_accepts_the_scrape_job_and_the_metrics(project, tmp_path):
     project.client.post("/v1/status", {})
     home = project.sandbox.home
@@ -43,12 +43,3 @@ def test_prometheus_accepts_the_scrape_job_and_the_metrics(project, tmp_path):
     subprocess.run(["promtool", "check", "config", tmp_path / "job.yml"], check=True)
     metrics = fetch(address(project.sandbox, "api") + "/metrics", home.token)[1]
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
-
-
-def test_a_new_token_signs_every_browser_out(browser):
-    with Sandbox() as sandbox:
-        page = browser.open(sandbox.project())
-        assert sandbox.pom("down").returncode == 0
-        (sandbox.home.path / "token").unlink()
-        assert page.url.startswith(reply(sandbox.pom("up", "--json"))["api_url"])
-        expect(page.get_by_role("heading", name="Sign in to Pomelo")).to_be_visible()

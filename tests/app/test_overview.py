@@ -3,11 +3,12 @@
 import os
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.app.helpers import ASKING_POLICY, MARKUP, PHONE, button, fits, need, project_id, stayed_text
+from tests.app.helpers import ASKING_POLICY, MARKUP, PHONE, button, fits, need, press, project_id, stayed_text
 from tests.support import bash, calls, mcp, prompts, reach, session
 
 
@@ -25,7 +26,7 @@ def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(b
     card.get_by_role("textbox").fill("not that file")
     client.start("bystander")  # an update must not wipe what is being typed
     expect(page.get_by_role("row", name="bystander/claude")).to_be_visible()
-    button(card, "Deny").click()
+    press(button(card, "Deny"))
     reach(project, handle, "idle")
     expect(card).to_have_count(0)
     assert "not that file" in calls(client.read(handle).turns[0])[1].result
@@ -35,7 +36,7 @@ def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(b
     client.ask(handle, f"{bash(command)}\n{bash(command)}")
     expect(card.locator("pre")).to_have_text(command)
     assert stayed_text(page)
-    button(card, "Always").click()
+    press(button(card, "Always"))
     reach(project, handle, "idle")
     assert len((file.parent / "runs.txt").read_text().splitlines()) == 2
 
@@ -60,6 +61,7 @@ def test_approvals_and_questions_arrive_live_and_each_button_does_what_it_says(b
     expect(page.get_by_role("row", name=handle)).to_be_visible()
 
 
+@pytest.mark.agent("fake")
 def test_an_approval_names_its_project_and_hides_no_character(browser, pomelo_projects):
     project = pomelo_projects(ASKING_POLICY)
     handle = project.client.start("hidden").session.handle
@@ -76,9 +78,9 @@ def test_after_an_answer_to_a_policy_the_card_offers_to_tell_the_agent(browser, 
     page = browser.open(project, "", PHONE)
     expect(need(page, handle)).to_contain_text("it deploys")
     assert fits(page)
-    button(need(page, handle), "Allow once").tap()
+    press(button(need(page, handle), "Allow once"))
     project.model.on("was approved", bash("touch deployed"))
-    button(need(page, handle), "Tell the agent").tap()
+    press(button(need(page, handle), "Tell the agent"))
     expect(need(page, handle)).to_have_count(0)
     eventually((project.folder("held") / "deployed").exists)
 
@@ -86,7 +88,7 @@ def test_after_an_answer_to_a_policy_the_card_offers_to_tell_the_agent(browser, 
     project.client.ask(handle, bash("touch again"))
     need(page, handle).get_by_role("textbox").fill("not today")
     page.keyboard.press("Enter")
-    button(need(page, handle), "Tell the agent").tap()
+    press(button(need(page, handle), "Tell the agent"))
     eventually(lambda: "was denied: not today" in prompts(project)[-1])
     assert not (project.folder("held") / "again").exists()
 
@@ -96,18 +98,18 @@ def test_a_folder_is_trusted_and_a_death_is_resumed_or_dismissed(browser, pomelo
     assert project.pom("agent", "start", "untrusted").returncode == 7
     page = browser.open(project)
     expect(need(page, handle)).to_contain_text(str(project.folder("untrusted")))
-    button(need(page, handle), "Trust").click()
+    press(button(need(page, handle), "Trust"))
     reach(project, handle, "idle")
     assert session(project, handle).lease == "orchestrator"
 
     os.kill(session(project, handle).pid, signal.SIGKILL)
     expect(need(page, handle)).to_contain_text("died: crashed")
-    button(need(page, handle), "Resume").click()
+    press(button(need(page, handle), "Resume"))
     reach(project, handle, "idle")
     expect(need(page, handle)).to_have_count(0)
 
     os.kill(session(project, handle).pid, signal.SIGKILL)
-    button(need(page, handle), "Dismiss").click()
+    press(button(need(page, handle), "Dismiss"))
     expect(need(page, handle)).to_have_count(0)
     page.reload()
     expect(page.get_by_role("row", name=handle)).to_contain_text("died: crashed")

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import Sandbox, eventually
-from tests.app.helpers import button, flower, flower_task
+from tests.app.helpers import button, flower, flower_task, take_keys
 from tests.support import gate, is_gone, kill, reply
 
 PASSWORD = "the-redis-password"
@@ -34,8 +34,7 @@ def test_a_page_says_that_it_is_disconnected_and_goes_on_after_a_restart(browser
     expect(page.get_by_text("No sessions yet")).to_be_visible()
     handle = project.client.start("work", allowed_tools=["Bash"]).session.handle
     page.get_by_role("link", name=handle).click()
-    button(page, "Take over").click()
-    expect(page.get_by_text("Ctrl-] leaves the terminal")).to_be_visible()
+    take_keys(page)
 
     supervisor = project.client.post("/v1/status", {})["supervisor_pid"]
     api = project.sandbox.pid("api")
@@ -94,3 +93,11 @@ def test_flower_and_the_logs_hide_the_password_of_redis(project):
         assert status == 200 and PASSWORD not in text, path
     logs = "".join(path.read_text() for path in sandbox.home.logs.iterdir())
     assert PASSWORD not in logs and sandbox.home.token not in logs
+
+
+def test_a_new_token_signs_every_browser_out(browser, project):
+    page = browser.open(project)
+    assert project.pom("down").returncode == 0
+    (project.sandbox.home.path / "token").unlink()
+    assert page.url.startswith(reply(project.pom("up", "--json"))["api_url"])
+    expect(page.get_by_role("heading", name="Sign in to Pomelo")).to_be_visible()

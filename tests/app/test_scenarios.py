@@ -6,26 +6,38 @@ import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import eventually
-from tests.app.helpers import MARKUP, PHONE, asked, button, fits, flower_task, scrape, stayed_text
+from tests.app.helpers import (
+    MARKUP,
+    PATIENT_TRIAGE,
+    PHONE,
+    asked,
+    button,
+    fits,
+    flower_task,
+    press,
+    scrape,
+    stayed_text,
+)
 from tests.release.test_manual import ROOT
-from tests.scenarios.helpers import TRIAGE, workbench
+from tests.scenarios.helpers import workbench
 
 EVERY_OTHER = """if mkdir odd; then triage; else rmdir odd; fi; printf '<b>bold</b> \\033[31mred'"""
+FAILED_RUNS = ("pomelo_scenario_runs_total", "fail")
 
 
 @pytest.fixture(scope="module")
 def batches(pomelo_sandbox):
     """One batch that passes, then one that passes every other run and is also written as report.html."""
     project = pomelo_sandbox.project()
-    text = TRIAGE.replace("Sort the new report", f"Sort `{MARKUP}`")
+    text = PATIENT_TRIAGE.replace("Sort the new report", f"Sort `{MARKUP}`")
     workbench(project.path, text=text)
     good = project.client.scenarios.run("s.md", runs=4)
     (project.path / "good.json").write_text(good.model_dump_json())
-    counted = scrape(pomelo_sandbox)
+    counted = scrape(pomelo_sandbox)[FAILED_RUNS]
     workbench(project.path, EVERY_OTHER, text)
     options = ["--runs", "4", "-j", "1", "--html", "report.html", "--baseline", "good.json", "--json"]
     mixed = json.loads(project.pom("scenario", "run", "s.md", *options).stdout)
-    return project, good.batch, mixed["batch"], counted
+    return project, good.batch, mixed["batch"], scrape(pomelo_sandbox)[FAILED_RUNS] - counted
 
 
 def shows_the_mixed_batch(page):
@@ -73,22 +85,21 @@ def test_the_html_report_is_the_same_view_and_needs_nothing_else(browser, batche
 
 
 def test_a_failed_run_is_a_failure_in_flower_and_in_the_metrics(batches):
-    project, _, mixed, before = batches
+    project, _, mixed, failed_runs = batches
     assert "status=fail" in flower_task(project.sandbox, "pomelo.scenario.run", f"{mixed} run 2", "FAILURE")["result"]
     flower_task(project.sandbox, "pomelo.scenario.run", f"{mixed} run 1", "SUCCESS")
-    sample = ("pomelo_scenario_runs_total", "fail")
-    assert scrape(project.sandbox)[sample] - before[sample] == 2
+    assert failed_runs == 2
 
 
 def test_results_appear_while_a_batch_runs_and_it_can_be_cancelled(browser, project):
-    workbench(project.path, "until rm go 2> /dev/null; do sleep 0.05; done; triage")
+    workbench(project.path, "until rm go 2> /dev/null; do sleep 0.2; done; triage", PATIENT_TRIAGE)
     batch = project.client.scenarios.submit("s.md", runs=3, concurrency=1).batch
     page = browser.open(project, "scenario", batch=batch)
     expect(page.get_by_title("No result yet")).to_have_count(3)
     (project.path / "go").touch()
     expect(page.get_by_role("link", name="Run 1: pass")).to_be_visible()
     page.once("dialog", lambda dialog: dialog.accept())
-    page.get_by_role("button", name="Cancel").click()
+    press(page.get_by_role("button", name="Cancel"))
     expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
 
 
@@ -100,13 +111,12 @@ def test_the_older_batch_is_before_whichever_page_the_comparison_starts_from(bro
 
 
 def test_an_unfinished_batch_says_so_has_no_rate_and_can_be_resumed(browser, project):
-    workbench(project.path)
+    workbench(project.path, text=PATIENT_TRIAGE)
     scenarios = project.client.scenarios
     whole = scenarios.run("s.md", runs=2).batch
-    workbench(project.path, "until rm go 2> /dev/null; do sleep 0.05; done; triage")
-    (project.path / "go").touch()
+    workbench(project.path, "mkdir first || until [ -e go ]; do sleep 0.2; done; triage", PATIENT_TRIAGE)
     batch = scenarios.submit("s.md", runs=2, concurrency=1).batch
-    eventually(lambda: scenarios.status(batch).passed)
+    eventually(lambda: scenarios.status(batch).passed, 60)
     scenarios.cancel(batch)
 
     page = browser.open(project, "scenario", batch=batch)

@@ -1,9 +1,10 @@
 """The page of one session, against the real Claude Code."""
 
+import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import eventually
-from tests.app.helpers import MARKUP, PHONE, button, fits, stayed_text
+from tests.app.helpers import MARKUP, PHONE, button, fits, press, stayed_text
 from tests.support import bash, gate, prompts, reach, session
 
 
@@ -17,14 +18,18 @@ def test_a_person_watches_takes_over_types_a_turn_releases_and_approves(browser,
     expect(page.get_by_role("article", name="Turn 1")).to_contain_text("the orchestrator's answer")
     expect(banner).to_contain_text("Watching - an orchestrator drives this session")
 
-    terminal.click()
-    page.keyboard.type("dropped\n")
-    expect(banner).to_contain_text("Your keys are dropped")
+    def says_that_keys_are_dropped():  # only for a moment after each
+        page.keyboard.type("dropped\n")
+        return "Your keys are dropped" in banner.inner_text()
 
-    button(page, "Take over").click()
+    terminal.click()
+    eventually(says_that_keys_are_dropped)
+
+    press(button(page, "Take over"))
     expect(banner).to_contain_text("You drive this session")
     expect(page.get_by_role("textbox", name="Terminal")).to_be_focused()
     page.keyboard.type("::say typed by handd")
+    expect(terminal).to_contain_text("::say typed by handd")
     page.keyboard.press("Backspace")
     expect(terminal).to_contain_text("::say typed by hand ")
     page.keyboard.press("Enter")
@@ -37,7 +42,7 @@ def test_a_person_watches_takes_over_types_a_turn_releases_and_approves(browser,
     button(page, "Release").press("Enter")
     expect(banner).to_contain_text("Watching")
     assert project.client.ask(handle, bash("touch approved.txt")).wait.reached == "awaiting_input"
-    button(page, "Allow once").click()
+    press(button(page, "Allow once"))
     eventually((project.folder("login") / "approved.txt").exists)
     expect(button(page, "Allow once")).to_have_count(0)
 
@@ -46,19 +51,21 @@ def test_a_person_interrupts_stops_and_reopens_on_a_phone(browser, project, hand
     project.client.send(handle, gate(project.path / "never"))
     reach(project, handle, "tool_use")
     page = browser.session(project, handle, **PHONE)
-    button(page, "Interrupt").tap()
+    press(button(page, "Interrupt"))
     expect(page.get_by_role("article", name="Turn 1")).to_contain_text("cancelled")
     expect(button(page, "Interrupt")).to_be_disabled()
-    button(page, "Stop").tap()
+    press(button(page, "Stop"))
     expect(page.get_by_text("This session has ended")).to_be_visible()
-    button(page, "Reopen").tap()
+    press(button(page, "Reopen"))
     expect(page.get_by_text("You drive this session")).to_be_visible()
     reach(project, handle, "idle")
+    expect(page.get_by_text("Ctrl-] leaves the terminal")).to_be_attached()
     page.locator(".terminal").tap()
     page.keyboard.insert_text("::say olá\n::note 日本語")
     expect(page.locator(".terminal")).to_contain_text("::note 日本語")
-    button(page, "Enter").tap()
-    assert eventually(lambda: project.client.read(handle, turn=2).turns)[0].prompt == "::say olá\n::note 日本語"
+    press(button(page, "Enter"))
+    expect(page.get_by_role("article", name="Turn 2")).to_be_attached()
+    assert project.client.read(handle, turn=2).turns[0].prompt == "::say olá\n::note 日本語"
     assert session(project, handle).lease == "person"
     assert fits(page)
 
@@ -86,5 +93,6 @@ def test_a_long_name_fits_on_a_phone(browser, project):
     assert fits(page)
 
 
+@pytest.mark.agent("fake")
 def test_a_session_that_does_not_exist_is_named(browser, project):
     expect(browser.session(project, "nowhere/claude").get_by_role("main")).to_contain_text("no session nowhere/claude")

@@ -3,10 +3,11 @@
 import os
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.sandbox import eventually
-from tests.app.helpers import PHONE, asked, button, fits, need, project_id
+from tests.app.helpers import PHONE, asked, button, fits, need, press, project_id, take_keys
 from tests.support import gate, reach, session
 
 TURNS = 23  # more than the page shows at first
@@ -18,6 +19,7 @@ def columns(page):
     return page.locator(".terminal .line").first.evaluate(add_up)
 
 
+@pytest.mark.agent("fake")
 def test_queued_turns_are_shown_and_stop_warns_of_them(browser, project, handle):
     project.client.send(handle, gate(project.path / "never"))
     reach(project, handle, "tool_use")
@@ -51,10 +53,12 @@ def test_a_crash_shows_its_signal_and_last_screen_until_the_workspace_is_deleted
     expect(page.get_by_role("main")).to_contain_text("Its workspace has been deleted")
     overview.goto(f"{overview.url.partition('#')[0]}#/workspace?project={project_id(project)}&name=crashing")
     expect(overview.get_by_role("main")).to_contain_text("This workspace has been deleted")
-    button(page, "Reopen").click()
+    press(button(page, "Reopen"))
     expect(page.get_by_text("You drive this session")).to_be_visible()
+    expect(page.get_by_role("textbox", name="Terminal")).to_be_focused()
 
 
+@pytest.mark.agent("fake")
 def test_an_old_turn_is_found_by_its_number_or_its_text(browser, project, handle):
     for number in range(1, TURNS + 1):
         project.client.ask(handle, "::say the needle" if number == 3 else "::say 2 straws")
@@ -74,7 +78,7 @@ def test_watching_from_a_phone_changes_nothing_for_others(browser, project, hand
     desktop = browser.session(project, handle)
     expect(desktop.locator(".terminal")).to_contain_text("Claude Code")
     unwatched = columns(desktop)
-    button(desktop, "Take over").click()
+    take_keys(desktop)
     driven = eventually(lambda: columns(desktop) != unwatched and columns(desktop))
 
     phone = browser.session(project, handle, **PHONE)
@@ -83,7 +87,7 @@ def test_watching_from_a_phone_changes_nothing_for_others(browser, project, hand
     expect(phone.locator(".terminal")).to_contain_text("still wide")
     assert columns(desktop) == columns(phone) == driven
 
-    button(desktop, "Release").click()
+    press(button(desktop, "Release"))
     eventually(lambda: columns(desktop) == columns(phone) == unwatched)
     phone.locator(".terminal").hover()
     phone.mouse.wheel(200, 0)
@@ -91,11 +95,24 @@ def test_watching_from_a_phone_changes_nothing_for_others(browser, project, hand
     assert fits(phone)
 
 
+def test_the_first_keys_arrive_also_if_the_answer_to_a_takeover_is_late(browser, project, handle):
+    page, held = browser.session(project, handle), []
+    page.route("**/v1/agent/takeover", lambda route: held.append((route, route.fetch())))
+    take_keys(page)
+    page.keyboard.type("first, ")
+    eventually(lambda: page.evaluate("true") and held)  # a route is handled only during a call to the page
+    ((route, answer),) = held
+    route.fulfill(response=answer)
+    expect(page.get_by_role("textbox", name="Terminal")).to_be_focused()
+    page.keyboard.type("second")
+    expect(page.locator(".terminal")).to_contain_text("first, second")
+
+
 def test_text_shows_while_it_is_composed_and_a_shell_command_has_no_tags(browser, project, handle):
     page = browser.session(project, handle)
-    button(page, "Take over").click()
-    expect(page.get_by_text("Ctrl-] leaves the terminal")).to_be_visible()
+    take_keys(page)
     page.keyboard.type("!")
+    expect(page.locator(".terminal")).to_contain_text("shell mode")
     page.keyboard.type("echo ")
     keys, composing = page.get_by_role("textbox", name="Terminal"), {"selectionStart": 3, "selectionEnd": 3}
     page.context.new_cdp_session(page).send("Input.imeSetComposition", {"text": "にほん", **composing})
@@ -110,6 +127,7 @@ def test_text_shows_while_it_is_composed_and_a_shell_command_has_no_tags(browser
     expect(turn).not_to_contain_text("<bash-")
 
 
+@pytest.mark.agent("fake")
 def test_one_workspace_name_in_two_projects_is_told_apart(browser, pomelo_projects):
     projects = [pomelo_projects(), pomelo_projects()]
     for project in projects:

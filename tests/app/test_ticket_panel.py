@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.script import tool
-from tests.app.helpers import asked, button, need
+from tests.app.helpers import asked, button, need, press
 from tests.support import gate
 
 pytestmark = pytest.mark.agent("fake")
@@ -50,7 +50,7 @@ def test_a_running_ticket_is_live_and_cancelled_is_not_failed(browser, project):
     handle = project.client.fleet.status(batch)["lead"].handle
     project.client.takeover(handle)
     expect(panel.get_by_role("button")).to_have_text(["Release", "Cancel"])
-    button(panel, "Release").click()
+    press(button(panel, "Release"))
     expect(panel.get_by_role("button")).to_have_text(["Cancel"])
 
     assert "lead" in asked(page, button(panel, "Cancel"), accept=True)
