@@ -23,7 +23,7 @@ Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" 
 
 def tokens(usage: Usage) -> int:
     """Return what a budget counts, which is every kind of token."""
-    return sum(count for _, count in usage)
+    return usage.input_tokens + usage.output_tokens + usage.cache_read + usage.cache_write
 
 
 class Span(Model):

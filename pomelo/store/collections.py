@@ -105,8 +105,8 @@ def read_across(store: Store, tables: Sequence[Table], names: Sequence[str]) -> 
 
 
 def exist(store: Store, keys: Iterable[Key]) -> list[bool]:
-    """Return whether each key exists, in one round trip."""
-    pipe = store._redis.pipeline(transaction=False)
-    for key in keys:
-        pipe.exists(key.key)
-    return [bool(count) for count in pipe.execute()]
+    """Return whether each key exists. That takes one command if none does, and else a second round trip."""
+    names = [key.key for key in keys]
+    if not names or not store._redis.exists(*names):
+        return [False] * len(names)
+    return [bool(count) for count in store._read_each(("EXISTS", name) for name in names)]

@@ -5,7 +5,7 @@ What to do with that state is decided in `fleet/schedule/`. Reads happen at once
 
 import time
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -222,16 +222,17 @@ def first_in_line(store: Store, project: str, workspace: str) -> str | None:
     return first[0][0]
 
 
-def may_hold_others_up(store: Store, project: str, ids: Sequence[str], workspaces: Sequence[str]) -> list[bool]:
-    """Return for each ticket whether it has followers, or its workspace has an occupant or a line.
+def may_hold_others_up(store: Store, project: str, workspaces: Mapping[str, str]) -> list[str]:
+    """Return the ids of the tickets that have followers, or whose workspace has an occupant or a line.
 
-    `workspaces` has the workspace of each of `ids`. It takes three round trips, however many there are.
+    `workspaces` has each ticket's workspace, by its id. It takes five round trips at most, however many there are.
     """
     project_keys = fleet_keys.of_project(project)
-    has_followers = exist(store, map(project_keys.followers, ids))
-    has_line = exist(store, map(project_keys.line, workspaces))
-    occupants = project_keys.occupants.many(store, workspaces)
-    return [any(ties) for ties in zip(has_followers, has_line, occupants, strict=True)]
+    has_followers = exist(store, map(project_keys.followers, workspaces))
+    has_line = exist(store, map(project_keys.line, workspaces.values()))
+    occupants = project_keys.occupants.many(store, list(workspaces.values()))
+    found = zip(workspaces, has_followers, has_line, occupants, strict=True)
+    return [ticket_id for ticket_id, *ties in found if any(ties)]
 
 
 # Pauses

@@ -5,11 +5,11 @@ Everything here that makes a change needs the queue lock.
 
 from collections import defaultdict
 
-from pomelo.fleet import endings
+from pomelo.fleet import endings, wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.store import batches, scheduling
+from pomelo.store import batches, scheduling, tickets
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.scheduling import QueueLock
@@ -51,32 +51,33 @@ def handle_ends(lock: QueueLock, names: list[TicketName], active: list[Batch]) -
 
 
 def _handle_ends_in(lock: QueueLock, project: str, ids: list[str], active: list[Batch]) -> None:
-    """Each ticket that may hold others up takes a commit of its own. One more commit then serves all of them."""
+    """Handle the ends of one project's tickets. A cancel ends thousands, so only those that need it are read whole.
+
+    Each ticket that may hold others up takes a commit of its own. One more commit then serves all of them.
+    """
     store = lock.store
-    ended = [row for row in TicketRow.many(store, project, ids) if row.ended]  # the rest were retried meanwhile
-    holds_up = scheduling.may_hold_others_up(
-        store, project, [row.id for row in ended], [row.ticket.workspace for row in ended]
-    )
+    listed = tickets.listing(store, project, ids).briefs
+    ended = [brief for brief in listed if brief.state in wire.FINAL]  # the rest were retried meanwhile
+    holding_up = scheduling.may_hold_others_up(store, project, {brief.id: brief.workspace for brief in ended})
     refused = set()
-    for row, has_waiters in zip(ended, holds_up, strict=True):
-        if has_waiters and not _release_waiters(lock, row):
+    for row in TicketRow.many(store, project, holding_up):
+        if not _release_waiters(lock, row):
             refused.add(row.id)
 
     change = Change()
     scheduling.mark_ends_handled(change, [TicketName(project, each) for each in ids if each not in refused])
-    handled = [row for row in ended if row.id not in refused]
+    handled = [brief for brief in ended if brief.id not in refused]
     for batch in active:
-        batches.close_tickets(change, batch.id, [row.id for row in handled])
+        batches.close_tickets(change, batch.id, [brief.id for brief in handled])
         if batch.push:
-            _push_those_done_elsewhere(store, change, batch, handled)
+            _push_those_done_elsewhere(store, change, batch, [brief.id for brief in handled if brief.state == "done"])
     lock.commit(change)
 
 
-def _push_those_done_elsewhere(store: Store, change: Change, batch: Batch, rows: list[TicketRow]) -> None:
-    """Push the tickets that this batch lists, but that ran under another batch."""
-    for row in rows:
-        done_elsewhere = row.ticket.state == "done" and row.ticket.batch != batch.id
-        if done_elsewhere and batches.is_open(store, batch.id, row.id):
+def _push_those_done_elsewhere(store: Store, change: Change, batch: Batch, done_ids: list[str]) -> None:
+    """Push the done tickets that this batch lists, but that ran under another batch."""
+    for row in TicketRow.many(store, batch.project, done_ids):
+        if row.ticket.batch != batch.id and batches.is_open(store, batch.id, row.id):
             triggers.push_only(store, change, batch, row)
 
 
