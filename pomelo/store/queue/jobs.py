@@ -198,6 +198,8 @@ def sweep(store: Store, restarted: str | None = None) -> int | None:
 
     The claims of the worker that has `restarted` lapse at once, as do the messages that it may have taken.
     """
+    if not store._redis.exists(keys.JOBS):  # an idle stack sweeps every second, and gets no further than this
+        return None
     now = store.now_ms()
     horizon = now + CLAIM_MS if restarted else now
     for task_id, due in store._redis.zrangebyscore(keys.JOBS, "-inf", horizon, withscores=True):
