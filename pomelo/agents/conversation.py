@@ -196,12 +196,12 @@ class Conversation(Protocol):
 
     @property
     def screen(self) -> Screen | None:
-        """None if there is nothing to attach to or take over."""
+        """The session's terminal, or None if there is nothing to attach to or take over."""
         return None
 
     @property
     def hooks(self) -> Hooks | None:
-        """None if the agent CLI posts no hooks."""
+        """The handler of the agent CLI's hooks, or None if it posts none."""
         return None
 
     @property
@@ -345,7 +345,7 @@ class Events(Protocol):
         """The conversation has answered that question with yes. Deferred."""
 
     def trust_settled(self) -> None:
-        """That question is gone, whoever answered it."""
+        """The question whether the folder is trusted is gone, whoever answered it."""
 
     def context_began(self, session_id: str, source: str) -> None:
         """The model has a new context.

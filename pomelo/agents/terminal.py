@@ -53,7 +53,7 @@ class Terminal:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Its columns and rows."""
+        """The terminal's columns and rows."""
         columns, rows = self._screen.size
         return columns, rows
 

@@ -1,4 +1,4 @@
-"""What the app's feed says about each thing."""
+"""The JSON that the app's feed sends for each session, ticket and part of a page."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress

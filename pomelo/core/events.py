@@ -55,7 +55,7 @@ class EventFields(Sides, TextPiece, total=False):
 
 
 class Event(EventFields):
-    """One whole line."""
+    """One line of the stream, with the fields that every event has."""
 
     schema: str
     t_ms: int

@@ -76,7 +76,7 @@ class JudgeFailed(PomeloError):
 
 
 class Verdict(BaseModel):
-    """Only `passed` is required, since not every endpoint holds its model to a schema."""
+    """The judge's answer. Only `passed` is required, since not every endpoint holds its model to a schema."""
 
     model_config = ConfigDict(strict=True)
 

@@ -43,6 +43,11 @@ def raise_epoch(change: Change, workspace: Workspace) -> Workspace:
     return raised
 
 
+def give_up(change: Change, workspace: Workspace) -> None:
+    """Have the change delete a workspace that its own node never made a checkout for."""
+    workspaces.put(change, workspace.model_copy(update={"status": "deleted"}))
+
+
 def withdraw(change: Change, workspace: Workspace) -> Workspace:
     """Have the change take the workspace from its node without that node's help. Return its new record."""
     return raise_epoch(change, workspace.model_copy(update={"status": "deleted"}))

@@ -174,7 +174,7 @@ class World:
         if is_agent and self.happens("turn error"):
             error = TurnError(code="invalid_request", message="Prompt is too long")
         turn = SimpleNamespace(turn=self.turns, error=error)
-        return self.interruption() or asking.Reply(SimpleNamespace(grants={}), turn)
+        return self.interruption() or asking.AskedTurn(SimpleNamespace(grants={}), turn)
 
     def settle(self, run, stop_sessions):
         if self.happens("extra turn"):

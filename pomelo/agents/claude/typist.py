@@ -94,7 +94,7 @@ class Typist:
             await self._waiter.until(self._program.is_idle, 1, 0.01)
 
     async def _yield_to_persons_turn(self) -> None:
-        """What a person left may be running with no hook yet.
+        """Give way to a turn that a person has left running, which may have had no hook yet.
 
         A prompt typed now would be given its reply.
         """

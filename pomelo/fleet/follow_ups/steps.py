@@ -160,7 +160,7 @@ class RunCommand:
 
     @property
     def name(self) -> str:
-        """It goes by the command's text, so that mending one command does not repeat the others."""
+        """The step's name. It comes from the command's text, so that mending one command does not repeat the others."""
         digest = hashlib.sha256(self.line.encode()).hexdigest()[:12]
         return f"{digest}.{self.occurrence}"
 

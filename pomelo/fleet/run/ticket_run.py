@@ -20,7 +20,7 @@ from pomelo.sessions.host_client import HostClient
 from pomelo.store import blobs, sessions, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store
-from pomelo.workspaces import config, projects
+from pomelo.workspaces import config, placing, projects
 
 
 class StaleTicket(Exception):
@@ -140,8 +140,7 @@ class TicketRun:
         """Have the next save delete the workspace of a ticket that never got its checkout."""
         workspace, unchanged = workspaces.snapshot(self.store, self.row.project, self.ticket.workspace)
         if workspace and self.row.lives_in(workspace) and not self.placement.kept:
-            workspace.status = "deleted"
-            workspaces.put(self.change.include(unchanged), workspace)
+            placing.give_up(self.change.include(unchanged), workspace)
         self.placement.drop_claim()
 
     # Its sessions

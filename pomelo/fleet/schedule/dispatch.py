@@ -116,7 +116,7 @@ class _Head:
 
 
 class DispatchRound:
-    """One look at every active batch."""
+    """One round of the dispatcher, in which it ends, skips and starts the tickets of every active batch."""
 
     def __init__(self, lock: QueueLock, own_node: str) -> None:
         self._lock = lock

@@ -33,14 +33,14 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Reply:
+class AskedTurn:
     """The turn that a question led to, without its items."""
 
     session: Session
     turn: Turn
 
 
-def ask(run: TicketRun, question: Question) -> Reply | Result:
+def ask(run: TicketRun, question: Question) -> AskedTurn | Result:
     """Return the turn that answered the question: it ended by itself, or in an error that is the ticket's own.
 
     Until there is one, return what the step has to do meanwhile. The step then asks again, which types nothing twice.
@@ -55,7 +55,7 @@ def ask(run: TicketRun, question: Question) -> Reply | Result:
     return reply
 
 
-def _exchange(run: TicketRun, question: Question) -> Reply | Result:
+def _exchange(run: TicketRun, question: Question) -> AskedTurn | Result:
     """Send the question until a turn for it ends by itself or in an error."""
     prompt = question.prompt
     if prompt.turn is None:
@@ -66,7 +66,7 @@ def _exchange(run: TicketRun, question: Question) -> Reply | Result:
     if isinstance(session, Result):
         return session
     turn = _answering_turn(run, session, prompt.turn or 0)
-    reply = Reply(session, turn)
+    reply = AskedTurn(session, turn)
 
     run.budget.stop_clock(run.store.now_ms())
     if turn.stop_reason == "died":
@@ -172,7 +172,7 @@ def _await_model(run: TicketRun, question: Question) -> Park | None:
     return None
 
 
-def _wait_out_api_error(run: TicketRun, prompt: PendingPrompt, reply: Reply) -> Result | None:
+def _wait_out_api_error(run: TicketRun, prompt: PendingPrompt, reply: AskedTurn) -> Result | None:
     """Pause the model and ask again, if the turn ended in an error that is not the ticket's own."""
     error = reply.turn.error
     if error is None:
@@ -209,7 +209,7 @@ def _test_api(run: TicketRun, kind: ErrorKind) -> bool | Result:
     return error is None or run.cli.classify_error(error) not in api_errors.BACKOFFS
 
 
-def _send_again(run: TicketRun, prompt: PendingPrompt, reply: Reply) -> Result:
+def _send_again(run: TicketRun, prompt: PendingPrompt, reply: AskedTurn) -> Result:
     """Have the same prompt go out as a new turn, which spends no attempt."""
     session = reply.session
     turn = reply.turn

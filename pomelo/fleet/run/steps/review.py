@@ -47,6 +47,6 @@ def _compose(run: TicketRun) -> str:
     return prompts.review(run.spec, diff, activity.additions(run))
 
 
-def _read_text(run: TicketRun, reply: asking.Reply) -> str:
+def _read_text(run: TicketRun, reply: asking.AskedTurn) -> str:
     (turn,) = turns.read(run.store, reply.session, [reply.turn.turn])
     return turn.text
