@@ -197,7 +197,7 @@ class Verbs:
         command = host_commands.start(asked, workspace, self.caller)
         if not self.caller:  # a session that an agent starts gets that agent's environment and files
             if workspace.node == own_node:
-                command.vault = stack.stash_given(self.home, {"env": asked.env, **files.model_dump()})
+                command.vault = stack.stash_given(self.home, {**files.model_dump(), "env": asked.env})
             else:
                 mcp_configs.refuse_credentials(files.model_dump())  # they would pass through Redis
                 command.inline = files
