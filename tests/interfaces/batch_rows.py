@@ -41,6 +41,16 @@ def submit(world, prompt, **fields):
     return {"id": name, "batch": world.client.fleet.submit([ticket]).batch}
 
 
+def hold_tickets(world):
+    """No ticket starts until `outcome` is asked for, so it cannot get ahead of the answer that accepts it."""
+    world.client.post("/v1/node/drain", {})
+
+
+def outcome(world, values):
+    world.client.post("/v1/node/drain", {"undo": True})
+    return world.client.fleet.wait(values["id"], timeout=120)[values["id"]].state
+
+
 def running_ticket(world, way):
     values = submit(world, "::sleep 120")
     when(world.project, values["id"], step="turn")
@@ -51,6 +61,7 @@ def failed_ticket(world, way):
     values = submit(world, WRITES, check="false", attempts=1)
     when(world.project, values["id"], state="failed")
     world.client.fleet.wait(values["batch"])
+    hold_tickets(world)
     return values
 
 
@@ -68,15 +79,12 @@ def ticket_file(world, way):
     text = json.dumps([{"id": name, "prompt": WRITES}])
     path = world.project.sandbox.root / f"{name}.json"
     path.write_text(text)
+    hold_tickets(world)
     return {"id": name, "path": str(path), "text": text}
 
 
-def ends_as(state):
-    return lambda world, values: world.client.fleet.wait(values["id"], timeout=120)[values["id"]].state == state
-
-
 def run_again(world, values):
-    world.client.fleet.wait(values["id"], timeout=120)
+    outcome(world, values)
     return (
         sum(request.prompt.startswith(values["id"]) and not request.calls for request in world.project.model.requests)
         == 2
@@ -94,6 +102,14 @@ def scored(world, way):
 def planned(world, way):
     batch = plan.plan(["look.md"], plan.Options(agent="true"), world.project.path)[0]
     return {"planned": batch.model_dump(mode="json"), "model": batch}
+
+
+def newest_passes(world, values):
+    """A batch that went on running would change the answers of later rows between two calls."""
+    scenarios = world.client.scenarios
+    batch = scenarios.ls()[0].batch
+    scenarios.wait(batch)
+    return scenarios.status(batch).passed == 1
 
 
 def running_runs(world, way):
@@ -174,7 +190,7 @@ ROWS = [
         arrange=ticket_file,
         expect={"total": 1, "tickets": [{"id": "{id}", "workspace": "pom/{id}"}]},
         shows="{id}",
-        effect=ends_as("done"),
+        effect=lambda world, values: outcome(world, values) == "done",
         varies=IN_MOTION,
     ),
     fleet(
@@ -249,6 +265,7 @@ ROWS = [
         arrange=planned,
         expect={"planned": 1, "titles": ["Look"]},
         shows="-",
+        effect=newest_passes,
         varies=(*OF_ONE_RUN, "state", "passed", "running"),
     ),
     scenario(
@@ -260,6 +277,7 @@ ROWS = [
         own_fields={"Client": {"batch": "{model}"}},
         arrange=planned,
         expect={"planned": 1, "titles": ["Look"]},
+        effect=newest_passes,
         varies=(*OF_ONE_RUN, "state", "passed", "running"),
     ),
     scenario(

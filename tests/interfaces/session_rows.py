@@ -17,6 +17,19 @@ def idle(world, way):
     else:
         role = "peer"
         world.once(role, lambda: world.client.start("work", role=role, fresh=True, allowed_tools="Read"))
+    if session(world.project, f"work/{role}").state != "idle":  # an earlier call has left it working
+        world.client.interrupt(f"work/{role}")
+    return next_turn(world, role)
+
+
+def idle_claude(world, way):
+    """A session of the real Claude Code, which also has the screen that a takeover needs."""
+    world.once("real", lambda: world.client.start("work", role="real", fresh=True, agent="claude"))
+    world.client.release("work/real")
+    return next_turn(world, "real")
+
+
+def next_turn(world, role):
     handle = f"work/{role}"
     turn = world.client.wait(handle, until="idle", timeout=60).turn + 1
     return {"handle": handle, "role": role, "turn": turn}
@@ -43,21 +56,8 @@ def asking(world, way):
     return {**values, "file": file, "request": world.client.wait(values["handle"]).pending_permission.id}
 
 
-def resting(world, way):
-    """Ends what a row before it has left running."""
-    for role in {"peer", "helper"} & world.known.keys():
-        world.client.interrupt(f"work/{role}")
-    return idle(world, way)
-
-
 def working(world, way):
-    resting(world, way)
     return send(world, way, "::sleep 120")
-
-
-def waiting_once(world, way):
-    resting(world, way)
-    return asking(world, way)
 
 
 def new_role(world, way):
@@ -79,13 +79,8 @@ def stopped_session(world, way):
     return world.once("stopped", stop)
 
 
-def released(world, way):
-    world.client.release(world.once("a peer", lambda: resting(world, way))["handle"])
-    return idle(world, way)
-
-
 def taken_over(world, way):
-    values = released(world, way)
+    values = idle_claude(world, way)
     world.client.takeover(values["handle"])
     return values
 
@@ -100,7 +95,8 @@ def last_turn(world, values):
 
 
 def is_written(world, values):
-    assert last_turn(world, values).stop_reason == "end_turn"
+    turn = last_turn(world, values)
+    assert turn.stop_reason == "end_turn", (turn, session(world.project, values["handle"]))
     return (world.project.folder("work") / values["file"]).exists()
 
 
@@ -169,6 +165,17 @@ ROWS = [
         shows="hello\n[turn {turn}: end_turn",
     ),
     agent(
+        "ask",
+        "{handle} '::say hello'",
+        SENT,
+        case="of Claude Code",
+        signature="ask",
+        parts={"Celery": lambda whole: {"schema": whole["schema"], **whole["wait"]}},
+        arrange=idle_claude,
+        expect={"turn": "{turn}", "wait": {"reached": "turn-end"}, "result": {"items": [{"text": "hello"}]}},
+        shows="hello\n[turn {turn}: end_turn",
+    ),
+    agent(
         "wait",
         "{handle}",
         HANDLE,
@@ -228,7 +235,7 @@ ROWS = [
         case="for a request",
         tool="agent_wait",
         signature="wait",
-        arrange=waiting_once,
+        arrange=asking,
         expect={"reached": "awaiting_input", "pending_permission": {"id": "{request}", "tool_name": "Write"}},
         shows="asks to use Write",
     ),
@@ -256,7 +263,7 @@ ROWS = [
         "takeover",
         "{handle}",
         HANDLE,
-        arrange=released,
+        arrange=idle_claude,
         expect={**HANDLE, "lease": "person"},
         shows="A person drives {handle}",
         effect=lambda world, values: session(world.project, values["handle"]).lease == "person",
@@ -306,6 +313,7 @@ ROWS = [
         "invalid",
         "the prompt is blank",
         tool_fields={"role": "peer", "text": " "},
+        arrange=lambda world, way: idle(world, "HTTP"),
         tool="agent_send",
         signature="send",
     ),

@@ -15,6 +15,7 @@ from pomelo.cli.parsing import Parser
 from pomelo.client.client import Client
 from pomelo.client.fleet import Fleet
 from pomelo.client.scenarios import Scenarios
+from pomelo.core import stack
 from pomelo.core.settings import Home
 from pomelo.testing.sandbox import Sandbox
 from tests.agents import fake_stack
@@ -26,7 +27,7 @@ ROWS = [*session_rows.ROWS, *batch_rows.ROWS]
 # These have one interface, and run on or answer with no JSON. Each names its own test.
 WALKED_ELSEWHERE = {
     "agent attach": "sessions/test_leases.py::test_a_watcher_sees_the_screen_at_once_and_its_keys_are_dropped",
-    "demo": "release/test_examples.py::test_the_demo_runs_from_a_wheel_outside_the_checkout",
+    "demo": "release/test_wheel.py::test_the_demo_runs_from_a_wheel_outside_the_checkout",
     "logs": "stack/test_commands.py::test_a_process_that_keeps_dying_is_named_instead_of_waited_for",
     "node": "stack/test_cluster.py::test_a_laptop_drives_the_emptiest_node_through_another",
     "twin start": "twins/test_clients.py::test_pom_twin_start_serves_the_manuals_own_twin_from_an_entry_point",
@@ -41,25 +42,21 @@ TURN_NUMBERS = ("turn", "for_turn")
 
 
 @pytest.fixture(scope="module")
-def real_world():
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox, Signatures(sandbox) as signatures:
-        world = World(sandbox.project(batch_rows.FILES), signatures)
-        world.start_driver()
-        yield world
-
-
-@pytest.fixture(scope="module")
-def fake_world():
-    with fake_stack.sandbox() as sandbox:
-        yield World(sandbox.project(batch_rows.FILES))
+def shared_world(pytestconfig):
+    """An interface answers the same whichever agent works, so only the rows that ask for Claude Code get it."""
+    sandbox = Sandbox() if pytestconfig.getoption("--real-agent") else fake_stack.sandbox()
+    sandbox.env["POM_FLOWER_PORT"] = "off"
+    with sandbox, Signatures(sandbox) as signatures:
+        yield World(sandbox.project(batch_rows.FILES), signatures)
 
 
 @pytest.fixture
-def world(request, row):
-    """The fleet's verbs need a new ticket for each interface, and answer the same whichever agent works on it."""
-    if row.name.startswith("fleet ") and not request.config.getoption("--real-agent"):
-        return request.getfixturevalue("fake_world")
-    return request.getfixturevalue("real_world")
+def world(shared_world):
+    """Its stack is up, and its driver runs, also after the row of `down`."""
+    if not stack.status(shared_world.home):
+        shared_world.known.clear()
+        shared_world.start_driver()
+    return shared_world
 
 
 def holds(answer, expected):

@@ -17,8 +17,10 @@ from pomelo.core.errors import PomeloError
 from pomelo.core.records import Address
 from pomelo.store import keys
 from pomelo.store.connection import Store
+from tests.stack.in_process import pom_in_process
 
 DRIVER = "work/claude"  # the agent whose MCP tools are called
+NEED_A_PROCESS = ("scenario run", "up", "restart", "down")  # they take signals, or start and end the stack
 
 
 @dataclass
@@ -98,7 +100,7 @@ def parsed(text, lines):
 
 
 class World:
-    def __init__(self, project, signatures=None):
+    def __init__(self, project, signatures):
         self.project, self.client, self.signatures = project, project.client, signatures
         self.home = project.sandbox.home
         self.known = {}
@@ -107,8 +109,12 @@ class World:
         """Starts the agent in whose name the MCP tools are called."""
         driver = self.client.start("work", allowed_tools="Read").session
         self.driver = Address(project=driver.project, workspace="work", role="claude")
-        config = next(word for word in psutil.Process(driver.pid).cmdline() if word.endswith("mcp.json"))
-        self.mcp_server = json.loads(Path(config).read_text())["mcpServers"]["pom"]
+        path = next(word for word in psutil.Process(driver.pid).cmdline() if word.endswith("mcp.json"))
+        config = json.loads(Path(path).read_text())
+        if "secret" in config:  # the fake agent's
+            self.mcp_server = {"url": config["url"], "headers": {"Authorization": f"Bearer {config['secret']}"}}
+        else:
+            self.mcp_server = config["mcpServers"]["pom"]
 
     def once(self, name, make):
         if name not in self.known:
@@ -132,7 +138,10 @@ class World:
             answer.pop("raised", None)
             return answer
         words = [*row.options.split(), *row.command.split(), *filled(shlex.split(row.words), values), *way.split()[1:]]
-        done = self.project.pom(*words, timeout=120)
+        if way == "CLI" or row.command in NEED_A_PROCESS:
+            done = self.project.pom(*words, timeout=120)
+        else:  # each command runs as a process for its text, so its JSON need not pay for another start of Python
+            done = pom_in_process(self.project, *words)
         assert done.returncode == row.status, f"{way}: {done.stdout}{done.stderr}"
         printed = done.stderr if row.status else done.stdout
         return printed if way == "CLI" else parsed(printed, lines=row.command == "agent watch")

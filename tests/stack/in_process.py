@@ -16,9 +16,14 @@ def pom_in_process(project, *words):
     with (
         patch.dict(os.environ, project.sandbox.env, clear=True),
         chdir(project.path),
-        redirect_stdout(io.StringIO()) as out,
-        redirect_stderr(io.StringIO()) as err,
+        redirect_stdout(_stream()) as out,
+        redirect_stderr(_stream()) as err,
         pytest.raises(SystemExit) as ending,
     ):
         main(list(words))
-    return CompletedProcess(words, ending.value.code, out.getvalue(), err.getvalue())
+    return CompletedProcess(words, ending.value.code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+
+
+def _stream():
+    """Some commands write bytes."""
+    return io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
