@@ -128,9 +128,11 @@ def _find_flaws(
     found += flaws.of_worktrees(checkout)
     if not history.has_start:
         found += flaws.of_rewinding(checkout, start, head, tree)
-    if head != start or flaws.has_merged(index):
+    may_have_merged = head != start or flaws.has_merged(index)
+    # `patch --merge` and `git merge-file` leave no trace but their markers, which are in files that were there.
+    if may_have_merged or not all(difference.is_new for difference in differences.values()):
         theirs = [commit for commit in history.brought_in if not history.agents_commits([commit])]
-        found += flaws.of_conflicts(index, tree, [start, *theirs])
+        found += flaws.of_conflicts(index, tree, [start, *theirs], in_new_files=may_have_merged)
     return found
 
 

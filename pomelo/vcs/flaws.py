@@ -73,17 +73,21 @@ def of_worktrees(checkout: Path) -> list[Flaw]:
     return found
 
 
-def of_conflicts(index: staging.Index, tree: str, bases: list[str]) -> list[Flaw]:
+def of_conflicts(index: staging.Index, tree: str, bases: list[str], in_new_files: bool) -> list[Flaw]:
     """Return the unresolved conflicts.
 
     `bases` are the commits of others that the work builds on. Markers that one of them has are not the agent's.
+    Without `in_new_files`, a new file with markers is taken for a sample of a conflict.
     """
     checkout = index.checkout
     unresolved = set(_untouched(index, tree))
-    marked = _with_markers(checkout, bases[0], tree)
+    marked = _with_markers(checkout, bases[0], tree, in_new_files)
     for base in bases[1:]:
-        marked &= _with_markers(checkout, base, tree)
-    advice = "Resolve the conflict, leave no marker, and `git add` the file."
+        marked &= _with_markers(checkout, base, tree, in_new_files)
+    advice = (
+        "Resolve the conflict, leave no marker, and `git add` the file. "
+        "If it is meant to hold markers, give it `conflict-marker-size=32` in .gitattributes."
+    )
     return [Flaw(f"{path} has an unresolved conflict", advice) for path in sorted(unresolved | marked)]
 
 
@@ -138,9 +142,10 @@ def _untouched(index: staging.Index, tree: str) -> list[str]:
     return [path for summary, path in entries if summary.split()[2] in index.unmerged.get(path, ())]
 
 
-def _with_markers(checkout: Path, base: str, tree: str) -> set[str]:
+def _with_markers(checkout: Path, base: str, tree: str, in_new_files: bool) -> set[str]:
     """Return the files that have gained an opening marker. One that means to sets its `conflict-marker-size`."""
-    options = ("-r", "-z", "--name-only", "--no-renames", "--diff-filter=d", "--pickaxe-regex", "-S^<{7} ")
+    kinds = "--diff-filter=d" if in_new_files else "--diff-filter=M"
+    options = ("-r", "-z", "--name-only", "--no-renames", kinds, "--pickaxe-regex", "-S^<{7}([[:space:]]|$)")
     changed = git.run(checkout, "diff-tree", *options, base, tree)
     found = set()
     for path in filter(None, changed.split("\0")):

@@ -36,6 +36,11 @@ class Difference:
     old: str
     new: str
 
+    @property
+    def is_new(self) -> bool:
+        """Whether the earlier side lacks the path."""
+        return self.old.startswith("000000")
+
 
 def signs(repo: Path) -> bool:
     """Return whether `git commit` signs in the repository."""
