@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 
-from pomelo.core.records import Session
+from pomelo.core.records import Session, Workspace
 from pomelo.core.requests import Limits, PermissionMode
 from pomelo.core.restrictions import Rules
 from pomelo.core.wire import Turn, TurnError
@@ -121,6 +121,16 @@ class AgentCli(Protocol):
 
     def may_ask_about(self, project_rules: Iterable[Rules], tool_name: str) -> bool:
         """Return whether one of the `ask` rules could be the reason for a request to use that tool."""
+
+    def unreadable(
+        self,
+        files: Iterable[Path],
+        limits: Limits,
+        project_rules: Iterable[Rules],
+        workspace: Workspace,
+        env: Environment,
+    ) -> set[Path]:
+        """Return those of a workspace's files that a rule may keep such a session from reading unasked."""
 
     # A session's limits, whose tool names and rules are in the agent CLI's own syntax
 

@@ -14,7 +14,6 @@ from pomelo.core.errors import PomeloError
 from pomelo.vcs import git, snapshots, submodules
 
 _SET_UP_FILE = "pomelo-set-up"  # in the checkout's git folder
-_ABSENT = "000000"  # the mode of a path that a tree lacks
 # The lines of `git ls-files -v --stage` that need attention: all but plain, merged files.
 _UNUSUAL = re.compile(rb"(?:^|\0)(?!H 1[02])(\w) (\d+) (\w+) (\d)\t([^\0]+)")
 
@@ -69,6 +68,15 @@ def staged(checkout: Path, left_out: list[str]) -> Iterator[Index]:
         index.update("--force-remove", left_out)
         _undo_set_up(index)
         yield index
+
+
+def tree_with(checkout: Path, commit: str, entries: dict[str, str]) -> str:
+    """Return the tree of a commit, with these entries put in it as by `Index.put`."""
+    with tempfile.TemporaryDirectory() as folder:
+        index = Index(checkout, {"GIT_INDEX_FILE": f"{folder}/index"})
+        git.run(checkout, "read-tree", commit, env=index.env)
+        index.put(entries)
+        return index.tree()
 
 
 def note_set_up(checkout: Path, left_out: list[str], beside: list[str]) -> None:
@@ -144,7 +152,7 @@ def _undo_set_up(index: Index) -> None:
     staged_by_agent = git.run(index.checkout, "diff-index", "--cached", "--name-only", "-z", "HEAD").split("\0")
     differences = snapshots.differences(index.checkout, "HEAD", index.tree())
     untouched = {path for path, difference in differences.items() if set_up.files.get(path) == difference.new}
-    added = [path for path, difference in differences.items() if difference.old.startswith(_ABSENT)]
+    added = [path for path, difference in differences.items() if difference.is_new]
     untouched.update(_no_longer_ignored(index.checkout, set_up, added))
     index.put({path: differences[path].old for path in untouched.difference(staged_by_agent)})
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pomelo.agents.claude import binary, edits, offered_tools, rules, tool_limits, tools
 from pomelo.agents.claude.files import ConfigFolder
 from pomelo.agents.cli import AgentCli, Capabilities, DoctorCheck, Environment, ErrorKind, ToolUse
-from pomelo.core.records import Session
+from pomelo.core.records import Session, Workspace
 from pomelo.core.requests import Limits, PermissionMode
 from pomelo.core.restrictions import Rules
 from pomelo.core.settings import write_private
@@ -92,6 +92,19 @@ class ClaudeCode(AgentCli):
 
     def may_ask_about(self, project_rules: Iterable[Rules], tool_name: str) -> bool:
         return rules.may_ask_about(project_rules, tool_name)
+
+    def unreadable(
+        self,
+        files: Iterable[Path],
+        limits: Limits,
+        project_rules: Iterable[Rules],
+        workspace: Workspace,
+        env: Environment,
+    ) -> set[Path]:
+        permissions = rules.for_session(project_rules, workspace.path, workspace.root)
+        bans = [*permissions["deny"], *permissions["ask"], *(limits.disallowed_tools or [])]
+        bans += ConfigFolder(env).restricting_rules()
+        return {file for file in files if rules.bans_reading(bans, file, workspace.path, env.get("HOME", ""))}
 
     def has_tool(self, limits: Limits, tool_name: str) -> bool:
         return tool_limits.has_tool(limits, tool_name)

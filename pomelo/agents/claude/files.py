@@ -99,6 +99,16 @@ class ConfigFolder:
         """Return whether the settings have a list of the URLs that hooks may call."""
         return any("allowedHttpHookUrls" in settings for settings in self._settings())
 
+    def restricting_rules(self) -> list[str]:
+        """Return the `deny` and `ask` rules of the user's settings and of the managed ones."""
+        found = []
+        for settings in self._settings():
+            for kind in ("deny", "ask"):
+                listed = section(settings, "permissions").get(kind)
+                if isinstance(listed, list):
+                    found += [str(rule) for rule in listed]
+        return found
+
     def user_settings(self) -> dict[str, Any]:
         return _read(self.path / "settings.json")
 

@@ -87,6 +87,8 @@ class _Setup:
         self.config = ConfigFolder(spec.env)
         self.fifo = spec.run_folder / "session-start"
         self.permissions = rules.for_session(spec.rules, spec.workspace.path, spec.workspace.root)
+        bans = self.limits.disallowed_tools or []
+        self.permissions["deny"] += rules.in_project_folder(bans, spec.workspace.path, spec.workspace.root)
         self._given_settings = spec.extras.settings or {}  # by a takeover
 
     def write_files(self) -> Command:

@@ -88,6 +88,15 @@ def for_session(files: Iterable[Rules], cwd: str, root: str) -> dict[str, list[s
     return permissions
 
 
+def in_project_folder(bans: Iterable[str], cwd: str, root: str) -> list[str]:
+    """Return the rules that extend a session's bans on paths under `cwd` to the same paths under `root`."""
+    extended = []
+    for ban in bans:
+        if not _is_exception(ban):
+            extended += _placed(ban, ".", cwd, root)[1:]
+    return extended
+
+
 def may_ask_about(files: Iterable[Rules], tool_name: str) -> bool:
     """Return whether an `ask` rule covers some uses of that tool. Claude alone knows which."""
     for file in files:
@@ -140,7 +149,7 @@ def _is_exception(rule: str) -> bool:
 
 
 def _placed(rule: str, folder: str, cwd: str, root: str) -> list[str]:
-    """Return the rules that apply one of `folder` both to its counterpart under `cwd` and to its original.
+    """Return the rule that applies one of `folder` to its counterpart under `cwd`, and then any for its original.
 
     Claude gets the rule in a settings file that lies elsewhere, so a path that starts at that file is made absolute.
     """

@@ -1,5 +1,6 @@
 """What Pomelo itself says to a ticket's agent and to its reviewer."""
 
+import json
 import re
 import textwrap
 from collections.abc import Sequence
@@ -128,8 +129,11 @@ def _answer(grant: Grant) -> str:
     return f"The request {grant.request} was denied. Go on without that call."
 
 
-def review(spec: Spec, diff: str, additions: Sequence[str] = ()) -> str:
-    """Return the reviewer's prompt. `additions` are what people told the agent besides the ticket."""
+def review(spec: Spec, diff: str, additions: Sequence[str] = (), banned: Sequence[str] = ()) -> str:
+    """Return the reviewer's prompt.
+
+    `additions` are what people told the agent besides the ticket. `banned` are changed files that the diff leaves out.
+    """
     parts = [
         "Review this change. You can read the worktree, and cannot change it. Object only to what must be fixed: "
         "it does not do what the ticket asks, or it has a defect. Give each objection with its file and line."
@@ -139,7 +143,13 @@ def review(spec: Spec, diff: str, additions: Sequence[str] = ()) -> str:
     parts.append(f"The ticket:\n{textwrap.indent(spec.prompt[:QUOTED_CHARS], '> ')}")
     if additions:
         parts.append(_added(additions))
-    parts.append(f"The diff:\n{_shown_diff(diff)}")
+    if diff or not banned:
+        parts.append(f"The diff:\n{_shown_diff(diff)}")
+    if banned:
+        listed = "\n".join(json.dumps(path, ensure_ascii=False) for path in banned[:MOST_UNSHOWN_FILES])
+        parts.append(
+            f"These files were changed or deleted, and are not shown, since a rule bans reading them:\n{listed}"
+        )
     parts.append(VERDICTS)
     return "\n\n".join(parts)
 

@@ -93,7 +93,7 @@ def _start_command(run: TicketRun, to: Address, model: str | None) -> host_comma
         trust=run.batch.trust or bool(run.spec.trust),
         ticket=True,
         needs_policy=run.batch.needs_policy,
-        restrictions=_restrictions(run),
+        restrictions=restrictions_of(run),
     )
 
 
@@ -113,7 +113,7 @@ def _project_mode(run: TicketRun) -> PermissionMode | None:
     return batch.permission_mode or run.config.agents.permission_mode
 
 
-def _restrictions(run: TicketRun) -> Restrictions:
+def restrictions_of(run: TicketRun) -> Restrictions:
     """Return the policy and rules of the submit. Another node adds its own clone's, as at the batch's first start."""
     batch = run.batch
     if batch.restrictions is not None and run.is_on_submitters_node:

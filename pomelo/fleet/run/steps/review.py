@@ -1,12 +1,17 @@
 """The step `review`: a session that can only read gives its verdict on the candidate."""
 
+import os
+
+from pomelo.core.requests import Limits
 from pomelo.fleet.requests import REVIEWER
 from pomelo.fleet.run import decisions, limits, prompts
 from pomelo.fleet.run.agent import activity, asking, starting
 from pomelo.fleet.run.commits import capturing
 from pomelo.fleet.run.results import InfraFailure, Next, Result
 from pomelo.fleet.run.ticket_run import TicketRun
+from pomelo.sessions import restrictions
 from pomelo.store import turns
+from pomelo.vcs import snapshots, staging
 
 
 def review_candidate(run: TicketRun) -> Result:
@@ -43,8 +48,21 @@ def _discard_review(run: TicketRun) -> None:
 
 
 def _compose(run: TicketRun) -> str:
-    diff = capturing.diff_of(run, run.checkouts, run.git_state.candidate, binary=False)
-    return prompts.review(run.spec, diff, activity.additions(run))
+    """Return the reviewer's prompt. Its diff leaves out the files that the ticket's sessions may not read."""
+    bans = Limits(**run.spec.stated())
+    rules = restrictions.session_rules(run.cli, run.workspace, starting.restrictions_of(run))
+    shown = dict(run.git_state.candidate)
+    unshown = []
+    for name, checkout in run.checkouts.items():
+        differences = snapshots.differences(checkout, run.git_state.start[name], shown[name])
+        folder = checkout.resolve()
+        banned = run.cli.unreadable([folder / path for path in differences], bans, rules, run.workspace, run.env)
+        as_before = {path: difference.old for path, difference in differences.items() if folder / path in banned}
+        if as_before:
+            shown[name] = staging.tree_with(checkout, shown[name], as_before)
+            unshown += [os.path.join(name, path) for path in as_before]
+    diff = capturing.diff_of(run, run.checkouts, shown, binary=False)
+    return prompts.review(run.spec, diff, activity.additions(run), unshown)
 
 
 def _read_text(run: TicketRun, reply: asking.AskedTurn) -> str:

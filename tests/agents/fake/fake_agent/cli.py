@@ -70,6 +70,9 @@ class FakeCli(AgentCli):
     def may_ask_about(self, project_rules, tool_name):
         return False
 
+    def unreadable(self, files, limits, project_rules, workspace, env):
+        return set()
+
     def has_tool(self, limits, tool_name):
         is_barred = tool_name in (limits.disallowed_tools or [])
         return not is_barred and not self.tools_beyond(limits, [tool_name])
