@@ -26,7 +26,10 @@ def test_a_batch_waits_for_the_registry_before_a_turn_and_before_a_check(pomelo_
     batch = project.client.fleet.submit([second_outage, ticket("b")], attempts=1, concurrency=1, on_ask="deny").batch
 
     blocked = when(project, "a", blocked_on="network", attempts=0)
-    assert blocked.reason == "the set-up cannot reach a server that it needs (Could not resolve host)"
+    assert blocked.reason == (
+        "the set-up cannot reach a server that it needs, and is tried again for half an hour or more: "
+        "curl: (6) Could not resolve host: registry.example"
+    )
     assert any(blocked.reason in notice for notice in project.client.fleet.status(batch).notices)
     assert "registry.example" in project.client.fleet.show("a").output and not prompts(project)
     down.unlink()

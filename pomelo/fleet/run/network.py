@@ -11,6 +11,7 @@ from pomelo.fleet.schedule import pauses
 # A mistyped host looks just like an outage, so the wait has an end. These tries take half an hour or more.
 MOST_TRIES = 64
 LAST_LINES = 20  # what a command says earlier may be about a request that it then repeated with success
+QUOTED_AROUND = 120  # characters on each side of the words that tell of the failure
 
 _SIGNS = (
     # The name of the server cannot be looked up.
@@ -41,6 +42,8 @@ _SIGNS = (
     r"(?-i:E(?:429|50[0234]))",
 )
 _ANY_SIGN = re.compile(rf"\b(?:{'|'.join(_SIGNS)})\b", re.IGNORECASE)
+_URL = re.compile(r"\b\w+://(?:[^/\s]*@)?(?P<host>[^/?#\s'\"]*)[^\s'\"]*")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 def sign_in(output: str) -> str | None:
@@ -50,6 +53,21 @@ def sign_in(output: str) -> str | None:
     if found is None:
         return None
     return found[0]
+
+
+def reason_for(output: str) -> str:
+    """Return why a ticket waits. It quotes the last line about the network, in which a mistyped host can be seen.
+
+    Commands such as `on_blocked` pass a reason on, so only the host of a URL is quoted, and none of its credentials.
+    """
+    reason = "the set-up cannot reach a server that it needs, and is tried again for half an hour or more"
+    for line in reversed(output.splitlines()):
+        plain = _URL.sub(r"\g<host>", _TERMINAL_CODE.sub("", line))
+        found = _ANY_SIGN.search(plain)
+        if found:
+            quoted = plain[max(0, found.start() - QUOTED_AROUND) : found.end() + QUOTED_AROUND]
+            return f"{reason}: {quoted.strip()}"
+    return reason
 
 
 def after_failed_setup(run: TicketRun, output: str) -> HandBack | None:
@@ -65,14 +83,13 @@ def after_failed_setup(run: TicketRun, output: str) -> HandBack | None:
 
 def wait_if_to_blame(run: TicketRun, output: str) -> HandBack | None:
     """Return how the ticket waits, if its set-up failed for the network and the batch has not waited too long."""
-    sign = sign_in(output)
-    if sign is None:
+    if sign_in(output) is None:
         return None
     pause = pauses.every(run.store).get(pauses.of_node(run.batch, run.home.node))
     if pause and pause.level >= MOST_TRIES:
         return None
     run.machine.forget_infra_failures()
-    return HandBack("network", f"the set-up cannot reach a server that it needs ({sign})")
+    return HandBack("network", reason_for(output))
 
 
 def note_passed_setup(run: TicketRun) -> bool:
