@@ -115,7 +115,8 @@ class ClaudeConversation:
     def tick(self) -> None:
         self._turns.tick()
         self._held.release_answered()
-        self._dialogs.tick()
+        if not self._held.is_opening:
+            self._dialogs.tick()
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._fifo)

@@ -39,14 +39,24 @@ class HeldHooks:
         self._box = box
         self._turns = turns
         self._held: dict[str, _HeldHook] = {}  # by the id of the request
+        self._opening = 0  # hooks that have arrived, and wait for their call to be in the turn
+
+    @property
+    def is_opening(self) -> bool:
+        """Whether a hook has arrived whose request is not open yet. Its dialog may show already."""
+        return self._opening > 0
 
     async def hold(self, call: Call, agent_id: str | None, hung_up: HungUp) -> dict[str, Any]:
         """Open a request, and return the hook's reply once that has closed.
 
         An empty reply decides nothing.
         """
-        if not await self._turns.show_calls():
-            return {}
+        self._opening += 1
+        try:
+            if not await self._turns.show_calls():
+                return {}
+        finally:
+            self._opening -= 1
         request = self._program.events.input_needed(call)
         held = _HeldHook(request, agent_id)
         self._held[request.id] = held
