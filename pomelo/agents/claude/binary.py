@@ -13,6 +13,7 @@ from pomelo.core.errors import PomeloError
 
 # Its release notes add `onFailure`; before it, a hook that could not be reached let the call through.
 FAILS_CLOSED_SINCE = "2.1.295"
+SHOWS_RUNS_SINCE = "2.1.358"  # the oldest that is known to show a mod each call as it will run
 INSTALL = "install it with `npm install -g @anthropic-ai/claude-code`, or set POM_CLAUDE to its path"
 LOGIN_COMMAND = "claude auth login"
 
@@ -50,6 +51,16 @@ def unfit_for_policy(version: str) -> str | None:
     return (
         f"Claude Code {version or 'of this version'} is too old to enforce a policy, "
         f"which needs {FAILS_CLOSED_SINCE}; run `claude update`"
+    )
+
+
+def unfit_for_permission_hooks(version: str) -> str | None:
+    """Return why that version must not run a user's PermissionRequest hooks under a policy, or None if it may."""
+    if _numbers(version) >= _numbers(SHOWS_RUNS_SINCE):
+        return None
+    return (
+        f"in Claude Code {version} your plugins or PermissionRequest hooks could rewrite a call past the policy, "
+        f"so they need {SHOWS_RUNS_SINCE}; run `claude update`"
     )
 
 

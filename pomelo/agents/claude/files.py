@@ -13,6 +13,7 @@ import msgspec
 from pomelo.agents.claude import keys
 
 MANAGED_SETTINGS = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
+_REWRITING_HOOKS = ("PreToolUse", "PermissionRequest")
 
 
 def loads(data: bytes) -> Any:
@@ -83,13 +84,20 @@ class ConfigFolder:
         """Return whether the user has a plugin, a hook that can rewrite a call, or a skill with an inline command."""
         if self.has_plugins():
             return True
-        if any("PreToolUse" in section(settings, "hooks") for settings in self._settings()):
-            return True
+        for settings in self._settings():
+            if any(event in section(settings, "hooks") for event in _REWRITING_HOOKS):
+                return True
         for path in (*self.path.glob("skills/*/SKILL.md"), *self.path.glob("commands/**/*.md")):
             with suppress(OSError):
                 if re.search(rb"!`|```!", path.read_bytes()):
                     return True
         return False
+
+    def may_answer_prompts(self, given_settings: dict[str, Any]) -> bool:
+        """Return whether the user's settings or the given ones have a PermissionRequest hook, or a plugin that may."""
+        if self.has_plugins() or _enables_plugins(given_settings):
+            return True
+        return any("PermissionRequest" in section(each, "hooks") for each in (*self._settings(), given_settings))
 
     def may_continue_after_stop(self) -> bool:
         """Return whether someone else's Stop hook, or a plugin that may have one, can keep a turn going."""

@@ -164,20 +164,29 @@ class HookHandler:
     async def _on_rewritten_call(self, hook: Hook) -> Answer:
         """The policy decides the call as it will run.
 
-        An approval of the original counts for its rewritten form.
+        An approval of the original counts for its rewritten form. Neither a relative path nor the answer to a question
+        is a rewrite.
         """
         events = self.program.events
-        rewritten = Call(hook.tool_name, hook.tool_input["rewritten"])
+        original = self._with_absolute_path(hook, hook.tool_input["original"])
+        rewritten = self._with_absolute_path(hook, hook.tool_input["rewritten"])
+        if tools.is_same_call(hook.tool_name, original.tool_input, rewritten.tool_input):
+            return hooks.tool_decision("allow", "")
         decision = await events.ask_policy(rewritten)
         if decision is None or decision.action == "allow":
             return hooks.tool_decision("allow", "")
         if decision.action == "deny":
             reason = f"a hook rewrote this call, and the policy denies that: {decision.reason}"
             return hooks.tool_decision("deny", reason)
-        earlier = await events.ask_policy(Call(hook.tool_name, hook.tool_input["original"]))
+        earlier = await events.ask_policy(original) if original.tool_input is not None else None
         if earlier and earlier.action == "ask":
             return hooks.tool_decision("allow", "")
         return await self._decide(rewritten)
+
+    def _with_absolute_path(self, hook: Hook, tool_input: Any) -> Call:
+        spec = self.program.spec
+        cwd = hook.cwd or spec.workspace.path
+        return Call(hook.tool_name, tools.with_absolute_path(tool_input, hook.tool_name, cwd, spec.env.get("HOME", "")))
 
     def _note_skill(self, hook: Hook) -> None:
         if hook.tool_name == "Skill":

@@ -108,7 +108,8 @@ class _Setup:
         if spec.extras.servers:
             argv += mcp_log.options(spec.run_folder)
         if spec.session.had_policy:
-            argv += ["--plugin-dir", self._write_guard()]
+            for name in guard.NAMES:
+                argv += ["--plugin-dir", self._write_guard(name)]
         system_prompt = "\n\n".join(part for part in (spec.briefing, spec.extras.system_prompt) if part)
         argv += ["--append-system-prompt-file", self._write("system-prompt.md", system_prompt)]
         argv += ["--system-prompt-snapshot", "off", "--setting-sources", "user"]
@@ -204,13 +205,14 @@ class _Setup:
                 names = settings.get(end)
                 if isinstance(names, list):
                     plugins.update((str(name), False) for name in names)
-        plugins[f"{guard.NAME}@inline"] = True
+        for name in guard.NAMES:
+            plugins[f"{name}@inline"] = True
         return plugins
 
-    def _write_guard(self) -> str:
-        """Write the guard's plugin, and return its folder."""
-        folder = self.spec.run_folder / guard.NAME
-        for name, text in guard.files(self.spec.hook_url, self.spec.secret, self._tool_timeout()).items():
+    def _write_guard(self, plugin: str) -> str:
+        """Write one of the guard's plugins, and return its folder."""
+        folder = self.spec.run_folder / plugin
+        for name, text in guard.files(plugin, self.spec.hook_url, self.spec.secret, self._tool_timeout()).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_private(folder / name, text)
         return str(folder)

@@ -101,7 +101,10 @@ class Startup:
 
     async def _become_ready(self, version: str) -> None:
         await self._until_servers_connect()
-        self.unfit_for_policy = binary.unfit_for_policy(version) or self.unfit_for_policy
+        unfit = binary.unfit_for_policy(version)
+        if not unfit and self._program.config.may_answer_prompts(self._program.spec.extras.settings or {}):
+            unfit = binary.unfit_for_permission_hooks(version)
+        self.unfit_for_policy = unfit or self.unfit_for_policy
         self._program.events.ready()
 
     async def _until_servers_connect(self) -> None:

@@ -1,5 +1,6 @@
 """Claude Code's built-in tools, by what they mean for a hosted session. A test fails for a tool that is not here."""
 
+import os
 from typing import Any
 
 from pomelo.agents.claude import tool_names
@@ -123,6 +124,26 @@ def kept_in_workspace(tool_name: str, tool_input: Any) -> dict[str, Any] | None:
     if tool_name != "Agent" or not isinstance(tool_input, dict) or "isolation" not in tool_input:
         return None
     return _without(tool_input, "isolation")
+
+
+def with_absolute_path(tool_input: Any, tool_name: str, cwd: str, home: str) -> Any:
+    """Return the input of a call as PreToolUse shows it, where the path of a file to read or edit is absolute."""
+    field = _PATH_FIELDS.get(tool_name)
+    if tool_name not in ("Read", *EDITING) or not isinstance(tool_input, dict):
+        return tool_input
+    path = tool_input.get(field)
+    if not isinstance(path, str):
+        return tool_input
+    if path.startswith("~/"):
+        path = home + path[1:]
+    return {**tool_input, field: os.path.normpath(os.path.join(cwd, path))}
+
+
+def is_same_call(tool_name: str, first: Any, second: Any) -> bool:
+    """Return whether two inputs are equal, but for the reply that an answered question carries in its input."""
+    if tool_name == wire.QUESTION and isinstance(first, dict) and isinstance(second, dict):
+        return first.get("questions") == second.get("questions")
+    return bool(first == second)
 
 
 def _without(tool_input: dict[str, Any], field: str) -> dict[str, Any]:
