@@ -45,6 +45,7 @@ class Extras(Model):
     settings: dict[str, Any] | None = None
     fork_of: str | None = None  # the session id of the conversation that this one begins as a copy of
     ticket: Restrictions | None = None  # set for a ticket's conversation: what its batch was submitted under
+    rules: list[Rules] = []  # the project's, at the last launch of a conversation that is no ticket's
 
     @property
     def servers(self) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def _add_start_options(parser: Parser) -> None:
     add("--system-prompt-file", dest="system_prompt", type=text_file, metavar="FILE", help="added to Pomelo's own")
     limit_options(options)
     add("--extra-mcp-config", "--mcp-config", type=json_object, metavar="FILE", help="more MCP servers")
-    add("--drop-policy", action="store_true", help="resume although pom.yml no longer names a policy")
+    add("--drop-policy", action="store_true", help="resume without a policy or rules that the project has dropped")
 
 
 def _add_lease_options(parser: Parser) -> None:

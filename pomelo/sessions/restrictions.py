@@ -29,11 +29,24 @@ def record(root: Path) -> Restrictions:
     return Restrictions(policy=policy, rules=rules)
 
 
-def session_rules(cli: AgentCli, workspace: Workspace, recorded: Restrictions) -> list[Rules]:
-    """Return the rules of a new session: the recorded ones, and those that the project's own folders have now."""
+def session_rules(cli: AgentCli, workspace: Workspace, earlier: list[Rules]) -> list[Rules]:
+    """Return the rules of a launch: the earlier ones, and those that the project's own folders have now."""
+    found: list[Rules] = []
+    for rules in (*earlier, *_read_rules(cli, _own_folders(workspace))):
+        if rules not in found:
+            found.append(rules)
+    return found
+
+
+def removed_rules(cli: AgentCli, workspace: Workspace, earlier: list[Rules]) -> list[str]:
+    """Return those of the earlier rules that the project's own folders no longer have."""
     current = _read_rules(cli, _own_folders(workspace))
-    added = [rules for rules in current if rules not in recorded.rules]
-    return [*recorded.rules, *added]
+    removed = []
+    for file in earlier:
+        beside = [other for other in current if other.folder == file.folder]
+        removed += [rule for rule in file.deny if not any(rule in other.deny for other in beside)]
+        removed += [rule for rule in file.ask if not any(rule in (*other.deny, *other.ask) for other in beside)]
+    return list(dict.fromkeys(removed))
 
 
 def guarded_files(cli: AgentCli, workspace: Workspace, has_rules: bool) -> list[Path]:

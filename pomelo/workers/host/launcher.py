@@ -92,7 +92,9 @@ class Launcher:
         session = running.session
         workspace = running.workspace
         cli = agent_clis.get(session.cli)
-        rules = restrictions.session_rules(cli, workspace, recorded)
+        rules = restrictions.session_rules(cli, workspace, [*recorded.rules, *extras.rules])
+        if extras.ticket is None:  # a ticket's rules are its batch's, which `retry` can replace
+            extras.rules = rules
         guarded_files = restrictions.guarded_files(cli, workspace, has_rules=bool(rules))
         policy_timeout = config.load(Path(workspace.root)).agents.policy_timeout
 

@@ -12,10 +12,10 @@ from pomelo.agents.conversation import Extras
 from pomelo.core import names, stack, wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused
-from pomelo.core.records import Address, Lease, Send, Session
+from pomelo.core.records import Address, Lease, Send, Session, Workspace
 from pomelo.core.requests import Limits
-from pomelo.core.restrictions import Restrictions
-from pomelo.sessions import delegation, guards
+from pomelo.core.restrictions import Restrictions, Rules
+from pomelo.sessions import delegation, guards, restrictions
 from pomelo.sessions.host_commands import CallerSetup, Start
 from pomelo.sessions.machine import Machine, lease_of
 from pomelo.workers.host import deaths, viewers
@@ -230,6 +230,8 @@ class Starts:
             continued = main
         if continued and continued.drivable:
             terms.notices += await off_loop(agent_clis.get(continued.cli).check_resume, continued, node, terms.env)
+        if terms.extras.rules:
+            terms.notices += await off_loop(_notices_of_kept_rules, session, command.workspace, terms.extras.rules)
         if known and known.conversation_id != session.conversation_id:
             await self._sends.fail_queue(known)
             machine.replace(known)
@@ -310,6 +312,8 @@ class Starts:
             extras.ticket = command.restrictions or extras.ticket or Restrictions()
         if extras.ticket and command.drop_policy:
             extras.ticket.policy = None
+        if extras.ticket or command.drop_policy:
+            extras.rules = []
         terms.recorded = extras.ticket or Restrictions()
 
         env = setup.env
@@ -379,6 +383,17 @@ def _apply_project(terms: _Terms, command: Start, settings: config.Agents) -> No
     if command.needs_policy and not has_policy:
         raise Invalid(f"this work began under a policy, and pom.yml in {command.workspace.root} now names none")
     terms.had_policy = has_policy or (terms.had_policy and not command.drop_policy)
+
+
+def _notices_of_kept_rules(session: Session, workspace: Workspace, kept: list[Rules]) -> list[str]:
+    """Return a notice if a resumed session keeps rules that its project no longer has. Blocks."""
+    removed = restrictions.removed_rules(agent_clis.get(session.cli), workspace, kept)
+    if not removed:
+        return []
+    return [
+        f"{session.handle} keeps rules that the project's folder no longer has: {', '.join(removed)}; "
+        "to lift them, stop it and start it with --drop-policy"
+    ]
 
 
 def _first_send(command: Start, session: Session) -> Send | None:

@@ -50,7 +50,7 @@ def _discard_review(run: TicketRun) -> None:
 def _compose(run: TicketRun) -> str:
     """Return the reviewer's prompt. Its diff leaves out the files that the ticket's sessions may not read."""
     bans = Limits(**run.spec.stated())
-    rules = restrictions.session_rules(run.cli, run.workspace, starting.restrictions_of(run))
+    rules = restrictions.session_rules(run.cli, run.workspace, starting.restrictions_of(run).rules)
     shown = dict(run.git_state.candidate)
     unshown = []
     for name, checkout in run.checkouts.items():
