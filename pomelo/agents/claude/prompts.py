@@ -6,7 +6,7 @@ import unicodedata
 
 from pomelo.agents.conversation import Prompt
 
-_TERMINAL_CODES = re.compile(
+TERMINAL_CODES = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
 )
 _EXIT_WORDS = ("exit", "quit", ":q", ":q!", ":wq", ":wq!")
@@ -30,7 +30,7 @@ def to_type(prompt: Prompt, cwd: str) -> str:
 def as_text(prompt: str) -> str:
     """Escape what Claude would run instead of read, and drop terminal codes, which it cannot take."""
     text = prompt.replace("\r\n", "\n").replace("\r", "\n")
-    text = _TERMINAL_CODES.sub("", text).rstrip()
+    text = TERMINAL_CODES.sub("", text).rstrip()
     opening = _visible(text).strip()
     if _COMMAND.match(opening) or opening.lower() in _EXIT_WORDS:
         return "\\" + text.lstrip()

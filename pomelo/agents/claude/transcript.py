@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pomelo.agents.claude.files import loads
+from pomelo.agents.claude.prompts import TERMINAL_CODES
 from pomelo.agents.claude.usage import Meter
 from pomelo.core import wire
 from pomelo.core.durations import timestamp
@@ -229,8 +230,11 @@ class TurnReader:
         output = _COMMAND_OUTPUT.match(content)
         if output:
             self.command_ended = True
+            text = TERMINAL_CODES.sub("", output[2]).strip()
             if output[1] == "stderr" or entry.get("commandOutcome", {}).get("kind") == "failed":
-                self.failure = wire.TurnError(code="command_failed", message=output[2])
+                self.failure = wire.TurnError(code="command_failed", message=text)
+            elif text:  # Claude tells of many a command's failure only here
+                self.add_text(text)
 
     def _take_attachment(self, attachment: Entry) -> None:
         """What is typed during a turn joins it as an attachment, beside the next tool result."""
