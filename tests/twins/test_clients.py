@@ -55,9 +55,6 @@ def test_claude_code_works_across_twins(tmp_path):
     env |= {
         "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{model.server_port}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        # By default Claude Code waits only a few seconds for its MCP servers, and then begins without their tools.
-        "MCP_CONNECTION_NONBLOCKING": "0",
-        "MCP_CONNECT_TIMEOUT_MS": "60000",
     }
     try:
         with twins.serve(map(twins.load_seed, names)) as run:
