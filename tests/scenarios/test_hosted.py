@@ -1,5 +1,3 @@
-import threading
-
 from pomelo.agents.claude import offered_tools
 from pomelo.scenarios import hosted
 from pomelo.testing.sandbox import eventually
@@ -31,23 +29,17 @@ def test_claude_works_through_the_twins_tools_alone_and_its_turns_join_the_resul
     assert not any(session.alive for session in project.client.ls(all_workspaces=True).sessions)
 
 
-def test_a_session_is_listed_while_it_runs_and_neither_a_timeout_nor_an_api_error_passes(pomelo_project, monkeypatch):
+def test_a_session_is_listed_while_it_runs_and_neither_a_timeout_nor_an_api_error_passes(pomelo_project, tmp_path):
     project = pomelo_project
-    listed = threading.Event()
-    answer = project.model.answer
-
-    def answer_once_listed(body, request):
-        listed.wait(60)
-        return answer(body, request)
-
-    monkeypatch.setattr(project.model, "answer", answer_once_listed)
+    listed = tmp_path / "listed"
+    project.model.on("Triage issue", f"::until {listed}", "::error 400")
     lenient = TRIAGE + "passThreshold: 0"
     hasty = lenient.replace("timeout: 90", "timeout: 0.5")
     scenario_file(project.path, hasty.replace("Triage issue #1 in shop/till.", "::sleep 60"), "a.md")
-    scenario_file(project.path, lenient.replace("Triage issue #1 in shop/till.", "::error 400"), "b.md")
+    scenario_file(project.path, lenient, "b.md")
     batch = project.client.scenarios.submit(".", agent="claude").batch
     eventually(lambda: any(session.running for session in project.client.ls(all_workspaces=True).sessions), 60)
-    listed.set()
+    listed.touch()
     slow, broken = (scenario.runs[0] for scenario in project.client.scenarios.wait(batch).scenarios)
     assert (slow.status, slow.error) == ("error", "the agent timed out after 0.5 s")
     assert broken.status == "error" and "ended with error" in broken.error
