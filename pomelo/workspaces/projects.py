@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pomelo.core.errors import Invalid
+from pomelo.core.errors import Invalid, PomeloError
 from pomelo.vcs import git
 from pomelo.workspaces import config
 
@@ -85,6 +85,16 @@ def repositories(root: Path, settings: config.Config) -> dict[str, Path]:
         else:
             raise Invalid(f"pom.yml lists the repo {name}, but {root / name} is no git repository")
     return found
+
+
+def is_away(root: Path) -> bool:
+    """Return whether the project's folder is gone or has lost its repository, as when its drive is unmounted."""
+    if not root.is_dir():
+        return True
+    try:
+        return not all(git.is_checkout(repository) for repository in repositories(root, config.load(root)).values())
+    except (PomeloError, OSError):  # it is there, and something in it is wrong
+        return False
 
 
 def current_branch(project: Project, folder: str | Path) -> str:

@@ -45,6 +45,8 @@ class _Try:
     follow_up: wire.FollowUp
 
     def run(self) -> int | None:
+        if self._project_is_away():  # without its pom.yml, it would seem to have no commands to run
+            return PROJECT_AWAY_RETRY_MS
         try:
             with git.environment(partial(environments.load, self.home, self.batch)):
                 failures = self._run_steps()
@@ -115,6 +117,6 @@ class _Try:
 
     def _project_is_away(self) -> bool:
         try:
-            return not self._root().is_dir()
+            return projects.is_away(self._root())
         except NotFound:
             return False

@@ -113,6 +113,8 @@ def _missing_project(run: TicketRun) -> HandBack | None:
     root = Path(run.workspace.root)
     if not root.is_dir():
         return HandBack("project", f"the project's folder {root} is gone; move it back")
+    if projects.is_away(root):
+        return HandBack("project", f"the project's folder {root} has lost its repository; mount it or move it back")
     try:
         projects.repositories(root, config.load(root))
     except (PomeloError, OSError) as error:
