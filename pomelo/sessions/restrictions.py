@@ -8,7 +8,7 @@ from pomelo.agents.cli import AgentCli
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
 from pomelo.core.restrictions import Restrictions, Rules
-from pomelo.sessions import policy_versions
+from pomelo.sessions import policy_files, policy_versions
 from pomelo.workspaces import config, projects
 
 
@@ -22,7 +22,7 @@ def record(root: Path) -> Restrictions:
         place = name or os.path.relpath(repository, root)
         folders[place] = repository
     try:
-        policy = policy_versions.record(root)
+        policy = policy_versions.record(root, with_computed=True)
         rules = _read_rules(registry.default(), folders)
     except OSError as error:
         raise Invalid(f"cannot read {error.filename}: {error.strerror}") from None
@@ -55,7 +55,7 @@ def guarded_files(cli: AgentCli, workspace: Workspace, has_rules: bool) -> list[
     files = []
     command = config.load(root).agents.policy
     if command:
-        for name in (*config.FILE_NAMES, *policy_versions.named_files(command, root)):
+        for name in (*config.FILE_NAMES, *policy_files.named_files(command, root)):
             files.append(root / name)
     if has_rules:
         for folder in _own_folders(workspace).values():
