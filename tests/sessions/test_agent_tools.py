@@ -1,32 +1,41 @@
-"""The real Claude Code calls the real MCP tools, and `pom` from its Bash tool."""
+"""An agent calls the real MCP tools, and `pom` from its Bash tool."""
 
 import json
 import sys
+import time
 
 import pytest
 
+from pomelo.core.errors import Refused
 from pomelo.core.records import Address
+from pomelo.sessions import guards
 from pomelo.store import keys
 from pomelo.store.connection import Store
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.support import bash, calls, events, failure, mcp, reply, session
+from tests.support import STALL, bash, calls, events, failure, mcp, reply, session
 
 CODER = "work/claude"
 
 
 def run(project, handle, *steps):
     """The JSON that each step's tool gave."""
-    asked = project.client.ask(handle, "\n".join(steps), full=True, timeout=60)
+    asked = project.client.ask(handle, "\n".join(steps), full=True)
     assert asked.wait.reached == "turn-end"
     return [json.loads(call.result[call.result.index("{") :]) for call in calls(asked.result)]
 
 
+def counter(project, handle):
+    """The store, and the key under which it keeps the times of the agent's sends."""
+    listed = session(project, handle)
+    address = Address(project=listed.project, workspace=listed.workspace, role=listed.role)
+    return Store(project.sandbox.home.redis_url), keys.rate(address)
+
+
 def backdate_sends(project, handle, ages_s):
     """Rewrites the agent's counter as if its sends had been made that long ago."""
-    listed, store = session(project, handle), Store(project.sandbox.home.redis_url)
-    address = Address(project=listed.project, workspace=listed.workspace, role=listed.role)
-    store._redis.set(keys.rate(address), json.dumps([store.now_ms() - age * 1000 for age in ages_s]))
+    store, key = counter(project, handle)
+    store._redis.set(key, json.dumps([store.now_ms() - age * 1000 for age in ages_s]))
 
 
 def test_a_coder_asks_a_reviewer_that_it_started(project, handle):
@@ -56,6 +65,7 @@ def test_a_coder_asks_a_reviewer_that_it_started(project, handle):
     assert project.client.release("work/reviewer").lease == "agent"
 
 
+@pytest.mark.agent("fake")
 def test_a_fixer_reports_back_and_the_chain_stops_at_two(project, handle):
     project.model.on(
         "^fix it", mcp("agent_wait", role="claude", until="idle"), mcp("agent_send", role="claude", text="fixed")
@@ -64,7 +74,7 @@ def test_a_fixer_reports_back_and_the_chain_stops_at_two(project, handle):
         "^fixed", mcp("agent_wait", role="fixer", until="idle"), mcp("agent_send", role="fixer", text="thanks")
     )
     assert run(project, handle, mcp("agent_start", role="fixer", prompt="fix it"))[0]["turn"] == 1
-    project.client.wait(handle, turn=2, timeout=30)
+    project.client.wait(handle, turn=2)
     report = project.client.read(handle, turn=2).turns[0]
     assert (report.prompt, report.origin, report.depth) == ("fixed", "agent", 2)
     assert json.loads(calls(report)[1].result)["error"] == "depth"
@@ -73,17 +83,36 @@ def test_a_fixer_reports_back_and_the_chain_stops_at_two(project, handle):
     assert run(project, handle, mcp("agent_ask", role="fixer", text="anew"))[0]["result"]["depth"] == 1
 
 
+@pytest.mark.agent("fake")
 def test_rates_say_when_to_try_again_and_a_refusal_spends_nothing(project, handle):
     send = mcp("agent_ask", role="peer", text="hello")
-    _, first, second = run(project, handle, mcp("agent_start", role="peer"), send, send)
-    assert first["turn"] == 1 and second["error"] == "rate" and 1 <= second["retry_after_s"] <= 5
-    backdate_sends(project, handle, range(100, 2100, 100))
-    (refused,) = run(project, handle, send)
-    assert refused["error"] == "rate_hour" and 1590 < refused["retry_after_s"] <= 1600
+    store, key = counter(project, handle)
+    before_ms = store.now_ms()
+    assert run(project, handle, mcp("agent_start", role="peer"), send)[1]["turn"] == 1
+    (counted_ms,) = json.loads(store._redis.get(key))
+    assert before_ms <= counted_ms <= store.now_ms()
+
+    # The first is dated ahead, so that its gap has not passed however long the turn takes.
+    for ages_s, code, left_s in [([-600], "rate", 605), (range(100, 2100, 100), "rate_hour", 1600)]:
+        began = time.monotonic()
+        backdate_sends(project, handle, ages_s)
+        (refused,) = run(project, handle, send)
+        assert refused["error"] == code
+        assert left_s - (time.monotonic() - began) <= refused["retry_after_s"] <= left_s
     backdate_sends(project, handle, range(100, 2000, 100))
     assert run(project, handle, mcp("agent_send", role="claude", text="x"), send)[1]["turn"] == 2
 
 
+@pytest.mark.parametrize(("age_ms", "left_s"), [(0, 5), (4999, 1)])
+def test_an_agent_leaves_five_seconds_between_two_sends(age_ms, left_s):
+    agent = Address(project="p", workspace="work", role="claude")
+    with pytest.raises(Refused) as refusal:
+        guards.check(guards.Attempt("send", agent, "p", "work", send_ages_ms=[age_ms]))
+    assert (refusal.value.code, refusal.value.details["retry_after_s"]) == ("rate", left_s)
+    guards.check(guards.Attempt("send", agent, "p", "work", send_ages_ms=[age_ms + left_s * 1000]))
+
+
+@pytest.mark.agent("fake")
 def test_each_refusal_over_mcp(project, handle, tmp_path):
     project.client.start("work", role="stranger", fresh=True)
     (tmp_path / "codex").write_text("#!/bin/sh\nexec cat\n")
@@ -91,7 +120,7 @@ def test_each_refusal_over_mcp(project, handle, tmp_path):
     reply(
         project.pom("agent", "start", "work", "--agent", "codex", "--json", env={"PATH": f"{tmp_path}:/bin:/usr/bin"})
     )
-    run(project, handle, mcp("agent_start", role="peer", prompt="::sleep 30"))
+    run(project, handle, mcp("agent_start", role="peer", prompt=STALL))
     expected = {
         mcp("agent_send", role="elsewhere/claude", text="x"): "other_workspace",
         mcp("agent_start", role="elsewhere/new"): "other_workspace",
@@ -105,7 +134,7 @@ def test_each_refusal_over_mcp(project, handle, tmp_path):
         mcp("agent_send", role="absent", text="x"): "not_found",
         mcp("agent_start", role="new", prompt="x"): "rate",
     }
-    backdate_sends(project, handle, [-30])
+    backdate_sends(project, handle, [-600])
     assert [result["error"] for result in run(project, handle, *expected)] == list(expected.values())
     assert run(project, handle, mcp("agent_wait", role="peer", timeout_s=0))[0]["reached"] == "timeout"
     assert [workspace.name for workspace in project.client.workspaces()] == ["work"]
@@ -130,6 +159,7 @@ def test_an_agent_cannot_start_a_session_with_more_than_it_has(pomelo_projects):
     assert [name for name in child.tools if not name.startswith("mcp__")] == ["Read"]
 
 
+@pytest.mark.agent("fake")
 def test_an_agent_approves_only_what_the_policy_allows_itself(pomelo_projects):
     policy = """#!/bin/sh
 call=$(cat)
@@ -137,7 +167,7 @@ case $call in *'"tool_name": "mcp__'*|*'touch fine"}'*'"role": "claude"'*)
   echo '{"decision": "allow"}';;
 *) echo '{"decision": "ask"}';; esac
 """
-    project = pomelo_projects({"pom.yml": "agents: {policy: ./policy.sh}", "policy.sh": policy})
+    project = pomelo_projects({"pom.yml": "agents: {policy: ./policy.sh, policy_timeout_sec: 60}", "policy.sh": policy})
     project.client.start("work")
     project.model.on("^both", bash("touch fine"), bash("touch risky"))
     run(project, CODER, mcp("agent_start", role="helper", prompt="both"))
@@ -150,6 +180,7 @@ case $call in *'"tool_name": "mcp__'*|*'touch fine"}'*'"role": "claude"'*)
     assert [path.name for path in project.folder("work").glob("[fr]*") if path.suffix == ""] == ["fine"]
 
 
+@pytest.mark.agent("fake")
 def test_without_a_policy_an_agent_cannot_approve_what_it_would_be_asked_about(project):
     project.client.start("work")
     _, waited, refused = run(
@@ -207,12 +238,20 @@ FORGED = "POM_AGENT_ROLE=other POM_WORKSPACE=other POM_HOME=$PWD/other POM_URL=h
     ("command", "code"),
     [
         ("pom agent send claude x", "self"),
-        ("cd / && pom agent stop claude", "self"),
         (f"env -i {POM} agent send work/claude x", "self"),
-        (
-            f"{FORGED} {POM} agent send work/claude x",
-            "self",
-        ),
+        ("pom status", "not_an_operator"),
+    ],
+)
+def test_pom_in_claudes_bash_is_that_agent(shared, command, code):
+    assert run(shared, CODER, bash(f"{command} --json 2>&1"))[0]["error"] == code
+
+
+@pytest.mark.agent("fake")
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("cd / && pom agent stop claude", "self"),
+        (f"{FORGED} {POM} agent send work/claude x", "self"),
         ("pom agent ls other", "other_workspace"),
         ("pom agent ls --all-workspaces", "other_workspace"),
         ("pom agent watch other", "other_workspace"),
@@ -229,7 +268,6 @@ FORGED = "POM_AGENT_ROLE=other POM_WORKSPACE=other POM_HOME=$PWD/other POM_URL=h
         ("pom down", "not_an_operator"),
         ("pom restart", "not_an_operator"),
         ("pom token", "not_an_operator"),
-        ("pom status", "not_an_operator"),
     ],
 )
 def test_pom_in_an_agents_bash_is_that_agent(shared, command, code):
@@ -237,14 +275,16 @@ def test_pom_in_an_agents_bash_is_that_agent(shared, command, code):
 
 
 def test_a_detached_grandchild_is_still_the_agent(shared, tmp_path):
-    line = f"sleep 0.5; {POM} agent send work/claude x --json 2> {tmp_path}/out"
+    line = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; {POM} agent send work/claude x --json 2> {tmp_path}/out"
     shared.client.ask(CODER, bash(f"(env -i setsid sh -c '({line}) &' >/dev/null 2>&1 &)"))
+    (tmp_path / "go").touch()  # its parents have all ended
     assert (
         json.loads(eventually(lambda: (tmp_path / "out").exists() and (tmp_path / "out").read_text()))["error"]
         == "self"
     )
 
 
+@pytest.mark.agent("fake")
 def test_an_agent_cannot_queue_or_stop_what_it_does_not_drive(project, handle):
     project.client.start("work", role="stranger", fresh=True)
     steps = ["start --fresh --role mine", "send mine x --queue", "stop stranger", "interrupt stranger", "stop mine"]

@@ -68,7 +68,14 @@ def test_nested_files_and_rules_with_paths_arrive_once_when_a_file_is_touched(po
 
 def test_an_import_hands_over_no_file_that_the_policy_denies(pomelo_projects):
     policy = """#!/bin/sh\ngrep -q /key && d=deny || d=allow; echo "{\\"decision\\": \\"$d\\"}"\n"""
-    project = pomelo_projects({**FILES, ".claude/settings.json": "{}", "pom.yml": "agents: {policy: ./p}", "p": policy})
+    project = pomelo_projects(
+        {
+            **FILES,
+            ".claude/settings.json": "{}",
+            "pom.yml": "agents: {policy: ./p, policy_timeout_sec: 60}",
+            "p": policy,
+        }
+    )
     project.client.start("work")
     project.client.ask(WORK, READ)
     heard = said(project.model.bodies[-1])

@@ -11,10 +11,11 @@ from itertools import product
 from pathlib import Path
 
 import psutil
+import pytest
 
-from pomelo.core import names
+from pomelo.core import names, stack
 from pomelo.testing import failures
-from pomelo.testing.sandbox import Sandbox, eventually
+from pomelo.testing.sandbox import eventually
 from tests.sessions.helpers import give_home
 from tests.support import Attached, bash, gate, prompts, session
 
@@ -56,25 +57,24 @@ def test_a_schedule_in_the_checkout_starts_no_turn(pomelo_projects):
     assert prompts(project) == []
 
 
-def test_a_start_that_waits_for_a_frozen_supervisor_holds_up_no_other_agent(tmp_path):
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox, ThreadPoolExecutor() as pool:
-        project = sandbox.project()
-        project.client.start("other")
-        project.client.stop("other/claude")
-        project.client.start("work", allowed_tools=["Bash"])
-        project.client.send(WORK, gate(tmp_path / "go") + "\n" + bash(f"touch {tmp_path}/after"))
-        supervisor = psutil.Process(sandbox.pid("worker")).ppid()
-        project.client.env = {}  # so that the host is the first to need the supervisor, for the earlier environment
+@pytest.mark.agent("fake")
+def test_a_start_that_waits_for_a_frozen_supervisor_holds_up_no_other_agent(project, handle, tmp_path):
+    project.client.start("other")
+    project.client.stop("other/claude")
+    project.client.send(handle, gate(tmp_path / "go") + "\n" + bash(f"touch {tmp_path}/after"))
+    supervisor = psutil.Process(project.sandbox.pid("worker")).ppid()
+    project.client.env = {}  # so that the host is the first to need the supervisor, for the earlier environment
+    with ThreadPoolExecutor() as pool:
         os.kill(supervisor, signal.SIGSTOP)
         try:
             resuming = pool.submit(project.client.start, "other")
-            eventually(lambda: _waits_for_supervisor(sandbox))
+            eventually(lambda: _waits_for_supervisor(project.sandbox))
             (tmp_path / "go").touch()
-            eventually((tmp_path / "after").exists, 4)
+            eventually((tmp_path / "after").exists, stack.STOPPED_S / 2)  # before the host gives the supervisor up
             assert not resuming.done()
         finally:
             os.kill(supervisor, signal.SIGCONT)
-        assert resuming.result(30).session.state == "idle"
+        assert resuming.result().session.state == "idle"
 
 
 def _waits_for_supervisor(sandbox):
@@ -82,6 +82,7 @@ def _waits_for_supervisor(sandbox):
     return Path("/proc/net/unix").read_text().count(str(sandbox.home.socket("supervisor"))) > 1
 
 
+@pytest.mark.agent("fake")
 def test_sessions_of_like_named_workspaces_have_holders_of_their_own(project):
     holders = {project.client.start(name).session.holder for name in ("a/b", "a_b")}
     assert len(holders) == 2 and session(project, "a/b/claude").holder.endswith("-a_b-claude-raw")
