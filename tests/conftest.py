@@ -56,8 +56,7 @@ def pomelo_projects(request, pomelo_projects):
 
     That is for tests whose subject is not the agent, such as what becomes of a commit.
     """
-    marker = request.node.get_closest_marker("agent")
-    if marker and marker.args == ("fake",) and not request.config.getoption("--real-agent"):
+    if fake_stack.is_wanted(request):
         with request.getfixturevalue("fake_sandbox").projects() as make:
             yield make
     else:

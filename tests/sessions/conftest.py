@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.agents import fake_stack
 from tests.agents.kept_sessions import KeptSessions
 
 
@@ -14,9 +15,7 @@ def kept_sessions():
 @pytest.fixture
 def shared_projects(request, kept_sessions):
     """Gives a project whose idle `work/claude` was started with these files and options, perhaps for another test."""
-    marker = request.node.get_closest_marker("agent")
-    is_fake = marker and marker.args == ("fake",) and not request.config.getoption("--real-agent")
-    sandbox = request.getfixturevalue("fake_sandbox" if is_fake else "pomelo_sandbox")
+    sandbox = request.getfixturevalue("fake_sandbox" if fake_stack.is_wanted(request) else "pomelo_sandbox")
 
     def take(files=None, **options):
         return kept_sessions.take(sandbox, files, **options).project
