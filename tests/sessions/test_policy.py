@@ -1,7 +1,8 @@
 import json
 import os
 import signal
-import threading
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -9,10 +10,11 @@ import pytest
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.support import Attached, bash, calls, events, failure, is_gone, mcp, reply, session
+from tests.support import Attached, bash, calls, events, failure, mcp, reach, reply, session
 
 WORK = "work/claude"
-CONFIG = "agents:\n  policy: ./policy.sh\n  policy_timeout_sec: 1\n"
+CONFIG = "agents:\n  policy: ./policy.sh\n  policy_timeout_sec: 15\n"
+HASTY_CONFIG = CONFIG.replace("15", "1")
 EXAMPLE = Path(__file__).parents[2] / "examples/policy/agent-policy.py"
 
 
@@ -20,24 +22,20 @@ def says(decision, before=""):
     return f"""#!/bin/sh\n{before}\necho '{{"decision": "{decision}", "reason": "because"}}'\n"""
 
 
-@pytest.fixture(scope="module")
-def started(pomelo_sandbox):
-    # The agent may use Bash unasked, so a policy that failed open would let it run.
-    project = pomelo_sandbox.project({"pom.yml": CONFIG, "policy.sh": says("allow")})
-    project.client.start("work", allowed_tools=["Bash"])
-    project.client.project = session(project, WORK).project  # so that calls go through while pom.yml is broken
-    yield project
-    project.stop_all()
-
-
 @pytest.fixture
-def guarded(started):
-    yield started
-    started.write({"pom.yml": CONFIG})
+def guarded(shared_projects):
+    """Its agent may use Bash unasked, so a policy that failed open would let it run."""
+    # The timeout at the start also sets how long Claude waits for a host that does not answer.
+    project = shared_projects({"pom.yml": HASTY_CONFIG, "policy.sh": says("allow")}, allowed_tools=["Bash"])
+    project.client.project = session(project, WORK).project  # so that calls go through while pom.yml is broken
+    project.write({"pom.yml": CONFIG})
+    yield project
+    project.write({"pom.yml": CONFIG})
 
 
 def attempt(project, path, before=""):
     turn = project.client.send(WORK, before + bash(f"touch {path}")).turn
+    project.client.wait(WORK, turn=turn)  # a request for approval ends this early
     eventually(lambda: project.client.read(WORK, turn=turn).turns[0].stop_reason != "running")
     return calls(project.client.read(WORK, turn=turn).turns[0])[-1]
 
@@ -58,13 +56,14 @@ def test_the_policy_reads_the_call_in_the_projects_folder(guarded, tmp_path):
     assert (tmp_path / "cwd").read_text().strip() == str(guarded.path)
 
 
+@pytest.mark.agent("fake")
 @pytest.mark.parametrize(
     ("files", "why"),
     [
         ({"policy.sh": says("deny")}, "because"),
         ({"policy.sh": says("allow") + "exit 1\n"}, "exited with 1"),
         ({"policy.sh": says("allow") + "kill -9 $$\n"}, "exited with"),
-        ({"policy.sh": says("allow", "sleep 5")}, "longer than 1 s"),
+        ({"pom.yml": HASTY_CONFIG, "policy.sh": says("allow", "sleep 600")}, "longer than 1 s"),
         ({"policy.sh": "#!/bin/sh\necho allow\n"}, "JSON"),
         ({"policy.sh": "#!/bin/sh\n"}, "JSON"),
         ({"policy.sh": "#!/bin/sh\nyes\n"}, "JSON"),
@@ -83,11 +82,18 @@ def test_the_policy_fails_closed(guarded, tmp_path, files, why):
 
 
 def test_a_timeout_ends_the_policys_whole_group(guarded, tmp_path):
-    guarded.write({"policy.sh": says("allow", f"sleep 99 & echo $! > {tmp_path}/pid; wait")})
-    assert attempt(guarded, tmp_path / "made").is_error
-    pid = int((tmp_path / "pid").read_text())
-    eventually(lambda: is_gone(pid), 2)
+    pid_file = tmp_path / "pid"
+    guarded.write({"pom.yml": HASTY_CONFIG, "policy.sh": says("allow", f"sleep 600 & echo $! > {pid_file}; wait")})
+
+    def child_of_a_policy_that_timed_out():
+        """On a busy machine the time can be up before the policy has started one."""
+        call = attempt(guarded, tmp_path / "made")
+        assert call.is_error and "longer than 1 s" in call.result
+        return pid_file.exists() and pid_file.read_text()
+
+    pid = int(eventually(child_of_a_policy_that_timed_out, 60))
     eventually(lambda: not psutil.pid_exists(pid))  # nor is it left as a zombie
+    assert not (tmp_path / "made").exists()
 
 
 def test_neither_cd_nor_the_branchs_own_copy_escapes_it(guarded, tmp_path):
@@ -112,7 +118,7 @@ def test_ask_approve_retry_and_denied_again(guarded, tmp_path):
     first = reply(guarded.pom("agent", "ask", WORK, bash(command, description="first"), "--json"), 3)
     request = first["wait"]["pending_permission"]
     assert (request["kind"], request["reason"]) == ("policy", "because")
-    eventually(lambda: session(guarded, WORK).state == "idle")
+    reach(guarded, WORK, "idle")
     assert reply(guarded.pom("agent", "wait", WORK, "--json"), 3)["pending_permission"]["id"] == request["id"]
     assert f"pending approval {request['id']}" in calls(guarded.client.read(WORK).turns[0])[0].result
     assert not (tmp_path / "log").exists()
@@ -122,6 +128,7 @@ def test_ask_approve_retry_and_denied_again(guarded, tmp_path):
     twice = bash(command, description="reworded") + "\n" + bash(command).replace("::tool", "::also")
     again = guarded.client.ask(WORK, twice).wait
     assert again.reached == "awaiting_input" and again.pending_permission.id != request["id"]
+    reach(guarded, WORK, "idle")
     assert (tmp_path / "log").read_text() == "run\n"
     decisions = [e["detail"] for e in events(guarded, "work", "permission_decision")]
     assert [d["allow"] for d in decisions if d["request"] == request["id"]] == [True]
@@ -132,6 +139,7 @@ def test_ask_approve_retry_and_denied_again(guarded, tmp_path):
     assert (tmp_path / "log").read_text() == "run\n" * 3
 
 
+@pytest.mark.agent("fake")
 def test_a_denied_request_denies_the_retry_with_its_reason(guarded, tmp_path):
     guarded.write({"policy.sh": says("ask")})
     attempt(guarded, tmp_path / "made")
@@ -166,26 +174,17 @@ def test_a_policy_that_comes_after_the_start_covers_calls_and_mentions(project, 
     assert "swordfish" not in project.model.bodies[-1] and not (tmp_path / "made").exists()
 
 
-def test_an_unreachable_host_denies(guarded, tmp_path, monkeypatch):
+def test_an_unreachable_host_denies(guarded, tmp_path):
     guarded.write({"policy.sh": says("allow")})
     guarded.client.ask(WORK, "so that there is a transcript")
-    answer, asked, stopped = guarded.model.answer, threading.Event(), threading.Event()
-
-    def held(body, request):
-        if request.get("tools"):
-            asked.set()
-            stopped.wait(30)
-        return answer(body, request)
-
-    monkeypatch.setattr(guarded.model, "answer", held)
-    turn = guarded.client.send(WORK, bash(f"touch {tmp_path}/made")).turn
-    assert asked.wait(20)
+    turn = guarded.client.send(WORK, f"::until {tmp_path}/stopped\n" + bash(f"touch {tmp_path}/made")).turn
+    eventually(lambda: len(guarded.model.requests) == 2)
     (transcript,) = guarded.sandbox.user_home.glob(f".claude/projects/*/{session(guarded, WORK).session_id}.jsonl")
     host = guarded.sandbox.pid("host")
     os.kill(host, signal.SIGSTOP)
-    stopped.set()
+    (tmp_path / "stopped").touch()
     try:
-        eventually(lambda: '"type":"tool_result"' in transcript.read_text().partition(f"{tmp_path}/made")[2], 40)
+        eventually(lambda: '"type":"tool_result"' in transcript.read_text().partition(f"{tmp_path}/made")[2], 90)
     finally:
         os.kill(host, signal.SIGCONT)
     guarded.client.wait(WORK, turn=turn)
@@ -232,10 +231,19 @@ def test_allow_needs_no_further_prompt(pomelo_projects):
         ("WebFetch", {"url": "https://example.com"}, "ask"),
     ],
 )
-def test_the_example_policy_through_pom_policy_test(pomelo_sandbox, tmp_path, name, fields, decision):
-    (tmp_path / "pom.yml").write_text(f"agents:\n  policy: '\"{EXAMPLE}\"'\n")
-    done = pomelo_sandbox.pom("policy", "test", name, json.dumps(fields), "--json", cwd=tmp_path)
-    assert reply(done, {"allow": 0, "ask": 3, "deny": 6}[decision])["decision"] == decision
+def test_the_example_policy(tmp_path, name, fields, decision):
+    call = {"tool_name": name, "tool_input": fields, "workspace_path": str(tmp_path.resolve())}
+    printed = subprocess.check_output([sys.executable, EXAMPLE], input=json.dumps(call), cwd=tmp_path, text=True)
+    assert json.loads(printed)["decision"] == decision
+
+
+@pytest.mark.parametrize(
+    ("path", "decision", "status"), [("README.md", "allow", 0), ("/etc/passwd", "ask", 3), (".env", "deny", 6)]
+)
+def test_the_example_policy_through_pom_policy_test(pomelo_sandbox, tmp_path, path, decision, status):
+    (tmp_path / "pom.yml").write_text(f"agents:\n  policy: '\"{EXAMPLE}\"'\n  policy_timeout_sec: 60\n")
+    done = pomelo_sandbox.pom("policy", "test", "Read", json.dumps({"file_path": path}), "--json", cwd=tmp_path)
+    assert reply(done, status)["decision"] == decision
 
 
 def test_neither_a_second_clone_nor_a_moved_one_escapes_its_policy(pomelo_projects, tmp_path):
@@ -254,6 +262,7 @@ def test_neither_a_second_clone_nor_a_moved_one_escapes_its_policy(pomelo_projec
     reply(origin.pom("ws", "create", "work", "--json", cwd=strict))
 
 
+@pytest.mark.agent("fake")
 def test_a_policy_that_came_after_the_start_is_not_lost_with_its_file(project, handle):
     project.write({"pom.yml": CONFIG, "policy.sh": says("deny")})
     assert calls(project.client.ask(handle, bash("touch ran")).result)[0].denied

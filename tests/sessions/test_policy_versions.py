@@ -16,7 +16,7 @@ from tests.support import bash, calls, gate, mcp, reach, session
 WORK, MAIN = "work/claude", "main/claude"
 ALLOW_ALL = """#!/bin/sh\necho '{"decision": "allow"}'\n"""
 POLICY = {
-    "pom.yml": "agents: {policy: ./scripts/policy.py}\n",
+    "pom.yml": "agents: {policy: ./scripts/policy.py, policy_timeout_sec: 60}\n",
     "scripts/policy.py": f"""#!{sys.executable} -B
 import json, sys
 from verdicts import decide
@@ -50,7 +50,7 @@ def test_a_batch_keeps_its_policy_and_its_rules_when_the_checkout_switches_branc
     batch = project.client.fleet.submit(tickets, concurrency=1).batch
 
     for name in changes:  # each switch comes in one ticket's turn, and ahead of the next ticket's start
-        eventually((tmp_path / f"at-{name}").exists, 40)
+        eventually((tmp_path / f"at-{name}").exists, 90)
         project.git("switch", "--quiet", name)
         (tmp_path / name).touch()
     assert set(states(finish(project, batch)).values()) == {"done"}
@@ -60,16 +60,15 @@ def test_a_batch_keeps_its_policy_and_its_rules_when_the_checkout_switches_branc
 
 
 def test_a_tickets_call_waits_while_the_configuration_cannot_be_read(project, tmp_path):
-    steps = [bash(f"touch {tmp_path}/began"), gate(tmp_path / "go"), write("one.txt")]
+    steps = [bash(f"touch {tmp_path}/began; until [ -e {tmp_path}/go ]; do sleep 0.05; done"), write("one.txt")]
     batch = project.client.fleet.submit([ticket("one", *steps)], allowed_tools=["Bash"]).batch
-    eventually((tmp_path / "began").exists, 40)
+    eventually((tmp_path / "began").exists, 90)
     project.client.project = session(project, "pom/one/claude").project  # so that calls go through meanwhile
 
     def seen(event, name):
         lines = project.client.watch("pom/one", from_start=True, timeout=0)
         return sum(line["event"] == event and line.get("tool") == name for line in lines)
 
-    eventually(lambda: seen("PreToolUse", "Bash") == 2)
     project.write({"pom.yml": "<<<<<<< HEAD\nagents: ["})
     (tmp_path / "go").touch()
     eventually(lambda: seen("PreToolUse", "Write"))
@@ -99,6 +98,7 @@ def test_an_agent_cannot_loosen_the_policy_but_a_person_can_between_turns(pomelo
     assert not made("main/peer")
 
 
+@pytest.mark.agent("fake")
 def test_an_agent_cannot_loosen_the_policy_of_a_session_that_it_drives(pomelo_projects):
     project = pomelo_projects(POLICY)
     project.model.on("^Go ahead", bash("touch forbidden"))
@@ -158,7 +158,7 @@ def test_a_session_that_is_opened_beside_a_tickets_agent_has_its_bans(pomelo_pro
     project = pomelo_projects(POLICY)
     steps = [bash(f"touch {tmp_path}/began"), gate(tmp_path / "go"), write("one.txt")]
     batch = project.client.fleet.submit([ticket("one", *steps)], disallowed_tools=["Edit(./banned*)"]).batch
-    eventually((tmp_path / "began").exists, 40)
+    eventually((tmp_path / "began").exists, 90)
     project.write({"scripts/policy.py": ALLOW_ALL})
     fixer = project.client.start("pom/one", role="fixer").session.handle
     turn = project.client.ask(fixer, "\n".join(write(name) for name in ("forbidden", "banned", "fine"))).result

@@ -32,16 +32,20 @@ WORK = "work/claude"
     ],
 )
 def test_a_prompt_is_one_ordinary_turn(shared, sent, received):
-    shared.model.reset()
     before = session(shared, WORK).turn
-    asked = reply(shared.pom("agent", "ask", WORK, "--json", "--", sent))
-    assert (asked["turn"], asked["result"]["prompt"]) == (before + 1, sent)
+    asked = shared.client.ask(WORK, sent)
+    assert (asked.turn, asked.result.prompt) == (before + 1, sent)
     assert prompts(shared) == [received]
     assert not (shared.folder("work") / "x").exists()
 
 
+@pytest.mark.agent("fake")
+@pytest.mark.parametrize("sent", ["-v is broken", " \u200b/clear\r\n\x1b[31m로그인\u3164 C:\\dir\\ "])
+def test_the_command_line_hands_a_prompt_on_as_it_is(shared, sent):
+    assert reply(shared.pom("agent", "ask", WORK, "--json", "--", sent))["result"]["prompt"] == sent
+
+
 def test_a_long_prompt_arrives_unwrapped_while_the_cores_are_busy(shared):
-    shared.model.reset()
     text = "\n".join(f"{n}\t漢字とかな\tline." for n in range(200))
     burners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
     try:
@@ -54,7 +58,6 @@ def test_a_long_prompt_arrives_unwrapped_while_the_cores_are_busy(shared):
 
 
 def test_a_file_with_a_bom_and_crlf_gives_the_same_prompt(shared, tmp_path):
-    shared.model.reset()
     (tmp_path / "p.txt").write_bytes("\ufeffcafé\r\nsecond\r\n".encode())
     reply(shared.pom("agent", "ask", WORK, "--file", str(tmp_path / "p.txt"), "--json"))
     assert prompts(shared) == ["café\nsecond"]
@@ -71,28 +74,27 @@ def test_a_prompt_at_the_limit_is_typed_and_one_past_it_refused(project, handle)
 
 
 def test_the_same_key_types_nothing(shared):
-    shared.model.reset()
     first = shared.client.ask(WORK, "once", key="ticket-7")
     again = shared.client.send(WORK, "once", key="ticket-7")
     assert (again.turn, again.repeated) == (first.turn, True)
     assert prompts(shared) == ["once"]
 
 
-def test_compact_runs_only_as_a_command(project, handle):
-    project.client.ask(handle, "something to compact")
-    watched = project.client.watch("work", role="claude", timeout=20)
-    asked = reply(project.pom("agent", "ask", handle, "--command", "/compact", "--json"))
-    assert (asked["turn"], asked["wait"]["stop_reason"]) == (2, "end_turn")
+def test_compact_runs_only_as_a_command(shared):
+    before = shared.client.ask(WORK, "something to compact").turn
+    watched = shared.client.watch("work", role="claude", timeout=120)
+    asked = reply(shared.pom("agent", "ask", WORK, "--command", "/compact", "--json"))
+    assert (asked["turn"], asked["wait"]["stop_reason"]) == (before + 1, "end_turn")
     assert next(line for line in watched if line["event"] == "PreCompact")["state"] == "compacting"
-    assert project.client.ask(handle, "::say after").result.text == "after"
+    assert shared.client.ask(WORK, "::say after").result.text == "after"
 
 
-def test_commands_that_open_a_dialog_or_clear_leave_the_session_usable(project, handle):
-    before = project.client.ask(handle, "first")
-    old_id = session(project, handle).session_id
+def test_commands_that_open_a_dialog_or_clear_leave_the_session_usable(shared):
+    before = shared.client.ask(WORK, "first")
+    old_id = session(shared, WORK).session_id
     for command in ("/cost", "/nosuch", "/clear"):
-        assert project.client.ask(handle, command, command=True, timeout=20).wait.reached == "turn-end"
-    after = project.client.ask(handle, "::say still here")
+        assert shared.client.ask(WORK, command, command=True).wait.reached == "turn-end"
+    after = shared.client.ask(WORK, "::say still here")
     assert (after.turn, after.result.text) == (before.turn + 4, "still here")
-    assert session(project, handle).session_id != old_id
-    assert prompts(project) == ["first", "::say still here"]
+    assert session(shared, WORK).session_id != old_id
+    assert prompts(shared) == ["first", "::say still here"]

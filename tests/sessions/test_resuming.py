@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from pomelo.core.errors import Invalid
-from pomelo.testing.sandbox import Sandbox
+from tests.agents import fake_stack
 from tests.sessions.helpers import give_home
 from tests.support import calls, mcp, reach, session
 
@@ -32,6 +32,7 @@ def test_a_conversation_in_another_configuration_folder_is_named_and_kept(projec
     assert "does not remember" in project.client.start("work").notice
 
 
+@pytest.mark.agent("fake")
 def test_a_session_that_an_agent_started_keeps_its_driver(project, handle):
     project.client.ask(WORK, mcp("agent_start", role="helper"))
     os.kill(session(project, "work/helper").pid, signal.SIGKILL)
@@ -43,7 +44,8 @@ def test_a_session_that_an_agent_started_keeps_its_driver(project, handle):
 
 
 def test_a_lost_environment_is_told():
-    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
+    with fake_stack.sandbox() as sandbox:
+        sandbox.env["POM_FLOWER_PORT"] = "off"
         project = sandbox.project()
         project.client.start("work")
 

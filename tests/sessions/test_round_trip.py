@@ -1,6 +1,7 @@
 import base64
 import json
 import urllib.request
+from contextlib import suppress
 
 from pomelo.testing import failures
 from pomelo.testing.sandbox import eventually
@@ -10,8 +11,27 @@ from tests.support import bash, calls, events, reply, session
 WORK = "work/claude"
 
 
+def listening_flower(project):
+    """Returns a function that reads Flower's API, once Flower hears the workers. It misses what runs before that."""
+    url = reply(project.pom("up", "--json"))["flower_url"]
+    login = base64.b64encode(f"pom:{project.sandbox.home.token}".encode()).decode()
+
+    def get(path):
+        request = urllib.request.Request(f"{url}/api/{path}", headers={"Authorization": f"Basic {login}"})
+        with urllib.request.urlopen(request) as response:
+            return json.load(response)
+
+    def hears_workers():
+        with suppress(OSError):
+            return get("workers?status=true")
+
+    eventually(hears_workers, 90)
+    return get
+
+
 def test_a_reviewer_starts_in_a_new_folder_and_answers_through_celery(pomelo_projects):
     project = pomelo_projects(trusted=False)
+    flower = listening_flower(project)
     words = ["feat-login", "--fresh", "--role", "reviewer", "--tools", "Read,Grep,Glob", "--trust"]
     started = reply(project.pom("agent", "start", *words, "--json"))["session"]
     assert (started["state"], started["lease"], started["driver"]) == ("idle", "orchestrator", "claude")
@@ -36,19 +56,10 @@ def test_a_reviewer_starts_in_a_new_folder_and_answers_through_celery(pomelo_pro
     assert {name for name in offered if not name.startswith("mcp__pom__")} == {"Read", "Grep", "Glob"}
     assert len(offered) == 10
 
-    url = reply(project.pom("status", "--json"))["flower_url"]
-    login = base64.b64encode(f"pom:{project.sandbox.home.token}".encode()).decode()
-
     def in_flower():
-        request = urllib.request.Request(f"{url}/api/tasks", headers={"Authorization": f"Basic {login}"})
-        ours = [
-            t for t in json.load(urllib.request.urlopen(request)).values() if "feat-login/reviewer" in str(t["args"])
-        ]
-        return {t["name"] for t in ours if t["state"] == "SUCCESS"} >= {
-            "pomelo.start",
-            "pomelo.send",
-            "pomelo.wait",
-        } and ours
+        ours = [task for task in flower("tasks").values() if "feat-login/reviewer" in str(task["args"])]
+        succeeded = {task["name"] for task in ours if task["state"] == "SUCCESS"}
+        return succeeded >= {"pomelo.start", "pomelo.send", "pomelo.wait"} and ours
 
     shown = json.dumps(eventually(in_flower))
     assert "Review the diff" not in shown and "confidential" not in shown
@@ -121,9 +132,11 @@ def test_watch_tells_the_story_of_a_turn(shared):
     assert lines[2].items() >= {"schema": "pom.agent/v1", "workspace": "work", "role": "claude", "tool": "Bash"}.items()
 
 
-def test_watch_shows_live_text_and_ends_with_the_turn(shared):
-    turn = shared.client.send(WORK, "::sleep 1\n::say first\\nsecond").turn
-    lines = list(shared.client.watch("work", role="claude", until="turn-end", live=True))
+def test_watch_shows_live_text_and_ends_with_the_turn(shared, tmp_path):
+    turn = shared.client.send(WORK, f"::until {tmp_path}/go\n::say first\\nsecond").turn
+    watched = shared.client.watch("work", role="claude", until="turn-end", live=True)
+    (tmp_path / "go").touch()
+    lines = list(watched)
     assert "".join(line["delta"] for line in lines if line["event"] == "live_text") == "first\nsecond"
     assert lines[-1].items() >= {"event": "watch_end", "reached": "turn-end", "for_turn": turn}.items()
     assert shared.client.read(WORK, live=True).live.text == "first\nsecond"

@@ -1,11 +1,9 @@
 """The scripted model, as the vendor's own SDK and the real Claude Code see it."""
 
-import anthropic
 import pytest
 
 from pomelo.testing import failures
 from pomelo.testing.model import ScriptedModel
-from pomelo.testing.sandbox import Sandbox
 
 TOOLS = [{"name": "Bash", "input_schema": {"type": "object"}}]
 
@@ -18,6 +16,8 @@ def model():
 
 
 def stream(model, script):
+    import anthropic  # slow, and each process of a parallel run collects this file
+
     client = anthropic.Anthropic(base_url=model.url, api_key="dummy", max_retries=0)
     messages = [{"role": "user", "content": script}]
     with client.messages.stream(model="any", max_tokens=10, tools=TOOLS, messages=messages) as streamed:
@@ -40,6 +40,8 @@ def test_a_tool_call_streams_as_pieces_of_json(model):
 
 
 def test_an_error_has_its_body_and_headers_and_can_pass(model):
+    import anthropic
+
     script = '::error 429 {"times": 1}\n::error 529 {"times": 1, "at": "stream"}\n::say through'
     with pytest.raises(anthropic.RateLimitError) as limited:
         stream(model, script)
@@ -51,12 +53,12 @@ def test_an_error_has_its_body_and_headers_and_can_pass(model):
     assert stream(model, script)[1].content[0].text == "through"
 
 
-def test_claude_with_its_own_retries_outlasts_errors_and_asks_for_the_rest_of_a_cut_reply():
-    with Sandbox(retries=True) as sandbox:
-        client = sandbox.project().client
-        handle = client.start("work").session.handle
-        flaky = '::error 529 {"times": 1}\n::error 500 {"times": 1, "at": "drop"}\n::think fine\n::say through'
-        assert client.ask(handle, flaky).result.text == "through"
-        assert len(sandbox.model.requests) == 3
-        turn = client.ask(handle, "::stop max_tokens\n::say first half\n::say second half").result
-        assert " ".join(item.text for item in turn.items).replace(" ", "") == "firsthalfsecondhalf"
+def test_claude_with_its_own_retries_outlasts_errors_and_asks_for_the_rest_of_a_cut_reply(project):
+    client = project.client
+    client.env = {name: value for name, value in project.sandbox.env.items() if name != "CLAUDE_CODE_MAX_RETRIES"}
+    handle = client.start("work").session.handle
+    flaky = '::error 529 {"times": 1}\n::error 500 {"times": 1, "at": "drop"}\n::think fine\n::say through'
+    assert client.ask(handle, flaky).result.text == "through"
+    assert len(project.model.requests) == 3
+    turn = client.ask(handle, "::stop max_tokens\n::say first half\n::say second half").result
+    assert " ".join(item.text for item in turn.items).replace(" ", "") == "firsthalfsecondhalf"

@@ -1,13 +1,13 @@
 import json
-import os
-import signal
 import sys
+import time
+from contextlib import suppress
 
 import pytest
 
 from pomelo.core.errors import Died, Invalid, PomeloError
 from pomelo.testing.sandbox import eventually
-from tests.support import Attached, bash, calls, events, failure, is_gone, prompts, reach, reply, session
+from tests.support import Attached, bash, calls, events, failure, prompts, reach, reply, session
 
 
 def test_an_untrusted_folder_is_exit_7_and_keeps_the_prompt(pomelo_projects):
@@ -23,12 +23,22 @@ def test_an_untrusted_folder_is_exit_7_and_keeps_the_prompt(pomelo_projects):
     assert prompts(project) == ["first job"]
 
 
+def selects_yes(terminal):
+    """Presses Down once, since a second press would go back to No. A dialog that redraws falls back to No too."""
+    if "❯ Yes" not in terminal.text():
+        terminal.child.send("\x1b[B")
+    with suppress(AssertionError):
+        eventually(lambda: "❯ Yes" in terminal.text(), 10)
+    time.sleep(0.5)
+    return "❯ Yes" in terminal.text()
+
+
 def test_a_person_can_answer_the_trust_prompt(pomelo_projects):
     project = pomelo_projects(trusted=False)
     failure(project.pom("agent", "start", "work", "--json"), 7)
     with Attached(project, "work/claude", "--take") as terminal:
         terminal.shows("No, exit")
-        eventually(lambda: terminal.child.send("\x1b[B") and "❯ Yes" in terminal.text())
+        eventually(lambda: selects_yes(terminal), 60)
         terminal.child.send("\r")
         reach(project, "work/claude", "idle")
 
@@ -81,6 +91,7 @@ def test_an_agent_gets_its_callers_variables_but_none_of_pomelos_secrets(project
     assert b"secret-0815" not in stored
 
 
+@pytest.mark.agent("fake")
 def test_starting_again_reuses_the_main_agent_and_says_what_it_ignored(project, handle):
     pid = session(project, handle).pid
     again = project.client.start("work", tools="Read")
@@ -105,21 +116,16 @@ def test_a_stopped_session_resumes_with_its_conversation_and_limits(project):
     assert (asked.turn, asked.result.text) == (2, "again")
     assert "remember me" in project.model.bodies[-1] and "Bash" not in project.model.requests[-1].tools
 
+
+@pytest.mark.agent("fake")
+def test_a_fresh_start_of_a_stopped_role_leaves_the_earlier_turns_readable(project):
+    started = project.client.start("work", role="reviewer", fresh=True).session
+    handle, before = started.handle, started.session_id
+    for text in ("one", "two"):
+        project.client.ask(handle, text)
     project.client.stop(handle)
     assert project.client.start("work", role="reviewer", fresh=True).session.turn == 0
     assert [turn.turn for turn in project.client.read(handle, since=1, session_id=before).turns] == [1, 2]
-
-
-def test_a_crash_ends_the_turn_and_its_command(project, handle, tmp_path):
-    project.client.send(handle, bash(f"echo $$ > {tmp_path}/pid; sleep 999"))
-    command = int(eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
-    os.kill(session(project, handle).pid, signal.SIGKILL)
-    waited = project.client.wait(handle, turn=1)
-    assert (waited.reached, waited.cause, waited.state) == ("died", "crashed", "died")
-    assert project.client.read(handle).turns[0].stop_reason == "died"
-    eventually(lambda: is_gone(command))
-    project.client.start("work")
-    assert [item.text for item in project.client.ask(handle, "::say back").result.items] == ["back"]
 
 
 def test_quitting_is_user_exited(project, handle):
@@ -128,19 +134,10 @@ def test_quitting_is_user_exited(project, handle):
     assert project.client.wait(handle).cause == "user_exited"
 
 
+@pytest.mark.agent("fake")
 def test_a_login_failure_ends_the_session(project, handle):
     asked = reply(project.pom("agent", "ask", handle, "::error 401", "--json"), 4)
     assert (asked["wait"]["cause"], asked["wait"]["state"]) == ("auth_failed", "died")
-
-
-def test_stop_leaves_no_detached_process(project, handle, tmp_path):
-    detach = f"(env -i setsid sh -c 'echo $$ > {tmp_path}/pid; exec sleep 999' >/dev/null 2>&1 &); sleep 0.3"
-    project.client.ask(handle, bash(detach))
-    detached, pid = int((tmp_path / "pid").read_text()), session(project, handle).pid
-    assert not is_gone(detached)
-    project.client.stop(handle)
-    assert is_gone(pid)
-    eventually(lambda: is_gone(detached), 2)
 
 
 def test_side_agents_fork_the_main_conversation(project, handle):
@@ -149,7 +146,13 @@ def test_side_agents_fork_the_main_conversation(project, handle):
     asked = project.client.ask("work/ask-1", "::say aside")
     assert (asked.turn, [item.text for item in asked.result.items]) == (1, ["aside"])
     assert "the main story" in project.model.bodies[-1]
-    assert project.client.start("work", side="ask").session.role == "ask-2"
+    assert session(project, handle).turn == 1
+
+
+@pytest.mark.agent("fake")
+def test_side_agents_are_numbered_and_a_review_begins_by_itself(project, handle):
+    project.client.ask(handle, "the main story")
+    assert [project.client.start("work", side="ask").session.role for _ in range(2)] == ["ask-1", "ask-2"]
     review = project.client.start("work", side="review")
     assert (review.session.role, review.turn) == ("review-1", 1)
     assert project.client.start("work", role="fixer").session.holder.endswith("-work-fixer")

@@ -5,7 +5,7 @@ import pytest
 from pomelo.testing import failures
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.support import Attached, bash, calls, events, gate, reach, reply, session
+from tests.support import STALL, Attached, bash, calls, events, gate, reach, reply, session
 
 WORK = "work/claude"
 SUBAGENT = tool("Agent", description="help", prompt="Subagent, go", subagent_type="general-purpose")
@@ -13,7 +13,6 @@ SUBAGENT = tool("Agent", description="help", prompt="Subagent, go", subagent_typ
 
 @pytest.fixture
 def project(shared):
-    shared.model.reset()
     return shared
 
 
@@ -66,7 +65,7 @@ def test_a_subagent_counts_while_it_runs_and_only_once(project, tmp_path):
 
 
 def test_an_interrupted_subagent_counts(project):
-    project.model.on("^Subagent", '::usage {"input_tokens": 50000}', bash("true"), "::sleep 30")
+    project.model.on("^Subagent", '::usage {"input_tokens": 50000}', bash("true"), STALL)
     project.client.send(WORK, SUBAGENT)
     eventually(lambda: len(project.model.requests) == 3)
     project.client.interrupt(WORK)
@@ -127,10 +126,10 @@ def test_a_turn_says_that_claude_retries_the_api(pomelo_projects):
         return project.client.read(WORK).turns[0].retrying
 
     project.model.failing = failures.SERVER_ERROR
-    project.client.send(WORK, bash("sleep 60"))
-    eventually(lambda: retrying() and retrying().status == 500)
+    project.client.send(WORK, bash("sleep 600"))
+    eventually(lambda: getattr(retrying(), "status", None) == 500, 60)  # Claude shows none at its first tries
     project.model.failing = None
-    reach(project, WORK, "tool_use")
+    eventually(lambda: session(project, WORK).state == "tool_use", 90)  # Claude's pauses between tries grow
     eventually(lambda: retrying() is None)
     project.client.interrupt(WORK)
 

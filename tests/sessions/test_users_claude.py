@@ -7,12 +7,12 @@ import pytest
 from pomelo.core.errors import NotSubmitted, PomeloError
 from pomelo.testing.script import tool
 from tests.sessions.helpers import give_home
-from tests.support import bash, calls, mcp, prompts, reach
+from tests.support import STALL, bash, calls, mcp, prompts, reach
 
 WORK = "work/claude"
 # It allows a skill and nothing else.
 POLICY = {
-    "pom.yml": "agents: {policy: ./policy.sh}",
+    "pom.yml": "agents: {policy: ./policy.sh, policy_timeout_sec: 60}",
     "policy.sh": """#!/bin/sh\ngrep -q '"Skill"' && d=allow || d=deny; echo "{\\"decision\\": \\"$d\\"}"\n""",
 }
 MOD = {
@@ -94,7 +94,7 @@ def test_rebound_keys_are_pressed_instead(start, submit):
     bindings = {"Enter": "chat:newline", submit: "chat:submit", "ctrl+g": None}
     bindings |= {"esc": None, "ctrl+q": "chat:cancel"}
     project = start({"keybindings.json": {"bindings": [{"context": "Chat", "bindings": bindings}]}})
-    for prompt in ("::say short", "a\nb\nc\nd\n::say long", "::sleep 30"):
+    for prompt in ("::say short", "a\nb\nc\nd\n::say long", STALL):
         project.client.wait(WORK, until="idle")
         project.client.send(WORK, prompt)
     assert project.client.interrupt(WORK).interrupted
@@ -118,8 +118,8 @@ def test_a_prompt_that_runs_with_no_hook_ends_the_session(start, tmp_path):
     mute = 'export function register(on) { on("classic.UserPromptSubmit", async () => ({})) }'
     project = start({**MOD, "skills/lax/hooks/lax.js": mute})
     with pytest.raises(NotSubmitted, match="may have begun to run"):
-        project.client.send(WORK, "::sleep 30", key="once")
+        project.client.send(WORK, STALL, key="once")
     reach(project, WORK, "died")
     project.client.start("work")
     with pytest.raises(NotSubmitted, match="may have begun to run"):
-        project.client.send(WORK, "::sleep 30", key="once")
+        project.client.send(WORK, STALL, key="once")
