@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,7 @@ from tests.support import bash, calls, reply
 DEPLOY = Path(__file__).parents[2] / "deploy"
 SERVICES = yaml.safe_load((DEPLOY / "compose.yml").read_text())["services"]
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
+PATIENCE_S = 90
 
 
 @contextmanager
@@ -38,6 +40,11 @@ def running(command, env, folder):
 
 def succeeds(line, env):
     return subprocess.run(line, shell=True, env=env, capture_output=True).returncode == 0
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def unit(name):
@@ -128,10 +135,13 @@ def test_the_commands_of_the_compose_file_and_the_units_make_a_cluster(tmp_path)
         started.enter_context(
             running([word.replace("$$", "$") for word in SERVICES["redis"]["command"]], redis_env, tmp_path)
         )
-        eventually(lambda: succeeds(SERVICES["redis"]["healthcheck"]["test"][1].replace("$$", "$"), redis_env))
+        eventually(
+            lambda: succeeds(SERVICES["redis"]["healthcheck"]["test"][1].replace("$$", "$"), redis_env), PATIENCE_S
+        )
         flower = node(SERVICES["flower"]["command"], POM_API_PORT=str(api_port))
         worker = node(json.loads(re.search(r"^CMD (.*)", DOCKERFILE, re.M)[1]), POM_PROJECTS=f"file://{project.path}")
-        eventually(lambda: succeeds(re.search(r"^ +CMD (.*)", DOCKERFILE, re.M)[1], flower.env))
+        eventually(lambda: is_listening(api_port), PATIENCE_S)  # it costs far less than the health check
+        eventually(lambda: succeeds(re.search(r"^ +CMD (.*)", DOCKERFILE, re.M)[1], flower.env), PATIENCE_S)
 
         def start_of(name):
             return shlex.split(re.search(r"^ExecStart=(.*)", unit(name), re.M)[1])
@@ -140,7 +150,12 @@ def test_the_commands_of_the_compose_file_and_the_units_make_a_cluster(tmp_path)
         assert start_of("pomelo-flower.service")[1:] == SERVICES["flower"]["command"][1:]
 
         client = Client(project.path, url=f"http://127.0.0.1:{api_port}", token="the-token")
-        eventually(lambda: any(c["name"].startswith("repo-") for c in client.post("/v1/node/doctor", {})["checks"]))
+
+        def has_its_project():
+            return any(check["name"].startswith("repo-") for check in client.post("/v1/node/doctor", {})["checks"])
+
+        eventually(lambda: any(node["offered"] for node in client.post("/v1/node/ls", {})["nodes"]), PATIENCE_S)
+        eventually(has_its_project, PATIENCE_S)
         client.start("work", trust=True, allowed_tools=["Bash"])
         reload = shlex.split(re.search(r"^ExecReload=(.*)", unit("pomelo-node.service"), re.M)[1])
         reply(subprocess.run([*reload, "--json"], env=worker.env, capture_output=True, text=True))

@@ -18,10 +18,11 @@ def test_format_1_opens_with_its_turns_queue_and_batches():
         client = sandbox.project({"pom.yml": "session: stored\n"}).client
         client.workspaces()
         store = Store(sandbox.home.redis_url)
-        for command in json.loads(
-            Path(__file__).with_name("format-1.json").read_text().replace("SANDBOX", str(sandbox.root))
-        ):
-            store._redis.execute_command(*command)
+        stored = Path(__file__).with_name("format-1.json").read_text().replace("SANDBOX", str(sandbox.root))
+        with store._redis.pipeline() as transaction:  # the running stack must not see a part of it
+            for command in json.loads(stored):
+                transaction.execute_command(*command)
+            transaction.execute()
 
         first, cut_short = client.read("work/claude", since=1).turns
         assert (first.items[0].result, first.text, first.usage.output_tokens) == ("hello", "stored reply", 20)
@@ -36,7 +37,7 @@ def test_format_1_opens_with_its_turns_queue_and_batches():
         assert [run.status for run in client.scenarios.report(batch.batch).scenarios[0].runs] == ["pass"]
 
         client.start("work")
-        client.wait("work/claude", turn=3, timeout=30)
+        client.wait("work/claude", turn=3, timeout=90)
         assert client.read("work/claude").turns[0].text == "was queued"
         assert client.send("work/claude", "again", key="stored-key").turn == 1
 

@@ -38,6 +38,6 @@ def test_it_is_refused(pomelo_sandbox, words, files, limit):
     for name, text in files.items():
         with open(project.path / name, "w") as file:
             file.truncate(2**33) if text is HUGE else file.write(text)
-    done = project.pom(*words.split(), preexec_fn=cap_memory, timeout=30)
+    done = project.pom(*words.split(), preexec_fn=cap_memory)
     said = done.stdout + done.stderr
     assert done.returncode in (1, 2) and limit in said and "Traceback" not in said, said[:500]

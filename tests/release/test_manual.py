@@ -36,7 +36,7 @@ def test_a_page_can_be_followed(pomelo_projects, page):
 
 
 def test_the_page_on_operating_can_be_followed():
-    with Sandbox() as sandbox:
+    with Sandbox({"POM_FLOWER_PORT": "off"}) as sandbox:
         assert follow("docs/operating.md", sandbox.project())
 
 

@@ -2,8 +2,10 @@
 
 import re
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 from markdown_it import MarkdownIt
 
 from pomelo.testing.sandbox import Project, Sandbox
@@ -34,11 +36,16 @@ def pattern(shown):
 
 def run(project, command):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.run(command, shell=True, cwd=project.path, env=project.sandbox.env, **options).stdout
+    with ExitStack() as afterwards:
+        if command.startswith("pom fleet submit"):  # the page shows the tickets before the worker has placed one
+            worker = psutil.Process(project.sandbox.pid("worker"))
+            worker.suspend()
+            afterwards.callback(worker.resume)
+        return subprocess.run(command, shell=True, cwd=project.path, env=project.sandbox.env, **options).stdout
 
 
 def test_the_tutorial_prints_what_it_shows():
-    with Sandbox({"POM_NODE": "laptop"}) as sandbox:
+    with Sandbox({"POM_NODE": "laptop", "POM_FLOWER_PORT": "off"}) as sandbox:
         script(sandbox.model)
         project = Project(sandbox, sandbox.user_home / "shop")
         for block in MarkdownIt().parse(PAGE.read_text()):

@@ -4,12 +4,15 @@ import re
 import shutil
 import subprocess
 import sys
+import venv
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from pomelo.testing.sandbox import Sandbox
 
 ROOT = Path(__file__).parents[2]
 
@@ -42,6 +45,22 @@ def test_the_wheel_has_every_file_of_the_package_and_both_commands(site):
     assert files(site / "pomelo") == files(ROOT / "pomelo")
     for command in ("pom", "pome"):
         assert "usage: " in subprocess.check_output([site / "bin" / command, "--help"], text=True)
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(site, tmp_path):
+    # A virtual environment of the wheel alone, which borrows only this one's dependencies.
+    venv.create(tmp_path / "venv", symlinks=True)
+    (packages,) = (tmp_path / "venv").glob("lib/*/site-packages")
+    (packages / "both.pth").write_text(f"{site}\n{Path(pytest.__file__).parents[1]}\n")
+    python = tmp_path / "venv/bin/python"
+    with Sandbox() as sandbox:
+        options = {"cwd": tmp_path, "env": sandbox.env, "capture_output": True, "text": True}
+        where = subprocess.run([python, "-c", "import pomelo; print(pomelo.__file__)"], **options).stdout
+        done = subprocess.run([python, "-m", "pomelo", "demo"], **options)
+    assert where.startswith(str(site))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "no tokens are spent" in done.stdout and "On the branch: Check passwords" in done.stdout
+    assert {Path("store/commit.lua"), Path("api/web/main.js")} <= files(site / "pomelo")
 
 
 def test_only_the_pytest_plugin_imports_what_needs_an_extra(site):
