@@ -126,7 +126,8 @@ class FakeConversation(Conversation):
     def _on_ready(self):
         self._events.ready()
 
-    def _on_usage(self, usage):
+    def _on_usage(self, usage, model_stop):
+        self._turn.model_stop = model_stop
         self._turn.usage += wire.Usage(
             input_tokens=usage["input_tokens"],
             output_tokens=usage["output_tokens"],
