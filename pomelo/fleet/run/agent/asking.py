@@ -188,7 +188,9 @@ def _wait_out_api_error(run: TicketRun, prompt: PendingPrompt, reply: AskedTurn)
         if isinstance(passed, Result):
             return passed
         prompt.count_api_test(passed)
-        if prompt.api_tests_passed >= backoff.tests_needed:
+        # After earlier failures, the first test that passes may only show that an outage has just ended.
+        may_have_ended = prompt.api_failures > 0 and prompt.api_tests_passed == 1
+        if prompt.api_tests_passed >= backoff.tests_needed and not may_have_ended:
             return None
     api_errors.pause_model(run, error, backoff)
     prompt.count_api_failure()
