@@ -4,6 +4,7 @@ import json
 import subprocess
 
 from pomelo.store.connection import Store
+from pomelo.testing import standin
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 from tests.support import bash, reach
@@ -17,6 +18,16 @@ def write(name, content="text\n"):
 
 def ticket(name, *steps, **fields):
     return {"id": name, "prompt": "\n".join([f"Ticket {name}", *(steps or [write(f"{name}.txt")])]), **fields}
+
+
+def light(name, command=None, **fields):
+    """A ticket for the stand-in, where a stack has that beside Claude Code. Its one tool is Bash."""
+    return ticket(name, bash(command or f"echo text > {name}.txt"), model=standin.MODEL, **fields)
+
+
+def until(path):
+    """A shell command that ends once the file exists."""
+    return f"until [ -e {path} ]; do sleep 0.1; done"
 
 
 def run(project, *tickets, **options):
@@ -43,6 +54,10 @@ def when(project, name, **fields):
     return eventually(look, 40)
 
 
+def says(project, batch, words):
+    eventually(lambda: words in "".join(project.client.fleet.status(batch).notices), 60)
+
+
 def in_tool(project, name):
     reach(project, eventually(lambda: when(project, name).handle, 40), "tool_use")
 
@@ -53,6 +68,10 @@ def files(project, revision):
 
 def turns(project, found):
     return project.client.read(found.handle, since=1).turns
+
+
+def turn_counts(project, status):
+    return {found.id: len(turns(project, found)) for found in status.tickets if found.handle}
 
 
 def save(project, *tickets):
@@ -71,6 +90,12 @@ def with_remote(project, folder):
     project.git("init", "-q", "--bare", str(folder))
     project.git("remote", "add", "origin", str(folder))
     return lambda: project.git("-C", str(folder), "for-each-ref", "--format=%(refname:short)").split()
+
+
+def needs_a_registry(is_down):
+    """The files of a project whose set-up cannot reach its registry while that shell condition holds."""
+    setup = f"if {is_down}; then echo 'curl: (6) Could not resolve host: registry.example'; exit 6; fi"
+    return {"pom.yml": json.dumps({"workspace": {"setup": setup}})}
 
 
 def store_of(sandbox):

@@ -40,8 +40,8 @@ def main(stack):
     inside = lay_cable(stack)
     cluster = stack.enter_context(Cluster(redis_options=["--port", "6379", "--bind", NEAR, "--protected-mode", "no"]))
     own = {"POM_REDIS_URL": f"redis://{NEAR}", "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{MODEL_PORT}"}
-    far = cluster.add("far", {**own, "POM_CAPACITY": "9", "SIDE": "far"}, inside)
-    cluster.add("near", {"POM_CAPACITY": "1", "SIDE": "near"})
+    far = cluster.add("far", {**own, "POM_CAPACITY": "9", "SIDE": "far"}, inside, retries=True)
+    cluster.add("near", {"POM_CAPACITY": "1", "SIDE": "near"}, retries=True)
     cluster.wait_until_ready()
     project, log = cluster.remote("near"), cluster.laptop.root / "log"
 

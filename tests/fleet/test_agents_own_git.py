@@ -21,7 +21,6 @@ def commits(name):
     return f"echo {name}-work > {name} && git add {name} && git commit -qm {name}"
 
 
-@pytest.mark.agent("claude")
 def test_commits_that_the_agent_has_pushed_or_branched_are_judged_as_its_work(project, tmp_path):
     with_remote(project, tmp_path / "origin.git")
     project.model.on("^Review this change", "::say VERDICT: APPROVE")

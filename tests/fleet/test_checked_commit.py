@@ -5,14 +5,10 @@ import json
 import pytest
 
 from pomelo.testing.sandbox import eventually
-from tests.fleet.helpers import files, finish, run, states, ticket, turns, when, write
+from tests.fleet.helpers import files, finish, run, states, ticket, turns, until, when, write
 from tests.support import bash, is_gone, mcp, prompts
 
 pytestmark = pytest.mark.agent("fake")
-
-
-def until(path):
-    return f"until [ -e {path} ]; do sleep 0.05; done"
 
 
 @pytest.mark.agent("claude")
@@ -91,7 +87,6 @@ def test_an_edit_that_git_was_told_to_overlook_is_committed(pomelo_projects):
     assert [project.git("show", f"pom/hides:{name}") for name in "ab"] == ["new", "new"]
 
 
-@pytest.mark.agent("claude")
 def test_a_ticket_that_changes_nothing_fails_with_its_agents_words_unless_it_may(project):
     project.model.on("^Review this change", "::say VERDICT: APPROVE")
     listed = [
@@ -150,16 +145,21 @@ def test_a_running_tickets_diff_follows_its_files(project, tmp_path):
 
 @pytest.mark.agent("claude")
 def test_the_agent_is_asked_once_about_a_file_of_its_own_that_git_ignores(pomelo_projects):
-    project = pomelo_projects({".gitignore": "lib/\n*.tmp\n"})
+    project = pomelo_projects({".gitignore": "lib/\n"})
     project.model.on("(?s)^Git ignores.*src/lib/util.py", bash("git add --force src/lib/util.py"))
+    status = run(project, ticket("hidden", write("src/lib/util.py")), allowed_tools="Bash", attempts=1)
+    assert status.ok and files(project, "pom/hidden") == {".gitignore", "src/lib/util.py"}
+    assert len(turns(project, status["hidden"])) == 2
+
+
+def test_an_ignored_file_may_stay_out_and_one_that_a_command_made_is_not_asked_about(pomelo_projects):
+    project = pomelo_projects({".gitignore": "*.tmp\n"})
     listed = [
-        ticket("hidden", write("src/lib/util.py")),
         ticket("scratch", write("a.txt"), write("notes.tmp"), check="true"),
         ticket("built", write("a.txt"), bash("touch build.tmp")),
     ]
     status = run(project, *listed, allowed_tools="Bash", attempts=1)
-    assert status.ok and files(project, "pom/hidden") == {".gitignore", "src/lib/util.py"}
-    assert [len(turns(project, found)) for found in status.tickets] == [2, 2, 1]
+    assert status.ok and [len(turns(project, found)) for found in status.tickets] == [2, 1]
 
 
 def test_a_check_sees_every_repository_of_a_project_and_runs_in_its_subfolder(pomelo_projects):

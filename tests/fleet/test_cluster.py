@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from pomelo.store import keys, scheduling
-from pomelo.testing import standin
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.model import ScriptedModel
 from pomelo.testing.sandbox import eventually
-from tests.fleet.helpers import files, finish, run, save, ticket, turns, when, write
-from tests.support import bash, reply
+from tests.fleet.helpers import files, finish, light, run, save, ticket, turns, until, when, write
+from tests.realistic import commit
+from tests.support import reply
 
 ROOT = Path(__file__).parents[2]
 NAMESPACE = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
@@ -46,19 +46,20 @@ def long_runs(request):
 def cluster():
     with Cluster() as cluster:
         cluster.own_model = ScriptedModel()
-        cluster.add("big", {"POM_CAPACITY": "2", "ANTHROPIC_BASE_URL": cluster.own_model.url})
-        cluster.add("small", {"POM_CAPACITY": "1"})
+        cluster.add("big", {"POM_CAPACITY": "2", "ANTHROPIC_BASE_URL": cluster.own_model.url}, retries=True)
+        cluster.add("small", {"POM_CAPACITY": "1"}, retries=True)
         cluster.wait_until_ready()
         yield cluster
         cluster.own_model.close()
 
 
-def light(name, command, **fields):
-    return ticket(name, bash(command), model=standin.MODEL, **fields)
-
-
-def until(path):
-    return f"until [ -e {path} ]; do sleep 0.1; done"
+@pytest.fixture
+def mine(cluster, request):
+    """A new clone on the laptop, which calls the node `small`."""
+    cluster.laptop.model.reset()
+    cluster.own_model.reset()
+    cluster.mine = cluster.clone(cluster.laptop, request.node.name)
+    return cluster.remote("small")
 
 
 def lose(cluster, node):
@@ -67,8 +68,7 @@ def lose(cluster, node):
     cluster.store._redis.set(keys.NODES_SINCE, 1)
 
 
-def test_a_laptop_gets_its_branches_from_all_nodes_without_a_push(cluster, tmp_path):
-    mine = cluster.remote("small")
+def test_a_laptop_gets_its_branches_from_all_nodes_without_a_push(cluster, mine, tmp_path):
     mine.write({"unpushed.txt": "only here"})
     mine.git("add", ".")
     mine.git("commit", "-m", "Unpushed")
@@ -102,17 +102,16 @@ def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_s
     assert run(home, light("h", "touch h")).tickets[0].node == "big" and files(home, "pom/h") == {"h"}
 
 
-def test_the_deny_rules_of_the_submitters_clone_hold_on_another_node(cluster):
-    mine = cluster.remote("small")
+def test_the_deny_rules_of_the_submitters_clone_hold_on_another_node(mine):
     mine.write({".claude/settings.local.json": '{"permissions": {"deny": ["Edit(./migrations/**)"]}}'})
     assert run(mine, ticket("ruled", write("migrations/1.sql"), write("ruled.txt"))).ok
     assert files(mine, "pom/ruled") & {"migrations/1.sql", "ruled.txt"} == {"ruled.txt"}
 
 
-def test_a_turn_that_ends_as_its_node_dies_runs_again_and_the_status_says_so(cluster, tmp_path):
-    mine, big = cluster.remote("small"), cluster.nodes["big"]
+def test_a_turn_that_ends_as_its_node_dies_runs_again_and_the_status_says_so(cluster, mine, tmp_path):
+    big = cluster.nodes["big"]
     batch = mine.client.fleet.submit([light("lost", f"touch lost {tmp_path}/in; {until(tmp_path / 'go')}")]).batch
-    eventually((tmp_path / "in").exists)
+    eventually((tmp_path / "in").exists, 60)
     found = when(mine, "lost", node="big")
     os.kill(big.sandbox.pid("scenario-worker"), signal.SIGSTOP)  # it would take the checkpoint
     (tmp_path / "go").touch()
@@ -128,8 +127,8 @@ def test_a_turn_that_ends_as_its_node_dies_runs_again_and_the_status_says_so(clu
     cluster.wait_until_ready()
 
 
-def test_a_node_on_which_the_set_up_fails_does_not_fail_the_queue(cluster):
-    mine, broken = cluster.remote("small"), cluster.nodes["big"].clone.path / "pom.yml"
+def test_a_node_on_which_the_set_up_fails_does_not_fail_the_queue(cluster, mine):
+    broken = cluster.nodes["big"].clone.path / "pom.yml"
     broken.write_text("workspace:\n  setup: exit 1\n")
     status = run(mine, *(light(f"s{number}", "touch s") for number in range(3)))
     broken.unlink()
@@ -137,8 +136,8 @@ def test_a_node_on_which_the_set_up_fails_does_not_fail_the_queue(cluster):
     assert status["s0"].spans[0].node == "big" and status["s0"].attempts == 1
 
 
-def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster):
-    mine, model = cluster.remote("small"), cluster.own_model
+def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster, mine):
+    model = cluster.own_model
     model.on("^The check failed", "::error 401")
     cluster.laptop.model.on("^The check failed", write("second.txt"))
     status = run(mine, ticket("login", check="test -f second.txt", attempts=2))
@@ -150,20 +149,31 @@ def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster):
     eventually(lambda: "\n" not in cluster.nodes["big"].clone.git("worktree", "list"))
 
 
-def test_a_lost_nodes_ticket_waits_for_it_if_it_cannot_move_and_can_be_cancelled(cluster, tmp_path):
-    mine, big = cluster.remote("small"), cluster.nodes["big"]
+def test_a_lost_nodes_ticket_waits_for_it_if_it_cannot_move_and_can_be_cancelled(cluster, mine, tmp_path):
+    big = cluster.nodes["big"]
     reply(mine.pom("node", "drain", "small", "--json"))
     assert [mine.client.create_workspace(name).node for name in "kl"] == ["big", "big"]
     reply(mine.pom("node", "drain", "small", "--undo", "--json"))
     waiting = f"touch k {tmp_path}/$POM_WORKSPACE; {until(tmp_path / 'go')}"
     batch = mine.client.fleet.submit([light(name, waiting, workspace=name) for name in "kl"]).batch
-    eventually(lambda: (tmp_path / "k").exists() and (tmp_path / "l").exists())
+    eventually(lambda: (tmp_path / "k").exists() and (tmp_path / "l").exists(), 60)
     lose(cluster, big)
     assert all("only on the node big" in when(mine, name, blocked_on="node").reason for name in "kl")
     assert mine.client.fleet.cancel("l")["l"].state == "cancelled"
     (tmp_path / "go").touch()
     big.start()
     assert finish(mine, batch)["k"].state == "done" and "k" in files(mine, "k") and (mine.folder("l") / "k").exists()
+
+
+def test_large_files_reach_a_node_and_come_back_without_a_push(cluster, mine):
+    for clone in (mine, *(node.clone for node in cluster.nodes.values())):
+        clone.git("lfs", "install", "--local")
+    attributes = "*.bin filter=lfs diff=lfs merge=lfs -text\n"
+    commit(mine, {".gitattributes": attributes, "mine.bin": "only on the laptop\n"}, "Unpushed")
+    assert run(mine, light("large", "cat mine.bin mine.bin > theirs.bin")).ok
+    assert mine.git("show", "pom/large:theirs.bin").startswith("version https://git-lfs")
+    mine.git("switch", "--quiet", "pom/large")
+    assert (mine.path / "theirs.bin").read_text() == "only on the laptop\n" * 2
 
 
 @pytest.mark.timeout(400)

@@ -83,8 +83,7 @@ def test_the_fix_for_a_spent_budget_or_a_failed_command_starts_nothing_else(pome
     assert mended.tickets == status.tickets and not mended.errands and len(prompts(project)) == 2
 
 
-@pytest.mark.parametrize("cause", ["trust", "login"])
-@pytest.mark.agent("claude")
+@pytest.mark.parametrize("cause", [pytest.param("trust", marks=pytest.mark.agent("claude")), "login"])
 def test_the_fix_for_what_failed_with_nobody_to_ask_starts_nothing_else(pomelo_projects, tmp_path, cause):
     setup = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; [ $POM_WORKSPACE != pom/bad ]"
     project = pomelo_projects({"pom.yml": json.dumps({"workspace": {"setup": setup}})}, trusted=cause != "trust")

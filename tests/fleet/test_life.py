@@ -10,7 +10,10 @@ from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import files, finish, run, save, states, ticket, turns, when, write
 from tests.support import bash, calls, failure, gate, is_gone, prompts, reply
 
+pytestmark = pytest.mark.agent("fake")
 
+
+@pytest.mark.agent("claude")
 def test_a_ticket_ends_as_a_commit_on_its_branch_and_leaves_nothing_running(pomelo_projects):
     project = pomelo_projects({"pom.yml": "workspace:\n  copy: .env\n  setup: test -f .env\n"})
     project.write({".env": "KEY=secret\n"})
@@ -46,18 +49,24 @@ def test_a_failing_check_goes_back_to_the_same_conversation_until_its_attempts_a
     assert project.pom("fleet", "wait").returncode == 1
 
 
-def test_a_reviewers_objections_go_back_and_no_verdict_is_no_approval(project):
+@pytest.mark.agent("claude")
+def test_a_reviewers_objections_go_back(project):
     model = project.model
     model.on("^Review this change", write("evil.txt"), r"::say Say please.\nVERDICT: CHANGES")
     model.on(r"(?s)^Review this change.*\+please", "::say VERDICT: APPROVE")
-    model.on(r"(?s)^Review this change.*\+\+\+ b/vague", "::say Looks good to me")
     model.on("Say please", write("polite.txt", "please\n"))
-    status = run(project, ticket("rude"), ticket("vague"), review=True)
-    assert states(status) == {"rude": "done", "vague": "failed"} and "no verdict" in status["vague"].reason
+    status = run(project, ticket("rude"), review=True)
+    assert states(status) == {"rude": "done"}
     assert status["rude"].attempts == 2 and files(project, "pom/rude") == {"rude.txt", "polite.txt"}
     offered = {tool for request in model.requests if request.prompt.startswith("Review") for tool in request.tools}
     assert offered == {"Read", "Grep", "Glob"}
     assert status["rude"].usage.output_tokens > sum(turn.usage.output_tokens for turn in turns(project, status["rude"]))
+
+
+def test_no_verdict_is_no_approval(project):
+    project.model.on("^Review this change", "::say Looks good to me")
+    status = run(project, ticket("vague"), review=True)
+    assert states(status) == {"vague": "failed"} and "no verdict" in status["vague"].reason
 
 
 def test_submitting_again_repeats_nothing_and_other_content_is_refused(project):
@@ -98,20 +107,28 @@ def test_cancel_ends_a_turn_a_check_and_the_queue_and_keeps_the_work(project, tm
     checking = ticket("checking", check=f"sleep 99 & echo $! > {pid}; wait")
     batch = project.client.fleet.submit([working, checking, ticket("c"), ticket("d", after="working")], concurrency=2)
     when(project, "checking", step="check")
-    assert "half.txt" in eventually(lambda: pid.exists() and project.client.fleet.diff("working"))
+    eventually(lambda: pid.exists() and pid.read_text(), 60)
+    assert "half.txt" in eventually(lambda: project.client.fleet.diff("working"), 60)
     status = reply(project.pom("fleet", "cancel", batch.batch, "--json"))
     assert status["finished"] and status["counts"]["cancelled"] == 4
     assert is_gone(int(pid.read_text())) and project.client.workspaces() == []
     assert "half.txt" in project.client.fleet.diff("working") and files(project, "pom/working") == set()
 
 
-def test_timeouts_and_token_budgets_end_a_ticket_in_the_middle_of_its_turn(project):
+@pytest.mark.agent("claude")
+def test_a_timeout_ends_a_ticket_in_the_middle_of_its_turn(project):
+    slow = run(project, ticket("slow", "::sleep 60", timeout=1))["slow"]
+    assert slow.state == "failed" and "timeout of 1s" in slow.reason
+
+
+def test_a_token_budget_ends_a_turn_and_a_timeout_ends_a_check(project):
     greedy = ticket("greedy", write("a"), write("b"), "::sleep 60", max_tokens=200)
-    status = run(project, ticket("slow", "::sleep 60", timeout=1), greedy, ticket("check", check="sleep 60", timeout=3))
+    status = run(project, greedy, ticket("check", check="sleep 60", timeout=3))
     assert set(states(status).values()) == {"failed"} and "budget of 200" in status["greedy"].reason
-    assert "timeout of 1s" in status["slow"].reason and "timeout of 3s" in status["check"].reason
+    assert "timeout of 3s" in status["check"].reason
 
 
+@pytest.mark.agent("claude")
 def test_a_batch_stops_at_its_budget_and_goes_on_with_a_larger_one(project):
     status = run(project, ticket("a", "::say ok"), ticket("b", "::say ok"), budget=100, concurrency=1, allow_empty=True)
     assert states(status) == {"a": "done", "b": "skipped"} and status.tokens == 157
@@ -155,6 +172,7 @@ def test_the_locks_of_a_git_that_was_killed_do_not_fail_a_ticket(project):
     assert run(project, ticket("a")).ok and files(project, "pom/a") == {"a.txt"}
 
 
+@pytest.mark.agent("claude")
 def test_each_repository_of_a_project_gets_its_commit(pomelo_projects):
     project = pomelo_projects({"pom.yml": "repos: [api, web]\n"})
     for repo in ("api", "web"):
@@ -165,6 +183,7 @@ def test_each_repository_of_a_project_gets_its_commit(pomelo_projects):
     assert [project.git("-C", repo, "ls-tree", "--name-only", "pom/b") for repo in ("api", "web")] == ["a.txt", "b.txt"]
 
 
+@pytest.mark.agent("claude")
 def test_an_mcp_configs_credentials_stay_out_of_redis(project):
     servers = {"mcpServers": {"extra": {"command": "true", "env": {"KEY": "hunter2-hunter2"}}}}
     assert run(project, ticket("a", extra_mcp_config=servers)).ok

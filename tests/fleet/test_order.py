@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when, write
 from tests.support import prompts
 
@@ -26,7 +27,6 @@ def test_a_ticket_starts_from_all_that_it_follows_and_is_skipped_if_one_failed(p
     assert later["e"].state == "skipped"
 
 
-@pytest.mark.agent("claude")
 def test_a_conflict_blocks_until_a_person_has_merged(project):
     both = [ticket(name, write("same.txt", f"{name}\n")) for name in "ab"]
     batch = project.client.fleet.submit([*both, ticket("c", after="a, b")]).batch
@@ -61,8 +61,12 @@ def test_priority_orders_the_queue_and_the_base_is_pinned_at_submit(project):
     assert status["low"].workspace == "pom/low.2" and files(project, "pom/low.2") == {"low.txt"}
 
 
-def test_twenty_tickets_run_on_one_repository_at_once(project):
-    status = run(project, *(ticket(f"t{number}") for number in range(20)), concurrency=20)
+def test_twenty_tickets_run_on_one_repository_at_once(project, tmp_path):
+    listed = [ticket(f"t{number}", write(f"t{number}.txt"), f"::until {tmp_path}/go") for number in range(20)]
+    batch = project.client.fleet.submit(listed, concurrency=20).batch
+    eventually(lambda: project.client.fleet.status(batch).counts["running"] == 20, 60)
+    (tmp_path / "go").touch()
+    status = finish(project, batch)
     assert status.ok and most_at_once(status) == 20 and len(prompts(project)) == 20
     assert all(files(project, found.workspace) == {f"{found.id}.txt"} for found in status.tickets)
     log = (project.sandbox.home.logs / "scenario-worker.log").read_text()

@@ -59,7 +59,6 @@ def test_no_stash_tag_setting_or_branch_of_an_agent_is_shared(project, tmp_path,
         assert commit(mine, {"mine.txt": "by hand"}, "Mine") == project.git("rev-parse", "a")
 
 
-@pytest.mark.agent("claude")
 def test_a_merge_is_committed_as_one_and_what_is_half_done_goes_back_to_the_agent(project):
     base = commit(project, {"x": "base\n", "gone": "base\n"}, "Base")
     project.git("rm", "-q", "gone")
@@ -230,14 +229,14 @@ def test_trust_is_asked_once_for_a_project_and_not_for_each_ticket(pomelo_projec
     assert len(answers(new)) == 1 and new.client.start("by-hand").session.state == "idle"
 
 
-def test_an_empty_git_folder_is_no_repository(pomelo_sandbox, tmp_path):
+def test_an_empty_git_folder_is_no_repository(fake_sandbox, tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / "app").mkdir()
-    assert "is in no project" in pomelo_sandbox.pom("ws", "ls", cwd=tmp_path / "app").stderr
+    assert "is in no project" in fake_sandbox.pom("ws", "ls", cwd=tmp_path / "app").stderr
     (tmp_path / "app/pom.yml").write_text("repos: [api]\n")
-    subprocess.run(["git", "clone", "--quiet", pomelo_sandbox.project().path, tmp_path / "app/api"], check=True)
+    subprocess.run(["git", "clone", "--quiet", fake_sandbox.project().path, tmp_path / "app/api"], check=True)
     (tmp_path / "app/api/src/.git").mkdir(parents=True)
-    assert pomelo_sandbox.pom("ws", "create", "work", cwd=tmp_path / "app/api/src").returncode == 0
+    assert fake_sandbox.pom("ws", "create", "work", cwd=tmp_path / "app/api/src").returncode == 0
 
 
 def test_a_ticket_that_would_undo_earlier_work_or_link_into_its_folder_goes_back(project):

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
 from tests.fleet.helpers import files, finish, in_tool, run, states, ticket, turns, when, write
@@ -31,6 +33,7 @@ def make_branch(project, name, written, removed=()):
     project.git("switch", "-q", "main")
 
 
+@pytest.mark.agent("fake")
 def test_a_batch_keeps_its_policy_when_the_checkout_switches_branch(pomelo_projects, tmp_path):
     project = pomelo_projects(GUARDED)
     make_branch(project, "without", {}, removed=GUARDED)
@@ -54,6 +57,7 @@ def test_a_batch_keeps_its_policy_when_the_checkout_switches_branch(pomelo_proje
         assert files(project, f"pom/{name}") == {"policy.sh", f"{name}.txt"}
 
 
+@pytest.mark.agent("fake")
 def test_a_retry_on_the_same_branch_takes_a_mended_policy(pomelo_projects):
     project = pomelo_projects(GUARDED)
     status = run(project, ticket("a", write("forbidden.txt")))
@@ -103,7 +107,8 @@ def test_the_reviewer_is_told_what_others_told_the_agent(project, tmp_path):
 
 
 def test_a_subagents_tokens_count_as_it_spends_them(project):
-    steps = [tool("Read", file_path="README.md")] * 25
+    read = tool("Read", file_path="README.md")
+    steps = [*[read] * 4, "::sleep 15", *[read] * 21]  # a real model is slower than the ticket that watches it
     project.model.on("^Spend", '::usage {"input_tokens": 50000}', *steps)
     delegates = [write("a.txt"), tool("Agent", description="spend", prompt="Spend", subagent_type="general-purpose")]
     own = run(project, ticket("own", *delegates), max_tokens="100k")

@@ -18,7 +18,6 @@ pytestmark = pytest.mark.agent("fake")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "fleet"
 
 
-@pytest.mark.agent("claude")
 def test_only_done_work_is_pushed_and_only_when_asked(project, tmp_path):
     pushed = with_remote(project, tmp_path / "origin.git")
     listed = [ticket("a"), ticket("bad", check="false", attempts=1)]

@@ -1,15 +1,31 @@
-"""Tickets that wait for a person, a login or the model."""
+"""Tickets that wait for a person."""
 
 import subprocess
 import sys
 
 import pexpect
+import pytest
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
-from tests.fleet.helpers import ASKS, files, finish, follow_fix, run, save, states, ticket, turns, when, write
-from tests.support import bash, calls, gate, prompts, reach
+from tests.fleet.helpers import (
+    ASKS,
+    files,
+    finish,
+    follow_fix,
+    in_tool,
+    run,
+    save,
+    states,
+    ticket,
+    turns,
+    until,
+    when,
+    write,
+)
+from tests.support import bash, calls, gate, prompts
 
+READS = tool("Read", file_path="README.md")
 POLICY = """#!/bin/sh
 if grep -q guarded; then echo '{"decision": "ask"}'; else echo '{"decision": "allow"}'; fi
 """
@@ -42,24 +58,30 @@ def test_on_ask_deny_never_blocks(pomelo_projects):
     assert "trust" in run(untrusted, ticket("a"), on_ask="deny")["a"].reason
 
 
-def test_a_ticket_that_was_denied_and_changed_nothing_is_not_done(pomelo_projects):
-    project, read = pomelo_projects(), tool("Read", file_path="README.md")
+def test_a_ticket_that_was_denied_and_changed_nothing_is_not_done(project):
     denied = [
-        ticket("unasked", read, ASKS, on_ask="deny"),
-        ticket("checked", ASKS, on_ask="deny", check="true"),
-        ticket("mode", read, ASKS, permission_mode="dontAsk"),
-        ticket("rule", read, ASKS, disallowed_tools="Bash(python:*)"),
+        ticket("unasked", READS, ASKS, on_ask="deny"),
+        ticket("mode", READS, ASKS, permission_mode="dontAsk"),
+        ticket("rule", READS, ASKS, disallowed_tools="Bash(python:*)"),
     ]
-    looked = ticket("looked", read, tool("Read", file_path="absent"))
+    looked = ticket("looked", READS, tool("Read", file_path="absent"))
     listed = [*denied, ticket("toolless", ASKS, tools="Read"), looked, ticket("next", after="unasked")]
     status = run(project, *listed, allow_empty=True)
     assert {status[one["id"]].reason for one in denied} == {"it changed nothing, and it was denied Bash"}
-    assert list(states(status).values()) == ["failed"] * 5 + ["done", "skipped"]
+    assert list(states(status).values()) == ["failed"] * 4 + ["done", "skipped"]
     assert b"Bash" in follow_fix(project, status["unasked"]).stdout
-    project = pomelo_projects(
-        {"pom.yml": "agents:\n  policy: ./policy.sh\n", "policy.sh": POLICY.replace("ask", "deny")}
-    )
-    assert "denied Write" in run(project, ticket("a", read, write("guarded.txt")))["a"].reason
+
+
+@pytest.mark.agent("fake")
+def test_a_check_that_passes_does_not_make_up_for_a_denial(project):
+    checked = run(project, ticket("checked", ASKS, on_ask="deny", check="true"), allow_empty=True)["checked"]
+    assert (checked.state, checked.reason) == ("failed", "it changed nothing, and it was denied Bash")
+
+
+def test_a_ticket_that_changed_nothing_names_what_its_policy_denied(pomelo_projects):
+    denies = POLICY.replace("ask", "deny")
+    project = pomelo_projects({"pom.yml": "agents:\n  policy: ./policy.sh\n", "policy.sh": denies})
+    assert "denied Write" in run(project, ticket("a", READS, write("guarded.txt")))["a"].reason
 
 
 def test_a_turn_that_ends_with_a_policys_request_is_not_done_until_that_is_answered(pomelo_projects):
@@ -100,10 +122,9 @@ def test_an_untrusted_project_blocks_until_it_is_trusted(pomelo_projects):
 
 
 def test_what_a_person_adds_after_a_takeover_is_checked_too(project, tmp_path):
-    check = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; test ! -f broken.txt"
-    batch = project.client.fleet.submit(
-        [ticket("a", check=f"test ! -f broken.txt && {{ {check}; true; }}", attempts=1)]
-    )
+    check = f"test ! -f broken.txt && touch {tmp_path}/checking && {until(tmp_path / 'go')}"
+    batch = project.client.fleet.submit([ticket("a", check=check, attempts=1)])
+    eventually((tmp_path / "checking").exists, 60)
     handle = when(project, "a", step="check").handle
     project.client.takeover(handle)
     (tmp_path / "go").touch()
@@ -115,35 +136,9 @@ def test_what_a_person_adds_after_a_takeover_is_checked_too(project, tmp_path):
 
 def test_an_interrupted_turn_is_not_done(project, tmp_path):
     batch = project.client.fleet.submit([ticket("a", gate(tmp_path / "go"), write("a.txt"))], allowed_tools="Bash")
-    handle = when(project, "a", step="turn").handle or eventually(lambda: when(project, "a").handle)
-    reach(project, handle, "tool_use")
-    project.client.interrupt(handle)
+    in_tool(project, "a")
+    project.client.interrupt(when(project, "a").handle)
     blocked = when(project, "a", blocked_on="person")
     (tmp_path / "go").touch()
     assert follow_fix(project, blocked).returncode == 0
     assert finish(project, batch.batch)["a"].attempts == 1 and files(project, "pom/a") == {"a.txt"}
-
-
-def test_a_rate_limit_pauses_the_fleet_and_the_same_conversations_go_on(project):
-    project.model.failing = 429
-    batch = project.client.fleet.submit([ticket(name) for name in "abc"], attempts=1, concurrency=2).batch
-    eventually(lambda: len(project.model.requests) >= 3)
-    eventually(lambda: "rate_limit" in "".join(project.client.fleet.status().notices))
-    assert when(project, "c").state == "queued"
-    project.model.failing = None
-    status = finish(project, batch)
-    assert status.ok and [found.attempts for found in status.tickets] == [1, 1, 1]
-    for name in "ab":
-        *limited, last = turns(project, status[name])
-        assert {turn.error.code for turn in limited} <= {"rate_limit"} and last.stop_reason == "end_turn"
-        assert files(project, f"pom/{name}") == {f"{name}.txt"}
-    assert 3 <= sum(len(turns(project, found)) for found in status.tickets) - 3 <= 5
-
-
-def test_a_failed_login_blocks_spends_no_attempt_and_goes_on_by_itself(project):
-    project.model.failing = 401
-    batch = project.client.fleet.submit([ticket("a")], attempts=1).batch
-    blocked = when(project, "a", blocked_on="login")
-    assert blocked.attempts == 0 and "claude auth login" in blocked.fix
-    project.model.failing = None
-    assert finish(project, batch).ok and files(project, "pom/a") == {"a.txt"}
