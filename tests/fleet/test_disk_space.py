@@ -4,8 +4,9 @@ import json
 import sys
 from pathlib import Path
 
+from pomelo.testing import standin
 from pomelo.testing.sandbox import Sandbox
-from tests.fleet.helpers import files, finish, ticket, turns, when
+from tests.fleet.helpers import files, finish, light, ticket, turns, when
 from tests.small_disk import run_with_small_disk
 
 NEEDS_ROOM = "head -c 48000000 /dev/zero > big && rm big"
@@ -13,11 +14,12 @@ NEEDS_ROOM = "head -c 48000000 /dev/zero > big && rm big"
 
 def story(disk: Path) -> None:
     with Sandbox({"POM_HOME": str(disk.parent), "POM_FLOWER_PORT": "off"}, retries=True) as sandbox:
+        sandbox.env["POM_CLAUDE"] = standin.install(sandbox.root / "claude", sandbox.env["POM_CLAUDE"])
         with_set_up = sandbox.project({"pom.yml": json.dumps({"workspace": {"setup": NEEDS_ROOM}})})
-        checks = {with_set_up: "true", sandbox.project(): NEEDS_ROOM}
-        for project, check in checks.items():
+        cases = {with_set_up: light("a", check="true"), sandbox.project(): ticket("a", check=NEEDS_ROOM)}
+        for project, needy in cases.items():
             (disk / "filler").write_bytes(bytes(60_000_000))
-            batch = project.client.fleet.submit([ticket("a")], check=check, attempts=1).batch
+            batch = project.client.fleet.submit([needy], attempts=1).batch
             assert f"the disk of {disk}" in when(project, "a", blocked_on="disk").reason
             (disk / "filler").unlink()
             done = finish(project, batch)["a"]
