@@ -19,6 +19,8 @@ BATCH is a batch's id or a ticket's. Without it, a verb means the project's newe
 exit codes of `wait` and `--wait`:
   0 every ticket is done    1 one is not, or a push or a command of pom.yml failed    2 timed out
 """
+REVISE_EXAMPLE = 'pom fleet revise PROJ-12 "Keep the old name as an alias" --wait'
+PUSH_HELP = "push each done ticket's branch to origin; in a batch that lands, push the branch that it lands on"
 
 
 def register(parser: Parser) -> None:
@@ -45,6 +47,11 @@ def register(parser: Parser) -> None:
         choices=("budget", "trust", "login", "agent", "project", "environment", "disk", "network", "failed", "errands"),
         help="only the tickets that this has stopped; failed: only those; errands: the pushes and commands that failed",
     )
+    _revise_options(command(verbs, "revise", _revise, "have a ticket's agent change its finished work", REVISE_EXAMPLE))
+    land = verb("land", _land, "merge finished tickets into a branch that stays green", "--onto main --wait")
+    land.add_argument("--onto", metavar="BRANCH", help="default: the one that the batch lands on already")
+    land.add_argument("--check", metavar="COMMAND", help="default: fleet.land_check of pom.yml, else the tickets' own")
+    _batch_options(land, pushes="the branch that they land on is origin's")
     verb("diff", _diff, "print what a ticket has changed", "PROJ-12")
     verb("show", _show, "print a ticket with its last check and review", "PROJ-12")
     ls = command(verbs, "ls", _ls, "list batches, newest first", "pom fleet ls --all-projects", ["list"])
@@ -53,19 +60,28 @@ def register(parser: Parser) -> None:
     ls.add_argument("--skip", type=int, metavar="N", help="leave out the N newest")
 
 
-def _batch_options(parser: Parser) -> None:
+def _revise_options(parser: Parser) -> None:
+    parser.add_argument("ticket", metavar="TICKET")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("text", nargs="?", metavar="TEXT", help="what to change")
+    what.add_argument("--file", type=text_file, metavar="FILE", help="read that from a file; - is stdin")
+    _batch_options(parser)
+
+
+def _batch_options(parser: Parser, pushes: str = PUSH_HELP) -> None:
     add = parser.add_argument
     add("--wait", action="store_true", help="until every ticket has ended")
     add("--trust", action="store_true", help="answer yes if Claude asks whether you trust the project")
     add("--concurrency", metavar="N", help="tickets at once (default: what the nodes can hold)")
     add("--budget", metavar="TOKENS", help="for the whole batch, such as 20M")
-    add("--push", action="store_true", help="push the branch of each ticket that is done to origin")
+    add("--push", action="store_true", help=pushes)
 
 
 def _submit_options(parser: Parser) -> None:
     add = parser.add_argument
     add("file", nargs="?", help="YAML, JSON, JSON Lines or CSV; - or none is stdin")
     _batch_options(parser)
+    add("--land", metavar="BRANCH", help="land each ticket on that branch as it finishes")
     add("--dry-run", action="store_true", help="check the file and list its tickets")
     add("--id-column", metavar="NAME", help="for a tracker's export: the column of the ids")
     add("--prompt-template", metavar="TEXT", help='builds each prompt from columns: "Fix {Summary}. {Description}"')
@@ -96,7 +112,7 @@ def _row_limit(args: argparse.Namespace) -> int | None:
 
 
 def _settings(args: argparse.Namespace) -> Json:
-    """Return the fields that `submit` and `retry` share."""
+    """Return the fields that `submit`, `retry`, `revise` and `land` share."""
     return {
         "limit": 0 if args.wait else _row_limit(args),
         "concurrency": args.concurrency,
@@ -128,6 +144,7 @@ def _submit(args: argparse.Namespace) -> int:
         reply = calls.submit(
             **source(args.file or "-", os.getcwd()),
             **_settings(args),
+            land=args.land,
             dry_run=args.dry_run,
             id_column=args.id_column,
             prompt_template=args.prompt_template,
@@ -143,6 +160,25 @@ def _retry(args: argparse.Namespace) -> int:
     calls = FleetCalls(connect(args))
     selection = _selection(args)
     reply = calls.retry(**selection, **_settings(args), only=args.only)
+    return _show_or_wait(args, calls, reply, selection)
+
+
+def _revise(args: argparse.Namespace) -> int:
+    calls = FleetCalls(connect(args))
+    text = args.file if args.text is None else args.text
+    reply = calls.revise(args.ticket, text, **_settings(args))
+    return _show_or_wait(args, calls, reply, {"batch": reply["batch"], "tickets": [args.ticket]})
+
+
+def _land(args: argparse.Namespace) -> int:
+    calls = FleetCalls(connect(args))
+    selection = _selection(args)
+    reply = calls.land(**selection, onto=args.onto, check=args.check, **_settings(args))
+    return _show_or_wait(args, calls, reply, selection)
+
+
+def _show_or_wait(args: argparse.Namespace, calls: FleetCalls, reply: Json, selection: Json) -> int:
+    """Show the reply of a verb that has the selected tickets go on, or wait for them. Return the exit status."""
     if args.wait:
         if not selection["batch"]:
             selection = {"batch": reply["batch"]}
@@ -152,7 +188,7 @@ def _retry(args: argparse.Namespace) -> int:
 
 
 def _wait_after(args: argparse.Namespace, calls: FleetCalls, reply: Json, selection: Json) -> int:
-    """Report the reply of `submit` or `retry`, wait for the selected tickets, and return the exit status."""
+    """Report a verb's reply, wait for the selected tickets, and return the exit status."""
     reporter = views.ProgressReporter()
     reporter.report(reply)
     return _exit_status(views.follow(args, calls, selection, reporter=reporter))

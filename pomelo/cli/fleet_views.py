@@ -48,6 +48,7 @@ def detail(reply: Json) -> None:
         "commit": ticket.get("commit"),
         "work": reply["location"],
         "turns": read_command,
+        "summary": ticket.get("summary"),
         "prompt": reply["prompt"],
         "check": reply["check"],
         "output": reply["output"],
@@ -176,6 +177,8 @@ def _note(ticket: Json) -> str:
         parts.append(f"{_count_of(ticket['files_changed'], 'file')} changed")
     if ticket.get("notice"):
         parts.append(ticket["notice"])
+    if ticket.get("landed"):
+        parts.append(f"landed as {ticket['landed'][:12]}")
     if ticket.get("pushed"):
         parts.append("pushed")
     if ticket.get("lost_turns"):
@@ -194,6 +197,8 @@ def _footer(reply: Json) -> list[str]:
 def _troubles(reply: Json) -> list[str]:
     """Say what holds the batch up or has gone wrong, with the commands that mend it."""
     lines = [f"note: {notice}" for notice in reply["notices"]]
+    if reply["landing"] and reply["landing"]["fix"]:
+        lines.append(f"  $ {reply['landing']['fix']}")
     for ticket in reply["tickets"]:
         if ticket["state"] in ("blocked", "failed"):
             lines.append(_with_fix(f"{ticket['id']} {ticket['state']}: {ticket['reason']}", ticket.get("fix")))
@@ -231,7 +236,13 @@ def _progress(reply: Json) -> str:
     tokens = f"{reply['tokens']:,}"
     if reply["budget"]:
         tokens += f" of {reply['budget']:,}"
-    return f"batch {reply['batch']}: {_counts(reply)}; {tokens} tokens"
+    counts = _counts(reply)
+    queue = reply["landing"]
+    if queue:
+        counts += f"; {queue['landed']:,} landed on {queue['onto']}"
+        if queue["waiting"]:
+            counts += f", {queue['waiting']:,} in its queue"
+    return f"batch {reply['batch']}: {counts}; {tokens} tokens"
 
 
 def _counts(reply: Json) -> str:

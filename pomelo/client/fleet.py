@@ -9,7 +9,7 @@ from pomelo.client.transport import Transport
 from pomelo.fleet import wire
 
 Duration = float | str | None
-_BATCH_OPTIONS = ("concurrency", "budget", "trust", "push", "dry_run", "id_column", "prompt_template")
+_BATCH_OPTIONS = ("concurrency", "budget", "trust", "push", "land", "dry_run", "id_column", "prompt_template")
 
 
 class Fleet:
@@ -23,8 +23,8 @@ class Fleet:
     def submit(self, tickets: str | os.PathLike[str] | Sequence[dict[str, Any]], **options: Any) -> wire.Status:
         """Submit a batch of tickets, from a file or from dicts.
 
-        Options: concurrency, budget, trust, push, dry_run, id_column and prompt_template. Any field of a ticket is a
-        default for all of them.
+        Options: concurrency, budget, trust, push, land, dry_run, id_column and prompt_template. Any field of a ticket
+        is a default for all of them.
         """
         if isinstance(tickets, str | os.PathLike):
             given = fleet_calls.source(tickets, self._cwd)
@@ -55,6 +55,19 @@ class Fleet:
     def retry(self, batch: str | None = None, *tickets: str, **options: Any) -> wire.Status:
         """Try again what has failed or is blocked. Options: only, concurrency, budget, trust, push."""
         return wire.Status.model_validate(self._calls.retry(batch, list(tickets), **options))
+
+    def revise(self, ticket: str, text: str, **options: Any) -> wire.Status:
+        """Have the agent of a ticket that has ended go on with `text`. Options: concurrency, budget, trust, push."""
+        return wire.Status.model_validate(self._calls.revise(ticket, text, **options))
+
+    def land(
+        self, batch: str | None = None, *tickets: str, onto: str | None = None, check: str | None = None, **options: Any
+    ) -> wire.Status:
+        """Land the named tickets on a branch, or else all as they finish. `wait` waits for that.
+
+        Options: push, and for tickets that are sent back concurrency, budget and trust.
+        """
+        return wire.Status.model_validate(self._calls.land(batch, list(tickets), onto, check=check, **options))
 
     def show(self, batch: str, *ticket: str) -> wire.Detail:
         """Return one ticket, with its prompt, its last check's output and its last review."""

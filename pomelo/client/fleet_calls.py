@@ -5,6 +5,7 @@ their branches in. Only then does this module load git and the wire models.
 """
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,7 @@ class FleetCalls:
     def call(self, verb: str, **fields: Any) -> Json:
         """Call a fleet verb. Most need only a batch's id, so a remote caller may be in no project at all."""
         path = f"/v1/fleet/{verb}"
-        private = verb in ("submit", "retry")
+        private = verb in ("submit", "retry", "revise", "land")
         if self._transport.url and not private and not self._project() and not self._transport.project:
             return self._transport.post(path, without_none(fields))
         return self._transport.call(path, fields, private)
@@ -49,22 +50,39 @@ class FleetCalls:
 
         given = without_none({name: fields.pop(name, None) for name in Source.model_fields})
         file = ticket_files.read(requests.parse(Source, given), partial(_mcp_file, project.root))
+        bases = {*file.bases, *submitters.landing_bases(fields.get("land"))}
         branches = file.branches | {self._transport.workspace or ""}
-        submitter = submitters.survey(project, file.bases, branches, shared=True)
+        submitter = submitters.survey(project, bases, branches, shared=True)
         listed = [spec.model_dump(exclude_none=True) for spec in file.specs]
         reply = self.call("submit", **fields, tickets=listed, name=file.name, origin=submitter.model_dump())
         return {**reply, "notices": [*file.notices, *reply["notices"]]}
 
     def retry(self, batch: str | None, tickets: list[str], **fields: Any) -> Json:
-        """Retry tickets. Another machine's API is told where their branches are in this clone."""
-        project = self._project()
-        if project:
-            from pomelo.fleet.intake import submitters
+        origin = self._survey(batch, tickets, lambda ticket: ticket["state"] != "done")
+        return self.receive(self.call("retry", batch=batch, tickets=tickets, origin=origin, **fields))
 
-            listed = self.call("status", batch=batch, tickets=tickets)["tickets"]
-            branches = {ticket["workspace"] for ticket in listed if ticket["state"] != "done"}
-            fields["origin"] = submitters.survey(project, (), branches, shared=True).model_dump()
-        return self.receive(self.call("retry", batch=batch, tickets=tickets, **fields))
+    def revise(self, ticket: str, text: str, **fields: Any) -> Json:
+        origin = self._survey(None, [ticket], lambda _: True)
+        return self.call("revise", tickets=[ticket], text=text, origin=origin, **fields)
+
+    def land(self, batch: str | None, tickets: list[str], onto: str | None, **fields: Any) -> Json:
+        origin = self._survey(batch, tickets, lambda _: False, onto)
+        return self.call("land", batch=batch, tickets=tickets, onto=onto, origin=origin, **fields)
+
+    def _survey(
+        self, batch: str | None, tickets: list[str], goes_on: Callable[[Json], bool], onto: str | None = None
+    ) -> Json | None:
+        """Tell another machine's API where this clone has the branches of the tickets that go on, and `onto`."""
+        project = self._project()
+        if project is None:
+            return None
+        from pomelo.fleet.intake import submitters
+
+        status = self.call("status", batch=batch, tickets=tickets)
+        branches = {ticket["workspace"] for ticket in status["tickets"] if goes_on(ticket)}
+        if onto is None and status["landing"]:
+            onto = status["landing"]["onto"]
+        return submitters.survey(project, submitters.landing_bases(onto), branches, shared=True).model_dump()
 
     def receive(self, status: Json) -> Json:
         """Take in the branches of the tickets that are done, and return the status.

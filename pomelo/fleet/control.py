@@ -1,22 +1,23 @@
-"""What a person does to tickets after `submit`: cancelling them, and retrying them."""
+"""What a person does to tickets after `submit`: cancelling, retrying, revising and landing them."""
 
 from collections import defaultdict
 
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
+from pomelo.fleet import endings, revising
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.intake import submission
-from pomelo.fleet.progress.machine import Outcome
+from pomelo.fleet.landing import control as landing_control
+from pomelo.fleet.progress.machine import CANCELLED
 from pomelo.fleet.records import Batch, Submitter, TicketRow
-from pomelo.fleet.requests import Retry
+from pomelo.fleet.requests import Land, Retry, Revise, Settings
 from pomelo.fleet.schedule import dispatch
 from pomelo.fleet.wire import Commits
-from pomelo.store import batches, scheduling, tickets
+from pomelo.store import batches, landing, scheduling, tickets
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 
 CANCELS_PER_COMMIT = 500
-CANCELLED = Outcome(state="cancelled", reason="it was cancelled")
 RETRYABLE = ("blocked", "failed", "skipped", "cancelled")
 
 
@@ -91,15 +92,77 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, submitter
             batch = Batch.load(store, batch_id)
             change = Change()
             rows = _choose(store, batch, named, asked.only)
-            submission.configure(store, change, batch, asked, submitter)
+            is_landing = landing.count_waiting(store, batch.id) > 0
+            _configure(store, change, batch, asked, submitter)
             _retry_tickets(store, change, batch, rows, submitter)
             has_follow_ups = _retry_follow_ups(store, change, batch, named, asked)
             submission.activate(store, change, batch, [row.id for row in rows])
             if lock.commit(change):
                 break
-    if rows or has_follow_ups:
+    if rows or has_follow_ups or is_landing:
         return []
     return ["nothing had failed or was blocked"]
+
+
+def revise(store: Store, batch_id: str, ticket_id: str, asked: Revise, submitter: Submitter) -> None:
+    """Have the agent of a ticket that has ended go on with what a person asks."""
+    with scheduling.queue_lock(store) as lock:
+        while True:
+            batch = Batch.load(store, batch_id)
+            row = TicketRow.load(store, batch.project, ticket_id)
+            if row.progress.resumption and row.progress.resumption.request_id == asked.request_id:
+                return  # its caller has repeated the call
+            change = Change()
+            _configure(store, change, batch, asked, submitter)
+            _refuse_spent_budget(store, batch)
+            revising.revise(batch, row, asked.text, asked.request_id, submitter)
+            row.enqueue(change)
+            row.put(change)
+            submission.activate(store, change, batch, [row.id])
+            if lock.commit(change):
+                return
+
+
+def land(store: Store, batch_id: str, named: list[str], asked: Land, onto: str, submitter: Submitter) -> list[str]:
+    """Land the named tickets, or else all: those that are done now, and the others as they finish.
+
+    Return notices for the caller.
+    """
+    size = len(Batch.load(store, batch_id).ticket_ids(store))
+    with scheduling.queue_lock(store, seconds=60 + size / 1000) as lock:
+        while True:
+            batch = Batch.load(store, batch_id)
+            change = Change()
+            submission.configure(store, change, batch, asked.model_copy(update={"push": False}), submitter)
+            notices = landing_control.configure(store, change, batch, submitter, onto, asked.push, asked.check)
+            if not named:
+                batch.land_all()
+            rows, remarks = landing_control.take_finished(store, change, batch, named)
+            submission.activate(store, change, batch, [row.id for row in rows])
+            if lock.commit(change):
+                break
+    if not rows and batch.ended_ms:
+        remarks.append("no ticket had work that could land")
+    return [*notices, *remarks, *submission.unchecked_notices(batch, [row.spec for row in rows])]
+
+
+def _configure(store: Store, change: Change, batch: Batch, asked: Settings, submitter: Submitter) -> None:
+    """Apply what a caller brings. If the batch lands all its tickets, `push` is about the branch they land on."""
+    settings = batch.landing
+    pushes_landing = settings is not None and settings.lands_all and asked.push
+    if pushes_landing:
+        asked = asked.model_copy(update={"push": False})
+    submission.configure(store, change, batch, asked, submitter)
+    if settings and pushes_landing and not settings.push:
+        landing_control.configure(store, change, batch, submitter, settings.onto, push=True)
+    if settings:
+        landing.poke(change, batch.id)
+
+
+def _refuse_spent_budget(store: Store, batch: Batch) -> None:
+    spent = batch.over_budget(store)
+    if spent:
+        raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")
 
 
 def _choose(store: Store, batch: Batch, named: list[str], only: str | None) -> list[TicketRow]:
@@ -128,20 +191,34 @@ def _choose(store: Store, batch: Batch, named: list[str], only: str | None) -> l
 
 
 def _retry_tickets(store: Store, change: Change, batch: Batch, rows: list[TicketRow], submitter: Submitter) -> None:
-    starting_over = {row.id for row in rows if row.ended}
-    if starting_over:
-        spent = batch.over_budget(store)
-        if spent:
-            raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")
-    tickets.drop_details(change, batch.project, starting_over)
+    """Have each ticket go on from where it is: only one that has never passed or been revised starts over."""
+    ended = {row.id for row in rows if row.ended}
+    if any(row.ended and not _only_has_to_land(batch, row) for row in rows):
+        _refuse_spent_budget(store, batch)
+    starting_over = []
     for row in rows:
         tips = submitter.clone.tips.get(row.ticket.workspace, {})
-        if row.id in starting_over:
+        if row.waits_to_land:  # the queue looks at it again
+            continue
+        if _only_has_to_land(batch, row):
+            endings.wait_to_land(change, batch, row, None, row.ended_ms)
+            continue
+        if row.ended and row.progress.resumption:
+            revising.try_again(batch, row, row.progress.resumption, submitter)
+            row.enqueue(change)
+        elif row.ended:
             row.start_over(batch.id, tips)
-            _line_up_again(store, change, row, starting_over)
+            starting_over.append(row.id)
+            _line_up_again(store, change, row, ended)
         else:
             _try_again_now(change, row, tips)
         row.put(change)
+    tickets.drop_details(change, batch.project, starting_over)
+
+
+def _only_has_to_land(batch: Batch, row: TicketRow) -> bool:
+    """Return whether the ticket ended in the landing queue, with work that has passed."""
+    return row.ended and row.progress.landing.is_last_step and batch.lands(row)
 
 
 def _line_up_again(store: Store, change: Change, row: TicketRow, starting_over: set[str]) -> None:
@@ -175,7 +252,7 @@ def _retry_follow_ups(store: Store, change: Change, batch: Batch, named: list[st
             if not triggers.any_under_way(store, [follow_up]):
                 stalled.append(follow_up)
     unpushed = []
-    if asked.push:
+    if asked.push and batch.push:
         unpushed = triggers.push_earlier(store, change, batch, named or batch.ticket_ids(store))
     for follow_up in stalled:
         triggers.start(store, change, batch, follow_up)

@@ -1,14 +1,39 @@
-"""Ending a ticket, and taking its worktree away from a node."""
+"""Ending a ticket or putting it into the landing queue, and taking its worktree away from a node."""
 
 from pomelo.core.records import Workspace
 from pomelo.fleet import task_types
+from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
-from pomelo.fleet.records import TicketRow
-from pomelo.store import metrics, scheduling, tickets, workspaces
+from pomelo.fleet.records import Batch, TicketRow
+from pomelo.store import landing, metrics, scheduling, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.queue import queues
 from pomelo.workspaces import placing
+
+CANNOT_LAND = "its work is uncommitted in your own checkout, so it cannot land"
+
+
+def leave_node(store: Store, change: Change, batch: Batch, row: TicketRow, outcome: Outcome, now_ms: int) -> None:
+    """Have the change end a ticket that has come to this outcome on a node, or have it land first."""
+    if outcome.state == "done" and batch.lands(row):
+        if not row.progress.placement.borrowed:
+            wait_to_land(change, batch, row, outcome.reason, now_ms)
+            return
+        outcome = Outcome(state="failed", reason=CANNOT_LAND)
+    end(change, row, outcome, now_ms)
+    if outcome.state == "done":
+        triggers.on_done(store, change, batch, row)
+
+
+def wait_to_land(change: Change, batch: Batch, row: TicketRow, remark: str | None, now_ms: int) -> None:
+    """Have the change save the ticket in the batch's landing queue. `remark` is its reason once it is done."""
+    assert batch.landing
+    row.wait_to_land(batch.id, batch.landing.onto, remark, now_ms)
+    tickets.drop_checkpoint(change, row.name)
+    landing.join(change, batch.id, row.id, row.progress.landing.place)
+    landing.poke(change, batch.id)
+    row.put(change)
 
 
 def end(change: Change, row: TicketRow, outcome: Outcome, now_ms: int) -> Change:
@@ -16,6 +41,9 @@ def end(change: Change, row: TicketRow, outcome: Outcome, now_ms: int) -> Change
 
     The caller must see that the dispatcher looks again, which then releases or skips those that wait for the ticket.
     """
+    if row.progress.landing.onto:  # it is in the queue, or others there may wait for it
+        landing.leave(change, row.ticket.batch, row.id)
+        landing.poke(change, row.ticket.batch)
     row.end(outcome, now_ms)
     workspace = row.ticket.workspace
     scheduling.stop_waiting(change, row.name, row.ticket.batch, workspace)

@@ -116,8 +116,13 @@ class _Collector:
         for chunk in _chunks(kept_ids):
             for row in TicketRow.many(self._store, project, chunk):
                 git_state = row.progress.git
-                for commits in (git_state.base, git_state.commits, *git_state.inputs):
+                for commits in (git_state.base, git_state.commits, git_state.passed, *git_state.inputs):
                     needed += commits.values()
+                resumption = row.progress.resumption
+                if resumption:
+                    needed += [*resumption.work.values(), *resumption.onto.values()]
+                if row.progress.landing.tip:
+                    needed.append(row.progress.landing.tip)
             self._commit(lock, Change())  # it extends the lock
         while needed:
             needed += unneeded.pop(needed.pop(), [])

@@ -9,13 +9,16 @@ from pathlib import Path
 from pydantic import Field
 
 from pomelo.core.errors import NotFound
+from pomelo.core.names import MAIN_ROLE
 from pomelo.core.records import Workspace
 from pomelo.core.requests import PermissionMode
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model, Usage
 from pomelo.fleet import wire
 from pomelo.fleet.progress import TicketProgress
+from pomelo.fleet.progress.budget import Budget
 from pomelo.fleet.progress.machine import Outcome
+from pomelo.fleet.progress.resumption import Resumption
 from pomelo.fleet.requests import Settings, Spec, SubmitterClone
 from pomelo.store import batches, scheduling, tickets, workspaces
 from pomelo.store.change import Change
@@ -44,6 +47,25 @@ class Submitter:
     environment: Environment | None = None
 
 
+class LandingSettings(Model):
+    """Where a batch's tickets land, and what they have to pass for that."""
+
+    onto: str  # the branch
+    start: str  # the commit at which that branch begins, if it does not exist yet
+    lands_all: bool  # every ticket lands as it finishes, and not only those that were named
+    stated_check: str | None = None  # that of `--check`
+    project_check: str | None = None  # that of pom.yml when the queue was set up; work that lands cannot change it
+    push: bool = False  # the branch is origin's
+    # Without `push`: the clone whose branch it is, and that clone's node.
+    node: str | None = None
+    root: str | None = None
+
+    @property
+    def check(self) -> str | None:
+        """The landing check. None stands for the tickets' own checks."""
+        return self.stated_check or self.project_check
+
+
 class Batch(Model):
     """The settings that the tickets of one `submit` run under."""
 
@@ -61,7 +83,8 @@ class Batch(Model):
     concurrency: int | None = None
     budget: int | None = None
     trust: bool = False
-    push: bool = False
+    push: bool = False  # the branch of each ticket
+    landing: LandingSettings | None = None
     events: list[wire.Event] = []  # those for which pom.yml has commands
     created_ms: int
     ended_ms: int | None = None
@@ -116,6 +139,12 @@ class Batch(Model):
         fix = f"pom fleet retry {self.id} --only budget --budget {spent + self.budget}"
         return Outcome(state="failed", reason=reason, fix=fix, cause="budget")
 
+    def lands(self, row: "TicketRow") -> bool:
+        """Return whether that ticket is done only once it has landed."""
+        if self.landing is None:
+            return False
+        return self.landing.lands_all or row.progress.landing.onto == self.landing.onto
+
     def root_on(self, store: Store, node: str) -> str:
         """Return the project's folder on a node. A node can have several clones, and a batch keeps the submitter's."""
         if self.root and node == self.submitter_node:
@@ -146,6 +175,13 @@ class Batch(Model):
         self.budget = settings.budget or self.budget
         self.trust = self.trust or settings.trust
         self.push = self.push or settings.push
+
+    def land_as(self, landing: LandingSettings) -> None:
+        self.landing = landing
+
+    def land_all(self) -> None:
+        assert self.landing
+        self.landing.lands_all = True
 
     def adopt_submitter(self, submitter: Submitter) -> None:
         """Make this caller the submitter. The batch stays with its clone while that exists on the same node."""
@@ -237,6 +273,26 @@ class TicketRow:
         return self.ticket.state in wire.FINAL
 
     @property
+    def role(self) -> str:
+        """The role of the ticket's agent."""
+        return self.spec.role or MAIN_ROLE
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.progress.placement.claim or self.progress.resumption)
+
+    @property
+    def waits_to_land(self) -> bool:
+        return self.progress.machine.step == "land"
+
+    @property
+    def passed_work(self) -> wire.Commits:
+        """The last result that passed the ticket's check and review, or nothing. A later round may have failed."""
+        if self.ticket.state == "done":
+            return self.progress.git.commits
+        return self.progress.git.passed
+
+    @property
     def ended_ms(self) -> int:
         """When the ticket last left a node, or 0 if it never did."""
         return max((span.ended_ms or 0 for span in self.ticket.spans or []), default=0)
@@ -287,7 +343,7 @@ class TicketRow:
     def enqueue(self, change: Change) -> Change:
         """Have the change make the ticket ready. One that has begun goes ahead of all that have not."""
         rank = self.progress.rank
-        if self.progress.placement.claim:
+        if self.has_begun:
             rank -= BEGUN_RANK_BONUS
         scheduling.enqueue(change, self.ticket.batch, {self.id: rank})
         return change
@@ -344,10 +400,55 @@ class TicketRow:
             spans=old.spans,
         )
 
+    def resume(self, batch_id: str, resumption: Resumption, tips: wire.Commits, renews_tokens: bool) -> None:
+        """Make a ticket that has left its node a queued one of this batch, with all of its attempts and time.
+
+        `tips` are the present commits of its branch. Its tokens count on, unless `renews_tokens`.
+        """
+        progress = self.progress
+        git = progress.git.for_resumption(self.passed_work, tips, was_pushed=bool(self.ticket.pushed))
+        tokens_before = progress.budget.tokens_before
+        if renews_tokens:
+            tokens_before = wire.tokens(self.ticket.usage)
+        budget = Budget(usage=progress.budget.usage, tokens_before=tokens_before, attempts_before=self.ticket.attempts)
+        self.progress = progress.for_resumption(resumption, git, budget, self.role)
+        self.ticket.batch = batch_id
+        self.ticket.cause = None
+        self.ticket.worktree = None
+        self.ticket.pushed = None
+        self.ticket.landed = None
+        self.ticket.landed_on = None
+        self.show_queued()
+
+    def count_revision(self, text: str) -> None:
+        self.ticket.revisions = (self.ticket.revisions or 0) + 1
+        self.progress.dialogue.note_revision(text)
+
+    def wait_to_land(self, batch_id: str, onto: str, remark: str | None, now_ms: int) -> None:
+        """Have the ticket's passed work wait in the landing queue of this batch. Only `endings` calls this."""
+        if self.ended:
+            self.progress.landing.start_anew(was_done=self.ticket.state == "done")
+            self.progress.git.return_to(self.passed_work)
+            self.ticket.commit = self.progress.git.commits[""]
+        self.release(now_ms)
+        self.progress.wait_to_land()
+        self.progress.landing.join(onto, now_ms, remark)
+        self.ticket.batch = batch_id
+        self.ticket.cause = None
+        self.ticket.landed = None
+        self.ticket.landed_on = None
+        self.show_running("land")
+
+    def record_landing(self, commit: str, tip: str) -> None:
+        """Note the commit that has the ticket's work, and the tip that the branch had with it."""
+        self.progress.landing.note_landed(self.passed_work[""], tip)
+        self.ticket.landed = commit
+        self.ticket.landed_on = self.progress.landing.onto
+
     # What `status` shows
 
-    def show_running(self, step: str) -> None:
-        self._show("running")
+    def show_running(self, step: str, reason: str | None = None) -> None:
+        self._show("running", reason)
         self.ticket.step = step
 
     def show_queued(self, reason: str | None = None) -> None:
@@ -381,6 +482,9 @@ class TicketRow:
     def record_notice(self, notice: str | None) -> None:
         self.ticket.notice = notice
 
+    def record_summary(self, summary: str) -> None:
+        self.ticket.summary = summary
+
     def record_handle(self, handle: str) -> None:
         self.ticket.handle = handle
 
@@ -400,3 +504,4 @@ class TicketRow:
         self.ticket.attempts = earlier.attempts
         self.ticket.usage = earlier.usage
         self.ticket.handle = earlier.handle
+        self.ticket.summary = earlier.summary

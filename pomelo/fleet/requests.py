@@ -76,6 +76,14 @@ def _own_role(role: str) -> str:
     return role
 
 
+def _branch(name: str) -> str:
+    try:
+        return names.workspace(name)
+    except Invalid:
+        raise Invalid(f"cannot land on {name[:60]!r}: that is not the name of a branch") from None
+
+
+Branch = Annotated[str, AfterValidator(_branch)]
 Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
 Limit = Annotated[int | None, Field(ge=0, description="List only this many tickets, those that need a person first")]
 Command = Annotated[requests.Prompt, Field(pattern=r"^[^\x00]*$", max_length=100_000)]
@@ -123,6 +131,7 @@ class SubmitterClone(Model):
     remote_branches: list[str] = []  # those of `origin`
     packs: dict[str, Pack] = {}  # for those commits that no remote has
     events: list[Event] = []  # for which pom.yml has commands
+    land_check: str | None = None  # that of pom.yml
     permission_mode: requests.PermissionMode | None = None
     has_policy: bool = False
     restrictions: Restrictions | None = None  # None: the caller has no clone
@@ -158,6 +167,7 @@ class Settings(requests.Private):
 
 class Submit(Settings, Source):
     model_config = requests.Scope.model_config
+    land: Branch | None = Field(default=None, description="Land each ticket on this branch as it finishes")
     dry_run: bool = False
     limit: Limit = None
 
@@ -180,6 +190,15 @@ class Retry(Settings, Look):
         default=None,
         description="Only the tickets that this has stopped, those that failed, or the pushes and commands that failed",
     )
+
+
+class Land(Settings, Look):
+    onto: Branch | None = Field(default=None, description="Default: the branch that the batch lands on already")
+    check: Command | None = Field(default=None, description="Default: fleet.land_check, else the tickets' own")
+
+
+class Revise(Settings, Look):
+    text: requests.Prompt = Field(description="What the ticket's agent is to change")
 
 
 class Listing(requests.Scope):

@@ -25,6 +25,10 @@ class FollowUpParams(Model):
     follow_up: str = Field(validation_alias="errand", serialization_alias="errand")
 
 
+class LandParams(Model):
+    batch: str
+
+
 class GcFilesParams(Model):
     """What `pom gc` removes from one node's disk for one project."""
 
@@ -39,4 +43,5 @@ TICKET = TaskType("pomelo.ticket", TicketParams, no_result)
 CLEAR = TaskType("pomelo.ticket_clear", ClearParams, no_result)
 DIFF = TaskType("pomelo.ticket_diff", DiffParams, no_result)
 FOLLOW_UP = TaskType("pomelo.fleet_errand", FollowUpParams, no_result)
+LAND = TaskType("pomelo.fleet_land", LandParams, no_result)
 GC_FILES = TaskType("pomelo.gc_files", GcFilesParams, no_result)

@@ -50,8 +50,13 @@ class Verbs:
         file = ticket_files.read(asked, lambda config: self._mcp_file(root, config, asked.dry_run))
         if not asked.dry_run:
             place.register(self.store, self.home.node)
-        submitter = self._submitter(place, asked, file.bases, file.branches)
-        submitted = submission.submit(self.store, file, asked, submitter, asked.dry_run)
+        bases = {*file.bases, *submitters.landing_bases(asked.land)}
+        submitter = self._submitter(place, asked, bases, file.branches)
+        submitted = submission.submit(self.store, file, asked, submitter, asked.dry_run, asked.land)
+        if asked.land and not asked.dry_run and submitted.listing.count_states()["done"]:  # from an earlier submit
+            settings = requests.Land(push=asked.push)
+            control.land(self.store, submitted.batch.id, [], settings, asked.land, submitter)
+            return views.status(self.store, submitted.batch, [], asked.limit, submitted.notices)
         return views.render(self.store, submitted.batch, submitted.listing, asked.limit, submitted.notices)
 
     def status(self, asked: requests.Look) -> bytes:
@@ -72,15 +77,26 @@ class Verbs:
     @_without_garbage_collection()
     def retry(self, asked: requests.Retry) -> bytes:
         batch, named = self.select(asked)
-        place = self._place(asked) if asked.cwd or asked.project else None
-        if place is None or place.project != batch.project:
-            # The caller is outside the batch's project, so its variables and its clone say nothing about the batch.
-            place = scopes.Place(batch.project, "")
-            asked.env = None
-            asked.clone = None
         branches = {brief.workspace for brief in control.retryable(self.store, batch)}
-        submitter = self._submitter(place, asked, (), branches, batch)
+        submitter = self._later_submitter(batch, asked, branches)
         notices = control.retry(self.store, batch.id, named, asked, submitter)
+        return views.status(self.store, batch, named, asked.limit, notices)
+
+    def revise(self, asked: requests.Revise) -> bytes:
+        batch, _ = self.select(asked)
+        row = self._one_ticket(asked)
+        submitter = self._later_submitter(batch, asked, [row.ticket.workspace])
+        control.revise(self.store, batch.id, row.id, asked, submitter)
+        return views.status(self.store, batch, [row.id], asked.limit)
+
+    @_without_garbage_collection()
+    def land(self, asked: requests.Land) -> bytes:
+        batch, named = self.select(asked)
+        onto = asked.onto or (batch.landing.onto if batch.landing else None)
+        if onto is None:
+            raise Invalid("name the branch to land on, with --onto")
+        submitter = self._later_submitter(batch, asked, [], onto)
+        notices = control.land(self.store, batch.id, named, asked, onto, submitter)
         return views.status(self.store, batch, named, asked.limit, notices)
 
     def show(self, asked: requests.Select) -> wire.Detail:
@@ -152,6 +168,20 @@ class Verbs:
 
     # Whose clone a call comes from
 
+    def _later_submitter(
+        self, batch: Batch, asked: requests.Settings, branches: Iterable[str], onto: str | None = None
+    ) -> Submitter:
+        """Describe the caller of a verb that has the batch go on. `onto` replaces the branch that it lands on."""
+        place = self._place(asked) if asked.cwd or asked.project else None
+        if place is None or place.project != batch.project:
+            # The caller is outside the batch's project, so its variables and its clone say nothing about the batch.
+            place = scopes.Place(batch.project, "")
+            asked.env = None
+            asked.clone = None
+        if onto is None and batch.landing:
+            onto = batch.landing.onto
+        return self._submitter(place, asked, submitters.landing_bases(onto), branches, batch)
+
     def _submitter(
         self,
         place: scopes.Place,
@@ -160,7 +190,7 @@ class Verbs:
         branches: Iterable[str],
         earlier: Batch | None = None,
     ) -> Submitter:
-        """Describe the caller of `submit`, or of `retry` for the batch `earlier`."""
+        """Describe the caller of `submit`, or of a later verb for the batch `earlier`."""
         node = self.home.node
         folders = workspaces.project_folders(self.store, place.project)
         if asked.push and (place.local or node in folders):

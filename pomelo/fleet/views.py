@@ -10,9 +10,10 @@ import msgspec
 from pomelo.core.errors import NotFound
 from pomelo.fleet import wire
 from pomelo.fleet.follow_ups import triggers
+from pomelo.fleet.landing.state import QueueState
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.fleet.schedule import pauses
-from pomelo.store import batches, nodes, tickets
+from pomelo.fleet.schedule import landers, pauses
+from pomelo.store import batches, landing, nodes, tickets
 from pomelo.store.connection import Store
 
 
@@ -55,6 +56,10 @@ def summarise(store: Store, batch: Batch, listing: tickets.Listing, named: Seque
     counts = {state: found[state] for state in wire.STATES}
     all_ended = sum(found[state] for state in wire.FINAL) == len(listing)
     finished = all_ended and bool(named or batch.ended_ms) and not triggers.any_under_way(store, follow_ups)
+    queue = _landing_queue(store, batch, listing)
+    notices = [] if all_ended else _obstacles(store, batch)
+    if queue and queue.paused:
+        notices.append(f"nothing lands for now: {queue.paused}")
     return wire.Summary(
         batch=batch.id,
         project=batch.project,
@@ -67,9 +72,36 @@ def summarise(store: Store, batch: Batch, listing: tickets.Listing, named: Seque
         tokens=batch.tokens(store),
         budget=batch.budget,
         concurrency=batch.concurrency,
+        landing=queue,
         errands=follow_ups,
-        notices=[] if all_ended else _obstacles(store, batch),
+        notices=notices,
     )
+
+
+def _landing_queue(store: Store, batch: Batch, listing: tickets.Listing) -> wire.LandingQueue | None:
+    settings = batch.landing
+    if settings is None:
+        return None
+    queue = wire.LandingQueue(
+        onto=settings.onto,
+        push=settings.push,
+        check=settings.check,
+        landed=sum(brief.landed_on == settings.onto for brief in listing.briefs),
+        waiting=landing.count_waiting(store, batch.id),
+    )
+    if not queue.waiting:
+        return queue
+    state = QueueState.load(store, batch.id)
+    node = landers.node_for(store, batch)
+    if node and not nodes.is_alive(store, node):
+        queue.paused = f"the node {node}, which moves {settings.onto}, is down"
+        queue.fix = "pom node ls"
+    elif state.pause:
+        queue.paused = state.pause.reason
+        queue.fix = state.pause.fix
+    else:
+        queue.checking = state.checking
+    return queue
 
 
 def _outcome(counts: dict[wire.State, int], follow_ups: list[wire.FollowUp]) -> wire.BatchOutcome:
@@ -150,12 +182,14 @@ def _location(row: TicketRow) -> str | None:
     ticket = row.ticket
     if ticket.blocked_on == "conflict":
         return f"It has not begun. The work that it follows has to be merged on the branch {ticket.workspace}."
-    if not row.ended:
+    if not row.ended and not row.waits_to_land:
         return None
     sentences = []
+    if ticket.landed:
+        sentences.append(f"It has landed on {ticket.landed_on} as the commit {ticket.landed[:12]}.")
     if ticket.commit and ticket.files_changed:
         commit = ticket.commit[:12]
-        if ticket.state == "done":
+        if ticket.commit in row.passed_work.values():
             sentences.append(f"Its work is the commit {commit}, on the branch {ticket.workspace}.")
         else:
             sentences.append(
@@ -176,5 +210,7 @@ def _can_retry(store: Store, row: TicketRow) -> bool:
         return row.ticket.state == "blocked"
     if row.ticket.state == "done":
         return False
+    if row.progress.resumption:
+        return True
     earlier = TicketRow.many(store, row.project, row.spec.after or [])
     return not any(other.ended and other.ticket.state != "done" for other in earlier)

@@ -17,7 +17,7 @@ NodeObstacle = Literal["trust", "login", "agent", "project", "environment", "dis
 Obstacle = Literal["approval", "person", "conflict", "workspace", "node", NodeObstacle]
 BatchOutcome = Literal["unfinished", "done", "failed", "cancelled"]
 Cause = Literal["budget", "trust", "login", "agent"]  # what can end many tickets of a batch alike
-Event = Literal["done", "blocked", "end"]
+Event = Literal["done", "failed", "blocked", "end"]
 Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" for a project that is one repository
 
 
@@ -45,7 +45,7 @@ class Ticket(Model):
     usage: Usage = Field(default_factory=Usage)
     batch: str  # the one whose limits it runs under
     title: str | None = omitted()
-    step: str | None = omitted()  # while it runs: setup, turn, check, review or commit
+    step: str | None = omitted()  # while it runs: setup, turn, check, review, commit or land
     blocked_on: Obstacle | None = omitted()
     cause: Cause | None = omitted()  # of its end, if that was no fault of its own
     reason: str | None = omitted()
@@ -56,7 +56,11 @@ class Ticket(Model):
     commit: str | None = omitted()  # holds its work; on its branch only if it is done
     worktree: str | None = omitted()  # on its node, if that stays after its end
     files_changed: int | None = omitted()
+    summary: str | None = omitted()  # its agent's closing words
+    revisions: int | None = omitted()  # how often a person has sent it back
     pushed: bool | None = omitted()
+    landed: str | None = omitted()  # the commit that has its work on the branch `landed_on`
+    landed_on: str | None = omitted()
     lost_turns: int | None = omitted()  # those that were sent again, since their work was lost with a node
     spans: list[Span] | None = omitted()
 
@@ -74,6 +78,19 @@ class FollowUp(Model):
     reason: str | None = None
 
 
+class LandingQueue(Model):
+    """The queue through which a batch's tickets land."""
+
+    onto: str  # the branch
+    push: bool  # that branch is origin's
+    check: str | None  # None stands for the tickets' own checks
+    landed: int
+    waiting: int  # the tickets in the queue
+    checking: list[str] = []  # those of them whose work is being checked right now
+    paused: str | None = None  # why nothing lands for now
+    fix: str | None = None  # a shell command
+
+
 class Summary(Model):
     """A batch without its tickets."""
 
@@ -88,6 +105,7 @@ class Summary(Model):
     tokens: int  # spent under this batch
     budget: int | None
     concurrency: int | None
+    landing: LandingQueue | None = None
     errands: list[FollowUp] = []  # the follow-ups that are pending or have failed
     notices: list[str] = []
 

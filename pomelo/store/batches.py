@@ -46,7 +46,7 @@ def tokens(store: Store, batch_id: str) -> int:
 def delete(change: Change, project: str, batch_id: str) -> None:
     """Delete a batch that has ended. Its tickets stay, since another batch may list them."""
     keys = fleet_keys.of_batch(batch_id)
-    for key in (keys.head, keys.open, keys.slots, keys.ready, keys.later, keys.follow_ups):
+    for key in (keys.head, keys.open, keys.slots, keys.ready, keys.later, keys.landing, keys.follow_ups):
         key.clear(change)
     fleet_keys.BATCHES.drop(change, [batch_id])
     fleet_keys.of_project(project).batches.drop(change, [batch_id])

@@ -12,8 +12,8 @@ from pomelo.store import keys
 from pomelo.store.change import Change, Commands, Operation
 from pomelo.store.connection import Store
 
-TicketText = Literal["diff", "output", "review"]
-TICKET_TEXTS: tuple[TicketText, ...] = ("diff", "output", "review")
+TicketText = Literal["diff", "output", "review", "conversation"]
+TICKET_TEXTS: tuple[TicketText, ...] = ("diff", "output", "review", "conversation")
 
 
 class Blob(NamedTuple):
@@ -39,7 +39,7 @@ def turn_item(conversation_id: str, turn: int, place: int) -> Blob:
 
 
 def ticket_text(project: str, ticket: str, kind: TicketText) -> Blob:
-    """Name a ticket's diff, the output of its check, or its review."""
+    """Name a ticket's diff, the output of its check, its review, or its agent's conversation."""
     return Blob(keys.fleet_project(project, "details"), f"{kind}:{ticket}")
 
 

@@ -1,4 +1,4 @@
-"""The keys of fleets as typed collections, for `tickets`, `batches` and `scheduling` in this package.
+"""The keys of fleets as typed collections, for `tickets`, `batches`, `scheduling` and `landing` here.
 
 The header of `keys.py` says what each of them holds. Large values are named in `blobs.py`.
 """
@@ -48,6 +48,7 @@ class BatchKeys:
         self.ready = Ranking(f"{prefix}:ready")
         self.later = Ranking(f"{prefix}:later")
         self.slots = Members(f"{prefix}:slots")
+        self.landing = Ranking(f"{prefix}:landing")
         self.follow_ups = Table(f"{prefix}:errands")
 
 

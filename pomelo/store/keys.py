@@ -60,18 +60,20 @@ Fleets. `fleet_keys.py` builds these keys, but for the blobs.
     pom:fleet:lock                    string  held by whoever changes the queues; expires
     pom:fleet:node:N:placed           set     P:T of the tickets that have a task on N
     pom:fleet:node:N:slots            set     those of them that wait for nobody
-    pom:fleet:batch:B                 hash    batch (Batch), tickets (their ids), tokens, restrictions:N
+    pom:fleet:batch:B                 hash    batch (Batch), tickets (their ids), tokens, restrictions:N; and of its
+                                              landing queue: queue (QueueState), lander (its task and node), pokes
     pom:fleet:batch:B:open            set     its tickets whose end the dispatcher has not seen
     pom:fleet:batch:B:ready           zset    T -> rank, for those that only lack a slot
     pom:fleet:batch:B:later           zset    T -> when it is ready again
     pom:fleet:batch:B:slots           set     those that count against its concurrency
+    pom:fleet:batch:B:landing         zset    T -> when it finished, for those that wait to land
     pom:fleet:batch:B:errands         hash    id -> a FollowUp that is pending or has failed
     pom:fleet:project:P:batches       zset    B -> when it was last submitted
     pom:fleet:project:P:specs         hash    T -> Spec
     pom:fleet:project:P:tickets       hash    T -> Ticket, as `status` shows it
     pom:fleet:project:P:work          hash    T -> its progress
     pom:fleet:project:P:revisions     hash    T -> how often the last two have changed
-    pom:fleet:project:P:details       hash    diff:T, output:T and review:T -> text (blob)
+    pom:fleet:project:P:details       hash    diff:T, output:T, review:T and conversation:T -> text (blob)
     pom:fleet:project:P:holders       hash    W -> the ticket that may work there now
     pom:fleet:project:P:tips          hash    W -> the last ticket that was done there
     pom:fleet:project:P:packs         hash    commit -> Pack, where commits must reach another clone (blob)

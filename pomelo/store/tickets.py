@@ -47,6 +47,7 @@ class Brief(msgspec.Struct, gc=False):
     id: str
     state: str
     workspace: str
+    landed_on: str | None = None
 
 
 class Listing:
@@ -249,6 +250,22 @@ def details(store: Store, project: str, ticket_id: str, *kinds: blobs.TicketText
     return blobs.read_many(store, [blobs.ticket_text(project, ticket_id, kind) for kind in kinds])
 
 
+def drop_detail(change: Change, name: TicketName, kind: blobs.TicketText) -> None:
+    blobs.delete(change, [blobs.ticket_text(name.project, name.id, kind)])
+
+
+def put_conversation(change: Change, name: TicketName, lines: bytes) -> None:
+    """Keep the whole transcript of a ticket that leaves its node, so that any node can go on with it."""
+    put_detail(change, name.project, name.id, "conversation", _compress(lines))
+
+
+def conversation(store: Store, name: TicketName) -> bytes | None:
+    [stored] = details(store, name.project, name.id, "conversation")
+    if stored is None:
+        return None
+    return _decompress(stored)
+
+
 def drop_details(change: Change, project: str, ids: Collection[str]) -> None:
     for kind in blobs.TICKET_TEXTS:
         blobs.delete(change, [blobs.ticket_text(project, ticket_id, kind) for ticket_id in ids])
@@ -291,16 +308,23 @@ def checkpoint_pack(store: Store, name: TicketName, commit: str) -> str | None:
 
 def put_transcript_piece(change: Change, project: str, ticket_id: str, number: int, lines: bytes) -> None:
     """Add the next lines of the agent's transcript to the ticket's checkpoint. Pieces count from 0."""
-    piece = base64.b64encode(zlib.compress(lines)).decode()
-    blobs.write(change, blobs.checkpoint_piece(project, ticket_id, number), piece)
+    blobs.write(change, blobs.checkpoint_piece(project, ticket_id, number), _compress(lines))
 
 
 def transcript(store: Store, project: str, ticket_id: str, pieces: int) -> bytes:
     """Return the first `pieces` pieces of the transcript in the ticket's checkpoint, joined."""
     wanted = [blobs.checkpoint_piece(project, ticket_id, number) for number in range(pieces)]
     stored = blobs.read_many(store, wanted)
-    return b"".join(zlib.decompress(base64.b64decode(piece or "")) for piece in stored)
+    return b"".join(_decompress(piece or "") for piece in stored)
 
 
 def drop_checkpoint(change: Change, name: TicketName) -> None:
     blobs.delete_checkpoint(change, name.project, name.id)
+
+
+def _compress(lines: bytes) -> str:
+    return base64.b64encode(zlib.compress(lines)).decode()
+
+
+def _decompress(stored: str) -> bytes:
+    return zlib.decompress(base64.b64decode(stored))

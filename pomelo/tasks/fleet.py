@@ -1,4 +1,4 @@
-"""Fleets as tasks: one dispatcher, one task for each running ticket, and the follow-ups."""
+"""Fleets as tasks: one dispatcher, one task for each running ticket and each landing queue, and the follow-ups."""
 
 from pomelo.fleet import task_types
 from pomelo.store import scheduling, transfers
@@ -38,6 +38,16 @@ def ticket(run: Run, params: task_types.TicketParams) -> dict[str, str]:
     if isinstance(state, loop.Parking):
         run.park(state.change, state.topics, state.deadline_ms)
     return {"state": state}
+
+
+@implements(task_types.LAND)
+def land(run: Run, params: task_types.LandParams) -> None:
+    """Land the tickets that wait in a batch's queue, and park until more do. The task ends with its batch."""
+    from pomelo.fleet.landing import lander
+
+    parking = lander.work(run.store, run.home, run.id, params.batch, leaving)
+    if parking:
+        run.park(parking.change, parking.topics, parking.deadline_ms)
 
 
 @implements(task_types.CLEAR)

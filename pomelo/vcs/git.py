@@ -139,6 +139,25 @@ def tips(repo: Path, branch: str) -> tuple[str | None, str | None]:
     return found.get(local), found.get(remote)
 
 
+def refs(repo: Path, names: list[str]) -> dict[str, str]:
+    """Return the commits of those of the refs that exist, by their full names."""
+    if not names:
+        return {}
+    found = dict(zip(names, _object_ids(repo, names), strict=True))
+    return {name: commit for name, commit in found.items() if commit}
+
+
+def missing(repo: Path, commits: list[str]) -> set[str]:
+    """Return those of the commits that the repository lacks."""
+    return set(commits).difference(refs(repo, commits))
+
+
+def _object_ids(repo: Path, names: list[str]) -> list[str | None]:
+    asked = "".join(f"{name}\n" for name in names).encode()
+    answers = pipe(repo, "cat-file", "--batch-check=%(objectname)", stdin=asked).decode().split("\n")[:-1]
+    return [None if " " in answer else answer for answer in answers]
+
+
 def settings(repo: Path) -> dict[str, str]:
     """Return the configuration that holds in the repository, by keys as git lists them."""
     found = {}

@@ -13,11 +13,15 @@ def remove_leftovers(repo: Path, branch: str) -> None:
     """Remove the stale locks of this branch and of Pomelo's own refs, and worktrees that were never finished."""
     common = git.common_dir(repo)
     for lock in (common / f"refs/heads/{branch}.lock", *common.glob(f"{packs.KEPT}/*.lock")):
-        if _is_stale(lock):
-            lock.unlink(missing_ok=True)
+        remove_if_stale(lock)
     for pointer in common.glob("worktrees/*/commondir"):  # while one is empty, git reads no worktree
         if _is_empty(pointer) and _is_stale(pointer) and _is_empty(pointer):  # it may be filled during the wait
             shutil.rmtree(pointer.parent)
+
+
+def remove_if_stale(lock: Path) -> None:
+    if _is_stale(lock):
+        lock.unlink(missing_ok=True)
 
 
 def _is_empty(path: Path) -> bool:

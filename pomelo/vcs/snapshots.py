@@ -84,12 +84,13 @@ def merge(repo: Path, commits: list[str], message: str) -> str:
         if git.is_ancestor(repo, ours, theirs):
             ours = theirs
         elif not git.is_ancestor(repo, theirs, ours):
-            tree = _merge_trees(repo, ours, theirs)
+            tree = merge_trees(repo, ours, theirs)
             ours = commit(repo, tree, [ours, theirs], message, signs(repo))
     return ours
 
 
-def _merge_trees(repo: Path, ours: str, theirs: str) -> str:
+def merge_trees(repo: Path, ours: str, theirs: str) -> str:
+    """Return the tree that merging the two commits gives. Raises Conflict."""
     options = ("--write-tree", "--name-only", "--no-messages", "-z")
     done = git.attempt(repo, "merge-tree", *options, ours, theirs)
     tree, *files = done.stdout.strip("\0\n").split("\0")

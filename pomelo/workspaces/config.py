@@ -66,9 +66,12 @@ class WorkspaceSetup(Section):
 
 class FleetCommands(Section):
     on_done: OneOrMore = []
+    on_failed: OneOrMore = []
     on_blocked: OneOrMore = []
     on_end: OneOrMore = []
     timeout: requests.Seconds = 300
+    land_check: requests.Prompt | None = None
+    land_timeout: Annotated[requests.Seconds, Field(gt=0)] = 3600
 
 
 class Config(Section):

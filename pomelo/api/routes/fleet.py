@@ -81,6 +81,18 @@ def retry(asked: requests.Retry, services: WithServices) -> Response:
     return _json(_verbs(services).retry(asked))
 
 
+@router.post("/revise", response_model=wire.Status)
+def revise(asked: requests.Revise, services: WithServices) -> Response:
+    """One ticket that has ended goes on in its conversation, with what the caller asks of it."""
+    return _json(_verbs(services).revise(asked))
+
+
+@router.post("/land", response_model=wire.Status)
+def land(asked: requests.Land, services: WithServices) -> Response:
+    """Tickets that are done join the batch's landing queue. If none is named, the others join as they finish."""
+    return _json(_verbs(services).land(asked))
+
+
 @router.post("/show")
 def show(asked: requests.Select, services: WithServices) -> wire.Detail:
     """One ticket, with its prompt, its last check's output and its last review."""

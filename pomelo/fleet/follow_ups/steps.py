@@ -4,7 +4,6 @@ A new kind of step is a class with the members of `Step`, which `branch_steps` o
 """
 
 import hashlib
-import shlex
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from pomelo.runner.command import Command
 from pomelo.sessions.host_client import HostClient
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
-from pomelo.vcs import git, packs
+from pomelo.vcs import git, packs, remotes
 from pomelo.workspaces import projects
 from pomelo.workspaces.config import Config
 
@@ -61,7 +60,7 @@ def branch_steps(context: Context) -> list[Step]:
     repos = projects.repositories(context.root, context.config)
     steps: list[Step] = [ReceiveBranch(row, repos)]
     # A ticket that changed nothing can still have the only branch that joins the work that it follows.
-    commits = row.progress.git.commits
+    commits = row.passed_work
     with_new_work = {}
     for name, repo in repos.items():
         if any(given[name] != commits[name] for given in row.progress.git.inputs):
@@ -103,7 +102,7 @@ class ReceiveBranch:
         with worktree.exclusive():
             worktree.clear_if_lost(context.store, context.host)
             for name, repo in self.repos.items():
-                packs.receive(repo, branch, self.row.progress.git.commits[name], load_pack)
+                packs.receive(repo, branch, self.row.passed_work[name], load_pack)
 
 
 @dataclass(frozen=True)
@@ -117,9 +116,9 @@ class PushBranch:
     def run(self, context: Context) -> None:
         for name, repo in self.repos.items():
             with git.locked(git.common_dir(repo) / "pomelo-push.lock"):
-                commit = self._commit_to_push(repo, self.row.progress.git.commits[name])
+                commit = self._commit_to_push(repo, self.row.passed_work[name])
                 if commit:
-                    self._push(context, repo, commit)
+                    remotes.push(repo, commit, self.row.ticket.workspace, context.env, context.config.fleet.timeout)
         self.row.record_push()
         context.store.commit(self.row.put(Change()))
 
@@ -139,15 +138,6 @@ class PushBranch:
         if local and git.is_ancestor(repo, remote, local) and git.is_ancestor(repo, commit, local):
             return local  # a person has merged the two
         raise PomeloError(f"origin's {branch} has commits that came after the ticket; merge them into {branch}")
-
-    def _push(self, context: Context, repo: Path, commit: str) -> None:
-        branch = self.row.ticket.workspace
-        line = shlex.join(["git", "push", "--quiet", "origin", f"{commit}:refs/heads/{branch}"])
-        command = Command.shell(line, repo, {**context.env, "GIT_TERMINAL_PROMPT": "0"})
-        finished = kept.run(command, context.config.fleet.timeout, keep_shared_ssh=True)
-        if finished.status:
-            publishing.fetch(repo, branch)  # so that the next try knows what is in the way
-            raise PomeloError(f"git push {finished}: {git.complaint(finished.output)}")
 
 
 @dataclass(frozen=True)
@@ -191,8 +181,9 @@ def _event(context: Context) -> dict[str, Any]:
     row = context.row
     event: dict[str, Any]
     if row and follow_up.ticket:
-        # A done ticket is shown as it is now, after its push. A blocked one may have gone on since.
-        ticket = row.ticket if follow_up.event == "done" else follow_up.ticket
+        ticket = follow_up.ticket  # it may have gone on since
+        if follow_up.event == "done" and row.ticket.state == "done":
+            ticket = row.ticket  # as it is after its push
         event = {"schema": wire.SCHEMA, "batch": batch.id, "project": batch.project}
         event["ticket"] = {**ticket.model_dump(), "prompt": row.spec.prompt, "base": row.spec.base}
     else:

@@ -14,10 +14,19 @@ ALL_COMMANDS = "commands"  # among a follow-up's finished steps, it stands for e
 
 
 def on_done(store: Store, change: Change, batch: Batch, row: TicketRow) -> None:
-    """Start a follow-up for a ticket that is done, if it has commands, a push or a branch to deliver."""
-    ran_elsewhere = batch.submitter_node not in (None, row.ticket.node)
-    if "done" in batch.events or batch.push or ran_elsewhere:
+    if follows_done(batch, row):
         start(store, change, batch, new("done", row))
+
+
+def follows_done(batch: Batch, row: TicketRow) -> bool:
+    """Return whether a ticket that is done has commands, a push or a branch to deliver."""
+    ran_elsewhere = batch.submitter_node not in (None, row.ticket.node)
+    return "done" in batch.events or batch.push or ran_elsewhere
+
+
+def on_failed(store: Store, change: Change, batch: Batch, row: TicketRow) -> None:
+    if "failed" in batch.events:
+        start(store, change, batch, new("failed", row))
 
 
 def on_blocked(store: Store, change: Change, batch: Batch, row: TicketRow) -> None:
@@ -38,7 +47,7 @@ def on_end(store: Store, change: Change, batch: Batch) -> None:
 
 
 def push_only(store: Store, change: Change, batch: Batch, row: TicketRow) -> None:
-    """Push a ticket that was done under a batch that did not push. Its commands have run already."""
+    """Deliver and push the branch of a done ticket whose commands have run already."""
     start(store, change, batch, new("done", row, finished=[ALL_COMMANDS]))
 
 
@@ -67,7 +76,7 @@ def new(event: wire.Event, row: TicketRow | None = None, finished: Sequence[str]
 
 def start(store: Store, change: Change, batch: Batch, follow_up: wire.FollowUp) -> None:
     """Store a new or a stalled follow-up as pending, with all of its tries, and submit its task."""
-    node = _choose_node(store, batch, follow_up.node)
+    node = choose_node(store, batch, follow_up.node)
     pending = follow_up.model_copy(update={"node": node, "state": "pending", "tries": 0})
     batches.put_follow_up(change, batch.id, pending.id, pending.model_dump_json())
     params = task_types.FollowUpParams(batch=batch.id, follow_up=pending.id)
@@ -82,7 +91,7 @@ def any_under_way(store: Store, follow_ups: Iterable[wire.FollowUp]) -> bool:
     return any(node.alive and node.name in pending_on for node in nodes.every(store))
 
 
-def _choose_node(store: Store, batch: Batch, preferred: str) -> str:
+def choose_node(store: Store, batch: Batch, preferred: str) -> str:
     """Return the node that has the submitter's clone and credentials, or else a live one of the project."""
     if batch.submitter_node:
         return batch.submitter_node

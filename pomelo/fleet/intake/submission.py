@@ -12,6 +12,7 @@ from pomelo.fleet import stored_packs, wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.intake import branches
 from pomelo.fleet.intake.ticket_files import Problem, TicketFile
+from pomelo.fleet.landing import control as landing
 from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.records import Batch, Submitter
 from pomelo.fleet.requests import UNATTENDED_MODE, Settings, Spec, SubmitterClone
@@ -30,8 +31,13 @@ class Submitted(NamedTuple):
     notices: list[str]  # what the caller should know now, so that it is no surprise in the morning
 
 
-def submit(store: Store, file: TicketFile, settings: Settings, submitter: Submitter, dry_run: bool) -> Submitted:
-    """Store the file's new tickets and activate its batch. The same ids again are the same batch."""
+def submit(
+    store: Store, file: TicketFile, settings: Settings, submitter: Submitter, dry_run: bool, land: str | None = None
+) -> Submitted:
+    """Store the file's new tickets and activate its batch. The same ids again are the same batch.
+
+    With `land`, each ticket lands on that branch as it finishes, and `push` is about that branch alone.
+    """
     project = submitter.project
     ids = [spec.id for spec in file.specs]
     batch_id = hashlib.sha256(msgspec.json.encode([project, sorted(ids)])).hexdigest()[:12]
@@ -41,13 +47,17 @@ def submit(store: Store, file: TicketFile, settings: Settings, submitter: Submit
         batch = Batch.find(store, batch_id)
         if batch is None:
             batch = Batch(id=batch_id, project=project, submitter_node=submitter.node, created_ms=now)
-        configure(store, change, batch, settings, submitter)
+        landing_notices = []
+        if land is None:
+            configure(store, change, batch, settings, submitter)
+        else:
+            landing_notices = _configure_landing(store, change, batch, file, settings, submitter, land)
 
         known = tickets.listing(store, project, ids)
         known_states = {brief.id: brief.state for brief in known.briefs}
         _refuse_mismatches(store, project, file, known_states, submitter.clone)
         new = _add_new_tickets(change, batch, file, known_states, submitter.clone, now)
-        if settings.push:
+        if settings.push and batch.push:
             triggers.push_earlier(store, change, batch, known_states)
         batches.record_submit(change, project, batch_id, ids, now)
         if not dry_run:
@@ -60,6 +70,7 @@ def submit(store: Store, file: TicketFile, settings: Settings, submitter: Submit
     notices = [
         *file.notices,
         *_repeat_notices(batch_id, known_states.values()),
+        *landing_notices,
         *approval_notices(file.specs, submitter.clone),
     ]
     return Submitted(batch, tickets.Listing([documents[ticket_id] for ticket_id in ids]), notices)
@@ -80,6 +91,29 @@ def configure(store: Store, change: Change, batch: Batch, settings: Settings, su
         to_lift.append(pauses.of_model(batch))
     pauses.lift(change, to_lift)
     stored_packs.save(change, batch.project, submitter.clone.packs)
+
+
+def _configure_landing(
+    store: Store, change: Change, batch: Batch, file: TicketFile, settings: Settings, submitter: Submitter, onto: str
+) -> list[str]:
+    """Do as `configure` does for a batch that lands on that branch, and return notices for the caller."""
+    configure(store, change, batch, settings.model_copy(update={"push": False}), submitter)
+    notices = landing.configure(store, change, batch, submitter, onto, settings.push)
+    batch.land_all()
+    unfit = {onto: "the branch that it would land on"} | dict.fromkeys(submitter.clone.checked_out, "your own checkout")
+    problems = []
+    for index, spec in enumerate(file.specs):
+        if spec.workspace in unfit:
+            problems.append(Problem(index, f"it cannot land, since its workspace is {unfit[spec.workspace]}"))
+    file.refuse(problems)
+    return [*notices, *unchecked_notices(batch, file.specs)]
+
+
+def unchecked_notices(batch: Batch, specs: list[Spec]) -> list[str]:
+    """Say so if some of these tickets would land with no check."""
+    if batch.landing is None or batch.landing.check or all(spec.check for spec in specs):
+        return []
+    return [f"tickets with no check land on {batch.landing.onto} unchecked; `fleet.land_check` in pom.yml checks all"]
 
 
 def activate(store: Store, change: Change, batch: Batch, unfinished: list[str]) -> None:
@@ -154,8 +188,11 @@ def _new_ticket(
     batch: Batch, spec: Spec, workspace: str, rank: int, clone: SubmitterClone, now_ms: int
 ) -> StoredTicket:
     ticket = wire.Ticket(id=spec.id, workspace=workspace, batch=batch.id, title=spec.title, max_tokens=spec.max_tokens)
+    base = clone.commits[spec.base or ""]
+    if batch.landing and batch.landing.lands_all and not spec.base:  # HEAD may have commits that must not land
+        base = {"": batch.landing.start}
     progress = TicketProgress.initial_json(
-        base=clone.commits[spec.base or ""] | clone.tips.get(workspace, {}),
+        base=base | clone.tips.get(workspace, {}),
         rank=rank,
         submitted_ms=now_ms,
         own_branch=not spec.workspace,

@@ -31,6 +31,7 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
         root=str(project.root),
         commits=_pin(repos, set(bases)),
         events=[event for event in get_args(wire.Event) if getattr(project.config.fleet, f"on_{event}")],
+        land_check=project.config.fleet.land_check,
         permission_mode=project.config.agents.permission_mode,
         has_policy=project.policy != "none",
         restrictions=restrictions.record(project.root),
@@ -41,6 +42,18 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
         if shared:
             _add_packs(clone, name, repo, named)
     return clone
+
+
+def refs_of(branch: str) -> tuple[str, str]:
+    """Return the full names of a branch and of its namesake on origin."""
+    return _LOCAL + branch, _REMOTE + branch
+
+
+def landing_bases(branch: str | None) -> set[str]:
+    """Return the bases that `survey` has to pin for a batch that lands on that branch, if it lands."""
+    if branch is None:
+        return set()
+    return {"", *refs_of(branch)}
 
 
 def _pin(repos: dict[str, Path], bases: set[str]) -> dict[str, wire.Commits]:

@@ -1,4 +1,4 @@
-"""How far a ticket has got: five records, each of which changes only through the methods in its own module."""
+"""How far a ticket has got: several records, each of which changes only through the methods in its own module."""
 
 from typing import Any
 
@@ -10,8 +10,10 @@ from pomelo.fleet.progress import format_1
 from pomelo.fleet.progress.budget import Budget
 from pomelo.fleet.progress.dialogue import Dialogue
 from pomelo.fleet.progress.git_state import GitState
+from pomelo.fleet.progress.landing import Landing
 from pomelo.fleet.progress.machine import Machine
 from pomelo.fleet.progress.placement import Placement
+from pomelo.fleet.progress.resumption import Resumption
 from pomelo.fleet.wire import Commits
 
 
@@ -28,6 +30,9 @@ class TicketProgress(Model):
     placement: Placement = Field(default_factory=Placement)
     budget: Budget = Field(default_factory=Budget)
     dialogue: Dialogue = Field(default_factory=Dialogue)
+    landing: Landing = Field(default_factory=Landing)
+    resumption: Resumption | None = None  # what its present round goes on from
+    resumed: int = 0  # how many rounds have begun in that way
 
     @model_validator(mode="before")
     @classmethod
@@ -88,6 +93,13 @@ class TicketProgress(Model):
     def end(self) -> None:
         """Drop what only a ticket that has not ended needs."""
         self.machine.end()
+        self._leave_node()
+
+    def wait_to_land(self) -> None:
+        self.machine.wait_to_land()
+        self._leave_node()
+
+    def _leave_node(self) -> None:
         self.placement.drop_claim()
         self.git.set_checkpoint(None)
         self.dialogue.drop_prompt_text()
@@ -100,6 +112,22 @@ class TicketProgress(Model):
             git=self.git.for_retry(tips),
             placement=Placement(only_on=self.placement.only_on),
             budget=Budget(usage=self.budget.usage, tokens_before=tokens_spent),
+            resumed=self.resumed,
+        )
+
+    def for_resumption(self, resumption: Resumption, git: GitState, budget: Budget, role: str) -> "TicketProgress":
+        """Return the progress with which the ticket goes on in the conversation of that role."""
+        self.landing.leave_for_agent()
+        return TicketProgress(
+            rank=self.rank,
+            submitted_ms=self.submitted_ms,
+            git=git,
+            placement=Placement(only_on=self.placement.only_on),
+            budget=budget,
+            dialogue=self.dialogue.for_resumption(role),
+            landing=self.landing,
+            resumption=resumption,
+            resumed=self.resumed + 1,
         )
 
     def restore_end(self, earlier: "TicketProgress") -> None:

@@ -8,10 +8,11 @@ WATCH_MS = 3000  # how often the time of a running turn is counted
 
 
 class Budget(Model):
-    """What counts against a ticket's `max_tokens` and `timeout`."""
+    """What counts against a ticket's `max_tokens`, `timeout` and `attempts`."""
 
     usage: dict[str, Usage] = Field(default_factory=dict)  # by conversation id, in all rounds
     tokens_before: int = 0  # those of earlier rounds
+    attempts_before: int = 0  # those that it had used when it was last sent back
     spent_ms: int = 0
     unanswered_ms: int = 0  # the part of `spent_ms` since the model last answered
     clock_ms: int = 0  # up to when its time is counted; 0 while the clock stands

@@ -14,11 +14,12 @@ MOST_LOST_CALLS = 100
 class PendingPrompt(Model):
     """One thing that a ticket has to say to a session, however many turns it takes to get an answer."""
 
-    text: str | None = None  # None stands for the ticket's prompt, or for a reviewer the diff
+    text: str | None = None  # None stands for the prompt that opens the round, or for a reviewer the diff
     turn: int | None = None  # None until it is typed
     repeats: int = 0  # how often it had to be sent again
     heard: bool = False  # it is in the conversation already
     free: bool = False  # its answer spends no attempt
+    aside: bool = False  # its answer says nothing of the ticket's work
     overtaken: bool = False  # someone else has sent a turn since, which this prompt must not overrule
     api_failures: int = 0  # its turns in a row that the model's API failed
     api_tests_passed: int = 0  # test turns in a row that the API answered between those
@@ -74,6 +75,8 @@ class Dialogue(Model):
     own_turns: list[int] = Field(default_factory=list)  # the turns of its agent that Pomelo sent
     turns: list[int] = Field(default_factory=list)  # the turns of its agent whose work is in the result
 
+    revisions: list[str] = Field(default_factory=list)  # what people have asked of it with `revise`
+
     awaited_requests: list[str] = Field(default_factory=list)  # the policy's requests that it has waited for
     told_requests: list[str] = Field(default_factory=list)  # the requests whose answer its agent knows
     told_of_ignored: bool = False  # its agent has heard that git ignores files which it wrote
@@ -128,6 +131,7 @@ class Dialogue(Model):
             self.turns.append(turn)
         self.prompt.turn = turn
         self.prompt.free = True
+        self.prompt.aside = False
 
     def tell_agent(self, prompt: PendingPrompt) -> None:
         self.prompt = prompt
@@ -164,16 +168,37 @@ class Dialogue(Model):
 
     def restart_prompt(self, lost_calls: list[str] | None) -> None:
         """Have the agent's prompt sent anew on another node. `lost_calls` is None if it had not been sent."""
-        calls = self.prompt.lost_calls
+        prompt = self.prompt
+        calls = prompt.lost_calls
         if lost_calls is not None:
             calls = [*(calls or []), *lost_calls][-MOST_LOST_CALLS:]
-        self.prompt = PendingPrompt(text=self.prompt.text, free=self.prompt.free, lost_calls=calls)
+        self.prompt = PendingPrompt(text=prompt.text, free=prompt.free, aside=prompt.aside, lost_calls=calls)
 
     def leave_node(self) -> None:
         """Give up what another node cannot go on with: a send under way, a review, and a test of the API."""
         self.skip_send()
         self.end_review()
         self.end_api_test()
+
+    def note_revision(self, text: str) -> None:
+        self.revisions.append(text)
+
+    def begin_anew(self, role: str) -> None:
+        """Have the agent open a new conversation, since its earlier one is gone."""
+        self.forget_conversation(role)
+        self.own_turns = []
+        self.turns = []
+
+    def for_resumption(self, role: str) -> "Dialogue":
+        """Return the dialogue of a new round, in which only the conversation of that role goes on."""
+        return Dialogue(
+            conversations={name: found for name, found in self.conversations.items() if name == role},
+            own_turns=self.own_turns,
+            turns=self.turns,
+            revisions=self.revisions,
+            awaited_requests=self.awaited_requests,
+            told_requests=self.told_requests,
+        )
 
     def restore_turns(self, earlier: "Dialogue") -> None:
         """Take over what a receipt says of the ticket's conversations."""

@@ -12,6 +12,7 @@ class Checkpoint(Model):
     """What Redis holds of a ticket's last finished turn, for another node to go on from."""
 
     heads: Commits  # the commits that its checkouts were on
+    merging: dict[str, list[str]] = Field(default_factory=dict)  # by repository: those being merged into the head
     snapshots: Commits  # commits of all their files
     session_id: str
     pieces: int  # how many pieces of the conversation are stored
@@ -28,9 +29,14 @@ class GitState(Model):
     before: Commits = Field(default_factory=dict)  # where its branch goes back to, unless it is done
     # A tip of origin's branch that had parted from the local one before the ticket.
     passed_over: Commits = Field(default_factory=dict)
+    # By repository: commits that its work has to be merged with, and that its checkout did not begin with.
+    to_merge: dict[str, list[str]] = Field(default_factory=dict)
     checkpoint: Checkpoint | None = None
     candidate: Commits = Field(default_factory=dict)  # what is being checked and reviewed
     commits: Commits = Field(default_factory=dict)  # its result, whether it is done or not
+    passed: Commits = Field(default_factory=dict)  # the last result, of any round, that passed its check and review
+    message: str | None = None  # of the last commit that Pomelo made for it, as the project's hooks left it
+    was_pushed: bool = False  # in an earlier round
     unsaved: str | None = None  # work that no commit holds, for which the worktree stays
     agent_commits: list[str] = Field(default_factory=list)  # those that its agent has made, in any round
     # Those on no branch that `pom gc` deletes with it, such as earlier rounds' results.
@@ -58,6 +64,12 @@ class GitState(Model):
     def start_from(self, commits: Commits) -> None:
         self.start = commits
 
+    def require_merges(self, to_merge: dict[str, list[str]]) -> None:
+        self.to_merge = to_merge
+
+    def note_message(self, message: str) -> None:
+        self.message = message
+
     def note_agent_commits(self, commits: Iterable[str]) -> None:
         self.agent_commits = sorted({*self.agent_commits, *commits})
 
@@ -72,6 +84,14 @@ class GitState(Model):
 
     def accept_candidate(self) -> None:
         self.commits = self.candidate
+        self.passed = self.candidate
+
+    def return_to(self, passed: Commits) -> None:
+        """Make work that has passed the result again. What a later round left unfinished is kept."""
+        if self.commits != passed:
+            self.kept_commits += self.commits.values()
+        self.commits = passed
+        self.passed = passed
 
     def keep_unfinished(self, commits: Commits) -> None:
         """Make these commits the result of a ticket that is not done."""
@@ -89,6 +109,8 @@ class GitState(Model):
         self.start = earlier.start
         self.before = earlier.before
         self.commits = earlier.commits
+        self.passed = earlier.passed
+        self.message = earlier.message
         self.kept_commits = earlier.kept_commits
         self.unsaved = earlier.unsaved
 
@@ -99,4 +121,21 @@ class GitState(Model):
             own_branch=self.own_branch,
             agent_commits=self.agent_commits,
             kept_commits=[*self.kept_commits, *self.commits.values()],
+        )
+
+    def for_resumption(self, passed: Commits, tips: Commits, was_pushed: bool) -> "GitState":
+        """Return the state with which the ticket goes on from its work. `tips` are the present ones of its branch."""
+        kept_commits = self.kept_commits
+        if self.commits != passed:
+            kept_commits = [*kept_commits, *self.commits.values()]
+        return GitState(
+            base=self.base | self.before | passed | tips,
+            own_branch=self.own_branch,
+            inputs=self.inputs,
+            passed_over=self.passed_over,
+            passed=passed,
+            message=self.message,
+            was_pushed=self.was_pushed or was_pushed,
+            agent_commits=self.agent_commits,
+            kept_commits=kept_commits,
         )

@@ -6,7 +6,7 @@ from typing import Literal
 from pomelo.core.wire import Model
 from pomelo.fleet import wire
 
-Step = Literal["setup", "turn", "check", "review", "commit", "save", "close", "ended"]
+Step = Literal["setup", "turn", "check", "review", "commit", "save", "close", "land", "ended"]
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,11 @@ TRANSITIONS: dict[Step, Transitions] = {
     # Keep the work of a ticket that is not done, in a commit that is on no branch.
     "save": Transitions(next=("close",), when_stopped="save"),
     # Clear the clone away.
-    "close": Transitions(next=("ended",), when_stopped="close"),
-    # Nothing runs. Only `pom fleet retry` leads on.
-    "ended": Transitions(next=("setup",), when_stopped="ended"),
+    "close": Transitions(next=("land", "ended"), when_stopped="close"),
+    # Wait in the batch's landing queue, with no task and no clone. The queue ends the ticket, or sends it back.
+    "land": Transitions(next=("setup", "ended"), when_stopped="land"),
+    # Nothing runs. Only `pom fleet retry`, `revise` and `land` lead on.
+    "ended": Transitions(next=("setup", "land"), when_stopped="ended"),
 }
 
 
@@ -62,6 +64,9 @@ class Outcome(Model):
         if outcome.state == "done":
             outcome.state = "failed"
         return outcome
+
+
+CANCELLED = Outcome(state="cancelled", reason="it was cancelled")
 
 
 class Machine(Model):
@@ -109,6 +114,13 @@ class Machine(Model):
             self.after_setup = resume_at
         self.infra_failures = 0
         self.not_before_ms = 0
+
+    def wait_to_land(self) -> None:
+        """Go to `land`. A cancel that came too late to stop the ticket's commit still keeps it from landing."""
+        if self.step == "ended":
+            self.cancelled = False
+        self.go_to("land")
+        self.outcome = None
 
     def end(self) -> None:
         self.step = "ended"

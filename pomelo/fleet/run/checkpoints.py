@@ -13,7 +13,7 @@ from pomelo.fleet.run.commits.capturing import Captures
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.fleet.wire import Commits
 from pomelo.store import sessions, tickets
-from pomelo.vcs import git, packs
+from pomelo.vcs import git, merges, packs
 
 
 def take(run: TicketRun, session: Session) -> None:
@@ -25,24 +25,36 @@ def take(run: TicketRun, session: Session) -> None:
     if not run.has_other_nodes or run.placement.kept or run.placement.borrowed:
         return
     captures = capturing.capture(run)
-    is_merging = any(len(capture.parents) > 1 for capture in captures.values())
-    if is_merging or not capturing.holds_everything(captures):
+    if not capturing.holds_everything(captures):
         return
     snapshots = _store_snapshots(run, captures)
     if snapshots is None:
         return
     pieces, size = _store_conversation(run, session)
     heads = {name: capture.parents[0] for name, capture in captures.items()}
-    checkpoint = Checkpoint(heads=heads, snapshots=snapshots, session_id=session.session_id, pieces=pieces, size=size)
+    merging = {name: capture.parents[1:] for name, capture in captures.items() if capture.parents[1:]}
+    checkpoint = Checkpoint(
+        heads=heads, merging=merging, snapshots=snapshots, session_id=session.session_id, pieces=pieces, size=size
+    )
     run.git_state.set_checkpoint(checkpoint)
     run.placement.unpin()
+
+
+def keep_conversation(run: TicketRun) -> None:
+    """Have the next save store the conversation of a ticket that is leaving its node, if others could resume it."""
+    if not run.has_other_nodes or run.main.role not in run.dialogue.conversations:
+        return
+    lines = run.cli.export_conversation(run.env, sessions.get(run.store, run.main).session_id, 0)
+    if lines:
+        tickets.put_conversation(run.change, run.row.name, lines)
 
 
 def fetch(run: TicketRun, checkpoint: Checkpoint) -> None:
     """Bring the checkpoint's commits into this node's repositories."""
     load = partial(stored_packs.load_for_checkpoint, run.store, run.row)
     for name, repo in run.repos.items():
-        packs.obtain(repo, checkpoint.snapshots[name], load)
+        for commit in (checkpoint.snapshots[name], *run.git_state.to_merge.get(name, [])):
+            packs.obtain(repo, commit, load)
 
 
 def restore(run: TicketRun) -> None:
@@ -55,6 +67,9 @@ def restore(run: TicketRun) -> None:
     for name, checkout in run.checkouts.items():
         git.run(checkout, "read-tree", "--reset", "-u", checkpoint.snapshots[name])
         git.run(checkout, "reset", "--quiet")
+        if name in checkpoint.merging:
+            git.run(checkout, "read-tree", checkpoint.snapshots[name])
+            merges.note_merging(checkout, checkpoint.merging[name])
     if checkpoint.pieces:
         exported = tickets.transcript(run.store, run.row.project, run.ticket.id, checkpoint.pieces)
         size = run.cli.restore_conversation(run.env, checkpoint.session_id, run.workspace.path, exported)

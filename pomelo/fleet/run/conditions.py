@@ -92,10 +92,14 @@ def is_disk_to_blame(run: TicketRun, output: str) -> bool:
 
     It need not be full any more: a command may clear up after itself, and the clone of a failed check is removed.
     """
-    if not any(sign in output.lower() for sign in _SIGNS_OF_A_FULL_DISK):
+    if not tells_of_full_disk(output):
         return False
     free_bytes, _ = _fullest_disk(run)
     return free_bytes < SCARCE_BYTES
+
+
+def tells_of_full_disk(output: str) -> bool:
+    return any(sign in output.lower() for sign in _SIGNS_OF_A_FULL_DISK)
 
 
 def ask_for_room(run: TicketRun) -> None:

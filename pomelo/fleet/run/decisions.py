@@ -25,13 +25,18 @@ def untold_grants(dialogue: Dialogue, grants: list[Grant]) -> list[Grant]:
     return [grant for grant in untold if grant.scope != "always" or grant.request in dialogue.awaited_requests]
 
 
-def after_turn(spec: Spec, prompt: PendingPrompt, error: TurnError | None, untold: list[Grant]) -> Next | Rework:
-    """Decide what follows the turn that answered `prompt`. An `error` here is the ticket's own."""
+def after_turn(
+    spec: Spec, prompt: PendingPrompt, error: TurnError | None, untold: list[Grant], task: str | None = None
+) -> Next | Rework:
+    """Decide what follows the turn that answered `prompt`. An `error` here is the ticket's own.
+
+    `task` is what the agent was asked in this round, if that is not the ticket's prompt.
+    """
     if error:
         again = PendingPrompt(text=prompt.text, repeats=prompt.repeats + 1)
         return Rework(again, f"its turn ended in an error: {error.message[:ERROR_CHARS]}")
     if untold:
-        text = prompts.answered(untold, prompt.text or spec.prompt)
+        text = prompts.answered(untold, prompt.text or task or spec.prompt)
         return Next("turn", PendingPrompt(text=text, free=True))
     if is_judged(spec):
         return Next("check")

@@ -10,7 +10,6 @@ from pathlib import Path
 from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import Home
 from pomelo.fleet import endings
-from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome, Step
 from pomelo.fleet.records import TicketRow
 from pomelo.fleet.run import conditions, decisions, network, receipts
@@ -190,9 +189,7 @@ def _step_aside(run: TicketRun, result: StepAside) -> None:
 
 def _end(run: TicketRun, outcome: Outcome) -> None:
     scheduling.wake_dispatcher(run.change)
-    endings.end(run.change, run.row, outcome, run.store.now_ms())
-    if outcome.state == "done":
-        triggers.on_done(run.store, run.change, run.batch, run.row)
+    endings.leave_node(run.store, run.change, run.batch, run.row, outcome, run.store.now_ms())
     batches.announce(run.change, run.batch.id)
     run.commit()
 
@@ -206,7 +203,8 @@ def _decide_on_rework(run: TicketRun, wanted: Rework) -> Result:
     missing = conditions.require(run)
     if missing:
         return missing
-    return decisions.after_rework(run.spec, run.ticket.attempts, wanted, run.command("show"))
+    attempts_used = run.ticket.attempts - run.budget.attempts_before
+    return decisions.after_rework(run.spec, attempts_used, wanted, run.command("show"))
 
 
 def _count_infra_failure(run: TicketRun, failure: InfraFailure) -> Result:

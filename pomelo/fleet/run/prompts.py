@@ -8,6 +8,7 @@ from typing import Literal
 
 from pomelo.core.records import Grant
 from pomelo.fleet.progress.dialogue import PendingPrompt
+from pomelo.fleet.progress.resumption import Resumption
 from pomelo.fleet.requests import Spec
 from pomelo.runner.kept import Finished
 from pomelo.runner.output import shorten
@@ -35,6 +36,7 @@ def briefing(spec: Spec) -> str:
     """Return the system prompt of the ticket's agent."""
     text = (
         "You are working on a ticket, unattended. Decide open questions yourself, and finish the work in this turn. "
+        "End each reply with a short summary of your whole change, which becomes the body of its commit. "
         "Pomelo commits whatever you leave in the worktree, so you need not commit, and must not push."
     )
     if spec.check:
@@ -42,6 +44,41 @@ def briefing(spec: Spec) -> str:
     if spec.system_prompt:
         text += f"\n\n{spec.system_prompt}"
     return text
+
+
+def revision(text: str) -> str:
+    return f"A person has read your work on this ticket, and asks for the following.\n\n{text}"
+
+
+def conflicts_on_landing(branch: str) -> str:
+    return (
+        f"Your work cannot land, since it conflicts with what {branch} has gained meanwhile. "
+        "Keep both your change and what the others have done."
+    )
+
+
+def fails_on_landing(branch: str, what_failed: str, output: str) -> str:
+    return (
+        f"Your work cannot land: together with what {branch} has gained meanwhile, {what_failed}. "
+        f"Fix the cause, keep what the others have done, and leave the check as it is.\n\n{_quoted(output)}"
+    )
+
+
+def resumed(resumption: Resumption, ticket_prompt: str | None) -> str:
+    """Return the prompt that opens a later round. It quotes `ticket_prompt` for an agent that has not heard that."""
+    parts = [resumption.text]
+    if ticket_prompt:
+        quoted = textwrap.indent(ticket_prompt[:QUOTED_CHARS], "> ")
+        parts.append(f"The work so far is in your folder. It was done for this ticket:\n{quoted}")
+    if resumption.onto:
+        parts.append("Your folder is now on the newest tip, and your work is being merged into that.")
+    if resumption.conflicts:
+        listed = "\n".join(f"- {file}" for file in resumption.conflicts)[:OUTPUT_CHARS]
+        advice = "Resolve each, leave no marker, and do not abort the merge."
+        parts.append(f"A merge is under way in your folder, and these files have conflicts. {advice}\n{listed}")
+    if resumption.unmerged:
+        parts.append(f"Your work also has to be merged with {', '.join(resumption.unmerged)}.")
+    return "\n\n".join(parts)
 
 
 def repeated(text: str, prompt: PendingPrompt) -> str:

@@ -50,5 +50,7 @@ def restore(run: TicketRun) -> Outcome | None:
 
 def _path(run: TicketRun) -> Path:
     identity = f"{run.row.name}:{run.row.progress.submitted_ms}"
+    if run.row.progress.resumed:  # a ticket that was done can go on, and then end once more
+        identity += f":{run.row.progress.resumed}"
     digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
     return run.home.path / "tickets" / f"{digest}.ended"

@@ -7,7 +7,6 @@ from pathlib import Path
 from pomelo.agents import registry
 from pomelo.agents.cli import AgentCli
 from pomelo.core.errors import PomeloError
-from pomelo.core.names import MAIN_ROLE
 from pomelo.core.records import Address, Session, Workspace
 from pomelo.core.settings import Home
 from pomelo.fleet import environments, wire
@@ -41,6 +40,7 @@ class TicketRun:
         self.git_state = row.progress.git
         self.budget = row.progress.budget
         self.dialogue = row.progress.dialogue
+        self.resumption = row.progress.resumption
         self.worktree = LocalWorktree(home, row.project, row.ticket.workspace)
         self.change = Change()  # commits with the next save
         self._session_unchanged = Change()
@@ -50,7 +50,17 @@ class TicketRun:
 
     @property
     def spec(self) -> Spec:
-        return self.row.spec
+        """The ticket's content. One with no check of its own takes the landing check that it has failed."""
+        spec = self.row.spec
+        if self.resumption and self.resumption.check and not spec.check:
+            return spec.model_copy(update={"check": self.resumption.check})
+        return spec
+
+    @property
+    def checks(self) -> list[str]:
+        """The commands that the ticket's candidate has to pass."""
+        commands = [self.spec.check, self.resumption.check if self.resumption else None]
+        return [command for command in dict.fromkeys(commands) if command]
 
     @property
     def cli(self) -> AgentCli:
@@ -148,8 +158,7 @@ class TicketRun:
     @property
     def main(self) -> Address:
         """The address of the session of the ticket's agent."""
-        role = self.spec.role or MAIN_ROLE
-        return Address(project=self.row.project, workspace=self.ticket.workspace, role=role)
+        return Address(project=self.row.project, workspace=self.ticket.workspace, role=self.row.role)
 
     def read_sessions(self) -> list[Session]:
         """Return every session of the ticket's workspace."""

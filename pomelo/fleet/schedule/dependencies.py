@@ -58,8 +58,12 @@ def _handle_ends_in(lock: QueueLock, project: str, ids: list[str], active: list[
     store = lock.store
     listed = tickets.listing(store, project, ids).briefs
     ended = [brief for brief in listed if brief.state in wire.FINAL]  # the rest were retried meanwhile
-    holding_up = scheduling.may_hold_others_up(store, project, {brief.id: brief.workspace for brief in ended})
     refused = set()
+    for batch in active:
+        yet_to_land = {row.id: row for row in _yet_to_land(store, batch, ended)}
+        ended = [brief for brief in ended if brief.id not in yet_to_land]
+        refused.update(row.id for row in yet_to_land.values() if not _land_first(lock, batch, row))
+    holding_up = scheduling.may_hold_others_up(store, project, {brief.id: brief.workspace for brief in ended})
     for row in TicketRow.many(store, project, holding_up):
         if not _release_waiters(lock, row):
             refused.add(row.id)
@@ -71,7 +75,31 @@ def _handle_ends_in(lock: QueueLock, project: str, ids: list[str], active: list[
         batches.close_tickets(change, batch.id, [brief.id for brief in handled])
         if batch.push:
             _push_those_done_elsewhere(store, change, batch, [brief.id for brief in handled if brief.state == "done"])
+        if "failed" in batch.events:
+            _tell_of_failures(store, change, batch, [brief.id for brief in handled if brief.state == "failed"])
     lock.commit(change)
+
+
+def _yet_to_land(store: Store, batch: Batch, ended: list[tickets.Brief]) -> list[TicketRow]:
+    """Return the tickets that this batch lands, but that were done under another, or as it began to land."""
+    if batch.landing is None or not batch.landing.lands_all:
+        return []
+    ids = [brief.id for brief in ended if brief.state == "done" and not brief.landed_on]
+    rows = [row for row in TicketRow.many(store, batch.project, ids) if row.ticket.state == "done"]
+    return [row for row in rows if not row.progress.placement.borrowed and batches.is_open(store, batch.id, row.id)]
+
+
+def _land_first(lock: QueueLock, batch: Batch, row: TicketRow) -> bool:
+    change = Change()
+    endings.wait_to_land(change, batch, row, row.ticket.reason, lock.store.now_ms())
+    return lock.commit(change)
+
+
+def _tell_of_failures(store: Store, change: Change, batch: Batch, failed_ids: list[str]) -> None:
+    """Start the commands for the batch's own failed tickets. An end that was handled before is no longer open."""
+    for row in TicketRow.many(store, batch.project, failed_ids):
+        if row.ticket.batch == batch.id and batches.is_open(store, batch.id, row.id):
+            triggers.on_failed(store, change, batch, row)
 
 
 def _push_those_done_elsewhere(store: Store, change: Change, batch: Batch, done_ids: list[str]) -> None:

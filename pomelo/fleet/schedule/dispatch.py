@@ -17,8 +17,8 @@ from pomelo.fleet import endings, task_types, wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.fleet.schedule import dependencies, failover, pauses
-from pomelo.store import batches, nodes, scheduling, sessions, tickets, workspaces
+from pomelo.fleet.schedule import dependencies, failover, landers, pauses
+from pomelo.store import batches, landing, nodes, scheduling, sessions, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store
 from pomelo.store.queue import jobs, queues
@@ -87,6 +87,8 @@ def stop(store: Store, change: Change, row: TicketRow, outcome: Outcome, now_ms:
     row.progress.machine.stop(outcome)
     if placement.task:
         row.put(change).wake(row.topic)
+    elif row.progress.landing.sealed:  # the queue ends it
+        landing.poke(row.put(change), row.ticket.batch)
     elif placement.claim and node and nodes.is_alive(store, node):
         _launch(change, row, node, now_ms)
     else:
@@ -144,6 +146,7 @@ class DispatchRound:
                 self._end_batch(batch)
         for batch in unfinished:
             self._requeue_postponed(batch)
+            landers.ensure_running(self._lock, batch)
         self._start_tickets(unfinished)
         if scheduling.has_unhandled_ends(store):
             self.has_more = True
@@ -165,6 +168,8 @@ class DispatchRound:
         batches.deactivate(change, batch.id)
         batches.announce(change, batch.id)
         triggers.on_end(self._store, change, batch)
+        if batch.landing:
+            landing.poke(change, batch.id)  # its task can end
         scheduling.drop_pauses(change, pauses.of_batch_alone(self._pauses, batch))
         self._lock.commit(change)
 
@@ -221,7 +226,7 @@ class DispatchRound:
         change = Change()
         scheduling.dequeue(change, batch.id, ticket_id)
         row = TicketRow.find(self._store, batch.project, ticket_id)
-        if row and not row.ended and not row.progress.placement.task:
+        if row and not row.ended and not row.waits_to_land and not row.progress.placement.task:
             if over_budget:
                 self._stop_for_budget(change, row, over_budget)
             elif dependencies.take_workspace(self._store, change, row):
@@ -231,7 +236,7 @@ class DispatchRound:
 
     def _stop_for_budget(self, change: Change, row: TicketRow, outcome: Outcome) -> None:
         """Fail a ticket that has begun, and skip one that has not."""
-        if not row.progress.placement.claim:
+        if not row.has_begun:
             outcome = outcome.model_copy(update={"state": "skipped"})
         stop(self._store, change, row, outcome, self.now)
 

@@ -3,7 +3,6 @@
 import json
 
 from pomelo.agents import registry
-from pomelo.core.names import MAIN_ROLE
 from pomelo.core.records import Address, Node
 from pomelo.fleet import endings
 from pomelo.fleet.follow_ups import triggers
@@ -37,9 +36,9 @@ def take_back(lock: QueueLock, node: Node, name: TicketName, now_ms: int) -> Non
     outcome = row.progress.machine.outcome
     if outcome:
         endings.abandon_worktree(store, change, row)
-        if outcome.state == "done":  # another node has to receive its branch
+        endings.leave_node(store, change, batch, row, outcome, now_ms)
+        if row.ticket.state == "done" and not triggers.follows_done(batch, row):  # another node has to get its branch
             triggers.start(store, change, batch, triggers.new("done", row))
-        endings.end(change, row, outcome, now_ms)
     else:
         if row.progress.placement.portable:
             row.show_queued(f"the node {node.name} was lost")
@@ -70,7 +69,7 @@ def _lost_calls(store: Store, row: TicketRow, first_turn: int | None) -> list[st
     """Describe the calls from that turn on whose effects can outlive the node, which those on files cannot."""
     if not first_turn:
         return []
-    address = Address(project=row.project, workspace=row.ticket.workspace, role=row.spec.role or MAIN_ROLE)
+    address = Address(project=row.project, workspace=row.ticket.workspace, role=row.role)
     session = sessions.get(store, address)
     agent_cli = registry.get(session.cli)
     described = []

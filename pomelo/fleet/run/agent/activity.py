@@ -5,10 +5,12 @@ from pathlib import Path
 from pomelo.core.wire import Turn
 from pomelo.fleet.requests import API_TESTER, REVIEWER
 from pomelo.fleet.run.ticket_run import TicketRun
+from pomelo.runner.output import shorten
 from pomelo.sessions import reading
 from pomelo.store import sessions, turns
 
 QUOTED_CHARS = 500
+SUMMARY_CHARS = 4000
 
 
 def last_words(run: TicketRun) -> str:
@@ -18,6 +20,12 @@ def last_words(run: TicketRun) -> str:
     if not words:
         return "its agent said nothing"
     return f"its agent said: {words[:QUOTED_CHARS]}"
+
+
+def closing_words(run: TicketRun, turn: int) -> str:
+    """Return what the agent said at the end of that turn. Of a long reply, that is its start and its end."""
+    words = "".join(found.text for found in _read_turns(run, [turn]))
+    return shorten(words.strip(), SUMMARY_CHARS)
 
 
 def hindrance(run: TicketRun) -> str | None:
@@ -47,7 +55,7 @@ def written_files(run: TicketRun) -> set[Path]:
 def additions(run: TicketRun) -> list[str]:
     """Return what people and orchestrators told the ticket's agents besides the ticket, oldest first.
 
-    That is their turns, what they typed during a turn, and their answers to the agent's questions.
+    That is their turns, what they typed during a turn, their answers to its questions, and last their revisions.
     """
     dated = []
     for session in run.read_sessions():
@@ -58,7 +66,7 @@ def additions(run: TicketRun) -> list[str]:
             for text in _additions_in(run, turn, sent_by_pomelo):
                 dated.append((turn.started_at or "", text))
     dated.sort(key=lambda entry: entry[0])
-    return [text for _, text in dated if text.strip()]
+    return [*(text for _, text in dated if text.strip()), *run.dialogue.revisions]
 
 
 def _additions_in(run: TicketRun, turn: Turn, sent_by_pomelo: bool) -> list[str]:

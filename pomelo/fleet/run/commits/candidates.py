@@ -2,17 +2,16 @@
 
 from pomelo.core.errors import PomeloError
 from pomelo.fleet.run import prompts
-from pomelo.fleet.run.commits import capturing, hooks, publishing
+from pomelo.fleet.run.commits import capturing, hooks, messages, publishing
 from pomelo.fleet.run.commits.capturing import Captures
 from pomelo.fleet.run.results import Finish, Result, Rework, rework
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.fleet.wire import Commits
-from pomelo.vcs import authorship, clones, git, snapshots
+from pomelo.vcs import authorship, clones, copies, git, merges, snapshots
 from pomelo.vcs.captures import Capture
 from pomelo.vcs.flaws import Flaw
 
 MOST_MERGES = 5  # in a row, of a branch that others keep moving
-SUBJECT_CHARS = 72
 
 
 def propose(run: TicketRun) -> Captures | Result:
@@ -59,13 +58,6 @@ def is_current(run: TicketRun, captures: Captures) -> bool:
         if git.run(capture.checkout, "rev-parse", f"{candidate[name]}^{{tree}}") != capture.tree:
             return False
     return True
-
-
-def message(run: TicketRun, prefix: str) -> str:
-    """Return the message for a commit of the ticket's, whose subject begins with `prefix`."""
-    title = run.spec.title or run.spec.prompt.partition("\n")[0]
-    printable = "".join(char for char in title if char.isprintable())
-    return f"{prefix}{printable[:SUBJECT_CHARS]}\n\nTicket: {run.ticket.id}\n"
 
 
 def _capture_whole(run: TicketRun, signed: frozenset[str]) -> Captures | Rework:
@@ -120,16 +112,31 @@ def _commit_all(run: TicketRun, captures: Captures, signed: frozenset[str]) -> C
 
 
 def _commit(run: TicketRun, capture: Capture, sign: bool) -> str | Result:
+    drafts = messages.drafts(run.spec, _summary_to_commit(run))
     if capture.is_committed:
+        run.git_state.note_message(drafts[0])
         return capture.parents[0]
-    text = hooks.edit_message(run, capture, message(run, f"{run.ticket.id}: "))
-    if isinstance(text, hooks.Refusal):  # a convention for subjects seldom has room for an id at the start
-        text = hooks.edit_message(run, capture, message(run, ""))
+    for draft in drafts:
+        text = hooks.edit_message(run, capture, draft)
+        if not isinstance(text, hooks.Refusal):
+            break
     if isinstance(text, hooks.Refusal):
         return _refused(run, text)
     if isinstance(text, Finish):
         return text
+    run.git_state.note_message(text)
     return capture.commit(text, sign)
+
+
+def _summary_to_commit(run: TicketRun) -> str | None:
+    """Return the ticket's summary, unless it quotes a secret of a copied file."""
+    summary = run.ticket.summary
+    if summary is None:
+        return None
+    content = summary.encode(errors="replace")
+    if any(secret.line_in(content) for secret in copies.Copies(run.workspace).secrets):
+        return None
+    return summary
 
 
 def _refused(run: TicketRun, refusal: hooks.Refusal) -> Rework:
@@ -156,12 +163,12 @@ def _begin_merge(run: TicketRun, name: str, commit: str, tip: str) -> Rework | N
     checkout = run.checkouts[name]
     clones.bring(checkout, run.repos[name], tip)
     git.run(checkout, "reset", "--quiet", commit, "--")
-    options = ("--quiet", "--no-commit", "--no-ff", "--no-verify-signatures")
-    merged = git.attempt(checkout, "merge", *options, tip, env=snapshots.NOBODY)
-    if (git.git_dir(checkout) / "MERGE_HEAD").exists():
-        return None
-    reason = f"someone moved its branch to {tip[:12]}, which cannot be merged: {git.complaint(merged.stderr)}"
-    return rework(prompts.flawed([Flaw(reason, "Merge that commit.")]), reason)
+    try:
+        merges.begin(checkout, tip)
+    except PomeloError as error:
+        reason = f"someone moved its branch to {tip[:12]}, which cannot be merged: {error}"
+        return rework(prompts.flawed([Flaw(reason, "Merge that commit.")]), reason)
+    return None
 
 
 def _move_start(run: TicketRun, tips: dict[str, list[str]]) -> bool:

@@ -9,10 +9,9 @@ from pomelo.fleet.run.conditions import LOOK_AGAIN_MS
 from pomelo.fleet.run.results import Next, Park
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.fleet.wire import Commits
-from pomelo.vcs import clones, git, repairs, worktrees
+from pomelo.vcs import clones, git, remotes, repairs, worktrees
 from pomelo.workspaces import config, projects
 
-FETCH_TIMEOUT_S = 60
 BranchTips = dict[str, str | None]  # by repository; None where the branch does not exist
 
 
@@ -20,13 +19,7 @@ def fetch_branch(run: TicketRun) -> None:
     """For a batch that pushes, learn what others have pushed to the ticket's branch, so that it can be merged."""
     if run.batch.push:
         for repo in run.repos.values():
-            fetch(repo, run.ticket.workspace)
-
-
-def fetch(repo: Path, branch: str) -> None:
-    """Fetch a branch from `origin`. Do nothing if that lacks the branch or cannot be reached."""
-    refspec = f"+refs/heads/{branch}:refs/remotes/origin/{branch}"
-    git.attempt(repo, *git.PLAIN_FETCH, "origin", refspec, timeout=FETCH_TIMEOUT_S)
+            remotes.try_fetch(repo, run.ticket.workspace)
 
 
 def repair(root: Path, branch: str) -> None:
@@ -37,9 +30,9 @@ def repair(root: Path, branch: str) -> None:
 
 
 def tips_to_keep(run: TicketRun, name: str) -> list[str]:
-    """Return the tips of the branch and of origin's that the ticket did not start from. Its result must hold them."""
+    """Return the commits that the ticket's result must hold besides its start, such as new tips of its branch."""
     local, remote = git.tips(run.repos[name], run.ticket.workspace)
-    return _new_tips(run, name, local, remote)
+    return [*run.git_state.to_merge.get(name, []), *_new_tips(run, name, local, remote)]
 
 
 def send(run: TicketRun, commits: Commits) -> None:

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from pomelo.fleet.progress.dialogue import PendingPrompt
-from pomelo.fleet.run import commands, decisions, fresh_clones, network, prompts
+from pomelo.fleet.run import commands, decisions, fresh_clones, network, prompts, resuming
 from pomelo.fleet.run.agent import activity, watching
 from pomelo.fleet.run.commits import candidates, capturing, publishing
 from pomelo.fleet.run.commits.capturing import Captures
@@ -22,8 +22,8 @@ def check_work(run: TicketRun) -> Result:
     captures = candidates.propose(run)
     if isinstance(captures, Result):
         return captures
-    if run.spec.check:
-        failure = _run_check(run, run.spec.check)
+    for command in run.checks:
+        failure = _run_check(run, command)
         if failure:
             return failure
     objection = ask_about_ignored(run, captures) or refuse_empty(run, captures)
@@ -43,18 +43,24 @@ def ask_about_ignored(run: TicketRun, captures: Captures) -> Next | None:
     if not paths:
         return None
     run.dialogue.note_told_of_ignored()
-    return Next("turn", PendingPrompt(text=prompts.ignored(paths), free=True))
+    return Next("turn", PendingPrompt(text=prompts.ignored(paths), free=True, aside=True))
 
 
 def refuse_empty(run: TicketRun, captures: Captures) -> Finish | None:
     """Fail a ticket that changed nothing. A check that passes on untouched files says nothing of the agent's work."""
-    if capturing.changes_anything(captures):
+    what = "it"
+    if run.resumption is None:
+        is_empty = not capturing.changes_anything(captures)
+    else:
+        what = "its revision" if run.resumption.is_revision else "once it was merged, it"
+        is_empty = resuming.is_empty(run, captures)
+    if not is_empty:
         return None
     hindrance = activity.hindrance(run)
     if hindrance is None and run.spec.allow_empty:
         return None
     why = hindrance or activity.last_words(run)
-    return fail(f"it changed nothing, and {why}", f"pom agent read {shlex.quote(run.main.handle)} --since 1")
+    return fail(f"{what} changed nothing, and {why}", f"pom agent read {shlex.quote(run.main.handle)} --since 1")
 
 
 def _run_check(run: TicketRun, command: str) -> Result | None:

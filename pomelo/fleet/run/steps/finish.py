@@ -7,7 +7,7 @@ from pomelo.core.errors import PomeloError
 from pomelo.fleet import stored_packs
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.run import checkpoints, limits, receipts
-from pomelo.fleet.run.commits import candidates, capturing, publishing
+from pomelo.fleet.run.commits import capturing, messages, publishing
 from pomelo.fleet.run.commits.capturing import Captures
 from pomelo.fleet.run.results import Conclude, End
 from pomelo.fleet.run.ticket_run import TicketRun
@@ -26,7 +26,7 @@ def save_unfinished(run: TicketRun) -> Conclude:
         run.stop_sessions()
         capturing.remember_agent_commits(run)
         captures = capturing.capture(run)
-        message = candidates.message(run, f"Unfinished: {run.ticket.id}: ")
+        message = messages.compose(run.spec, f"{messages.UNFINISHED}{run.ticket.id}: ")
         state.keep_unfinished(capturing.commit_all(captures, message))
         publishing.send(run, state.commits)
         outcome = save_the_rest(run, captures, outcome)
@@ -120,13 +120,14 @@ def record_result(run: TicketRun, outcome: Outcome) -> None:
     """Have the next save store the ticket's usage, commit and diff, and keep that commit from being lost."""
     if run.placement.is_set_up:
         limits.count_usage(run)
+        checkpoints.keep_conversation(run)
     if not run.git_state.commits:
         return
     _record_changes(run)
-    if outcome.state == "done":
-        _pack_for_other_clones(run)
-    else:
+    if outcome.state != "done":
         _protect_from_git_gc(run)
+    if run.has_other_nodes or (outcome.state == "done" and run.batch.submitter_node is None):
+        _pack_for_other_clones(run)
 
 
 def _decided_outcome(run: TicketRun) -> Outcome:
@@ -153,8 +154,6 @@ def _record_changes(run: TicketRun) -> None:
 
 def _pack_for_other_clones(run: TicketRun) -> None:
     if run.placement.borrowed:
-        return
-    if not run.has_other_nodes and run.batch.submitter_node is not None:
         return
     for name, repo in run.repos.items():
         commit = run.git_state.commits[name]

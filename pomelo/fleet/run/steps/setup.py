@@ -8,8 +8,9 @@ from pathlib import Path
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.records import Checkout
 from pomelo.fleet import stored_packs
+from pomelo.fleet.landing import starts
 from pomelo.fleet.records import TicketRow
-from pomelo.fleet.run import checkpoints, network
+from pomelo.fleet.run import checkpoints, network, resuming
 from pomelo.fleet.run.commits import capturing, publishing
 from pomelo.fleet.run.results import Finish, HandBack, Next, Park, Result, StepAside, fail
 from pomelo.fleet.run.ticket_run import TicketRun
@@ -39,7 +40,10 @@ def prepare(run: TicketRun) -> Result:
     obstacle_to_checkout = _check_out(run, plan)
     if obstacle_to_checkout:
         return obstacle_to_checkout
-    checkpoints.restore(run)
+    if run.resumption and not run.git_state.checkpoint:
+        resuming.prepare(run, run.resumption)
+    else:
+        checkpoints.restore(run)
     run.placement.finish_setup()
     network.note_passed_setup(run)
     return Next(run.machine.after_setup, stays_blocked=run.placement.probing)
@@ -136,7 +140,10 @@ def _use_users_checkout(run: TicketRun) -> Finish | None:
         if earlier.ticket.workspace != run.ticket.workspace and earlier.ticket.files_changed:
             return fail(f"it follows {earlier.id}, whose work cannot be merged into your own checkout")
     _create_workspace(run, None)
-    run.git_state.start_from(capturing.commit_all(capturing.capture(run), "Before the ticket"))
+    if run.resumption:
+        run.git_state.start_from(run.resumption.start)
+    else:
+        run.git_state.start_from(capturing.commit_all(capturing.capture(run), "Before the ticket"))
     return None
 
 
@@ -160,7 +167,10 @@ def _use_earlier_checkout(run: TicketRun) -> Result | None:
         clones.make_private(checkout, run.repos[name])
         clones.note_stash(checkout)
         clones.bring(checkout, run.repos[name], heads[name])
-        git.run(checkout, "merge", "--quiet", "--ff-only", "--no-verify-signatures", heads[name])
+        if run.resumption:  # its head need not follow the branch, which it then merges
+            git.run(checkout, "reset", "--quiet", "--keep", heads[name], "--")
+        else:
+            git.run(checkout, "merge", "--quiet", "--ff-only", "--no-verify-signatures", heads[name])
     _note_what_setup_wrote(run)  # its owner may have local edits that git was told to overlook
     return None
 
@@ -248,10 +258,13 @@ def _choose_heads(run: TicketRun, tips: Tips) -> Commits | Result:
     if state.checkpoint:
         checkpoints.fetch(run, state.checkpoint)
         return state.checkpoint.heads
+    if run.resumption:
+        own_tips = {name: local for name, (local, _) in tips.items() if local and _local_branch_counts(run)}
+        return resuming.choose_heads(run, run.resumption, own_tips)
     followed = _followed_tickets(run)
     if isinstance(followed, Finish):
         return followed
-    state.follow([other.progress.git.commits for other in followed])
+    state.follow(starts.inputs(run.store, run.batch, run.row, followed))
 
     start = {}
     heads = {}
