@@ -12,6 +12,7 @@ from tests.interfaces.ways import Row
 BATCH = {"batch": "{batch}"}
 WRITES = tool("Write", file_path="new.txt", content="a new line\n")
 ASKS = tool("Bash", command="touch /proc/needs-an-approval")
+REVISION = tool("Write", file_path="more.txt", content="more\n")
 SCENARIO = """# Look
 ## Prompt
 Change nothing.
@@ -21,6 +22,7 @@ Change nothing.
 VARIABLES = {"agent": {"PATH": os.defpath}}
 FILES = {
     "look.md": SCENARIO,
+    "revision.txt": REVISION,
     "policy/pom.yml": "agents: {policy: cat verdict.json}",
     "policy/verdict.json": '{"decision": "allow", "reason": "it only reads"}',
 }
@@ -63,6 +65,27 @@ def failed_ticket(world, way):
     world.client.fleet.wait(values["batch"])
     hold_tickets(world)
     return values
+
+
+def finished_ticket(world, way):
+    values = submit(world, WRITES)
+    assert world.client.fleet.wait(values["batch"], timeout=120).ok
+    return values
+
+
+def held_finished_ticket(world, way):
+    values = finished_ticket(world, way)
+    hold_tickets(world)
+    return values
+
+
+def is_revised(world, values):
+    return outcome(world, values) == "done" and world.project.git("show", f"pom/{values['id']}:more.txt") == "more"
+
+
+def has_landed(world, values):
+    ticket = world.client.fleet.wait(values["id"], timeout=120)[values["id"]]
+    return ticket.landed == world.project.git("rev-parse", f"onto-{values['id']}")
 
 
 def blocked_ticket(world, way):
@@ -209,6 +232,27 @@ ROWS = [
         shows="{id}",
         effect=run_again,
         varies=IN_MOTION,
+    ),
+    fleet(
+        "revise",
+        "{id} --file revision.txt",
+        fields={"batch": "{id}", "text": REVISION},
+        own_fields={"Client": {"ticket": "{id}", "text": REVISION}},
+        arrange=held_finished_ticket,
+        expect={"finished": False, "tickets": [{"id": "{id}", "state": "queued", "revisions": 1}]},
+        shows="{id}",
+        effect=is_revised,
+        varies=(*IN_MOTION, "commit"),
+    ),
+    fleet(
+        "land",
+        "{batch} --onto onto-{id}",
+        fields={**BATCH, "onto": "onto-{id}"},
+        arrange=finished_ticket,
+        expect={"landing": {"onto": "onto-{id}"}, "tickets": [{"id": "{id}"}]},
+        shows="onto-{id}",
+        effect=has_landed,
+        varies=(*IN_MOTION, "commit", "finished", "outcome", "landed", "landed_on", "waiting", "checking"),
     ),
     Row(
         route="/v1/fleet/blocked",

@@ -233,6 +233,7 @@ class World:
             patch.setitem(loop.STEPS, step, function)
         patch.setattr(asking, "ask", self.ask)
         patch.setattr(sessions, "send_snapshot", lambda store, send_id: (self.sends.get(send_id), None))
+        patch.setattr(activity, "closing_words", lambda run, turn: f"The words of turn {turn}")
         patch.setattr(review, "_compose", lambda run: "Review this")
         patch.setattr(watching, "settle", self.settle)
         patch.setattr(candidates, "propose", self.propose)
@@ -319,7 +320,8 @@ def test_whatever_happens_a_ticket_keeps_to_the_table_and_its_attempts_and_is_do
 
     assert states == {"done", "failed", "cancelled"}
     declared = {(step, target) for step, ways in TRANSITIONS.items() for target in ways.next if target != step}
-    assert declared - taken == {("review", "check"), ("ended", "setup")}  # a ticket of 0.1.0, and a retry
+    of_landing = {("close", "land"), ("land", "setup"), ("land", "ended"), ("ended", "land")}  # tests/fleet takes them
+    assert declared - taken == {("review", "check"), ("ended", "setup"), *of_landing}  # a ticket of 0.1.0, and a retry
 
 
 def test_what_is_not_the_tickets_fault_spends_no_attempt_and_does_not_fail_it(play):
@@ -358,7 +360,7 @@ def test_a_trouble_that_never_passes_fails_the_ticket(play, event, attempts, rea
 def test_a_retry_starts_at_the_declared_step_with_all_its_attempts(play):
     _, row = play(0, ["red check"], 1, check="make")
     row.start_over("batch", tips={})
-    assert (row.progress.machine.step,) == TRANSITIONS["ended"].next
+    assert row.progress.machine.step == "setup" and "setup" in TRANSITIONS["ended"].next
     assert row.ticket.attempts == 0 and not row.progress.git.candidate
 
 
@@ -367,5 +369,5 @@ def test_a_transition_that_is_not_declared_is_refused():
         Machine(step="turn").go_to("close")
 
 
-def test_every_step_but_the_last_has_its_code():
-    assert {*loop.STEPS, "ended"} == set(TRANSITIONS)
+def test_every_step_on_a_node_has_its_code():
+    assert {*loop.STEPS, "land", "ended"} == set(TRANSITIONS)
