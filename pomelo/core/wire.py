@@ -67,6 +67,21 @@ class Usage(Model):
         )
 
 
+class ModelUsage(Usage):
+    """The tokens of one model, and their estimated cost. That is None if the model has no price."""
+
+    cost_usd: float | None = None
+
+
+class Priced(Model):
+    """Something that has spent tokens, with their estimated cost in US dollars."""
+
+    cost_usd: float | None = None  # None unless every token has a price
+    # These two are there in its place if some tokens have no price.
+    priced_usd: float | None = omitted()  # what the others cost
+    unpriced_tokens: int | None = omitted()
+
+
 class Text(Model):
     kind: Literal["text"] = "text"
     text: str
@@ -112,7 +127,7 @@ class Death(Model):
     screen: str | None = omitted()  # its terminal's last text, unless it was stopped or its node was lost
 
 
-class Turn(Model):
+class Turn(Priced):
     turn: int
     origin: Origin
     depth: int = 0
@@ -120,6 +135,7 @@ class Turn(Model):
     prompt: str
     items: list[Item] = []
     usage: Usage = Field(default_factory=Usage)
+    usage_by_model: dict[str, ModelUsage] = {}
     driven_by: str | None = omitted()
     model_stop: str | None = omitted()
     added_prompts: list[AddedPrompt] = Field(default=[], exclude_if=lambda prompts: not prompts)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from pomelo.core.wire import Model, Reply, Usage, omitted
+from pomelo.core.wire import Model, ModelUsage, Priced, Reply, Usage, omitted
 from pomelo.vcs.wire import Pack
 
 SCHEMA = "pom.fleet/v1"
@@ -34,7 +34,7 @@ class Span(Model):
     ended_ms: int | None = omitted()
 
 
-class Ticket(Model):
+class Ticket(Priced):
     """A ticket as `status` shows it."""
 
     id: str
@@ -53,6 +53,7 @@ class Ticket(Model):
     handle: str | None = omitted()  # of its session
     notice: str | None = omitted()  # from its agent's last start, such as an MCP server that did not connect
     max_tokens: int | None = omitted()
+    max_cost: float | None = omitted()  # in US dollars
     commit: str | None = omitted()  # holds its work; on its branch only if it is done
     worktree: str | None = omitted()  # on its node, if that stays after its end
     files_changed: int | None = omitted()
@@ -91,7 +92,7 @@ class LandingQueue(Model):
     fix: str | None = None  # a shell command
 
 
-class Summary(Model):
+class Summary(Priced):
     """A batch without its tickets."""
 
     batch: str
@@ -103,7 +104,9 @@ class Summary(Model):
     total: int
     counts: dict[State, int]
     tokens: int  # spent under this batch
-    budget: int | None
+    usage_by_model: dict[str, ModelUsage] = {}
+    budget: int | None  # in tokens
+    budget_usd: float | None = None
     concurrency: int | None
     landing: LandingQueue | None = None
     errands: list[FollowUp] = []  # the follow-ups that are pending or have failed
@@ -148,6 +151,7 @@ class Detail(FleetReply):
     turns: list[int]  # those of its session whose work is in the result
     commits: Commits
     location: str | None = None  # where its work is, as a sentence
+    usage_by_model: dict[str, ModelUsage] = {}
     can_retry: bool = False  # whether `retry` of this ticket alone would do anything
 
 
