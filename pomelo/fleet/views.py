@@ -174,6 +174,7 @@ def detail(store: Store, row: TicketRow) -> wire.Detail:
         commits=row.progress.git.commits,
         location=_location(row),
         can_retry=_can_retry(store, row),
+        starts_over=row.ended and not row.progress.resumption and not row.progress.landing.is_last_step,
     )
 
 

@@ -153,6 +153,7 @@ class Detail(FleetReply):
     location: str | None = None  # where its work is, as a sentence
     usage_by_model: dict[str, ModelUsage] = {}
     can_retry: bool = False  # whether `retry` of this ticket alone would do anything
+    starts_over: bool = True  # whether `retry` would begin a new conversation, without the work so far
 
 
 class Diff(FleetReply):

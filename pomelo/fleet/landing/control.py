@@ -19,6 +19,11 @@ def configure(
     """Have the batch land on that branch, and return notices for the caller. What it does not state stays."""
     clone = submitter.clone
     earlier = batch.landing
+    if earlier and not clone.root and earlier.onto == onto and (earlier.push or not push):
+        # A caller with no clone, such as the app on another node, can go on with a queue that is set up.
+        batch.land_as(earlier.model_copy(update={"stated_check": check or earlier.stated_check}))
+        landing.poke(change, batch.id)
+        return []
     if earlier and earlier.onto != onto:
         if landing.count_waiting(store, batch.id):
             raise Invalid(f"the batch is landing on {earlier.onto}; wait for that, or cancel the tickets that are left")
