@@ -7,6 +7,7 @@ from typing import Any
 from pomelo.client import fleet_calls
 from pomelo.client.transport import Transport
 from pomelo.fleet import wire
+from pomelo.fleet.reports.wire import Report
 
 Duration = float | str | None
 _BATCH_OPTIONS = ("concurrency", "budget", "trust", "push", "land", "dry_run", "id_column", "prompt_template")
@@ -37,6 +38,10 @@ class Fleet:
         """Return a batch and its tickets, in the order of its file."""
         reply = self._calls.call("status", batch=batch, tickets=tickets, limit=limit)
         return wire.Status.model_validate(self._calls.receive(reply))
+
+    def report(self, batch: str | None = None, *tickets: str, limit: int | None = None) -> Report:
+        """Return what has landed, what has failed and why, and what waits for a person. `limit` bounds each list."""
+        return Report.model_validate(self._calls.call("report", batch=batch, tickets=tickets, limit=limit))
 
     def wait(self, batch: str | None = None, *tickets: str, timeout: Duration = None) -> wire.Status:
         """Wait until the tickets have finished, also through the times when one is blocked.

@@ -17,6 +17,8 @@ from pomelo.core.settings import Home, write_private
 from pomelo.fleet import control, environments, requests, stored_packs, views, wire
 from pomelo.fleet.intake import submission, submitters, ticket_files
 from pomelo.fleet.records import Batch, Submitter, TicketRow
+from pomelo.fleet.reports import building
+from pomelo.fleet.reports.wire import Report
 from pomelo.sessions import scopes
 from pomelo.store import tickets, workspaces
 from pomelo.store.connection import Store
@@ -62,6 +64,11 @@ class Verbs:
     def status(self, asked: requests.Look) -> bytes:
         batch, named = self.select(asked)
         return views.status(self.store, batch, named, asked.limit)
+
+    @_without_garbage_collection()
+    def report(self, asked: requests.Look) -> Report:
+        batch, named = self.select(asked)
+        return building.build(self.store, batch, named, asked.limit)
 
     def is_over(self, batch: Batch, named: list[str]) -> bool:
         """Return whether the named tickets, or else the batch, have finished. It reads no ticket of an active batch."""

@@ -15,6 +15,17 @@ from pomelo.store.connection import Store
 TicketText = Literal["diff", "output", "review", "conversation"]
 TICKET_TEXTS: tuple[TicketText, ...] = ("diff", "output", "review", "conversation")
 
+# The last ARGV[1] bytes of each further field of a hash. A value that is cut begins with a whole character of UTF-8.
+_READ_ENDS = """
+local ends = {}
+for i = 2, #ARGV do
+  local text = redis.call('HGET', KEYS[1], ARGV[i]) or ''
+  ends[i - 1] = string.gsub(string.sub(text, -tonumber(ARGV[1])), '^[\\128-\\191]+', '')
+end
+return ends
+"""
+_ENDS_PER_READ = 200  # Redis does nothing else while a script runs
+
 
 class Blob(NamedTuple):
     """The name of one large value. The functions below make these."""
@@ -80,6 +91,17 @@ def read_many(store: Store, wanted: Sequence[Blob]) -> list[str | None]:
     for key, fields in _fields_by_key(wanted).items():
         for field, text in zip(fields, store._redis.hmget(key, fields), strict=True):
             found[Blob(key, field)] = text
+    return [found[blob] for blob in wanted]
+
+
+def read_ends(store: Store, wanted: Sequence[Blob], size: int) -> list[str]:
+    """Return at most the last `size` bytes of each value, in the order of their names. A missing one is empty."""
+    found: dict[Blob, str] = {}
+    for key, all_fields in _fields_by_key(wanted).items():
+        for first in range(0, len(all_fields), _ENDS_PER_READ):
+            fields = all_fields[first : first + _ENDS_PER_READ]
+            for field, text in zip(fields, store._redis.eval(_READ_ENDS, 1, key, size, *fields), strict=True):
+                found[Blob(key, field)] = text
     return [found[blob] for blob in wanted]
 
 

@@ -7,7 +7,7 @@ The models of those are in `fleet/`, above this package. Reads happen at once; w
 import base64
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -248,6 +248,12 @@ def put_detail(change: Change, project: str, ticket_id: str, kind: blobs.TicketT
 def details(store: Store, project: str, ticket_id: str, *kinds: blobs.TicketText) -> list[str | None]:
     """Return the ticket's detail of each kind, or None where it has none."""
     return blobs.read_many(store, [blobs.ticket_text(project, ticket_id, kind) for kind in kinds])
+
+
+def detail_ends(store: Store, project: str, kinds: Mapping[str, blobs.TicketText], size: int) -> dict[str, str]:
+    """Return the last `size` bytes of one detail of each ticket. `kinds` names that detail, by the ticket's id."""
+    wanted = [blobs.ticket_text(project, ticket_id, kind) for ticket_id, kind in kinds.items()]
+    return dict(zip(kinds, blobs.read_ends(store, wanted, size), strict=True))
 
 
 def drop_detail(change: Change, name: TicketName, kind: blobs.TicketText) -> None:

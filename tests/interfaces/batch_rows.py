@@ -178,6 +178,13 @@ OF_ONE_RUN = ("batch", "created", "ended", "started", "artifacts", "folder", "id
 ROWS = [
     fleet("status", "{batch}", arrange=done_ticket, expect=DONE, shows="first"),
     fleet("wait", "{batch}", arrange=done_ticket, expect=DONE, shows="1 done"),
+    Row(
+        route="/v1/fleet/report",
+        method="fleet.report",
+        fields=BATCH,
+        arrange=done_ticket,
+        expect={"failed": [], "unlanded": {"count": 1, "tickets": [{"id": "first", "commit": "{commit}"}]}},
+    ),
     fleet("show", "{batch}", arrange=done_ticket, expect={"prompt": WRITES, "turns": [1]}, shows="::tool Write"),
     fleet(
         "diff",

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Response
 from pomelo.api.services import Services, WithServices
 from pomelo.fleet import requests, task_types, views, wire
 from pomelo.fleet.records import Batch
+from pomelo.fleet.reports.wire import Report
 from pomelo.fleet.verbs import Verbs
 from pomelo.store import batches, transfers
 from pomelo.store.queue.task_type import TaskCall
@@ -54,6 +55,12 @@ def submit(asked: requests.Submit, services: WithServices) -> Response:
 def status(asked: requests.Look, services: WithServices) -> Response:
     """A batch and its tickets, in the order of its file."""
     return _json(_verbs(services).status(asked))
+
+
+@router.post("/report", response_model=Report)
+def report(asked: requests.Look, services: WithServices) -> Response:
+    """What has landed, what has failed and why, what waits for a person, and the cost. `limit` bounds each list."""
+    return _json(_verbs(services).report(asked).model_dump_json().encode())
 
 
 @router.post("/wait", response_model=wire.Status)
