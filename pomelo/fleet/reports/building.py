@@ -40,8 +40,8 @@ class _Builder:
         done = self._in_state["done"]
         unlanded = [facts for facts in done if not facts.landed]
         running, held = self._split_running()
-        spenders = [facts for facts in self._facts if facts.tokens]
-        costliest = heapq.nlargest(MOST_COSTLIEST, spenders, key=lambda facts: facts.tokens)
+        spenders = [facts for facts in self._facts if any(facts.spent)]
+        costliest = heapq.nlargest(MOST_COSTLIEST, spenders, key=lambda facts: facts.spent)
         return Report(
             **dict(self._summary),
             reported_ms=self._store.now_ms(),

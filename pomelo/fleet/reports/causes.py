@@ -13,8 +13,8 @@ MOST_NAMED = 20  # tickets in one command
 
 _TELLS_OF_A_COMMAND = re.compile(r"its check |set-?up|git's \S+ hook |merged with ")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-# What differs between two runs that fail alike: numbers that stand alone, ids of commits, and rules and rows of dots.
-_VARYING = re.compile(r"\b(?:[0-9a-f]{7,}\b|\d+)|[.=_-]{2,}")
+# What differs between two runs that fail alike: numbers that stand alone, hexadecimal ids, and rules and rows of dots.
+_VARYING = re.compile(r"\b(?:[0-9a-f]{6,}\b|\d+)|[.=_-]{2,}")
 # The `fix` of a ticket that says no more than to look at it, or to try it again.
 _GENERAL_FIX = re.compile(r"pom fleet show |pom agent read |pom fleet retry \w+ (?:-- \S+|[^-\s]\S*)$")
 
@@ -38,10 +38,13 @@ class Facts(msgspec.Struct, gc=False):
     reason: str | None = None
     fix: str | None = None
     landed: str | None = None
+    cost_usd: float | None = None
+    priced_usd: float | None = None
 
     @property
-    def tokens(self) -> int:
-        return sum(msgspec.structs.astuple(self.usage))
+    def spent(self) -> tuple[float, int]:
+        """The dollars that it is known to have cost, and its tokens."""
+        return self.cost_usd or self.priced_usd or 0.0, sum(msgspec.structs.astuple(self.usage))
 
 
 @dataclass
