@@ -6,6 +6,7 @@
 - Commits: `staging` reads a checkout's work into an index of its own, and `snapshots` commits, merges and compares.
 - An agent's work: `captures` reads it as a commit's tree and parents, `flaws` says what keeps it from being committed,
   and `authorship` tells the agent's commits from those of others.
+- Conflicts: `merges` begins a merge in a checkout, and `resolutions` judges what has been made of it.
 - Landing: `squashes` puts a branch's work onto a tip as one commit, and `branches` moves a branch that people use.
 - Commits between machines: `remotes` fetches and pushes; `packs` needs no remote, with `lfs` for large files and `wire`
   for the model that travels.

@@ -1,9 +1,32 @@
-"""Beginning a merge in a checkout, where an agent can resolve its conflicts."""
+"""Merging what has no conflict, and beginning any other merge in a checkout, where an agent can resolve it."""
 
 from pathlib import Path
 
 from pomelo.core.errors import PomeloError
 from pomelo.vcs import git, snapshots, squashes
+
+
+def merge_what_is_clean(repo: Path, commits: list[str], message: str) -> tuple[str, dict[str, list[str]]]:
+    """Merge into the first commit each other one that has no conflict with it.
+
+    Return the result, and the commits that it lacks, each with the files in which it conflicted.
+    """
+    merged, *others = commits
+    left_out = {}
+    for commit in others:
+        try:
+            merged = snapshots.merge(repo, [merged, commit], message)
+        except snapshots.Conflict as conflict:
+            left_out[commit] = conflict.files
+    if not left_out:
+        return merged, {}
+    return merged, {commit: left_out[commit] for commit in newest(repo, [merged, *left_out]) if commit in left_out}
+
+
+def newest(repo: Path, commits: list[str]) -> list[str]:
+    """Return those of the commits that none of the others holds, in their order."""
+    independent = git.run(repo, "merge-base", "--independent", *commits).split()
+    return [commit for commit in dict.fromkeys(commits) if commit in independent]
 
 
 def begin(checkout: Path, commit: str, bases: list[str] | None = None) -> None:

@@ -91,16 +91,24 @@ def merge(repo: Path, commits: list[str], message: str) -> str:
 
 def merge_trees(repo: Path, ours: str, theirs: str) -> str:
     """Return the tree that merging the two commits gives. Raises Conflict."""
+    tree, conflicts = attempt_merge(repo, ours, theirs)
+    if conflicts is not None:
+        raise Conflict(conflicts)
+    return tree
+
+
+def attempt_merge(repo: Path, ours: str, theirs: str) -> tuple[str, list[str] | None]:
+    """Return the merged tree, which may have conflict markers, and the files in conflict. A clean merge has None."""
     options = ("--write-tree", "--name-only", "--no-messages", "-z")
     done = git.attempt(repo, "merge-tree", *options, ours, theirs)
     tree, *files = done.stdout.strip("\0\n").split("\0")
     if done.returncode == 1 and tree:
-        raise Conflict(files)
+        return tree, files
     if done.returncode == git.USAGE_STATUS:
         raise PomeloError(f"cannot merge {theirs[:12]}: that takes git 2.38 or newer")
     if done.returncode:
         raise PomeloError(f"cannot merge {theirs[:12]}: {git.complaint(done.stderr)}")
-    return tree
+    return tree, None
 
 
 def differences(repo: Path, start: str, end: str) -> dict[str, Difference]:

@@ -93,6 +93,16 @@ def note_set_up(checkout: Path, left_out: list[str], beside: list[str]) -> None:
     (git.git_dir(checkout) / _SET_UP_FILE).write_text(json.dumps(vars(record)))
 
 
+def discard_set_up(checkout: Path, paths: Iterable[str]) -> None:
+    """Undo what the set-up wrote at any of these paths, unless someone has written there since."""
+    left = set_up_of(checkout).files
+    for path in left.keys() & set(paths):
+        file = checkout / path
+        if file.is_file() and left[path].endswith(git.run(checkout, "hash-object", "--", path)):
+            file.unlink()
+            git.attempt(checkout, "checkout-index", "--index", "--", path)  # it fails for a file that git never had
+
+
 def set_up_of(checkout: Path) -> SetUp:
     """Return what `note_set_up` recorded for the checkout. It is empty if nothing was."""
     try:

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from pomelo.fleet.schedule import pauses
 from pomelo.store import keys, scheduling
+from pomelo.store.change import Change
 from pomelo.testing.cluster import Cluster
 from pomelo.testing.model import ScriptedModel
 from pomelo.testing.sandbox import eventually
 from tests.fleet.helpers import files, finish, light, run, save, ticket, turns, until, when, write
 from tests.realistic import commit
-from tests.support import reply
+from tests.support import bash, reply
 
 ROOT = Path(__file__).parents[2]
 NAMESPACE = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
@@ -147,6 +149,26 @@ def test_a_node_whose_login_fails_hands_its_ticket_back_with_its_work(cluster, m
     assert "login.txt" in cluster.laptop.model.bodies[-1]
     assert "not logged in on big" in "".join(pause.reason for pause in scheduling.pauses(cluster.store).values())
     eventually(lambda: "\n" not in cluster.nodes["big"].clone.git("worktree", "list"))
+
+
+def test_a_ticket_that_changes_nodes_before_or_after_merging_its_inputs_keeps_both(cluster, mine):
+    resolve = bash("printf 'a\\nb\\n' > same.txt")
+    both = [light(f"rival-{name}", f"echo {name} > same.txt") for name in "ab"]
+    assert run(mine, *both).ok
+    cluster.laptop.model.on("^Your ticket builds on", resolve)
+    for name, steps, merges_elsewhere in (("during", "::error 401", 1), ("afterwards", resolve, 0)):
+        cluster.laptop.model.requests.clear()
+        cluster.own_model.on("^Your ticket builds on", steps)
+        cluster.own_model.on("^Ticket", "::error 401")
+        cluster.store.commit(pauses.lift(Change(), list(pauses.every(cluster.store))))
+        follower = ticket(name, after="rival-a rival-b", allowed_tools="Bash", attempts=1)
+        found = run(mine, *both, follower)[name]
+        assert (found.state, found.files_changed) == ("done", 1)
+        assert [span.node for span in found.spans] == ["big", "small"]
+        assert mine.git("show", f"pom/{name}:same.txt") == "a\nb"
+        asked = [request.prompt for request in cluster.laptop.model.requests if not request.calls]
+        assert len(asked) == 1 + merges_elsewhere and asked[-1].startswith(follower["prompt"])
+    cluster.store.commit(pauses.lift(Change(), list(pauses.every(cluster.store))))
 
 
 def test_a_lost_nodes_ticket_waits_for_it_if_it_cannot_move_and_can_be_cancelled(cluster, mine, tmp_path):

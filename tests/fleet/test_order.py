@@ -1,14 +1,18 @@
 """Which ticket runs when, and from what."""
 
+import re
 from itertools import pairwise
 
 import pytest
 
 from pomelo.testing.sandbox import eventually
-from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, when, write
-from tests.support import prompts
+from pomelo.testing.script import tool
+from tests.fleet.helpers import files, finish, follow_fix, run, states, ticket, turns, when, write
+from tests.support import bash, prompts
 
 pytestmark = pytest.mark.agent("fake")
+MERGE = "^Your ticket builds on"
+KEEP_BOTH = "perl -ni -e 'print unless /^[<=>]/'"
 
 
 def most_at_once(status):
@@ -27,17 +31,118 @@ def test_a_ticket_starts_from_all_that_it_follows_and_is_skipped_if_one_failed(p
     assert later["e"].state == "skipped"
 
 
-def test_a_conflict_blocks_until_a_person_has_merged(project):
-    both = [ticket(name, write("same.txt", f"{name}\n")) for name in "ab"]
-    batch = project.client.fleet.submit([*both, ticket("c", after="a, b")]).batch
+def rivals(names="ab", path="same.txt"):
+    """Tickets that each write a file of their own, and their name into the same one."""
+    return [ticket(name, write(path, f"{name}\n"), write(f"{name}.txt"), f"::say I am {name}.") for name in names]
+
+
+def merge_prompts(project):
+    return [prompt for prompt in prompts(project) if prompt.startswith("Your ticket builds on")]
+
+
+@pytest.mark.agent("claude")
+def test_the_followers_agent_resolves_a_conflict_and_only_its_own_work_counts(project):
+    project.model.on(MERGE, tool("Read", file_path="same.txt"), write("same.txt", "a\nb\n"), "::say Merged.")
+    project.model.on("^Review", "::say VERDICT: APPROVE")
+    follower = ticket("c", write("c.txt"), "::say Wrote c.", after="a, b", review=True, attempts=1)
+    status = run(project, *rivals(), follower)
+    found = status["c"]
+    assert status.ok and (found.attempts, found.files_changed, found.summary) == (2, 1, "Wrote c.")
+    assert project.git("show", "pom/c:same.txt") == "a\nb"
+    assert files(project, "pom/c") == {"a.txt", "b.txt", "c.txt", "same.txt"}
+    assert project.git("log", "-1", "--format=%P", "pom/c~").split() == [status["a"].commit, status["b"].commit]
+    assert re.findall(r"\+\+\+ (.*)", project.client.fleet.diff("c")) == ["b/c.txt"]
+
+    merging, working = turns(project, found)
+    assert "- a: I am a.\n- b: I am b." in merging.prompt and "- same.txt" in merging.prompt
+    assert "<<<<<<<" in merging.model_dump_json() and working.prompt == follower["prompt"]
+    review = prompts(project)[-1]
+    assert re.findall(r"\+\+\+ (.*)", review) == ["b/c.txt"] and "- same.txt" in review
+
+
+def test_each_conflict_of_several_tickets_has_its_own_attempts(pomelo_projects):
+    project = pomelo_projects({"pom.yml": "workspace:\n  setup: echo made > b.txt\n"})  # git would not merge over it
+    project.model.on(MERGE, bash(f"{KEEP_BOTH} same.txt && git commit -qam Mine && echo extra >> extra.txt"))
+    status = run(project, *rivals("abd"), ticket("e"), ticket("c", after="a b e d", attempts=1), allowed_tools="Bash")
+    assert status.ok and status["c"].attempts == 3 and project.git("show", "pom/c:same.txt") == "a\nb\nd"
+    assert all(project.git("merge-base", "pom/c", f"pom/{name}") == status[name].commit for name in "abde")
+    assert re.findall(r"\+\+\+ (.*)", project.client.fleet.diff("c")) == ["b/c.txt", "b/extra.txt"]
+
+
+def test_a_merge_that_is_aborted_or_drops_a_side_goes_back_to_the_agent(project):
+    project.model.on(MERGE, bash("git merge --abort"))
+    project.model.on("is not merged", bash("other=$(cat .git/MERGE_HEAD); git merge --abort; git merge -s ours $other"))
+    project.model.on("(?s)b.txt has lost.*same.txt has lost", write("same.txt", "a\nb\n"), write("b.txt"))
+    status = run(project, *rivals(), ticket("c", after="a, b"), allowed_tools="Bash")
+    assert status.ok and (status["c"].attempts, status["c"].files_changed) == (4, 1)
+    assert project.git("show", "pom/c:same.txt") == "a\nb" and "b.txt" in files(project, "pom/c")
+
+
+def test_a_conflict_that_the_agent_cannot_resolve_blocks_until_a_person_has_merged(project):
+    project.model.on(MERGE, "::say They contradict each other.")
+    batch = project.client.fleet.submit([*rivals(), ticket("c", after="a, b", attempts=2)]).batch
     blocked = when(project, "c", blocked_on="conflict")
-    assert "a and b conflicts in same.txt" in blocked.reason and len(prompts(project)) == 2
+    assert "a and b conflicts in same.txt" in blocked.reason and "They contradict each other." in blocked.reason
+    assert len(merge_prompts(project)) == 2 and len(prompts(project)) == 4
     assert b"CONFLICT" in follow_fix(project, blocked).stdout
     project.write({"same.txt": "merged\n"})
     project.git("commit", "-am", "Merge")
     project.git("switch", "main")
     assert follow_fix(project, blocked).returncode == 0
-    assert finish(project, batch).ok and project.git("show", "pom/c:same.txt") == "merged"
+    status = finish(project, batch)
+    assert status.ok and project.git("show", "pom/c:same.txt") == "merged" and status["c"].files_changed == 1
+    assert len(merge_prompts(project)) == 2
+
+
+def test_an_earlier_workspace_is_left_as_it_was_and_a_retry_asks_the_agent_again(project):
+    project.pom("ws", "create", "mine")
+    project.model.on(MERGE, write("stray.txt"))
+    batch = project.client.fleet.submit([*rivals(), ticket("c", after="a, b", attempts=1, workspace="mine")]).batch
+    when(project, "c", blocked_on="conflict")
+    assert project.git("-C", str(project.folder("mine")), "status", "--porcelain") == ""
+    assert project.git("rev-parse", "mine") == project.git("rev-parse", "main")
+    project.model.on(MERGE, write("same.txt", "a\nb\n"))
+    project.client.fleet.retry(batch)
+    assert finish(project, batch).ok and files(project, "mine") == {"a.txt", "b.txt", "c.txt", "same.txt"}
+
+
+def test_a_ticket_that_is_cancelled_while_it_merges_has_no_work(project, tmp_path):
+    project.model.on(MERGE, f"::until {tmp_path}/go", write("same.txt", "a\nb\n"))
+    batch = project.client.fleet.submit([*rivals(), ticket("c", after="a, b")]).batch
+    eventually(lambda: merge_prompts(project), 60)
+    assert project.client.fleet.diff("c") == ""
+    project.client.fleet.cancel("c")
+    found = finish(project, batch)["c"]
+    assert (found.state, found.commit) == ("cancelled", None) and project.git("branch", "--list", "pom/c") == ""
+    (tmp_path / "go").touch()
+    project.client.fleet.retry(batch)
+    assert finish(project, batch).ok and project.git("show", "pom/c:same.txt") == "a\nb"
+
+
+def test_the_conflicts_of_several_repositories_are_resolved_in_one_turn(pomelo_projects):
+    project = pomelo_projects({"pom.yml": "repos: [api, web]\n"})
+    for repo in ("api", "web"):
+        project.git("init", "-q", "-b", "main", repo)
+        project.git("-C", repo, "commit", "-q", "--allow-empty", "-m", "Start")
+    project.model.on("- api/same.txt\n- web/same.txt", bash(f"{KEEP_BOTH} api/same.txt web/same.txt"))
+    both = [ticket(name, bash(f"echo {name} | tee api/same.txt web/same.txt")) for name in "ab"]
+    status = run(project, *both, ticket("c", write("web/c.txt"), after="a, b"), allowed_tools="Bash", trust=True)
+    assert status.ok and (status["c"].attempts, status["c"].files_changed) == (2, 1)
+    assert [project.git("-C", repo, "show", "pom/c:same.txt") for repo in ("api", "web")] == ["a\nb"] * 2
+
+
+@pytest.mark.parametrize("is_later", [False, True])
+def test_the_follower_of_conflicting_tickets_lands_with_them(project, is_later):
+    project.model.on("these files have conflicts", bash("sed '/^[<=>|]/d' same.txt | sort -u > new; mv new same.txt"))
+    listed = [*rivals(), ticket("c", bash("echo c >> same.txt"), after="a, b")]
+    status = run(project, *listed, allowed_tools="Bash", land=None if is_later else "main")
+    if is_later:
+        status = finish(project, project.client.fleet.land(status.batch, onto="main").batch)
+    assert status.ok, [found.reason for found in status.tickets]
+    assert project.git("show", "main:same.txt") == "a\nb\nc"
+    assert set(project.git("rev-list", "-3", "main").split()) == {found.landed for found in status.tickets}
+    assert project.git("show", "--format=", "--numstat", status["c"].landed) == "1\t0\tsame.txt"
+    assert len(merge_prompts(project)) == is_later and status["c"].attempts == 1 + is_later
 
 
 def test_tickets_of_one_workspace_take_turns_and_a_failed_one_leaves_no_trace(project):

@@ -321,7 +321,9 @@ def test_whatever_happens_a_ticket_keeps_to_the_table_and_its_attempts_and_is_do
     assert states == {"done", "failed", "cancelled"}
     declared = {(step, target) for step, ways in TRANSITIONS.items() for target in ways.next if target != step}
     of_landing = {("close", "land"), ("land", "setup"), ("land", "ended"), ("ended", "land")}  # tests/fleet takes them
-    assert declared - taken == {("review", "check"), ("ended", "setup"), *of_landing}  # a ticket of 0.1.0, and a retry
+    of_merging = {("setup", "merge"), ("merge", "turn"), ("turn", "merge")}  # and these
+    of_others = {("review", "check"), ("ended", "setup")}  # a ticket of 0.1.0, and a retry
+    assert declared - taken == {*of_others, *of_landing, *of_merging}
 
 
 def test_what_is_not_the_tickets_fault_spends_no_attempt_and_does_not_fail_it(play):

@@ -12,7 +12,7 @@ from functools import partial
 from pomelo.core.errors import NotFound
 from pomelo.fleet import stored_packs
 from pomelo.fleet.intake.branches import PREFIX
-from pomelo.fleet.landing import returns, sharing
+from pomelo.fleet.landing import returns, sharing, starts
 from pomelo.fleet.landing.queue import Queue
 from pomelo.fleet.landing.target import Target
 from pomelo.fleet.progress.machine import CANCELLED, Outcome
@@ -261,7 +261,8 @@ class LineUp:
         if not bases:
             return []
         followed = [self._placed[other.id] for other in waiter.followed if other.id in self._placed]
-        return [*bases, *followed, *sorted(self._work_in_line & history.own_commits(waiter.work))]
+        bases += [*followed, *sorted(self._work_in_line & history.own_commits(waiter.work))]
+        return starts.with_resolved_start(self._repo, waiter.row, waiter.work, bases)
 
     def _deal_with_conflict(self, waiter: _Waiter, files: list[str]) -> None:
         """Send the ticket back if it is the first in line. Otherwise those before it land first.

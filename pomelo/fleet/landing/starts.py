@@ -1,9 +1,13 @@
 """What a ticket that begins takes from the landing queue: the branch's newest tip, in place of work that has landed."""
 
+from pathlib import Path
+
 from pomelo.fleet.landing.state import QueueState
 from pomelo.fleet.records import Batch, TicketRow
+from pomelo.fleet.run.commits import messages
 from pomelo.fleet.wire import Commits
 from pomelo.store.connection import Store
+from pomelo.vcs import git
 
 
 def inputs(store: Store, batch: Batch, row: TicketRow, followed: list[TicketRow]) -> list[Commits]:
@@ -31,3 +35,17 @@ def landed_work(store: Store, row: TicketRow) -> list[str]:
     """Return the commits that landed for the tickets in `after`. The ticket may have earlier versions of them."""
     followed = TicketRow.many(store, row.project, row.spec.after or [])
     return [other.progress.landing.work for other in followed if other.progress.landing.work]
+
+
+def with_resolved_start(repo: Path, row: TicketRow, work: str, bases: list[str]) -> list[str]:
+    """Add to the bases of a ticket's work the merge in which its agent resolved conflicts between those bases.
+
+    They have landed, so the branch has its own resolution, and the ticket brings only what it did after that merge.
+    """
+    merge = row.progress.git.resolved_start.get("")
+    if not merge or not bases or not git.commit_of(repo, merge) or not git.is_ancestor(repo, merge, work):
+        return bases
+    subjects = git.run(repo, "log", "--no-show-signature", "--format=%s", merge, "--not", *bases, "--").splitlines()
+    if set(subjects) != {messages.merge_of_inputs(row.id)}:
+        return bases
+    return [*bases, merge]

@@ -82,6 +82,9 @@ class TicketProgress(Model):
         if self.is_in_turn:
             self.dialogue.restart_prompt(lost_calls)
         self.dialogue.leave_node()
+        if self.git.input_merge:  # it has no checkpoint until all its inputs are merged
+            self.git.forget_start()
+            self.dialogue.start_over()
         self.machine.rewind()
 
     def nudge(self, tips: Commits, was_interrupted: bool) -> None:

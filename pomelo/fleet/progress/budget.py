@@ -12,7 +12,7 @@ class Budget(Model):
 
     usage: dict[str, Usage] = Field(default_factory=dict)  # by conversation id, in all rounds
     tokens_before: int = 0  # those of earlier rounds
-    attempts_before: int = 0  # those that it had used when it was last sent back
+    attempts_before: int = 0  # those that it had used when it was last given all of them again
     spent_ms: int = 0
     unanswered_ms: int = 0  # the part of `spent_ms` since the model last answered
     clock_ms: int = 0  # up to when its time is counted; 0 while the clock stands
@@ -27,6 +27,9 @@ class Budget(Model):
     def restore_usage(self, earlier: "Budget") -> None:
         """Take over what a receipt says of the ticket's tokens."""
         self.usage = earlier.usage
+
+    def renew_attempts(self, used: int) -> None:
+        self.attempts_before = used
 
     def run_clock(self, now_ms: int) -> None:
         """Count the time since the last call, and start the clock if it stands.

@@ -189,6 +189,12 @@ class Dialogue(Model):
         self.own_turns = []
         self.turns = []
 
+    def start_over(self) -> None:
+        """Have the ticket's agent begin with the ticket's prompt, in a new conversation."""
+        for role in list(self.conversations):
+            self.begin_anew(role)
+        self.prompt = PendingPrompt()
+
     def for_resumption(self, role: str) -> "Dialogue":
         """Return the dialogue of a new round, in which only the conversation of that role goes on."""
         return Dialogue(

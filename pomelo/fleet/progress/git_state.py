@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pydantic import Field
 
 from pomelo.core.wire import Model
+from pomelo.fleet.progress.input_merge import InputMerge
 from pomelo.fleet.wire import Commits
 
 
@@ -26,6 +27,9 @@ class GitState(Model):
     own_branch: bool = True  # Pomelo named its branch
     inputs: list[Commits] = Field(default_factory=list)  # its base, and the results of the tickets that it follows
     start: Commits = Field(default_factory=dict)  # its changes are counted from here
+    input_merge: InputMerge | None = None  # while conflicts keep some of its inputs out of its start
+    resolved_files: list[str] = Field(default_factory=list)  # those in which its agent has resolved such conflicts
+    resolved_start: Commits = Field(default_factory=dict)  # the last merge in which it did so
     before: Commits = Field(default_factory=dict)  # where its branch goes back to, unless it is done
     # A tip of origin's branch that had parted from the local one before the ticket.
     passed_over: Commits = Field(default_factory=dict)
@@ -63,6 +67,25 @@ class GitState(Model):
 
     def start_from(self, commits: Commits) -> None:
         self.start = commits
+
+    def begin_input_merge(self, merge: InputMerge) -> None:
+        self.input_merge = merge
+
+    def start_from_merge(self, repo: str, commit: str, resolved_files: list[str]) -> None:
+        self.start = self.start | {repo: commit}
+        self.resolved_start[repo] = commit
+        self.resolved_files = sorted({*self.resolved_files, *resolved_files})
+
+    def finish_input_merge(self) -> None:
+        self.input_merge = None
+
+    def forget_start(self) -> None:
+        """Have the next set-up choose the ticket's start anew."""
+        self.start = {}
+        self.before = {}
+        self.input_merge = None
+        self.resolved_files = []
+        self.resolved_start = {}
 
     def require_merges(self, to_merge: dict[str, list[str]]) -> None:
         self.to_merge = to_merge
@@ -107,6 +130,7 @@ class GitState(Model):
         """Take over what a receipt says of the ticket's commits."""
         self.inputs = earlier.inputs
         self.start = earlier.start
+        self.resolved_start = earlier.resolved_start
         self.before = earlier.before
         self.commits = earlier.commits
         self.passed = earlier.passed
@@ -132,6 +156,7 @@ class GitState(Model):
             base=self.base | self.before | passed | tips,
             own_branch=self.own_branch,
             inputs=self.inputs,
+            resolved_start=self.resolved_start,
             passed_over=self.passed_over,
             passed=passed,
             message=self.message,

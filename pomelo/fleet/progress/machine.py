@@ -6,7 +6,7 @@ from typing import Literal
 from pomelo.core.wire import Model
 from pomelo.fleet import wire
 
-Step = Literal["setup", "turn", "check", "review", "commit", "save", "close", "land", "ended"]
+Step = Literal["setup", "merge", "turn", "check", "review", "commit", "save", "close", "land", "ended"]
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,11 @@ class Transitions:
 
 TRANSITIONS: dict[Step, Transitions] = {
     # Make the ticket's clone, and run the project's set-up in it.
-    "setup": Transitions(next=("turn", "check"), when_stopped="save"),
+    "setup": Transitions(next=("merge", "turn", "check"), when_stopped="save"),
+    # Have the agent resolve the conflicts between the work that the ticket follows, and judge the result.
+    "merge": Transitions(next=("turn",), when_stopped="save", after_failover="turn"),
     # Get the agent's answer to one prompt.
-    "turn": Transitions(next=("turn", "check", "commit"), when_stopped="save", after_failover="turn"),
+    "turn": Transitions(next=("merge", "turn", "check", "commit"), when_stopped="save", after_failover="turn"),
     # Make the work a commit, the candidate, and run the ticket's check on that.
     "check": Transitions(next=("turn", "review", "commit"), when_stopped="save", after_failover="check"),
     # Get a reviewer's verdict on the candidate.

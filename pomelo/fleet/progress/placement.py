@@ -87,6 +87,10 @@ class Placement(Model):
         self.is_set_up = True
         self.portable = not (self.kept or self.borrowed)
 
+    def undo_setup(self) -> None:
+        """Note that the ticket's checkout is of no more use, and only has to be cleared away."""
+        self.is_set_up = False
+
     def restore_worktree(self, earlier: "Placement") -> None:
         """Take over what a receipt says of the ticket's worktree."""
         self.is_set_up = earlier.is_set_up

@@ -19,8 +19,10 @@ from pomelo.vcs import git, merges, packs
 def take(run: TicketRun, session: Session) -> None:
     """Have the ticket's next save store a checkpoint. Without one, the ticket stays with its node.
 
-    A node that is alone takes none.
+    A node that is alone takes none. Nor does a ticket whose inputs are not merged yet, which any node can begin anew.
     """
+    if run.git_state.input_merge:
+        return
     run.placement.pin_to_node()
     if not run.has_other_nodes or run.placement.kept or run.placement.borrowed:
         return

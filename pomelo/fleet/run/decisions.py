@@ -68,9 +68,13 @@ def after_late_change(machine: Machine) -> Next | Finish:
     return Next("check")
 
 
+def has_attempt_left(spec: Spec, attempts_used: int) -> bool:
+    return attempts_used < (spec.attempts or DEFAULT_ATTEMPTS)
+
+
 def after_rework(spec: Spec, attempts_used: int, wanted: Rework, fix: str) -> Next | Finish:
     """Give the agent another attempt, if it has one left."""
-    if attempts_used >= (spec.attempts or DEFAULT_ATTEMPTS):
+    if not has_attempt_left(spec, attempts_used):
         return fail(wanted.reason, fix)
     return Next("turn", wanted.prompt)
 

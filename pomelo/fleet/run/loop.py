@@ -27,7 +27,7 @@ from pomelo.fleet.run.results import (
     Rework,
     StepAside,
 )
-from pomelo.fleet.run.steps import check, commit, finish, review, setup, turn
+from pomelo.fleet.run.steps import check, commit, finish, merge, review, setup, turn
 from pomelo.fleet.run.ticket_run import StaleTicket, TicketRun
 from pomelo.fleet.task_types import TicketParams
 from pomelo.sessions.host_client import HostClient
@@ -38,6 +38,7 @@ from pomelo.vcs import git, snapshots
 
 STEPS: dict[Step, Callable[[TicketRun], Result]] = {
     "setup": setup.prepare,
+    "merge": merge.merge_inputs,
     "turn": turn.take_turn,
     "check": check.check_work,
     "review": review.review_candidate,

@@ -72,13 +72,42 @@ def resumed(resumption: Resumption, ticket_prompt: str | None) -> str:
         parts.append(f"The work so far is in your folder. It was done for this ticket:\n{quoted}")
     if resumption.onto:
         parts.append("Your folder is now on the newest tip, and your work is being merged into that.")
-    if resumption.conflicts:
-        listed = "\n".join(f"- {file}" for file in resumption.conflicts)[:OUTPUT_CHARS]
+    return "\n\n".join([*parts, *_merges_to_finish(resumption.conflicts, resumption.unmerged)])
+
+
+def conflicting_inputs(purposes: dict[str, str], conflicts: list[str], unmerged: list[str], flaws: list[Flaw]) -> str:
+    """Return the prompt that has the agent merge the work that its ticket follows.
+
+    `purposes` say what each of those tickets did, by its id. `flaws` are those of the agent's last attempt.
+    """
+    parts = [
+        "Your ticket builds on earlier work, and that work conflicts. Merge it first; the ticket comes afterwards. "
+        "Keep what each side has done, and change nothing else. If they cannot both hold, leave the conflict and "
+        "say why, and a person will be asked."
+    ]
+    if purposes:
+        room = OUTPUT_CHARS // len(purposes)
+        listed = "\n".join(f"- {name}: {' '.join(purpose.split())[:room]}" for name, purpose in purposes.items())
+        parts.append(f"It is the work of these tickets:\n{listed}")
+    parts += _merges_to_finish(conflicts, unmerged)
+    if flaws:
+        parts.append(flawed(flaws))
+    return "\n\n".join(parts)
+
+
+def _merges_to_finish(conflicts: list[str], unmerged: list[str]) -> list[str]:
+    parts = []
+    if conflicts:
+        listed = _listed(conflicts)
         advice = "Resolve each, leave no marker, and do not abort the merge."
         parts.append(f"A merge is under way in your folder, and these files have conflicts. {advice}\n{listed}")
-    if resumption.unmerged:
-        parts.append(f"Your work also has to be merged with {', '.join(resumption.unmerged)}.")
-    return "\n\n".join(parts)
+    if unmerged:
+        parts.append(f"Your work also has to be merged with {', '.join(unmerged)}.")
+    return parts
+
+
+def _listed(files: Sequence[str]) -> str:
+    return "\n".join(f"- {file}" for file in files)[:OUTPUT_CHARS]
 
 
 def repeated(text: str, prompt: PendingPrompt) -> str:
@@ -166,10 +195,13 @@ def _answer(grant: Grant) -> str:
     return f"The request {grant.request} was denied. Go on without that call."
 
 
-def review(spec: Spec, diff: str, additions: Sequence[str] = (), banned: Sequence[str] = ()) -> str:
+def review(
+    spec: Spec, diff: str, additions: Sequence[str] = (), banned: Sequence[str] = (), resolved: Sequence[str] = ()
+) -> str:
     """Return the reviewer's prompt.
 
     `additions` are what people told the agent besides the ticket. `banned` are changed files that the diff leaves out.
+    In the files `resolved`, the agent has resolved conflicts between the work that the ticket follows.
     """
     parts = [
         "Review this change. You can read the worktree, and cannot change it. Object only to what must be fixed: "
@@ -186,6 +218,11 @@ def review(spec: Spec, diff: str, additions: Sequence[str] = (), banned: Sequenc
         listed = "\n".join(json.dumps(path, ensure_ascii=False) for path in banned[:MOST_UNSHOWN_FILES])
         parts.append(
             f"These files were changed or deleted, and are not shown, since a rule bans reading them:\n{listed}"
+        )
+    if resolved:
+        parts.append(
+            "Before this change, its agent merged the earlier work that it builds on, and resolved conflicts in these "
+            f"files. The diff does not show that, so read them too:\n{_listed(resolved)}"
         )
     parts.append(VERDICTS)
     return "\n\n".join(parts)

@@ -1,8 +1,6 @@
 """A later round of a ticket: its checkout has its earlier work and what others have added, and its agent goes on."""
 
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from pomelo.core.errors import PomeloError
 from pomelo.fleet import stored_packs
@@ -76,10 +74,11 @@ def choose_heads(run: TicketRun, resumption: Resumption, local_tips: Commits) ->
         work, tips = _work_and_tips(run, name, resumption.work[name])
         if resumption.onto:
             heads[name] = resumption.onto[name]
-            to_merge[name] = _newest(repo, [work, *tips])
+            to_merge[name] = merges.newest(repo, [work, *tips])
         else:
-            heads[name] = _merge_what_is_clean(run, name, work, tips)
-            to_merge[name] = _newest(repo, tips)
+            message = f"Merge what was added to {run.ticket.workspace}"
+            heads[name], _ = merges.merge_what_is_clean(repo, [work, *tips], message)
+            to_merge[name] = merges.newest(repo, tips)
     state.start_from(resumption.onto or resumption.start)
     state.require_merges(to_merge)
     return heads
@@ -103,25 +102,11 @@ def _work_and_tips(run: TicketRun, name: str, work: str) -> tuple[str, list[str]
     return work, tips
 
 
-def _newest(repo: Path, commits: list[str]) -> list[str]:
-    """Return those of the commits that none of the others holds, in their order."""
-    independent = git.run(repo, "merge-base", "--independent", *commits).split()
-    return [commit for commit in dict.fromkeys(commits) if commit in independent]
-
-
 def _rewrites(run: TicketRun, name: str, tip: str, work: str) -> bool:
     """Return whether a person has amended or rebased the finished work. What they have dropped must not come back."""
     repo = run.repos[name]
     is_related = git.is_ancestor(repo, work, tip) or git.is_ancestor(repo, tip, work)
     return run.git_state.own_branch and not is_related
-
-
-def _merge_what_is_clean(run: TicketRun, name: str, work: str, tips: list[str]) -> str:
-    """Return the work merged with those of the tips that it has no conflict with."""
-    for tip in tips:
-        with suppress(snapshots.Conflict):
-            work = snapshots.merge(run.repos[name], [work, tip], f"Merge what was added to {run.ticket.workspace}")
-    return work
 
 
 # Once they are set up
@@ -167,7 +152,8 @@ def _begin_merge(run: TicketRun, name: str, commit: str, onto: str | None) -> bo
 def _bases(run: TicketRun, name: str, onto: str, commit: str) -> list[str]:
     repo = run.repos[name]
     related = [work for work in starts.landed_work(run.store, run.row) if git.commit_of(repo, work)]
-    return squashes.History(repo, onto, [commit]).bases(commit, related)
+    bases = squashes.History(repo, onto, [commit]).bases(commit, related)
+    return starts.with_resolved_start(repo, run.row, commit, bases)
 
 
 def _uncommit_unfinished(run: TicketRun, name: str) -> None:

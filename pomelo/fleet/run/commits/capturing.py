@@ -83,6 +83,8 @@ def remember_agent_commits(run: TicketRun) -> None:
 
 def diff(run: TicketRun) -> str:
     """Return the ticket's changes. Until it has its commits, they are read from its files as those are now."""
+    if run.git_state.input_merge:  # its files have only the work that it follows
+        return ""
     if run.git_state.commits:
         return diff_of(run, run.repos, run.git_state.commits, binary=True)
     with git.environment(lambda: run.env):

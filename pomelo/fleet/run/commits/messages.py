@@ -15,6 +15,10 @@ def compose(spec: Spec, prefix: str, summary: str | None = None) -> str:
     return "\n\n".join(paragraph for paragraph in paragraphs if paragraph) + "\n"
 
 
+def merge_of_inputs(ticket_id: str) -> str:
+    return f"Merge the work that {ticket_id} follows"
+
+
 def drafts(spec: Spec, summary: str | None) -> list[str]:
     """Return the messages to offer to the project's hooks, the best first.
 

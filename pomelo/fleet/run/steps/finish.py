@@ -10,6 +10,7 @@ from pomelo.fleet.run import checkpoints, limits, receipts
 from pomelo.fleet.run.commits import capturing, messages, publishing
 from pomelo.fleet.run.commits.capturing import Captures
 from pomelo.fleet.run.results import Conclude, End
+from pomelo.fleet.run.steps import merge
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.vcs import clones, copies, git, packs, snapshots, submodules
 from pomelo.vcs.captures import Capture
@@ -22,7 +23,9 @@ def save_unfinished(run: TicketRun) -> Conclude:
     """Keep the work of a ticket that is not done, in a commit that is on no branch."""
     outcome = _decided_outcome(run)
     state = run.git_state
-    if run.placement.is_set_up:
+    if state.input_merge:
+        merge.abandon(run)
+    elif run.placement.is_set_up:
         run.stop_sessions()
         capturing.remember_agent_commits(run)
         captures = capturing.capture(run)

@@ -62,7 +62,7 @@ def _compose(run: TicketRun) -> str:
             shown[name] = staging.tree_with(checkout, shown[name], as_before)
             unshown += [os.path.join(name, path) for path in as_before]
     diff = capturing.diff_of(run, run.checkouts, shown, binary=False)
-    return prompts.review(run.spec, diff, activity.additions(run), unshown)
+    return prompts.review(run.spec, diff, activity.additions(run), unshown, run.git_state.resolved_files)
 
 
 def _read_text(run: TicketRun, reply: asking.AskedTurn) -> str:

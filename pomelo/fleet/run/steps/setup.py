@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -9,20 +10,29 @@ from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.records import Checkout
 from pomelo.fleet import stored_packs
 from pomelo.fleet.landing import starts
+from pomelo.fleet.progress.input_merge import InputMerge
 from pomelo.fleet.records import TicketRow
 from pomelo.fleet.run import checkpoints, network, resuming
-from pomelo.fleet.run.commits import capturing, publishing
-from pomelo.fleet.run.results import Finish, HandBack, Next, Park, Result, StepAside, fail
+from pomelo.fleet.run.commits import capturing, messages, publishing
+from pomelo.fleet.run.results import Finish, HandBack, Next, Park, Result, fail
 from pomelo.fleet.run.ticket_run import TicketRun
 from pomelo.fleet.run.worktree_claims import WorktreeClaim
 from pomelo.fleet.wire import Commits
 from pomelo.store import tickets
-from pomelo.vcs import authorship, clones, git, packs, snapshots, staging, worktrees
+from pomelo.vcs import authorship, clones, git, merges, packs, staging, worktrees
 from pomelo.workspaces import folders, lifecycle, unsaved
 
 Tips = dict[str, tuple[str | None, str | None]]  # by repository: those of the ticket's branch, and of origin's
 Plan = dict[str, Path]  # by repository: where its checkout goes
-MOST_NAMED = 5  # files or tickets in the reason for a conflict
+
+
+@dataclass(frozen=True)
+class _Merged:
+    """A ticket's inputs in one repository."""
+
+    start: str
+    head: str  # it also has what the agent pushed in an earlier round, which is work that is yet to be reviewed
+    left_out: dict[str, list[str]]  # the inputs that `start` lacks, with the files in which each conflicts
 
 
 def prepare(run: TicketRun) -> Result:
@@ -46,7 +56,8 @@ def prepare(run: TicketRun) -> Result:
         checkpoints.restore(run)
     run.placement.finish_setup()
     network.note_passed_setup(run)
-    return Next(run.machine.after_setup, stays_blocked=run.placement.probing)
+    step = "merge" if run.git_state.input_merge else run.machine.after_setup
+    return Next(step, stays_blocked=run.placement.probing)
 
 
 def adopt_worktrees(run: TicketRun) -> None:
@@ -266,22 +277,22 @@ def _choose_heads(run: TicketRun, tips: Tips) -> Commits | Result:
         return followed
     state.follow(starts.inputs(run.store, run.batch, run.row, followed))
 
-    start = {}
-    heads = {}
-    for name in run.repos:
-        try:
-            start[name], heads[name] = _merge_inputs(run, name, *tips[name])
-        except snapshots.Conflict as conflict:
-            return _wait_for_merge(run, name, conflict, followed)
-    state.start_from(start)
-    return heads
+    state.forget_start()
+    merged = {name: _merge_inputs(run, name, *tips[name]) for name in run.repos}
+    state.start_from({name: found.start for name, found in merged.items()})
+    left_out = {name: found.left_out for name, found in merged.items() if found.left_out}
+    if not left_out:
+        return {name: found.head for name, found in merged.items()}
+
+    waiting = {name: list(commits) for name, commits in left_out.items()}
+    conflicts = {name: commits[waiting[name][0]] for name, commits in left_out.items()}
+    ids = list(dict.fromkeys(other.id for other in followed))
+    state.begin_input_merge(InputMerge(followed=ids, conflicts=conflicts, waiting=waiting))
+    return state.start  # what its agent has pushed is merged with its work, like anything else on its branch
 
 
-def _merge_inputs(run: TicketRun, name: str, local: str | None, remote: str | None) -> tuple[str, str]:
-    """Merge the branch's tip with the ticket's inputs in one repository. Return the ticket's start and head there.
-
-    They differ if its agent pushed commits in an earlier round. Those are a part of the work, and yet to be reviewed.
-    """
+def _merge_inputs(run: TicketRun, name: str, local: str | None, remote: str | None) -> _Merged:
+    """Merge the branch's tip with the ticket's inputs in one repository, as far as that needs no agent."""
     state = run.git_state
     repo = run.repos[name]
     inputs = [commits[name] for commits in state.inputs]
@@ -300,11 +311,12 @@ def _merge_inputs(run: TicketRun, name: str, local: str | None, remote: str | No
     elif remote:
         tip = remote
 
-    message = f"Merge the work that {run.ticket.id} follows"
-    start = snapshots.merge(repo, [tip, *inputs], message)
+    message = messages.merge_of_inputs(run.ticket.id)
+    start, left_out = merges.merge_what_is_clean(repo, [tip, *inputs], message)
+    head = start
     if pushed_by_agent:
-        return start, snapshots.merge(repo, [start, pushed_by_agent], message)
-    return start, start
+        head, _ = merges.merge_what_is_clean(repo, [start, pushed_by_agent], message)
+    return _Merged(start, head, left_out)
 
 
 def _followed_tickets(run: TicketRun) -> list[TicketRow] | Finish:
@@ -324,29 +336,3 @@ def _followed_tickets(run: TicketRun) -> list[TicketRow] | Finish:
         elif other.id in after or other.ended_ms >= since_ms:
             followed.append(other)
     return followed
-
-
-def _wait_for_merge(run: TicketRun, name: str, conflict: snapshots.Conflict, followed: list[TicketRow]) -> StepAside:
-    """Block the ticket until a person has merged its inputs in the repository `name`."""
-    prefix = f"{name}/" if name else ""
-    files = ", ".join(prefix + file for file in conflict.files[:MOST_NAMED])
-    whose = " and ".join(other.id for other in followed[:MOST_NAMED]) or "its branch and its base"
-    reason = f"the work of {whose} conflicts in {files}; merge it on {run.ticket.workspace}"
-    run.block("conflict", reason, _merge_command(run, name))
-    run.give_up_workspace()
-    return StepAside(requeue=False)
-
-
-def _merge_command(run: TicketRun, name: str) -> str:
-    """Return the command that merges the ticket's inputs in the submitter's clone, where each of them has arrived."""
-    commits = list(dict.fromkeys(commits[name][:12] for commits in run.git_state.inputs))
-    branch = shlex.quote(run.ticket.workspace)
-    git_there = "git"
-    if name:
-        folder = os.path.relpath(run.repos[name], run.workspace.root)
-        git_there = f"git -C {shlex.quote(folder)}"
-    # It is run again after the conflict is resolved, and `switch -` must still lead to where the person came from.
-    is_on_branch = f'[ "$({git_there} branch --show-current)" = {branch} ]'
-    switch = f"({is_on_branch} || {git_there} switch {branch} || {git_there} switch -c {branch} {commits[0]})"
-    merges = [f"{git_there} merge --no-edit {commit}" for commit in commits]
-    return " && ".join([switch, *merges, f"{git_there} switch -", run.command("retry")])

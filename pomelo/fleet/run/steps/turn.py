@@ -3,7 +3,7 @@
 from pomelo.fleet.run import checkpoints, decisions, resuming
 from pomelo.fleet.run.agent import activity, asking
 from pomelo.fleet.run.commits import capturing
-from pomelo.fleet.run.results import Result
+from pomelo.fleet.run.results import Next, Result
 from pomelo.fleet.run.ticket_run import TicketRun
 
 
@@ -16,7 +16,8 @@ def take_turn(run: TicketRun) -> Result:
         return reply
     if not prompt.free:
         run.row.count_attempt()
-    if not prompt.aside and not reply.turn.error:
+    is_merging_inputs = run.git_state.input_merge is not None
+    if not (prompt.aside or reply.turn.error or is_merging_inputs):
         _take_summary(run, reply.turn.turn)
     run.dialogue.note_answer(reply.turn.turn)
     capturing.remember_agent_commits(run)
@@ -25,6 +26,8 @@ def take_turn(run: TicketRun) -> Result:
     untold = decisions.untold_grants(run.dialogue, list(reply.session.grants.values()))
     if not reply.turn.error:
         run.dialogue.note_told(grant.request for grant in untold)
+    if is_merging_inputs and (reply.turn.error or not untold):
+        return Next("merge")
     return decisions.after_turn(spec, prompt, reply.turn.error, untold, task=resuming.task(run))
 
 
