@@ -1,4 +1,4 @@
-"""`pom demo`: a coder and a reviewer at work, then a small fleet. All is real but the model."""
+"""`pom demo`: a coder and a reviewer at work, then a small fleet that lands on main. All is real but the model."""
 
 import shlex
 import sys
@@ -61,7 +61,7 @@ def main() -> None:
     output.say(INTRODUCTION)
     with Sandbox() as sandbox:
         sessions(sandbox.project(trusted=False))
-        demo_fleet.run(sandbox.project())
+        demo_fleet.run(sandbox.project({"CHANGELOG.md": demo_fleet.HEADING}))
     output.say("\n", REAL_USE)
 
 

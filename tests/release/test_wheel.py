@@ -60,6 +60,10 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(site, tmp_path):
     assert where.startswith(str(site))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "no tokens are spent" in done.stdout and "On the branch: Check passwords" in done.stdout
+    ending = done.stdout.partition("$ git log --oneline main\n")[2]
+    assert "3 done; 3 landed on main" in done.stdout
+    assert sorted(re.findall(r"(?m)^[0-9a-f]{7,} (\w+)", ending)) == ["Start", "add", "greet", "usage"]
+    assert "$ cat CHANGELOG.md\n# Changelog\n- add(a, b) adds two numbers.\n- greet(name) greets someone.\n" in ending
     assert {Path("store/commit.lua"), Path("api/web/main.js")} <= files(site / "pomelo")
 
 
