@@ -1,5 +1,6 @@
 """Two nodes with their own homes and clones, on one Redis with TLS and a password."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -20,12 +21,13 @@ from pomelo.sessions.host_client import HostClient
 from pomelo.store import keys, nodes, sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
+from pomelo.store.host_store import HostStore
 from pomelo.store.queue import queues
-from pomelo.store.queue.jobs import Job, outcome
+from pomelo.store.queue.jobs import Job, count_running, outcome
 from pomelo.testing.proxy import free_port
 from pomelo.testing.sandbox import Sandbox, eventually
 from pomelo.workers.redis_checks import redis_server
-from tests.stack.outages import frozen
+from tests.stack.outages import frozen, stopped
 from tests.stack.stacks import NO_FLOWER, PATIENCE_S, WITH_FAKE
 from tests.support import STALL, Attached, failure, is_gone, prompts, reply
 
@@ -129,7 +131,9 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
     for job in jobs:
         job.submit(all_at_once)
     began_ms = cluster.store.now_ms()
-    cluster.store.commit(all_at_once)
+    with stopped(cluster.big, "host"):  # so that it finds them all waiting, and decides them side by side
+        cluster.store.commit(all_at_once)
+        eventually(lambda: count_running(cluster.store, "worker@big") >= len(jobs))
     outcomes = [outcome(job) for job in jobs]
     ended_ms = cluster.store.now_ms()
     assert set(outcomes) - {"busy"} == {"sent", "rate"}
@@ -139,6 +143,18 @@ def test_fifty_racing_sends_of_one_agent_on_two_nodes_stay_within_the_rate(clust
     assert turns == outcomes.count("sent") == len(counted_at)
     assert began_ms <= counted_at[0] and counted_at[-1] <= ended_ms
     assert all(later - earlier >= guards.SEND_GAP_MS for earlier, later in pairwise(counted_at))
+
+
+def test_of_two_sends_that_saw_the_same_rate_only_one_is_counted(redis_url):
+    async def race():
+        store, agent = HostStore(redis_url, "any"), Address(project="other", workspace="work", role="sender")
+        (_, first), (_, second) = await store.send_ages(agent), await store.send_ages(agent)
+        committed = [await store.commit(first), await store.commit(second)]
+        ages, _ = await store.send_ages(agent)
+        await store._redis.aclose()
+        return committed, len(ages)
+
+    assert asyncio.run(race()) == ([True, False], 1)
 
 
 def test_a_draining_node_and_one_without_the_policy_get_no_work(cluster):

@@ -39,9 +39,9 @@ def until_a_wait_is_parked(project):
     eventually(lambda: "pomelo.wait" in parked_tasks(store), PATIENCE_S)
 
 
-@pytest.mark.parametrize("victim", ["worker", "api", "redis"])
-def test_a_turn_and_its_queue_outlive(project, tmp_path, victim):
-    handle = start_claude(project)
+@pytest.mark.parametrize(("victim", "agent"), [("worker", "fake"), ("api", "claude"), ("redis", "claude")])
+def test_a_turn_and_its_queue_outlive(project, tmp_path, victim, agent):
+    handle = project.client.start("work", agent=agent, allowed_tools=["Bash"]).session.handle
     pid, seen = session(project, handle).pid, []
     watched = project.client.watch("work")
 
