@@ -120,6 +120,7 @@ class _Screen:
                 return
 
     def _show(self) -> None:
+        is_unfinished = False  # the status line would then corrupt the output
         try:
             for frame in self.socket:
                 if isinstance(frame, str):
@@ -127,7 +128,9 @@ class _Screen:
                     if "error" in self.status or self.status["state"] == "died":
                         break
                 output = frame if isinstance(frame, bytes) else b""
-                if not UNFINISHED.search(output[-200:]):  # else the status line would corrupt it
+                if output:
+                    is_unfinished = bool(UNFINISHED.search(output[-200:]))
+                if not is_unfinished:
                     output += self._status_line()
                 _write(output)
         except (OSError, WebSocketException) as error:

@@ -27,7 +27,8 @@ BACKLOG = 2000  # frames; a viewer who is further behind gets the whole screen i
 MIN_COLUMNS = 40
 MIN_ROWS = 10
 MAX_SIZE = 500
-CROPPED_FRAME_S = 0.05
+REDRAW_EVERY_S = 0.05
+SETTLING_S = 3  # after a resize, the agent may still be drawing for the old size
 # What a terminal sends with no key pressed: the mouse, the focus, and answers to queries.
 _REPORTS = re.compile(rb"(\x1b\[(<[\d;]+[Mm]|[IO]|[?>][\d;$]*[a-z])|\x1b[P\]][^\x07\x1b]*(\x07|\x1b\\))+")
 NO_WRAP = b"\x1b[?7l"
@@ -54,6 +55,7 @@ class Viewer:
         self.typed_at = 0.0
         self._last_status = b""
         self._redraw_is_due = False
+        self._settled_at = 0.0
 
     @property
     def is_cropped(self) -> bool:
@@ -65,21 +67,24 @@ class Viewer:
     def resize(self, columns: int, rows: int) -> None:
         columns = min(max(columns, MIN_COLUMNS), MAX_SIZE)
         rows = min(max(rows, MIN_ROWS), MAX_SIZE)
+        if self.size not in (None, (columns, rows)):
+            self._settled_at = time.monotonic() + SETTLING_S
         self.size = (columns, rows)
 
     def note_typing(self) -> None:
         self.typed_at = time.monotonic()
 
     def send_output(self, data: bytes) -> None:
+        """Pass the agent's output on. What it has drawn for another size would garble the window, which is redrawn."""
         if self.frames.qsize() > BACKLOG:
             while not self.frames.empty():
                 self.frames.get_nowait()
             self.refresh()
-        elif not self.is_cropped:
+        elif not self.is_cropped and not self._redraw_is_due and time.monotonic() >= self._settled_at:
             self.frames.put_nowait(OUTPUT + data)
         elif not self._redraw_is_due:
             self._redraw_is_due = True
-            asyncio.get_running_loop().call_later(CROPPED_FRAME_S, self._redraw)
+            asyncio.get_running_loop().call_later(REDRAW_EVERY_S, self._redraw)
 
     def send_status(self) -> None:
         """Send the session's status, if it differs from the last one sent."""
