@@ -10,7 +10,7 @@ from pomelo.cli import fleet_views as views
 from pomelo.cli import output
 from pomelo.cli.agent import limit_options
 from pomelo.cli.output import Json
-from pomelo.cli.parsing import Parser, RequestOptions, command, connect, duration, text_file
+from pomelo.cli.parsing import Parser, RequestOptions, command, connect, duration, filled, text_file
 from pomelo.client.fleet_calls import FleetCalls, source
 
 EPILOG = """\
@@ -18,9 +18,18 @@ BATCH is a batch's id or a ticket's. Without it, a verb means the project's newe
 
 exit codes of `wait` and `--wait`:
   0 every ticket is done    1 one is not, or a push or a command of pom.yml failed    2 timed out
+  3 with `--until settled`: tickets have not ended, and none can move without a person
 """
 REVISE_EXAMPLE = 'pom fleet revise PROJ-12 "Keep the old name as an alias" --wait'
 PUSH_HELP = "push each done ticket's branch to origin; in a batch that lands, push the branch that it lands on"
+UNTIL = ("finished", "settled")
+UNTIL_HELP = "settled: also return once nothing can move without a person (default: finished)"
+
+
+class _WaitUntil(argparse.Action):
+    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        args.until = value
+        args.wait = True
 
 
 def register(parser: Parser) -> None:
@@ -37,8 +46,15 @@ def register(parser: Parser) -> None:
     status = verb("status", _status, "show a batch; on a terminal, until it ends", "3f2a9c1b7d10")
     status.add_argument("--once", action="store_true", help="print it once, also on a terminal")
     status.add_argument("--all", action="store_true", help=f"list more than {views.MOST_ROWS} tickets")
+    status.set_defaults(until=None)
+    report = verb(
+        "report", _report, "say what landed, what failed and why, and what waits for you", "--html night.html"
+    )
+    report.add_argument("--html", type=filled, metavar="FILE", help="write it as one page that needs no server")
+    report.add_argument("--all", action="store_true", help="list every ticket and every cause")
     wait = verb("wait", _wait, "block until every ticket has ended", "3f2a9c1b7d10 --timeout 8h")
     wait.add_argument("--timeout", type=duration, metavar="D", help="such as 90, 1.5m or 8h")
+    wait.add_argument("--until", choices=UNTIL, help=UNTIL_HELP)
     verb("cancel", _cancel, "end tickets; their work so far is kept", "3f2a9c1b7d10 PROJ-12", required=True)
     retry = verb("retry", _retry, "run again what is blocked, failed, skipped or cancelled", "3f2a9c1b7d10 --wait")
     _batch_options(retry)
@@ -71,6 +87,7 @@ def _revise_options(parser: Parser) -> None:
 def _batch_options(parser: Parser, pushes: str = PUSH_HELP) -> None:
     add = parser.add_argument
     add("--wait", action="store_true", help="until every ticket has ended")
+    add("--until", choices=UNTIL, action=_WaitUntil, help=f"implies --wait; {UNTIL_HELP}")
     add("--trust", action="store_true", help="answer yes if Claude asks whether you trust the project")
     add("--concurrency", metavar="N", help="tickets at once (default: what the nodes can hold)")
     add("--budget", metavar="TOKENS", help="for the whole batch, such as 20M")
@@ -218,6 +235,12 @@ def _status(args: argparse.Namespace) -> None:
         output.show(args, calls.receive(reply), views.status)
 
 
+def _report(args: argparse.Namespace) -> None:
+    from pomelo.cli.fleet_report import command as reporting
+
+    reporting.run(args, FleetCalls(connect(args)), _selection(args))
+
+
 def _wait(args: argparse.Namespace) -> int:
     transport = connect(args)
     with transport.within(args.timeout):
@@ -228,7 +251,7 @@ def _wait(args: argparse.Namespace) -> int:
 def _exit_status(reply: Json) -> int:
     """Return the exit status of a wait, as `EPILOG` describes it."""
     if not reply["finished"]:
-        return 2
+        return 3 if reply.get("settled") else 2
     if reply["counts"]["done"] < reply["total"] or reply["errands"]:
         return 1
     return 0

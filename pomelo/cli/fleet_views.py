@@ -97,7 +97,7 @@ def follow(
     timeout: float | None = None,
     reporter: ProgressReporter | None = None,
 ) -> Json:
-    """Show the batch until it has finished or the time is up, and return its last status.
+    """Show the batch until it has got as far as `--until` says or the time is up, and return its last status.
 
     A terminal gets a live table. Anything else gets lines from `reporter`.
     """
@@ -114,9 +114,9 @@ def follow(
         interval = 0.0  # the first status is wanted at once
         while True:
             left = max(0.0, deadline - time.monotonic())
-            reply = calls.call("wait", **selection, timeout=min(interval, left), limit=MOST_ROWS)
+            reply = calls.call("wait", **selection, until=args.until, timeout=min(interval, left), limit=MOST_ROWS)
             selection = _by_batch_id(selection, reply["batch"])
-            if reply["finished"] or left <= interval:
+            if reply["finished"] or reply.get("settled") or left <= interval:
                 break
             if live:
                 live.update(_screen(reply), refresh=True)
@@ -124,7 +124,7 @@ def follow(
                 reporter.report(reply)
             interval = 1 + reply["total"] / 10_000
     if args.json and len(reply["tickets"]) < reply["total"]:
-        reply = calls.call("status", **selection)
+        reply = {**reply, **calls.call("status", **selection)}  # a status does not tell `settled`
     output.show(args, calls.receive(reply), status)
     return reply
 

@@ -41,15 +41,19 @@ class Fleet:
 
     def report(self, batch: str | None = None, *tickets: str, limit: int | None = None) -> Report:
         """Return what has landed, what has failed and why, and what waits for a person. `limit` bounds each list."""
-        return Report.model_validate(self._calls.call("report", batch=batch, tickets=tickets, limit=limit))
+        reply = self._calls.call("report", batch=batch, tickets=tickets, limit=limit)
+        return Report.model_validate(self._calls.receive(reply))
 
-    def wait(self, batch: str | None = None, *tickets: str, timeout: Duration = None) -> wire.Status:
+    def wait(
+        self, batch: str | None = None, *tickets: str, timeout: Duration = None, until: str | None = None
+    ) -> wire.Status:
         """Wait until the tickets have finished, also through the times when one is blocked.
 
-        A failed ticket and a timeout raise nothing: see `ok` and `finished`.
+        With `until="settled"` it also returns once nothing can move without a person. A failed ticket and a timeout
+        raise nothing: see `ok`, `finished` and `settled`.
         """
         with self._transport.within(timeout):
-            reply = self._calls.call("wait", batch=batch, tickets=tickets, timeout=timeout)
+            reply = self._calls.call("wait", batch=batch, tickets=tickets, timeout=timeout, until=until)
             return wire.Status.model_validate(self._calls.receive(reply))
 
     def cancel(self, batch: str, *tickets: str) -> wire.Status:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -353,10 +354,19 @@ class TicketRow:
         return IndexEntry(
             batch=self.ticket.batch,
             blocked=self.ticket.state == "blocked",
+            phase=self._phase(),
             placed_on=self.ticket.node if placement.task else None,
             has_slot=not placement.waiting,
             tokens=wire.tokens(self.ticket.usage),
         )
+
+    def _phase(self) -> Literal["waiting", "working", "ended"]:
+        """Return whether it gets anywhere. One that only tries whether a pause can end is still waiting."""
+        if self.ended:
+            return "ended"
+        if self.ticket.state == "running" and (self.waits_to_land or not self.progress.placement.probing):
+            return "working"
+        return "waiting"
 
     # Coming to a node, leaving it, ending and starting over
 

@@ -83,6 +83,7 @@ def _branch(name: str) -> str:
         raise Invalid(f"cannot land on {name[:60]!r}: that is not the name of a branch") from None
 
 
+Until = Literal["finished", "settled"]
 Branch = Annotated[str, AfterValidator(_branch)]
 Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
 Limit = Annotated[int | None, Field(ge=0, description="List only this many tickets, those that need a person first")]
@@ -182,6 +183,7 @@ class Look(Select):
 
 
 class Wait(Look):
+    until: Until = Field(default="finished", description="`settled` also returns once nothing moves without a person")
     timeout: requests.Seconds | None = None
 
 

@@ -19,6 +19,7 @@ from pomelo.fleet.intake import submission, submitters, ticket_files
 from pomelo.fleet.records import Batch, Submitter, TicketRow
 from pomelo.fleet.reports import building
 from pomelo.fleet.reports.wire import Report
+from pomelo.fleet.schedule import settling
 from pomelo.sessions import scopes
 from pomelo.store import tickets, workspaces
 from pomelo.store.connection import Store
@@ -69,6 +70,9 @@ class Verbs:
     def report(self, asked: requests.Look) -> Report:
         batch, named = self.select(asked)
         return building.build(self.store, batch, named, asked.limit)
+
+    def is_settled(self, batch: Batch, named: list[str]) -> bool:
+        return settling.is_settled(self.store, batch.id, named)
 
     def is_over(self, batch: Batch, named: list[str]) -> bool:
         """Return whether the named tickets, or else the batch, have finished. It reads no ticket of an active batch."""

@@ -16,6 +16,9 @@ from pomelo.fleet.schedule import landers, pauses
 from pomelo.store import batches, landing, nodes, tickets
 from pomelo.store.connection import Store
 
+NOTHING_LANDS = "nothing lands for now"
+NO_NODE = "no node takes this project's work; see `pom node ls` and `pom doctor --nodes`"
+
 
 def newest(store: Store, project: str) -> Batch:
     """Return the project's batch that was last submitted, or raise NotFound."""
@@ -43,15 +46,44 @@ def render(
     """Return a `wire.Status` of these tickets as JSON. Beyond `limit`, those that need a person come first."""
     summary = summarise(store, batch, listing, named)
     summary.notices = [*notices, *summary.notices]
+    return _status_json(summary, listing, limit)
+
+
+def status_after_wait(store: Store, batch: Batch, named: list[str], limit: int | None, settled: bool) -> bytes:
+    """Do as `status` does, for a caller that has found out whether the tickets are settled."""
+    batch = Batch.load(store, batch.id)
+    listing = batch.listing(store, named)
+    summary = summarise(store, batch, listing, named)
+    summary.settled = settled or summary.finished
+    return _status_json(summary, listing, limit)
+
+
+def status_at_rest(store: Store, batch: Batch) -> bytes:
+    """Return the status that `on_settled` and `on_end` are told. It leaves those commands themselves out."""
+    listing = batch.listing(store)
+    follow_ups = [each for each in batch.follow_ups(store) if each.ticket or each.state == "failed"]
+    summary = summarise(store, batch, listing, follow_ups=follow_ups)
+    summary.settled = True
+    return _status_json(summary, listing, None)
+
+
+def _status_json(summary: wire.Summary, listing: tickets.Listing, limit: int | None) -> bytes:
     if limit is not None and limit < len(listing):
         listing = listing.in_states(wire.STATES, limit)
     fields = {"schema": wire.SCHEMA, **summary.model_dump(mode="json"), "tickets": msgspec.Raw(listing.json_array)}
     return msgspec.json.encode(fields)
 
 
-def summarise(store: Store, batch: Batch, listing: tickets.Listing, named: Sequence[str] = ()) -> wire.Summary:
+def summarise(
+    store: Store,
+    batch: Batch,
+    listing: tickets.Listing,
+    named: Sequence[str] = (),
+    follow_ups: list[wire.FollowUp] | None = None,
+) -> wire.Summary:
     """Sum up the listed tickets, which are all of the batch unless some were `named`."""
-    follow_ups = batch.follow_ups(store, named)
+    if follow_ups is None:
+        follow_ups = batch.follow_ups(store, named)
     found = listing.count_states()
     counts = {state: found[state] for state in wire.STATES}
     all_ended = sum(found[state] for state in wire.FINAL) == len(listing)
@@ -59,7 +91,7 @@ def summarise(store: Store, batch: Batch, listing: tickets.Listing, named: Seque
     queue = _landing_queue(store, batch, listing)
     notices = [] if all_ended else _obstacles(store, batch)
     if queue and queue.paused:
-        notices.append(f"nothing lands for now: {queue.paused}")
+        notices.append(f"{NOTHING_LANDS}: {queue.paused}")
     return wire.Summary(
         batch=batch.id,
         project=batch.project,
@@ -127,7 +159,7 @@ def _obstacles(store: Store, batch: Batch) -> list[str]:
     if model_pause:
         notices.append(f"new turns are paused, and one is tried now and then: {model_pause.reason}")
     if not able and store.now_ms() - batch.created_ms > nodes.HEARTBEAT_S * 1000:
-        notices.append("no node takes this project's work; see `pom node ls` and `pom doctor --nodes`")
+        notices.append(NO_NODE)
     return notices
 
 

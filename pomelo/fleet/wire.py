@@ -17,7 +17,7 @@ NodeObstacle = Literal["trust", "login", "agent", "project", "environment", "dis
 Obstacle = Literal["approval", "person", "conflict", "workspace", "node", NodeObstacle]
 BatchOutcome = Literal["unfinished", "done", "failed", "cancelled"]
 Cause = Literal["budget", "trust", "login", "agent"]  # what can end many tickets of a batch alike
-Event = Literal["done", "failed", "blocked", "end"]
+Event = Literal["done", "failed", "blocked", "settled", "end"]
 Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" for a project that is one repository
 
 
@@ -98,6 +98,7 @@ class Summary(Priced):
     batch: str
     project: str
     finished: bool  # every ticket has ended, and no follow-up can still run
+    settled: bool | None = omitted()  # nothing can move without a person; only a report and a wait for that tell it
     outcome: BatchOutcome = "unfinished"
     created_ms: int
     ended_ms: int | None

@@ -105,6 +105,10 @@ def count_open(store: Store, batch_id: str) -> int:
     return fleet_keys.of_batch(batch_id).open.size(store)
 
 
+def open_ids(store: Store, batch_id: str) -> list[str]:
+    return fleet_keys.of_batch(batch_id).open.all(store)
+
+
 def is_open(store: Store, batch_id: str, ticket_id: str) -> bool:
     return fleet_keys.of_batch(batch_id).open.has(store, ticket_id)
 

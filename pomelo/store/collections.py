@@ -104,6 +104,11 @@ def read_across(store: Store, tables: Sequence[Table], names: Sequence[str]) -> 
     return list(zip(*columns, strict=True))
 
 
+def members_of(store: Store, sets: Iterable[Members]) -> list[list[str]]:
+    """Return the members of each set, in one round trip."""
+    return [sorted(found) for found in store._read_each(("SMEMBERS", members.key) for members in sets)]
+
+
 def exist(store: Store, keys: Iterable[Key]) -> list[bool]:
     """Return whether each key exists. That takes one command if none does, and else a second round trip."""
     names = [key.key for key in keys]

@@ -61,7 +61,8 @@ Fleets. `fleet_keys.py` builds these keys, but for the blobs.
     pom:fleet:node:N:placed           set     P:T of the tickets that have a task on N
     pom:fleet:node:N:slots            set     those of them that wait for nobody
     pom:fleet:batch:B                 hash    batch (Batch), tickets (their ids), tokens, restrictions:N; and of its
-                                              landing queue: queue (QueueState), lander (its task and node), pokes
+                                              landing queue: queue (QueueState), lander (its task and node), pokes;
+                                              and for `on_settled` (rests.py): moves, rested, mover
     pom:fleet:batch:B:open            set     its tickets whose end the dispatcher has not seen
     pom:fleet:batch:B:ready           zset    T -> rank, for those that only lack a slot
     pom:fleet:batch:B:later           zset    T -> when it is ready again

@@ -31,6 +31,11 @@ def waiting(store: Store, batch_id: str) -> list[str]:
     return fleet_keys.of_batch(batch_id).landing.last(store, None)[::-1]
 
 
+def first_waiting(store: Store, batch_id: str) -> list[str]:
+    """Return the id of the first ticket in the queue, or nothing if that is empty."""
+    return [ticket_id for ticket_id, _ in fleet_keys.of_batch(batch_id).landing.first(store)]
+
+
 def count_waiting(store: Store, batch_id: str) -> int:
     return fleet_keys.of_batch(batch_id).landing.size(store)
 

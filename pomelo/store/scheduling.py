@@ -5,7 +5,7 @@ What to do with that state is decided in `fleet/schedule/`. Reads happen at once
 
 import time
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from pomelo.core.errors import Unavailable
 from pomelo.core.wire import Model
 from pomelo.store import fleet_keys
 from pomelo.store.change import Change
-from pomelo.store.collections import exist
+from pomelo.store.collections import exist, members_of
 from pomelo.store.connection import Store
 from pomelo.store.fleet_keys import TicketName
 
@@ -183,6 +183,11 @@ def awaits(store: Store, follower: TicketName, earlier_id: str) -> bool:
     return fleet_keys.of_project(follower.project).awaits(follower.id).has(store, earlier_id)
 
 
+def awaited(store: Store, project: str, ids: Sequence[str]) -> dict[str, list[str]]:
+    """Return the tickets that each of these awaits, in one round trip."""
+    return dict(zip(ids, members_of(store, map(fleet_keys.of_project(project).awaits, ids)), strict=True))
+
+
 def count_awaited(store: Store, follower: TicketName) -> int:
     return fleet_keys.of_project(follower.project).awaits(follower.id).size(store)
 
@@ -197,6 +202,10 @@ def stop_awaiting(change: Change, follower: TicketName, earlier_id: str) -> None
 def occupant(store: Store, project: str, workspace: str) -> str | None:
     """Return the id of the ticket whose turn it is in the workspace."""
     return fleet_keys.of_project(project).occupants.get(store, workspace)
+
+
+def occupants(store: Store, project: str, workspaces: Sequence[str]) -> list[str | None]:
+    return fleet_keys.of_project(project).occupants.many(store, workspaces)
 
 
 def occupy(change: Change, name: TicketName, workspace: str) -> None:
@@ -246,6 +255,7 @@ class Pause(Model):
     level: int = 0  # how often its length has doubled
     since_ms: int = 0  # when the last failure became known
     until_ms: int = 0
+    obstacle: str | None = None  # what stops a node's tickets; None for the model's API
 
 
 def pauses(store: Store) -> dict[str, Pause]:

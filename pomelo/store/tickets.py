@@ -9,11 +9,11 @@ import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from pomelo.store import blobs, fleet_keys, scheduling
+from pomelo.store import blobs, fleet_keys, rests, scheduling
 from pomelo.store.change import Change
 from pomelo.store.collections import Members, read_across
 from pomelo.store.connection import Store
@@ -36,6 +36,7 @@ class IndexEntry:
 
     batch: str
     blocked: bool
+    phase: Literal["waiting", "working", "ended"]  # each change of it is a move of its batch
     placed_on: str | None  # the node on which it has a task
     has_slot: bool  # whether that task counts against the limits of its node and its batch
     tokens: int
@@ -182,6 +183,8 @@ def _update_indexes(change: Change, name: TicketName, before: IndexEntry, after:
         index.drop(change, [member])
     if new != old and after.placed_on and not after.has_slot:
         scheduling.wake_dispatcher(change)  # another ticket can have the slot
+    if after.phase != before.phase:
+        rests.count_move(change, after.batch)
     if after.tokens != before.tokens:
         fleet_keys.of_batch(after.batch).head.add(change, "tokens", after.tokens - before.tokens)
 
@@ -227,6 +230,11 @@ def count_blocked_on(store: Store, node: str) -> int:
 def count_slots_of(store: Store, batch_id: str) -> int:
     """Count the tickets that use a part of the batch's concurrency."""
     return fleet_keys.of_batch(batch_id).slots.size(store)
+
+
+def with_slots(store: Store, batch_id: str) -> list[str]:
+    """Return the ids of the tickets that use a part of the batch's concurrency."""
+    return fleet_keys.of_batch(batch_id).slots.all(store)
 
 
 def last_done_in(store: Store, project: str, workspace: str) -> str | None:

@@ -68,6 +68,7 @@ class FleetCommands(Section):
     on_done: OneOrMore = []
     on_failed: OneOrMore = []
     on_blocked: OneOrMore = []
+    on_settled: OneOrMore = []
     on_end: OneOrMore = []
     timeout: requests.Seconds = 300
     land_check: requests.Prompt | None = None

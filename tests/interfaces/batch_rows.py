@@ -178,10 +178,19 @@ OF_ONE_RUN = ("batch", "created", "ended", "started", "artifacts", "folder", "id
 ROWS = [
     fleet("status", "{batch}", arrange=done_ticket, expect=DONE, shows="first"),
     fleet("wait", "{batch}", arrange=done_ticket, expect=DONE, shows="1 done"),
-    Row(
-        route="/v1/fleet/report",
-        method="fleet.report",
-        fields=BATCH,
+    fleet(
+        "wait",
+        "{batch} --until settled",
+        case="until settled",
+        fields={**BATCH, "until": "settled"},
+        arrange=done_ticket,
+        expect={**DONE, "settled": True},
+        shows="1 done",
+    ),
+    fleet(
+        "report",
+        "{batch}",
+        shows="Done, not landed (1)",
         arrange=done_ticket,
         expect={"failed": [], "unlanded": {"count": 1, "tickets": [{"id": "first", "commit": "{commit}"}]}},
     ),

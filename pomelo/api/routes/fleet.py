@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 from fastapi import APIRouter, Response
@@ -19,6 +20,7 @@ from pomelo.store.queue.task_type import TaskCall
 router = APIRouter(prefix="/v1/fleet", tags=["fleet"])
 RECHECK_S = 2
 CANCEL_WAIT_S = 30
+Condition = Callable[[Batch, list[str]], bool]
 
 
 def _verbs(services: Services) -> Verbs:
@@ -29,15 +31,16 @@ def _json(content: bytes) -> Response:
     return Response(content, media_type="application/json")
 
 
-async def _until_over(services: Services, batch: Batch, named: list[str], timeout: float | None) -> None:
-    """Return once the named tickets, or else the whole batch, have finished, or after the timeout."""
-    verbs = _verbs(services)
+async def _until(services: Services, holds: Condition, batch: Batch, named: list[str], timeout: float | None) -> bool:
+    """Wait until a condition holds for the named tickets, or else the whole batch. Return False at the timeout."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     async with services.hub.listen(batches.channel(batch.id)) as heard:
         while True:
+            if await services.call(holds, batch, named):
+                return True
             left = deadline - time.monotonic()
-            if left <= 0 or await services.call(verbs.is_over, batch, named):
-                return
+            if left <= 0:
+                return False
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(left, RECHECK_S)):
                     await heard.get()
@@ -65,10 +68,15 @@ def report(asked: requests.Look, services: WithServices) -> Response:
 
 @router.post("/wait", response_model=wire.Status)
 async def wait(asked: requests.Wait, services: WithServices) -> Response:
-    """The status, once it is `finished` or the timeout has passed."""
+    """The status, once it is `finished` or `settled`, as `until` asks, or the timeout has passed."""
+    verbs = _verbs(services)
     async with services.within(asked.timeout):
-        batch, named = await services.call(_verbs(services).select, asked)
-        await _until_over(services, batch, named, asked.timeout)
+        batch, named = await services.call(verbs.select, asked)
+        if asked.until == "settled":
+            settled = await _until(services, verbs.is_settled, batch, named, asked.timeout)
+            status = await services.call(views.status_after_wait, services.store, batch, named, asked.limit, settled)
+            return _json(status)
+        await _until(services, verbs.is_over, batch, named, asked.timeout)
         return _json(await services.call(views.status, services.store, batch, named, asked.limit))
 
 
@@ -78,7 +86,7 @@ async def cancel(asked: requests.Look, services: WithServices) -> Response:
     verbs = _verbs(services)
     batch, named = await services.call(verbs.select, asked)
     await services.call(verbs.cancel, batch, named)
-    await _until_over(services, batch, named, CANCEL_WAIT_S)
+    await _until(services, verbs.is_over, batch, named, CANCEL_WAIT_S)
     return _json(await services.call(views.status, services.store, batch, named, asked.limit))
 
 

@@ -175,7 +175,7 @@ class RunCommand:
 
 
 def _event(context: Context) -> dict[str, Any]:
-    """Return what a command is told: its ticket, or for the end of a batch the batch's status."""
+    """Return what a command is told: its ticket, or for a batch that is at rest the batch's status."""
     follow_up = context.follow_up
     batch = context.batch
     row = context.row
@@ -187,7 +187,7 @@ def _event(context: Context) -> dict[str, Any]:
         event = {"schema": wire.SCHEMA, "batch": batch.id, "project": batch.project}
         event["ticket"] = {**ticket.model_dump(), "prompt": row.spec.prompt, "base": row.spec.base}
     else:
-        event = msgspec.json.decode(views.status(context.store, batch, [], None))
-        event["finished"] = True
-        event["errands"] = [other for other in event["errands"] if other["id"] != follow_up.id]
+        event = msgspec.json.decode(views.status_at_rest(context.store, batch))
+        if follow_up.event == "end":
+            event["finished"] = True  # also if a retry has come since
     return {**event, "event": follow_up.event, "id": follow_up.id}

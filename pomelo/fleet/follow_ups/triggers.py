@@ -46,6 +46,12 @@ def on_end(store: Store, change: Change, batch: Batch) -> None:
         start(store, change, batch, new("end"))
 
 
+def on_settled(store: Store, change: Change, batch: Batch) -> None:
+    """Start a follow-up for a batch that has come to rest, if it has commands for that."""
+    if "settled" in batch.events:
+        start(store, change, batch, new("settled"))
+
+
 def push_only(store: Store, change: Change, batch: Batch, row: TicketRow) -> None:
     """Deliver and push the branch of a done ticket whose commands have run already."""
     start(store, change, batch, new("done", row, finished=[ALL_COMMANDS]))

@@ -11,6 +11,7 @@ from pomelo.fleet.records import Batch
 from pomelo.fleet.reports import causes
 from pomelo.fleet.reports.causes import Facts, Group
 from pomelo.fleet.reports.wire import Report, Tickets, Trouble, TroubleKind
+from pomelo.fleet.schedule import settling
 from pomelo.store import blobs, nodes, tickets
 from pomelo.store.connection import Store
 
@@ -30,6 +31,7 @@ class _Builder:
         self._limit = limit
         listing = batch.listing(store, named)
         self._summary = views.summarise(store, batch, listing, named)
+        self._summary.settled = self._summary.finished or settling.is_settled(store, batch.id, named)
         self._facts = msgspec.json.decode(listing.json_array, type=list[Facts])
         self._documents = {facts.id: document for facts, document in zip(self._facts, listing.documents, strict=True)}
         self._in_state: dict[str, list[Facts]] = defaultdict(list)
@@ -45,7 +47,12 @@ class _Builder:
         return Report(
             **dict(self._summary),
             reported_ms=self._store.now_ms(),
-            waiting=[*self._paused_queue(held), *self._by_cause("blocked"), *self._stalled_follow_ups()],
+            waiting=[
+                *self._paused_queue(held),
+                *self._by_cause("blocked"),
+                *self._stalled_follow_ups(),
+                *self._lack_of_nodes(),
+            ],
             failed=self._by_cause("failed"),
             dropped=[*self._skipped(), *self._by_cause("cancelled")],
             landed=self._list([facts for facts in done if facts.landed]),
@@ -116,7 +123,12 @@ class _Builder:
         queue = self._summary.landing
         if queue is None or not queue.paused:
             return []
-        return [self._trouble("landing", Group(held, f"nothing lands on {queue.onto}: {queue.paused}"), queue.fix)]
+        return [self._trouble("landing", Group(held, f"{views.NOTHING_LANDS}: {queue.paused}"), queue.fix)]
+
+    def _lack_of_nodes(self) -> list[Trouble]:
+        if views.NO_NODE not in self._summary.notices or not self._in_state["queued"]:
+            return []
+        return [Trouble(kind="node", reason=views.NO_NODE, fix="pom node ls")]
 
     def _stalled_follow_ups(self) -> list[Trouble]:
         """Return the pushes and commands that have failed for good, or whose node is down."""

@@ -68,7 +68,8 @@ def hand_back(run: TicketRun, problem: HandBack) -> StepAside | Finish:
         pause = pauses.of_login(run.batch, node)
     assert run.ticket.spans
     tried_ms = run.ticket.spans[-1].started_ms
-    pauses.impose(run.store, run.change, pause, f"{problem.reason}; {fix}", tried_ms, LONGEST_PAUSE_S[obstacle])
+    reason = f"{problem.reason}; {fix}"
+    pauses.impose(run.store, run.change, pause, reason, tried_ms, LONGEST_PAUSE_S[obstacle], obstacle)
     if others:
         run.row.show_queued(f"{node} handed it back: {problem.reason}")
     else:

@@ -1,10 +1,12 @@
-"""Who waits for whom: tickets that follow others through `after`, and tickets that share a workspace.
+"""Who waits for whom: tickets that follow others through `after`, tickets that share a workspace, and those
+that only some nodes can run.
 
 Everything here that makes a change needs the queue lock.
 """
 
 from collections import defaultdict
 
+from pomelo.core.records import Workspace
 from pomelo.fleet import endings, wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
@@ -14,6 +16,7 @@ from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.scheduling import QueueLock
 from pomelo.store.tickets import TicketName
+from pomelo.workspaces import placing
 
 _INDEX_BITS = 17  # room for a ticket's place in its file
 
@@ -26,6 +29,25 @@ def rank(priority: int | None, index: int) -> int:
 def priority_part(ticket_rank: int) -> int:
     """Return the part of a rank by which tickets of different files can be compared."""
     return ticket_rank >> _INDEX_BITS
+
+
+def bound_node(row: TicketRow, workspace: Workspace | None) -> str | None:
+    """Return the node that has the ticket's worktree, its workspace or its checked-out branch, if any has."""
+    if row.progress.placement.claim:
+        return row.ticket.node
+    if workspace and placing.is_placed(workspace):
+        return workspace.node
+    return row.progress.placement.only_on
+
+
+def possible_nodes(row: TicketRow, able: list[str], bound_to: str | None) -> list[str]:
+    """Return those of the `able` nodes that the ticket can be given to. `bound_to` is its `bound_node`."""
+    placement = row.progress.placement
+    candidates = [node for node in able if node not in placement.avoided_nodes] or able
+    may_move = placement.claim and placement.portable and bound_to not in candidates
+    if bound_to is None or may_move:
+        return candidates
+    return [node for node in candidates if node == bound_to]
 
 
 def take_workspace(store: Store, change: Change, row: TicketRow) -> bool:
@@ -58,7 +80,7 @@ def _handle_ends_in(lock: QueueLock, project: str, ids: list[str], active: list[
     store = lock.store
     listed = tickets.listing(store, project, ids).briefs
     ended = [brief for brief in listed if brief.state in wire.FINAL]  # the rest were retried meanwhile
-    refused = set()
+    refused: set[str] = set()
     for batch in active:
         yet_to_land = {row.id: row for row in _yet_to_land(store, batch, ended)}
         ended = [brief for brief in ended if brief.id not in yet_to_land]

@@ -17,7 +17,7 @@ from pomelo.fleet import endings, task_types, wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
-from pomelo.fleet.schedule import dependencies, failover, landers, pauses
+from pomelo.fleet.schedule import dependencies, failover, landers, pauses, settling
 from pomelo.store import batches, landing, nodes, scheduling, sessions, tickets, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store
@@ -67,14 +67,15 @@ def run_round(store: Store, task_id: str, own_node: str) -> Sleep | None:
         with scheduling.queue_lock(store) as lock:
             this_round = DispatchRound(lock, own_node)
             this_round.run()
-            if this_round.has_more:
-                return Sleep(unless_woken, this_round.now)
-            if batches.any_active(store):
-                return Sleep(unless_woken, this_round.next_due_ms)
-            change = Change()
-            scheduling.drop_dispatcher(change)
-            lock.commit(change)
-            return None
+            if not this_round.has_more and not batches.any_active(store):
+                change = Change()
+                scheduling.drop_dispatcher(change)
+                lock.commit(change)
+                return None
+        if this_round.has_more:
+            return Sleep(unless_woken, this_round.now)
+        this_round.tell_of_rests()
+        return Sleep(unless_woken, this_round.next_due_ms)
     except Exception as error:  # whatever it is, the task must go on
         log.error("the dispatcher failed", exc_info=not isinstance(error, RedisError | Unavailable))
         return Sleep(Change(), store.now_ms() + RECHECK_MS)
@@ -128,6 +129,7 @@ class DispatchRound:
         self.now = self._store.now_ms()
         self._pauses = pauses.every(self._store)
         self._batches = [Batch.load(self._store, batch_id) for batch_id in batches.active(self._store)]
+        self._unfinished: list[Batch] = []
         self.has_more = False  # the round has left work for one that should follow at once
         self.next_due_ms = self.now + RECHECK_MS
         for pause in self._pauses.values():
@@ -148,8 +150,14 @@ class DispatchRound:
             self._requeue_postponed(batch)
             landers.ensure_running(self._lock, batch)
         self._start_tickets(unfinished)
+        self._unfinished = unfinished
         if scheduling.has_unhandled_ends(store):
             self.has_more = True
+
+    def tell_of_rests(self) -> None:
+        """Start `on_settled` for the batches that have come to rest. It follows `run`, and needs no queue lock."""
+        for batch in self._unfinished:
+            settling.tell_if_settled(self._store, batch)
 
     def _look_again_by(self, time_ms: int) -> None:
         self.next_due_ms = min(self.next_due_ms, time_ms)
@@ -168,6 +176,7 @@ class DispatchRound:
         batches.deactivate(change, batch.id)
         batches.announce(change, batch.id)
         triggers.on_end(self._store, change, batch)
+        triggers.on_settled(self._store, change, batch)
         if batch.landing:
             landing.poke(change, batch.id)  # its task can end
         scheduling.drop_pauses(change, pauses.of_batch_alone(self._pauses, batch))
@@ -262,7 +271,7 @@ class DispatchRound:
 
     def _place_or_postpone(self, change: Change, batch: Batch, row: TicketRow, able: list[str]) -> None:
         workspace, unchanged = workspaces.snapshot(self._store, batch.project, row.ticket.workspace)
-        bound_to = _bound_node(row, workspace)
+        bound_to = dependencies.bound_node(row, workspace)
         node = self._choose_node(batch, row, able, bound_to)
         if node is None:
             if bound_to and not row.ticket.reason:
@@ -283,11 +292,7 @@ class DispatchRound:
 
     def _choose_node(self, batch: Batch, row: TicketRow, able: list[str], bound_to: str | None) -> str | None:
         """Return the best node with room for the ticket: one that has had no pause, then the emptiest."""
-        placement = row.progress.placement
-        candidates = [node for node in able if node not in placement.avoided_nodes] or able
-        may_move = placement.claim and placement.portable and bound_to not in candidates
-        if bound_to is not None and not may_move:
-            candidates = [node for node in candidates if node == bound_to]
+        candidates = dependencies.possible_nodes(row, able, bound_to)
         room = {node: self._free_slots[node] for node in candidates if self._free_slots[node] > 0}
         unpaused = [node for node in room if not pauses.on_node(self._pauses, batch, node)]
         return placing.best_node(room, preferred=unpaused)
@@ -336,15 +341,6 @@ class DispatchRound:
             row.show_running(row.progress.shown_step)
         self._free_slots[node] -= 1
         _launch(change, row, node, self.now)
-
-
-def _bound_node(row: TicketRow, workspace: Workspace | None) -> str | None:
-    """Return the node that has the ticket's worktree, its workspace or its checked-out branch, if any has."""
-    if row.progress.placement.claim:
-        return row.ticket.node
-    if workspace and placing.is_placed(workspace):
-        return workspace.node
-    return row.progress.placement.only_on
 
 
 @lru_cache(maxsize=1024)

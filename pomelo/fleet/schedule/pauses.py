@@ -5,6 +5,7 @@ the others wait on. The first success lifts it for all.
 """
 
 from pomelo.fleet.records import Batch
+from pomelo.fleet.wire import NodeObstacle
 from pomelo.store import scheduling
 from pomelo.store.change import Change
 from pomelo.store.connection import Store
@@ -48,12 +49,25 @@ def of_batch_alone(pauses: dict[str, Pause], batch: Batch) -> list[str]:
     return [name for name in pauses if name.startswith(prefix)]
 
 
+def needs_person(node_pause: Pause) -> bool:
+    """Return whether a pause of a node lasts until someone mends its cause. A wait for the network ends by itself."""
+    return node_pause.obstacle != "network"
+
+
 def snapshot(store: Store, name: str, change: Change) -> Pause | None:
     """Return the pause, and make `change` hold only while the pause stays as it is."""
     return scheduling.pause_snapshot(store, name, change)
 
 
-def impose(store: Store, change: Change, name: str, reason: str, tried_ms: int, longest_s: int) -> None:
+def impose(
+    store: Store,
+    change: Change,
+    name: str,
+    reason: str,
+    tried_ms: int,
+    longest_s: int,
+    obstacle: NodeObstacle | None = None,
+) -> None:
     """Begin a pause anew after a try that began at `tried_ms` has failed.
 
     The pause also doubles, unless that try began before the last failure was known.
@@ -66,6 +80,7 @@ def impose(store: Store, change: Change, name: str, reason: str, tried_ms: int, 
         pause.level += 1
         pause.since_ms = now
     pause.reason = reason
+    pause.obstacle = obstacle
     pause.longest_s = longest_s
     push_on(change, name, pause, now)
 

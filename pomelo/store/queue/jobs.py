@@ -244,6 +244,10 @@ def is_unfinished(store: Store, task_id: str) -> bool:
     return bool(store._redis.exists(keys.job(task_id)))
 
 
+def is_parked(store: Store, task_id: str) -> bool:
+    return bool(store._redis.hget(keys.job(task_id), "state") == "parked")
+
+
 def has_result(store: Store, task_id: str) -> bool:
     """Return whether Celery holds a result of the task. It does for a day after the task ended or was revoked."""
     return bool(store._redis.exists(keys.result(task_id)))
