@@ -3,11 +3,12 @@
 Workers, hosts, supervisors, whole nodes and Redis are killed or frozen, a node's Redis traffic is swallowed, and the
 model is overloaded.
 
-Usage: python benchmarks/chaos.py [--seed N] [--stand-ins 500] [--real 20]
+Usage: python benchmarks/chaos.py [--seed N] [--stand-ins 500] [--real 20] [--land]
 
 Each ticket has exactly the two attempts that it needs: its check asks for a second turn. Each turn writes a random
 mark to the ticket's file, to its own result, and to a log outside every node. Some leave a process behind that
-writes to that file later. Each check that passes logs a digest of the files that it saw.
+writes to that file later. Each check that passes logs a digest of the files that it saw. With `--land`, the
+tickets also land on the first node's `main`.
 """
 
 import argparse
@@ -231,6 +232,27 @@ def audit_commits(cluster, home, tickets, status, log):
             yield f"{name}: its check fails in a fresh clone"
 
 
+def audit_landing(home, status, log, start):
+    """Yields what is wrong with the branch that the tickets have landed on."""
+    done = [ticket for ticket in status.tickets if ticket.state == "done"]
+    landed = dict(line.split(":")[0].split() for line in home.git("log", "--format=%H %s", f"{start}..").splitlines())
+    if landed != {ticket.landed: ticket.id for ticket in done}:
+        yield f"{len(done)} tickets are done, and the branch has {len(landed)} commits that are not one for each"
+    for ticket in done:
+        name = f"{ticket.id}.txt"
+        if home.git("show", "--format=", "--name-only", ticket.landed) != name:
+            yield f"{ticket.id}: the commit that landed changes other files than its own"
+        if home.git("rev-parse", f"main:{name}") != home.git("rev-parse", f"{ticket.commit}:{name}"):
+            yield f"{ticket.id}: the branch lacks its work"
+    passed = set(Path(f"{log}.landing").read_text().split())
+    tips = home.git("reflog", "--format=%H %T", "main").splitlines()
+    for tip, tree in map(str.split, tips):
+        if tip in landed and tree not in passed:
+            yield f"the branch has pointed at {tip}, which no check passed"
+    if home.git("status", "--porcelain"):
+        yield "the checkout is not clean"
+
+
 def audit_leaks(cluster, home):
     def strays():
         found = []
@@ -250,7 +272,7 @@ def audit_leaks(cluster, home):
     yield from (f"a key is left after gc: {key}" for key in settled_leftovers(cluster.store, 30))
 
 
-def main(seed, stand_ins, real):
+def main(seed, stand_ins, real, land):
     chance, began = random.Random(seed), time.monotonic()
     port = free_port()
     with Cluster(redis_options=["--bind", "127.0.0.1", "--port", str(port)]) as cluster:
@@ -262,6 +284,9 @@ def main(seed, stand_ins, real):
         home.git("commit", "--allow-empty", "--message", "A base that no other clone has")
         tickets, expected = make_tickets(chance, log, stand_ins, real)
         batch = home.client.fleet.submit(tickets, allowed_tools="Bash", attempts=2).batch
+        start = home.git("rev-parse", "HEAD")
+        if land:
+            home.client.fleet.land(batch, onto="main", check=f"sleep 1; git rev-parse HEAD^{{tree}} >> {log}.landing")
         storm = Storm(cluster, proxies, chance, Batch.load(cluster.store, batch))
         storm.run()
         cluster.wait_until_ready()
@@ -282,11 +307,11 @@ def main(seed, stand_ins, real):
         if (ends := sum(times for _, times in metrics.read(cluster.store)["tickets"])) != len(tickets):
             wrong.append(f"{len(tickets)} tickets ended {ends:g} times")
         wrong += [f"an errand is left: {errand}" for errand in status.errands]
-        wrong = wrong or [
-            *audit_turns(home, status, log),
-            *audit_commits(cluster, home, tickets, status, log),
-            *audit_leaks(cluster, home),
-        ]
+        if land:
+            of_commits = audit_landing(home, status, log, start)
+        else:
+            of_commits = audit_commits(cluster, home, tickets, status, log)
+        wrong = wrong or [*audit_turns(home, status, log), *of_commits, *audit_leaks(cluster, home)]
     report("broken promises", len(wrong), "", at_most=0)
     return "\n".join(wrong[:30]) or None
 
@@ -295,4 +320,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for flag, default in (("--seed", 1), ("--stand-ins", 500), ("--real", 20)):
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--land", action="store_true")
     sys.exit(main(**vars(parser.parse_args())))

@@ -104,6 +104,19 @@ def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_s
     assert run(home, light("h", "touch h")).tickets[0].node == "big" and files(home, "pom/h") == {"h"}
 
 
+def test_tickets_land_from_all_nodes_and_one_is_revised_on_another_node(cluster):
+    home = cluster.nodes["small"].clone
+    first = run(home, light("i", "echo i > i"), light("j", "cp i j", after="i"), land="landed")
+    assert first.ok and [found.node for found in first.tickets] == ["big", "big"]
+    home.client.post("/v1/node/drain", {"name": "big"})
+    try:
+        revised = finish(home, home.client.fleet.revise("i", bash("cat j >> i")).batch)["i"]
+    finally:
+        home.client.post("/v1/node/drain", {"name": "big", "undo": True})
+    assert (revised.state, revised.node) == ("done", "small") and home.git("show", "landed:i") == "i\ni"
+    assert [turn.turn for turn in turns(home, revised)] == [1, 2] and "Ticket i" not in turns(home, revised)[1].prompt
+
+
 def test_the_deny_rules_of_the_submitters_clone_hold_on_another_node(mine):
     mine.write({".claude/settings.local.json": '{"permissions": {"deny": ["Edit(./migrations/**)"]}}'})
     assert run(mine, ticket("ruled", write("migrations/1.sql"), write("ruled.txt"))).ok

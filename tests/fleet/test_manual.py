@@ -1,5 +1,5 @@
 from pomelo.testing.script import tool
-from tests.fleet.helpers import files
+from tests.fleet.helpers import files, write
 from tests.release.test_manual import follow
 
 MAKEFILE = "test:\n\ttest -f limit.py\n"
@@ -15,3 +15,16 @@ def test_the_page_on_fleets_can_be_followed(pomelo_projects):
     assert follow("docs/fleets.md", project)
     assert files(project, "pom/docs") >= {"limit.py", "docs/security.md"}
     assert project.client.fleet.wait("PROJ-1", timeout=60).ok
+
+
+def test_the_page_on_landing_can_be_followed(pomelo_projects):
+    project = pomelo_projects({"Makefile": "test:\n\ttrue\n", "CHANGELOG.md": ""})
+    for pattern, lines in {
+        "^Allow five": "limit\n",
+        "^End a session": "timeout\n",
+        "^Your work cannot land": "limit\ntimeout\n",
+    }.items():
+        project.model.on(pattern, tool("Read", file_path="CHANGELOG.md"), write("CHANGELOG.md", lines))
+    project.model.on("Make the limit a setting", write("settings.py"))
+    assert follow("docs/landing.md", project)
+    assert project.git("show", "main:CHANGELOG.md") == "limit\ntimeout" and "settings.py" in files(project, "main")
