@@ -6,6 +6,7 @@ import pytest
 
 from pomelo.core.errors import Invalid
 from pomelo.testing.sandbox import eventually
+from tests import realistic
 from tests.fleet.helpers import files, finish, run, says, states, ticket, turns, until, when, with_remote, write
 from tests.realistic import commit
 from tests.support import bash, prompts
@@ -149,6 +150,26 @@ def test_what_others_push_during_a_check_is_fetched_and_checked_with_the_ticket(
     status = finish(project, batch)
     assert status.ok and branches() == ["main"] and subjects(project) == ["Theirs", "a: Ticket a"]
     assert project.git("-C", str(origin), "rev-parse", "main", "main~").split() == [status["a"].landed, theirs]
+
+
+@pytest.mark.parametrize("push", [False, True])
+def test_landed_commits_are_signed_and_bring_their_large_files_and_submodules(project, tmp_path, push):
+    real = realistic.make(project)
+    newer = commit(real.library, {"lib.c": "int answer = 42;\n"}, "Newer")
+    project.model.on("^Your work cannot land", bash("sed -i '/^[<=>]/d' README.md"))
+    listed = [
+        ticket("a", write("assets/new.bin", "a photo\n"), bash("echo a >> README.md")),
+        ticket("b", bash("echo b >> README.md; cd vendor/lib; git fetch -q; git checkout -q origin/main")),
+    ]
+    assert run(project, *listed, allowed_tools="Bash", concurrency=1).ok
+    assert land(project, check="grep photo assets/new.bin && test -f vendor/lib/lib.c", push=push).ok
+    assert (
+        project.git("log", "-2", "--format=%G? %(trailers:key=Hooked,separator=)").split("\n") == ["G Hooked: yes"] * 2
+    )
+    assert (project.path / "assets/new.bin").read_text() == "a photo\n"
+    colleague = real.clone(tmp_path / "colleague", source=real.remote if push else project.path)
+    assert (colleague.path / "assets/new.bin").read_text() == "a photo\n"
+    assert colleague.git("-C", "vendor/lib", "rev-parse", "HEAD") == newer
 
 
 def test_a_ticket_that_is_cancelled_in_the_queue_does_not_land(project, tmp_path):
