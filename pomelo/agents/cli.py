@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -58,6 +58,15 @@ class ToolUse:
         """A digest that is equal for two calls that do the same thing. Stored approvals are filed under it."""
         encoded = msgspec.json.encode([self.tool_name, self.arguments], order="sorted")
         return hashlib.sha256(encoded).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class SetupFiles:
+    """What a project's own set-up for an agent CLI is made of. Each path counts from the project's folder."""
+
+    paths: list[str] = field(default_factory=list)  # of its files and folders, which need not all exist
+    programs: list[str] = field(default_factory=list)  # that it runs
+    left_out: list[str] = field(default_factory=list)  # a phrase for each part that no session gets
 
 
 class AgentCli(Protocol):
@@ -131,6 +140,16 @@ class AgentCli(Protocol):
         env: Environment,
     ) -> set[Path]:
         """Return those of a workspace's files that a rule may keep such a session from reading unasked."""
+
+    # A project's own set-up, such as skills, hooks and MCP servers. An agent CLI that has none keeps these defaults.
+
+    def describe_setup(self, folder: Path) -> list[str]:
+        """Return a phrase for each kind of thing in the set-up of a project's folder, even if a file is broken."""
+        return []
+
+    def setup_files(self, folder: Path) -> SetupFiles:
+        """Return what to copy so that `prepare` can load that set-up. Raise Invalid, naming it, for a broken file."""
+        return SetupFiles()
 
     # A session's limits, whose tool names and rules are in the agent CLI's own syntax
 

@@ -46,6 +46,7 @@ class Extras(Model):
     fork_of: str | None = None  # the session id of the conversation that this one begins as a copy of
     ticket: Restrictions | None = None  # set for a ticket's conversation: what its batch was submitted under
     rules: list[Rules] = []  # the project's, at the last launch of a conversation that is no ticket's
+    setup: str | None = None  # the digest of the project's own set-up that the last launch loaded
 
     @property
     def servers(self) -> dict[str, Any]:
@@ -71,6 +72,7 @@ class LaunchSpec:
     policy_timeout: float  # the longest that the policy may take for one call
     rules: list[Rules]  # the project's `deny` and `ask` rules
     guarded_files: list[Path]  # the agent must not edit them, since its restrictions come from them
+    setup: Path | None = None  # a copy of the project's `SetupFiles`, which is this launch's to load and to change
 
 
 @dataclass(frozen=True)

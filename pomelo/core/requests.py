@@ -12,7 +12,7 @@ from pomelo.core.settings import MAX_PROMPT_BYTES
 from pomelo.core.wire import Model, Until
 
 M = TypeVar("M", bound=Model)
-_LIST_ENTRY = re.compile(r"(?:\([^)]*\)|[^,\s])+")  # commas and blanks part entries, except inside brackets
+LIST_ENTRY = re.compile(r"(?:\([^)]*\)|[^,\s])+")  # commas and blanks part entries, except inside brackets
 _TOOL_RULE = re.compile(r"\w++[\w.*-]*(?:\([^\0]*\))?")
 _PLAIN = r"^[A-Za-z0-9_.-]+$"  # a counted \w would compile to megabytes in every process
 
@@ -55,7 +55,7 @@ def _tool_list(value: Any) -> Any:
         return value  # for pydantic to refuse
     rules = []
     for text in texts:
-        rules += [_tool_rule(entry) for entry in _LIST_ENTRY.findall(text)]
+        rules += [_tool_rule(entry) for entry in LIST_ENTRY.findall(text)]
     return rules
 
 

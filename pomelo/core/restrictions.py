@@ -28,7 +28,8 @@ class Rules(Model):
 
 
 class Restrictions(Model):
-    """A project's policy and rules."""
+    """A project's policy and rules, and its own set-up, whose hooks can forbid things too."""
 
     policy: PolicyVersion | None = None
     rules: list[Rules] = []
+    setup: str | None = None  # the digest of a version of the set-up, if agents are to get that

@@ -136,6 +136,7 @@ class SubmitterClone(Model):
     permission_mode: requests.PermissionMode | None = None
     has_policy: bool = False
     restrictions: Restrictions | None = None  # None: the caller has no clone
+    setup_notice: str | None = None  # what agents do not get of the project's own set-up
     branch: str | None = None  # the one that the project's folder is on
 
 

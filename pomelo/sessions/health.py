@@ -7,6 +7,7 @@ from typing import Any
 from pomelo.agents import doctor, registry
 from pomelo.agents.cli import DoctorCheck
 from pomelo.core.errors import PomeloError
+from pomelo.sessions import setups
 from pomelo.workspaces import projects
 
 
@@ -33,11 +34,15 @@ def _git() -> str:
 
 
 def project(folder: str | Path) -> str:
-    """Check that the folder is in a project whose policy, if it names one, can run."""
+    """Check that the folder is in a project whose policy, if it names one, can run, and whose set-up can load."""
     found = projects.find(folder)
     if found.policy == "missing":
         raise PomeloError(
             f"the policy of {found.root} cannot run, so every call is denied; create it and `chmod +x` it"
         )
     policy = "a policy" if found.policy == "ready" else "no policy"
-    return f"{found.id} in {found.root}, with {policy}"
+    detail = f"{found.id} in {found.root}, with {policy}"
+    left_out = setups.notice(found.root)
+    if left_out:
+        return f"{detail}; {left_out}"
+    return detail

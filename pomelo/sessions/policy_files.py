@@ -47,7 +47,7 @@ def files_of(command: str, root: Path) -> list[str]:
     found = named_files(" ".join([command, *recipes]), root)
 
     def add_tracked(text: str, folder: Path) -> None:
-        for name in _tracked(root, _mentions(text, folder, root)):
+        for name in tracked(root, _mentions(text, folder, root)):
             if name not in found:
                 found.append(name)
 
@@ -71,7 +71,7 @@ def computed_files(command: str, root: Path, known: list[str]) -> list[str]:
     groups = []
     for text, folder in texts:
         if _LISTS_A_FOLDER.search(text):
-            groups += [_tracked(root, [name], MAX_FILES) for name in _mentions(text, folder, root)]
+            groups += [tracked(root, [name], MAX_FILES) for name in _mentions(text, folder, root)]
         for pattern in _patterns(text):
             groups += [_tracked_matches(pattern, start, root) for start in {folder, root}]
 
@@ -142,7 +142,7 @@ def _spellings(word: str) -> set[str]:
     return {word, relative, module, f"{module}.py", *scripts}
 
 
-def _tracked(root: Path, names: Iterable[str], most_in_folder: int = MAX_FILES_IN_FOLDER) -> list[str]:
+def tracked(root: Path, names: Iterable[str], most_in_folder: int = MAX_FILES_IN_FOLDER) -> list[str]:
     """Return the files that git tracks among the names, and in the small folders among them. A log is not tracked."""
     options = ("--literal-pathspecs", "ls-files", "--recurse-submodules", "-z")
     found = []

@@ -8,12 +8,12 @@ from pomelo.agents.cli import AgentCli
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
 from pomelo.core.restrictions import Restrictions, Rules
-from pomelo.sessions import policy_files, policy_versions
+from pomelo.sessions import policy_files, policy_versions, setups
 from pomelo.workspaces import config, projects
 
 
 def record(root: Path) -> Restrictions:
-    """Return the restrictions that the project's folder has now, with the rules of the default agent CLI.
+    """Return the restrictions that the project's folder has now, with the rules and set-up of the default agent CLI.
 
     A session that is started with them keeps them, whatever changes in that folder.
     """
@@ -26,7 +26,7 @@ def record(root: Path) -> Restrictions:
         rules = _read_rules(registry.default(), folders)
     except OSError as error:
         raise Invalid(f"cannot read {error.filename}: {error.strerror}") from None
-    return Restrictions(policy=policy, rules=rules)
+    return Restrictions(policy=policy, rules=rules, setup=setups.record(registry.default(), root))
 
 
 def session_rules(cli: AgentCli, workspace: Workspace, earlier: list[Rules]) -> list[Rules]:

@@ -47,6 +47,7 @@ class Agents(Section):
     policy: str | None = None
     policy_timeout_sec: requests.Seconds | Annotated[float, Field(lt=0)] = DEFAULT_POLICY_TIMEOUT_S
     permission_mode: requests.PermissionMode | None = None
+    project_config: bool = False  # agents get the skills, subagents, commands, hooks and MCP servers of the folder
     max_started: int = Field(default=5, ge=0)  # live sessions that agents have started in one workspace
 
     @property

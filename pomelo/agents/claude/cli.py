@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pomelo.agents.claude import binary, edits, offered_tools, rules, tool_limits, tools
+from pomelo.agents.claude import binary, edits, offered_tools, project_setup, rules, tool_limits, tools
 from pomelo.agents.claude.files import ConfigFolder
-from pomelo.agents.cli import AgentCli, Capabilities, DoctorCheck, Environment, ErrorKind, ToolUse
+from pomelo.agents.cli import AgentCli, Capabilities, DoctorCheck, Environment, ErrorKind, SetupFiles, ToolUse
 from pomelo.core.records import Session, Workspace
 from pomelo.core.requests import Limits, PermissionMode
 from pomelo.core.restrictions import Rules
@@ -105,6 +105,12 @@ class ClaudeCode(AgentCli):
         bans = [*permissions["deny"], *permissions["ask"], *(limits.disallowed_tools or [])]
         bans += ConfigFolder(env).restricting_rules()
         return {file for file in files if rules.bans_reading(bans, file, workspace.path, env.get("HOME", ""))}
+
+    def describe_setup(self, folder: Path) -> list[str]:
+        return project_setup.describe(folder)
+
+    def setup_files(self, folder: Path) -> SetupFiles:
+        return project_setup.files(folder)
 
     def has_tool(self, limits: Limits, tool_name: str) -> bool:
         return tool_limits.has_tool(limits, tool_name)

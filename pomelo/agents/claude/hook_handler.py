@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from pomelo.agents.claude import elicitation, guard, hooks, rules, tools
+from pomelo.agents.claude import elicitation, guard, hooks, rules, setup_loading, tools
 from pomelo.agents.claude.held_hooks import HeldHooks
 from pomelo.agents.claude.hooks import Hook
 from pomelo.agents.claude.instructions import GivenInstructions, Instruction
@@ -149,7 +149,7 @@ class HookHandler:
             self.turns.expect_call(hook.tool_use_id)
         self._note_skill(hook)
         self.program.events.tool_began(hook.call, in_turn)
-        answer = await self._decide(hook.call)
+        answer = await self._decide(self._for_the_policy(hook.tool_name, hook.tool_input))
         kept_input = tools.kept_in_workspace(hook.tool_name, hook.tool_input)
         if kept_input:
             return hooks.with_output(answer, "PreToolUse", updatedInput=kept_input)
@@ -186,7 +186,14 @@ class HookHandler:
     def _with_absolute_path(self, hook: Hook, tool_input: Any) -> Call:
         spec = self.program.spec
         cwd = hook.cwd or spec.workspace.path
-        return Call(hook.tool_name, tools.with_absolute_path(tool_input, hook.tool_name, cwd, spec.env.get("HOME", "")))
+        absolute = tools.with_absolute_path(tool_input, hook.tool_name, cwd, spec.env.get("HOME", ""))
+        return self._for_the_policy(hook.tool_name, absolute)
+
+    def _for_the_policy(self, tool_name: str, tool_input: Any) -> Call:
+        """A policy knows a project's skill by one name, whichever of its two the model uses."""
+        if self.program.project_setup.options:
+            return Call(tool_name, setup_loading.with_known_name(tool_name, tool_input))
+        return Call(tool_name, tool_input)
 
     def _note_skill(self, hook: Hook) -> None:
         if hook.tool_name == "Skill":

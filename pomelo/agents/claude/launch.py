@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from pomelo.agents.claude import binary, guard, hooks, input_box, mcp_log, rules, tools, trust
+from pomelo.agents.claude import (
+    binary,
+    guard,
+    hooks,
+    input_box,
+    mcp_log,
+    rules,
+    setup_loading,
+    tool_limits,
+    tools,
+    trust,
+)
 from pomelo.agents.claude.conversation import ClaudeConversation
 from pomelo.agents.claude.files import ConfigFolder, section
 from pomelo.agents.claude.program import Program
@@ -43,6 +54,7 @@ NO_WORKTREES = {"type": "command", "command": "echo 'this session works only in 
 INHERITED = ("CLAUDECODE", "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_ENTRYPOINT")
 INHERITED_PREFIX = "CLAUDE_CODE_MESSAGING_"
 UNGUARDED = "your plugins, hooks or skills could get past the project's new policy; stop it and start it again"
+UNGUARDED_SETUP = "the project's hooks or skills could get past its new policy; stop it and start it again"
 
 
 def prepare(spec: LaunchSpec) -> Launch:
@@ -51,8 +63,11 @@ def prepare(spec: LaunchSpec) -> Launch:
     launched_ms = time.time() * 1000
     setup = _Setup(spec)
     unfit_for_policy = None
-    if not spec.session.had_policy and setup.config.could_pass_a_policy():  # it is started without the guard
-        unfit_for_policy = UNGUARDED
+    if not spec.session.had_policy:  # it is started without the guard
+        if setup.config.could_pass_a_policy():
+            unfit_for_policy = UNGUARDED
+        elif setup.project.could_pass_a_policy:
+            unfit_for_policy = UNGUARDED_SETUP
     os.mkfifo(setup.fifo, 0o600)
     return _TerminalLaunch(setup.write_files(), setup, unfit_for_policy, launched_at, launched_ms)
 
@@ -73,7 +88,9 @@ class _TerminalLaunch:
         except Exception:
             os.close(fifo)
             raise
-        program = Program(setup.spec, hosted, events, terminal, setup.config, self.launched_at, self.launched_ms)
+        program = Program(
+            setup.spec, hosted, events, terminal, setup.config, self.launched_at, self.launched_ms, setup.project
+        )
         deny_rules = [*setup.permissions["deny"], *(setup.limits.disallowed_tools or [])]
         return ClaudeConversation(program, fifo, deny_rules, self.unfit_for_policy)
 
@@ -90,6 +107,8 @@ class _Setup:
         bans = self.limits.disallowed_tools or []
         self.permissions["deny"] += rules.in_project_folder(bans, spec.workspace.path, spec.workspace.root)
         self._given_settings = spec.extras.settings or {}  # by a takeover
+        all_bans = [*self.permissions["deny"], *self.permissions["ask"], *bans, *self.config.restricting_rules()]
+        self.project = setup_loading.load(spec, all_bans)
 
     def write_files(self) -> Command:
         """Write the files, and return the command that reads them."""
@@ -105,8 +124,9 @@ class _Setup:
         argv += self._limit_options(has_background_tasks)
         argv += ["--settings", self._write("settings.json", json.dumps(self._settings(pinned_env)))]
         argv += ["--mcp-config", self._write("mcp.json", json.dumps(self._servers())), "--strict-mcp-config"]
-        if spec.extras.servers:
+        if spec.extras.servers or self.project.servers:
             argv += mcp_log.options(spec.run_folder)
+        argv += self.project.options
         if spec.session.had_policy:
             for name in guard.NAMES:
                 argv += ["--plugin-dir", self._write_guard(name)]
@@ -161,6 +181,8 @@ class _Setup:
         if self.spec.session.had_policy:
             settings["enabledPlugins"] = self._plugins_under_policy()
             settings["disableSkillShellExecution"] = True  # those commands run with no tool call
+        if self.spec.setup and tool_limits.tools_beyond(self.limits, ["Bash"]):
+            settings["disableSkillShellExecution"] = True
         return settings | {
             "hooks": self._hooks(),
             "permissions": self._permission_settings(),
@@ -176,7 +198,7 @@ class _Setup:
     def _hooks(self) -> dict[str, list[Any]]:
         configured = hooks.configuration(self.spec.hook_url, self.spec.secret, self.fifo, self._tool_timeout())
         configured["WorktreeCreate"] = [{"hooks": [NO_WORKTREES]}]
-        for event, entries in self._given_settings.get("hooks", {}).items():
+        for event, entries in (*self.project.hooks.items(), *self._given_settings.get("hooks", {}).items()):
             configured[event] = [*configured.get(event, []), *entries]
         return configured
 
@@ -193,7 +215,7 @@ class _Setup:
 
     def _permission_settings(self) -> dict[str, Any]:
         permissions = dict(section(self._given_settings, "permissions"))
-        for kind, project_rules in self.permissions.items():
+        for kind, project_rules in (*self.permissions.items(), *self.project.permissions.items()):
             permissions[kind] = [*permissions.get(kind, []), *project_rules]
         return permissions
 
@@ -239,7 +261,7 @@ class _Setup:
             "alwaysLoad": True,
             "timeout": MCP_TIMEOUT_MS,
         }
-        return {"mcpServers": {**self.spec.extras.servers, "pom": ours}}
+        return {"mcpServers": {**self.project.servers, **self.spec.extras.servers, "pom": ours}}
 
     def _write(self, name: str, text: str, mode: int = 0o600) -> str:
         path = self.spec.run_folder / name

@@ -1,8 +1,9 @@
 """One running Claude Code: its terminal, its status file, and the host that it reports to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pomelo.agents.claude.files import ConfigFolder
+from pomelo.agents.claude.setup_loading import LoadedSetup
 from pomelo.agents.conversation import Events, HostedSession, LaunchSpec
 from pomelo.agents.terminal import Terminal
 from pomelo.agents.waiting import Waiter
@@ -31,6 +32,7 @@ class Program:
     config: ConfigFolder
     launched_at: float  # on the monotonic clock
     launched_ms: float  # on the wall clock
+    project_setup: LoadedSetup = field(default_factory=LoadedSetup)
 
     @property
     def session(self) -> Session:

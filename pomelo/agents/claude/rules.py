@@ -1,4 +1,4 @@
-"""The `deny` and `ask` rules of a project's Claude settings. Nothing else in those files is used.
+"""The `deny` and `ask` rules of a project's Claude settings.
 
 A rule is a tool's name, with or without a pattern in brackets. The pattern of `Read` and `Edit` is a path in the syntax
 of .gitignore: `//path` is absolute, `~/path` is in the home folder, `/path` starts at the folder of the settings file,
@@ -112,6 +112,16 @@ def ban_on_editing(path: Path) -> str:
     """Return a rule for Claude's command line that covers editing that file."""
     pattern = _escaped(str(path)).replace(")", "?")  # there any `)` ends a rule, so a wildcard stands for it
     return f"Edit(/{pattern})"
+
+
+def for_file(tool_name: str, path: Path) -> str:
+    """Return a rule for Claude's settings that covers reading or editing that file."""
+    return f"{tool_name}(/{_escaped(os.path.realpath(path))})"
+
+
+def for_folder(tool_name: str, folder: Path) -> str:
+    """Return a rule for Claude's settings that covers reading or editing anything in that folder."""
+    return f"{tool_name}(/{_escaped(os.path.realpath(folder))}/**)"
 
 
 def bans_reading(bans: Iterable[str], path: Path, cwd: str, home: str) -> bool:

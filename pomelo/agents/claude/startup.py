@@ -110,14 +110,15 @@ class Startup:
     async def _until_servers_connect(self) -> None:
         """Claude would begin a turn without the tools of an added MCP server that is still connecting."""
         spec = self._program.spec
+        added = {*spec.extras.servers, *self._program.project_setup.servers}
 
         def have_begun() -> bool:
-            return spec.extras.servers.keys() <= mcp_log.states(spec.run_folder).keys()
+            return added <= mcp_log.states(spec.run_folder).keys()
 
         def have_ended() -> bool:
             return "connecting" not in mcp_log.states(spec.run_folder).values()
 
-        if spec.extras.servers:
+        if added:
             await self._waiter.until(have_begun, CONNECT_BEGINS_S, poll=0.02)
             await self._waiter.until(have_ended, CONNECT_TIMEOUT_S, poll=0.02)
 

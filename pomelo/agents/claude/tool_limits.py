@@ -33,6 +33,11 @@ def tools_beyond(limits: Limits, tool_names: Iterable[str]) -> set[str]:
     return set(tool_names) - set(limits.tools)
 
 
+def only_reads(limits: Limits) -> bool:
+    """Return whether the session's built-in tools can do nothing but read files."""
+    return limits.tools is not None and set(limits.tools) <= set(tools.READING)
+
+
 def is_pre_approved(limits: Limits, rule: str) -> bool:
     """Return whether the mode, the same rule or a rule for the whole tool spares those calls an approval."""
     if limits.permission_mode == "bypassPermissions":

@@ -41,7 +41,8 @@ class Turns:
         self._last_offset = 0  # in the transcript, of the last turn that began
         self._ended_prompt_id: str | None = None
         self._outdated_ticks = 0  # for how many in a row Claude's status has contradicted the session's state
-        self._has_extra_stop_hook = files.has_stop_hook(program.spec.extras.settings or {})
+        given_settings = program.spec.extras.settings or {}
+        self._has_extra_stop_hook = files.has_stop_hook(given_settings) or "Stop" in program.project_setup.hooks
 
     # Beginning a turn
 

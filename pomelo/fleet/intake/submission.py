@@ -73,6 +73,8 @@ def submit(
         *landing_notices,
         *approval_notices(file.specs, submitter.clone),
     ]
+    if submitter.clone.setup_notice:
+        notices.append(submitter.clone.setup_notice)
     return Submitted(batch, tickets.Listing([documents[ticket_id] for ticket_id in ids]), notices)
 
 

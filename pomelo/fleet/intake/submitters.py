@@ -12,7 +12,7 @@ from pomelo.core.errors import Invalid
 from pomelo.fleet import wire
 from pomelo.fleet.intake.branches import PREFIX
 from pomelo.fleet.requests import SubmitterClone
-from pomelo.sessions import restrictions
+from pomelo.sessions import restrictions, setups
 from pomelo.vcs import git, packs
 from pomelo.workspaces import projects
 
@@ -35,6 +35,7 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
         permission_mode=project.config.agents.permission_mode,
         has_policy=project.policy != "none",
         restrictions=restrictions.record(project.root),
+        setup_notice=setups.notice(project.root),
         branch=projects.current_branch(project, project.root),
     )
     for name, repo in repos.items():

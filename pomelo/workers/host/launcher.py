@@ -18,7 +18,7 @@ from pomelo.core.records import Workspace
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.settings import write_private
 from pomelo.runner.command import Command, child_environment
-from pomelo.sessions import briefing, restrictions
+from pomelo.sessions import briefing, restrictions, setups
 from pomelo.sessions.machine import Machine
 from pomelo.workers.host.events import SessionEvents
 from pomelo.workers.host.registry import Registry
@@ -107,6 +107,10 @@ class Launcher:
         if session.ticket:
             running.policy.wait_for_config(give_up=lambda: running.kill("killed"))
 
+        setup = None
+        if extras.setup:
+            setup = setups.restore(extras.setup, Path(workspace.root), running.run_folder / "setup")
+
         spec = LaunchSpec(
             session=session,
             workspace=workspace,
@@ -121,6 +125,7 @@ class Launcher:
             policy_timeout=policy_timeout,
             rules=rules,
             guarded_files=guarded_files,
+            setup=setup,
         )
         return cli.prepare(spec)
 

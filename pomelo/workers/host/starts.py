@@ -15,7 +15,7 @@ from pomelo.core.errors import Died, Invalid, NotFound, PomeloError, Refused
 from pomelo.core.records import Address, Lease, Send, Session, Workspace
 from pomelo.core.requests import Limits
 from pomelo.core.restrictions import Restrictions, Rules
-from pomelo.sessions import delegation, guards, restrictions
+from pomelo.sessions import delegation, guards, restrictions, setups
 from pomelo.sessions.host_commands import CallerSetup, Start
 from pomelo.sessions.machine import Machine, lease_of
 from pomelo.workers.host import deaths, viewers
@@ -232,6 +232,8 @@ class Starts:
             terms.notices += await off_loop(agent_clis.get(continued.cli).check_resume, continued, node, terms.env)
         if terms.extras.rules:
             terms.notices += await off_loop(_notices_of_kept_rules, session, command.workspace, terms.extras.rules)
+        if session.drivable and not command.caller:
+            await off_loop(_choose_setup, terms, command, session, resumed is not None)
         if known and known.conversation_id != session.conversation_id:
             await self._sends.fail_queue(known)
             machine.replace(known)
@@ -298,6 +300,7 @@ class Starts:
         terms.had_policy = terms.had_policy or parent.session.had_policy
         parents_extras = await self._launcher.extras(parent.session.conversation_id)
         terms.extras.ticket = parents_extras.ticket
+        terms.extras.setup = parents_extras.setup
         terms.env = parent.env
         terms.recorded = parent.policy.restrictions
 
@@ -383,6 +386,27 @@ def _apply_project(terms: _Terms, command: Start, settings: config.Agents) -> No
     if command.needs_policy and not has_policy:
         raise Invalid(f"this work began under a policy, and pom.yml in {command.workspace.root} now names none")
     terms.had_policy = has_policy or (terms.had_policy and not command.drop_policy)
+
+
+def _choose_setup(terms: _Terms, command: Start, session: Session, is_resumed: bool) -> None:
+    """Give an operator's launch a version of the project's own set-up: its batch's, or else the present one. Blocks.
+
+    A conversation in the project's own checkout keeps the one that it had, since its agent can change the files.
+    """
+    extras = terms.extras
+    if extras.ticket:
+        extras.setup = extras.ticket.setup
+        return
+    workspace = command.workspace
+    present = setups.record(agent_clis.get(session.cli), Path(workspace.root))
+    is_in_own_checkout = any(checkout.borrowed for checkout in workspace.checkouts)
+    if not is_resumed or not is_in_own_checkout or command.drop_policy:
+        extras.setup = present
+    elif extras.setup != present:
+        terms.notices.append(
+            f"{session.handle} keeps the project's set-up as it was, since it works in the project's own checkout; "
+            "to give it the present one, stop it and start it with --drop-policy"
+        )
 
 
 def _notices_of_kept_rules(session: Session, workspace: Workspace, kept: list[Rules]) -> list[str]:

@@ -38,7 +38,7 @@ def start(run: TicketRun, to: Address, model: str | None) -> Result | None:
         return HandBack("trust", f"{run.cli.title} asks whether you trust {run.workspace.root}")
     except PomeloError as error:
         return _after_failed_start(run, error)
-    if to == run.main and run.spec.extra_mcp_config:
+    if to == run.main and (run.spec.extra_mcp_config or _has_setup(command)):
         run.row.record_notice(started.notice)
     _note_conversation(run, to)
     run.row.record_handle(run.main.handle)
@@ -48,6 +48,10 @@ def start(run: TicketRun, to: Address, model: str | None) -> Result | None:
 
 def stop(run: TicketRun, to: Address) -> None:
     run.host.stop(host_commands.Stop(to=to, request_id=run.dialogue.round))
+
+
+def _has_setup(command: host_commands.Start) -> bool:
+    return command.restrictions is not None and command.restrictions.setup is not None
 
 
 def _is_running(run: TicketRun, to: Address) -> bool:
@@ -114,7 +118,7 @@ def _project_mode(run: TicketRun) -> PermissionMode | None:
 
 
 def restrictions_of(run: TicketRun) -> Restrictions:
-    """Return the policy and rules of the submit. Another node adds its own clone's, as at the batch's first start."""
+    """Return the restrictions of the submit. Another node adds its own clone's, as at the batch's first start."""
     batch = run.batch
     if batch.restrictions is not None and run.is_on_submitters_node:
         return batch.restrictions
@@ -125,4 +129,4 @@ def restrictions_of(run: TicketRun) -> Restrictions:
             batch.keep_restrictions(run.change, run.home.node, local)
     submitted_rules = batch.restrictions.rules if batch.restrictions else []
     missing_rules = [rule for rule in submitted_rules if rule not in local.rules]
-    return Restrictions(policy=local.policy, rules=[*local.rules, *missing_rules])
+    return Restrictions(policy=local.policy, rules=[*local.rules, *missing_rules], setup=local.setup)
