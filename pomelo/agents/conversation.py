@@ -376,8 +376,8 @@ class Events(Protocol):
     def turn_progressed(self, changed: list[int]) -> None:
         """The running turn's own fields have changed, or its items at those places. Deferred."""
 
-    def tokens_spent(self, usage: wire.Usage) -> None:
-        """Tokens were spent between two turns. Deferred."""
+    def tokens_spent(self, usage: wire.Usage, metered: wire.Metered | None = None) -> None:
+        """Tokens were spent between two turns. Those that `metered` lacks have no price. Deferred."""
 
     def text_shown(self, message_id: str, index: int, delta: str, final: bool) -> None:
         """The agent has shown one more piece of a message."""

@@ -4,6 +4,7 @@ import json
 
 from pomelo.agents import tool_names
 from pomelo.cli.output import STATE_STYLES, Json, print_table, say
+from pomelo.core import money
 
 RESULT_LINES = 6
 ASKING_FOR_INPUT = ("AskUserQuestion", "Elicitation", "Dialog")  # as in `core.wire`, which is slow to load
@@ -156,7 +157,8 @@ def _items(turn: Json) -> None:
         _prompt(prompt["text"])
     usage = turn["usage"]
     tokens = f"{usage['input_tokens']:,} in, {usage['output_tokens']:,} out, {usage['cache_read']:,} from cache"
-    say((f"[turn {turn['turn']}: {turn['stop_reason']}; tokens: {tokens}]", "dim"))
+    cost = money.show_cost(turn.get("cost_usd"), turn.get("priced_usd"))
+    say((f"[turn {turn['turn']}: {turn['stop_reason']}; tokens: {tokens}; cost: {cost}]", "dim"))
 
 
 def _request(handle: str, request: Json | None) -> None:

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from pomelo.core import names, wire
+from pomelo.core import metering, names, wire
+from pomelo.core.prices import Prices
 from pomelo.core.requests import Limits
 from pomelo.core.wire import Model
 
@@ -78,6 +79,7 @@ class RunningTurn(Model):
     prompt_id: str | None
     offset: int  # where to look for it in the transcript after a crash
     usage: wire.Usage = Field(default_factory=wire.Usage)
+    metered: wire.Metered = {}
     retrying: wire.TurnError | None = None
 
 
@@ -112,6 +114,8 @@ class Session(Address):
     closed_requests: list[str] = []
     grants: dict[str, Grant] = {}
     usage: wire.Usage = Field(default_factory=wire.Usage)  # without that of the running turn
+    metered: wire.Metered = {}  # the same tokens, as far as its agent CLI tells their models
+    prices: Prices = {}  # those of pom.yml at its latest start, or of its ticket's batch
     last_event: str = ""
     last_event_ms: int = 0
 
@@ -135,6 +139,13 @@ class Session(Address):
         if self.current:
             return self.usage + self.current.usage
         return self.usage
+
+    @property
+    def metered_so_far(self) -> wire.Metered:
+        """The tokens of `spent` whose models are known."""
+        if self.current:
+            return metering.total([self.metered, self.current.metered])
+        return self.metered
 
     @property
     def takes_queue(self) -> bool:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from pomelo.core.errors import SCHEMA, PomeloError, from_wire
 
@@ -20,6 +21,7 @@ Until = Literal["turn-end", "idle", "awaiting_input"]
 QUESTION = "AskUserQuestion"
 ELICITATION = "Elicitation"
 DIALOG = "Dialog"
+Metered = dict[str, int]  # tokens by all that decides their price; only `core.metering` knows the form of the keys
 
 
 def omitted() -> Any:
@@ -136,6 +138,8 @@ class Turn(Priced):
     items: list[Item] = []
     usage: Usage = Field(default_factory=Usage)
     usage_by_model: dict[str, ModelUsage] = {}
+    # A turn is stored with this alone. A reply has the cost and `usage_by_model` in its place.
+    metered: SkipJsonSchema[Metered] = Field(default={}, exclude_if=lambda metered: not metered)
     driven_by: str | None = omitted()
     model_stop: str | None = omitted()
     added_prompts: list[AddedPrompt] = Field(default=[], exclude_if=lambda prompts: not prompts)

@@ -7,6 +7,7 @@ from pydantic import Field, field_serializer, field_validator
 
 from pomelo.agents import registry, tool_names
 from pomelo.core import names, requests
+from pomelo.core.prices import Prices
 from pomelo.core.records import Address, Caller, Send, Workspace
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model, WireError
@@ -42,6 +43,7 @@ class Start(SessionCommand, requests.StartOptions):
     ticket: bool = False  # it runs unattended, and only under its node's lease
     needs_policy: bool = False  # refuse the start rather than run without one
     restrictions: Restrictions | None = None  # they hold beside those that the project's folder has
+    prices: Prices | None = None  # in place of those that the project's folder has
     system_prompt: str | None = None  # of any size here, since a ticket adds its briefing to the caller's
     vault: str | None = None  # the reference of a `CallerSetup`
     inline: CallerSetup = Field(default_factory=CallerSetup)  # for a caller that cannot use the node's vault

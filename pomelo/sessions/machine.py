@@ -8,10 +8,11 @@ import time
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from pomelo.core import wire
+from pomelo.core import metering, wire
 from pomelo.core.durations import now_ms, timestamp
 from pomelo.core.errors import PomeloError
 from pomelo.core.events import EventFields, Sides, TextPiece
+from pomelo.core.prices import Prices
 from pomelo.core.records import Caller, Grant, Lease, RunningTurn, Send, Session
 from pomelo.core.requests import Limits
 from pomelo.store import metrics, sessions, turns
@@ -114,6 +115,9 @@ class Machine:
         session.vault = vault
         session.ticket = ticket
         session.had_policy = had_policy
+
+    def use_prices(self, prices: Prices) -> None:
+        self.session.prices = prices
 
     def replace(self, earlier: Session) -> None:
         """Keep the record of the conversation that had this role before, so that its turns can still be found."""
@@ -267,6 +271,7 @@ class Machine:
         """Take up the turn that ran when the last host crashed, so that it can be read again from its start."""
         self.turn = turn
         turn.usage = wire.Usage()
+        turn.metered = {}
         turn.added_prompts = []
 
     def show_text(self, message_id: str, index: int, delta: str, final: bool) -> None:
@@ -283,15 +288,20 @@ class Machine:
         turns.put(self.change, self.session, turn, changed)
         if turn.usage != running.usage:
             running.usage = turn.usage
+            running.metered = turn.metered
             self.wake("usage")
         if turn.retrying != running.retrying:
             running.retrying = turn.retrying
             self.wake("retrying")
 
-    def spend(self, usage: wire.Usage) -> None:
+    def spend(self, usage: wire.Usage, metered: wire.Metered | None = None) -> None:
         """Count tokens that were spent between two turns."""
-        self.session.usage += usage
+        self._count(usage, metered or {})
         self.wake("usage")
+
+    def _count(self, usage: wire.Usage, metered: wire.Metered) -> None:
+        self.session.usage += usage
+        self.session.metered = metering.total([self.session.metered, metered])
 
     def end_turn(self, event: str, stop_reason: wire.StopReason) -> None:
         """End the running turn, if there is one, and leave the session idle."""
@@ -309,7 +319,7 @@ class Machine:
         turn.stop_reason = stop_reason
         turn.ended_at = timestamp(time.time())
         turn.retrying = None
-        self.session.usage += turn.usage
+        self._count(turn.usage, turn.metered)
         self.drop_prompts()
         turns.put(self.change, self.session, turn)
         metrics.count_turn(self.change, turn)

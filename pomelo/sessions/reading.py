@@ -1,6 +1,6 @@
 """The verbs that only read: `ls` and `read`."""
 
-from pomelo.core import requests, wire
+from pomelo.core import costs, requests, wire
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import NotFound
 from pomelo.core.records import Address, Session
@@ -41,6 +41,8 @@ def read(store: Store, address: Address, asked: requests.Read) -> wire.Turns:
         found = turns.read(store, session, [number])
     else:
         found = turns.read(store, session, range(max(asked.since, 1), session.turn + 1))
+    for turn in found:
+        costs.price_turn(turn, session.prices)
     if not asked.full:
         for call in tool_calls(found):
             _shorten(call)

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from pomelo.core import documents, requests, texts
 from pomelo.core.errors import Invalid
+from pomelo.core.prices import Prices
 from pomelo.core.wire import Model
 from pomelo.vcs import git
 
@@ -83,6 +84,7 @@ class Config(Section):
     agents: Agents = Field(default_factory=Agents)
     workspace: WorkspaceSetup = Field(default_factory=WorkspaceSetup)
     fleet: FleetCommands = Field(default_factory=FleetCommands)
+    prices: Prices = {}
 
 
 def find(folder: Path) -> Path | None:

@@ -4,7 +4,7 @@ import pytest
 
 from pomelo.agents.claude import elicitation, keys, screens
 from pomelo.agents.claude.usage import Meter
-from pomelo.core import wire
+from pomelo.core import metering, wire
 from pomelo.core.errors import Invalid
 
 DIALOG = f"""❯ an earlier prompt
@@ -91,7 +91,7 @@ def test_an_answer_that_its_field_does_not_allow_is_refused(field, answer):
 def test_a_message_counts_once_at_its_largest():
     meter = Meter()
     meter.count_message({"id": "a", "usage": {"input_tokens": 100, "output_tokens": 1}})
-    assert meter.take() == wire.Usage(input_tokens=100, output_tokens=1)
+    assert metering.usage_of(meter.take()) == wire.Usage(input_tokens=100, output_tokens=1)
     for output_tokens in (30, 30, 1):
         meter.count_message({"id": "a", "usage": {"input_tokens": 100, "output_tokens": output_tokens}})
-    assert meter.take() == wire.Usage(output_tokens=29)
+    assert metering.usage_of(meter.take()) == wire.Usage(output_tokens=29)

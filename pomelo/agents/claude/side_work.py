@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pomelo.agents.claude.transcript import CONVERSATION, UNKNOWN_FORM, Entry, Transcript
-from pomelo.agents.claude.usage import Meter
+from pomelo.agents.claude.usage import Meter, is_compaction
 from pomelo.core.durations import timestamp
 
 
@@ -59,15 +59,19 @@ class SideWork:
         if self._compacted:
             for entry in self._compacted.new_entries():
                 with suppress(*UNKNOWN_FORM):
-                    self._meter.count_compaction(entry)
+                    self._count_compaction(self._compacted, entry)
         for subagent in self._subagents_of(main):
             for entry in subagent.new_entries((*CONVERSATION, "api-request")):
                 if entry.get("timestamp", "") >= self._since:
                     with suppress(*UNKNOWN_FORM):
+                        self._count_compaction(subagent, entry)
                         self._take(subagent.path, entry)
 
+    def _count_compaction(self, source: Transcript, entry: Entry) -> None:
+        if is_compaction(entry):
+            self._meter.count_compaction(entry, source.last_model())
+
     def _take(self, path: str, entry: Entry) -> None:
-        self._meter.count_compaction(entry)
         if entry["type"] == "api-request":
             self._unanswered[path] += 1
         if entry["type"] != "assistant":

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import mmap
 import os
 import re
 import shutil
@@ -11,8 +12,8 @@ from typing import Any
 
 from pomelo.agents.claude.files import loads
 from pomelo.agents.claude.prompts import TERMINAL_CODES
-from pomelo.agents.claude.usage import Meter
-from pomelo.core import wire
+from pomelo.agents.claude.usage import SYNTHETIC_MODEL, Meter
+from pomelo.core import metering, wire
 from pomelo.core.durations import timestamp
 
 RESULTS_FOLDER = "results"  # in the conversation's folder
@@ -52,6 +53,28 @@ class Transcript:
                     continue
                 if isinstance(entry, dict) and entry.get("type") in types:
                     yield entry
+
+    def last_model(self) -> str | None:
+        """Return the model that last answered in the part that has been read. The search goes backwards."""
+        with open(self.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            end = self.offset
+            while end > 0:
+                start = text.rfind(b"\n", 0, end - 1) + 1
+                model = _model_of(text[start:end])
+                if model:
+                    return model
+                end = start
+        return None
+
+
+def _model_of(line: bytes) -> str | None:
+    try:
+        entry = loads(line)
+        if entry["type"] == "assistant" and entry["message"]["model"] != SYNTHETIC_MODEL:
+            return str(entry["message"]["model"])
+    except UNKNOWN_FORM:
+        pass
+    return None
 
 
 def has_conversation(path: Path | None) -> bool:
@@ -145,7 +168,7 @@ class TurnReader:
         """Return the places of the items that changed since the last call, and bring the usage up to date."""
         changed = sorted(self._changed)
         self._changed.clear()
-        self.turn.usage += self._meter.take()
+        metering.add_to(self.turn, self._meter.take())
         return changed
 
     def take_head_changed(self) -> bool:
@@ -255,7 +278,7 @@ class TurnReader:
                 type=entry.get("apiErrorType"),
             )
             return
-        if message.get("model") == "<synthetic>":
+        if message.get("model") == SYNTHETIC_MODEL:
             return
         self.closed = False
         self.failure = None

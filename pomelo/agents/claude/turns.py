@@ -11,7 +11,7 @@ from pomelo.agents.claude.side_work import SideWork
 from pomelo.agents.claude.transcript import Transcript, TurnReader
 from pomelo.agents.claude.usage import Meter
 from pomelo.agents.conversation import TurnEnd
-from pomelo.core import wire
+from pomelo.core import metering, wire
 from pomelo.core.background import spawn
 from pomelo.core.durations import now_ms
 from pomelo.core.errors import PomeloError
@@ -128,9 +128,9 @@ class Turns:
         self._side_work.read(self._program.session.transcript)
         if self.reader is None:
             spent = self._meter.take()
-            if spent == wire.Usage():
+            if not spent:
                 return False
-            self._events.tokens_spent(spent)
+            self._events.tokens_spent(metering.usage_of(spent), spent)
             return True
         self.reader.read()
         changed = self.reader.take_changed()

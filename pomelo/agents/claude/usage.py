@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pomelo.core import wire
+from pomelo.core import metering, wire
 
 _FIELDS = {
     "input_tokens": "input_tokens",
@@ -11,44 +11,54 @@ _FIELDS = {
     "cache_write": "cache_creation_input_tokens",
 }
 CHARS_PER_TOKEN = 4
+SYNTHETIC_MODEL = "<synthetic>"  # of a message that Claude Code has made up itself, such as an API's error
+
+
+def is_compaction(entry: dict[str, Any]) -> bool:
+    return entry.get("subtype") == "compact_boundary" or bool(entry.get("isCompactSummary"))
 
 
 class Meter:
     """Counts each message once, though it has an entry for each block and may be in several files."""
 
     def __init__(self) -> None:
-        self._counted: dict[str, dict[str, int]] = {}  # the tokens of each kind, by a message's id
-        self._untaken = wire.Usage()
+        # By a message's id: its largest count of each kind so far, and how those were metered.
+        self._counted: dict[str, tuple[dict[str, int], wire.Metered]] = {}
+        self._untaken: list[wire.Metered] = []
 
     def count_message(self, message: dict[str, Any]) -> None:
         usage = message.get("usage") or {}
         tokens = {ours: usage.get(theirs) or 0 for ours, theirs in _FIELDS.items()}
-        self._count(message.get("id", ""), tokens)
+        tokens["cache_write_1h"] = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
+        self._count(message.get("id", ""), message.get("model"), tokens, fast=usage.get("speed") == "fast")
 
-    def count_compaction(self, entry: dict[str, Any]) -> None:
+    def count_compaction(self, entry: dict[str, Any], model: str | None) -> None:
         """Count the conversation that a compaction read, or the summary that it wrote.
 
-        Claude records no usage for a compaction. An entry that is no part of one counts nothing.
+        Claude records neither usage nor a model for a compaction, so `model` is that of the conversation.
         """
         if entry.get("subtype") == "compact_boundary":
-            self._count(entry["uuid"], {"input_tokens": entry["compactMetadata"]["preTokens"]})
-        elif entry.get("isCompactSummary"):
+            self._count(entry["uuid"], model, {"input_tokens": entry["compactMetadata"]["preTokens"]})
+        else:
             summary = str(entry["message"]["content"])
-            self._count(entry["uuid"], {"output_tokens": len(summary) // CHARS_PER_TOKEN})
+            self._count(entry["uuid"], model, {"output_tokens": len(summary) // CHARS_PER_TOKEN})
 
-    def take(self) -> wire.Usage:
+    def take(self) -> wire.Metered:
         """Return what was counted since the last call."""
-        taken = self._untaken
-        self._untaken = wire.Usage()
+        taken = metering.total(self._untaken)
+        self._untaken = []
         return taken
 
-    def _count(self, name: str, tokens: dict[str, int]) -> None:
+    def _count(self, name: str, model: str | None, tokens: dict[str, int], fast: bool = False) -> None:
         """Count what the message has gained since its largest entry so far."""
-        counted = self._counted.setdefault(name, {})
-        gained = {}
-        for kind, count in tokens.items():
-            earlier = counted.get(kind, 0)
-            if count > earlier:
-                gained[kind] = count - earlier
-                counted[kind] = count
-        self._untaken += wire.Usage(**gained)
+        earlier, metered_earlier = self._counted.get(name, ({}, {}))
+        largest = {kind: max(count, earlier.get(kind, 0)) for kind, count in tokens.items()}
+        if largest == earlier:
+            return
+        # The API's count of cache writes includes those that last an hour.
+        writes = largest.get("cache_write", 0)
+        for_an_hour = min(writes, largest.get("cache_write_1h", 0))
+        apart = largest | {"cache_write": writes - for_an_hour, "cache_write_1h": for_an_hour}
+        metered = metering.of_request(model, apart, fast)
+        self._counted[name] = (largest, metered)
+        self._untaken.append(metering.since(metered_earlier, metered))

@@ -82,8 +82,8 @@ class SessionEvents:
     def turn_progressed(self, changed: list[int]) -> None:
         self._machine.progress(changed)
 
-    def tokens_spent(self, usage: wire.Usage) -> None:
-        self._machine.spend(usage)
+    def tokens_spent(self, usage: wire.Usage, metered: wire.Metered | None = None) -> None:
+        self._machine.spend(usage, metered)
 
     def text_shown(self, message_id: str, index: int, delta: str, final: bool) -> None:
         self._machine.show_text(message_id, index, delta, final)

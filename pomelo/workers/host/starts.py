@@ -224,6 +224,7 @@ class Starts:
             ticket=terms.ticket,
             had_policy=terms.had_policy,
         )
+        machine.use_prices(project_config.prices if command.prices is None else command.prices)
 
         continued = resumed
         if command.side and main:  # a side agent begins as a fork of the main conversation

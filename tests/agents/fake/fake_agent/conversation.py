@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pomelo.agents.cli import AgentCli
 from pomelo.agents.conversation import Call, Conversation, Reply
-from pomelo.core import platform, wire
+from pomelo.core import metering, platform, wire
 from pomelo.core.background import spawn
 from pomelo.runner.command import Command
 
@@ -126,14 +126,15 @@ class FakeConversation(Conversation):
     def _on_ready(self):
         self._events.ready()
 
-    def _on_usage(self, usage, model_stop):
+    def _on_usage(self, usage, model, model_stop):
         self._turn.model_stop = model_stop
-        self._turn.usage += wire.Usage(
-            input_tokens=usage["input_tokens"],
-            output_tokens=usage["output_tokens"],
-            cache_read=usage["cache_read_input_tokens"],
-            cache_write=usage["cache_creation_input_tokens"],
-        )
+        tokens = {
+            "input_tokens": usage["input_tokens"],
+            "output_tokens": usage["output_tokens"],
+            "cache_read": usage["cache_read_input_tokens"],
+            "cache_write": usage["cache_creation_input_tokens"],
+        }
+        metering.add_to(self._turn, metering.of_request(model, tokens))
         self._events.turn_progressed([])
 
     def _on_text(self, text):

@@ -87,7 +87,7 @@ class Agent:
                 return
             reply = json.loads(body)
             self._remember("assistant", reply["content"])
-            self._host.send("usage", usage=reply["usage"], model_stop=reply["stop_reason"])
+            self._host.send("usage", usage=reply["usage"], model=reply["model"], model_stop=reply["stop_reason"])
             results = []
             for block in reply["content"]:
                 if block["type"] == "text":
