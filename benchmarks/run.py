@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ("sessions", "interfaces", "twins", "scenarios", "fleet", "app", "scale", "chaos")
+NAMES = ("sessions", "interfaces", "twins", "scenarios", "fleet", "landing", "app", "scale", "chaos")
 
 if __name__ == "__main__":
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
