@@ -11,8 +11,10 @@ import time
 from contextlib import contextmanager
 from itertools import pairwise
 
+import psutil
 from measuring import ms, report
 
+from pomelo.core import stack
 from pomelo.fleet import endings
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
@@ -220,8 +222,17 @@ def bad():
         report(f"share of its checks, {what}: worst seed", max(shares[mends]), "%", at_most=50)
 
 
+def ms_and_cpu(sandbox, work, proof):
+    """As `ms`, and the CPU ms of the worker that lands, with all that it ran. Other load changes that much less."""
+    processes = stack.status(sandbox.home)["processes"]
+    worker = psutil.Process(next(entry["pid"] for entry in processes if entry["name"] == "scenario-worker"))
+    before = sum(worker.cpu_times()[:4])
+    took = ms(work, proof)
+    return took, 1000 * (sum(worker.cpu_times()[:4]) - before)
+
+
 def time_per_ticket(sandbox, count):
-    """Return the ms for each of `count` tickets that are ready at once, and the median for one that follows alone."""
+    """Return ms and CPU ms for each of `count` tickets that are ready at once, and for one that follows alone."""
     ready = ReadyBatch(sandbox, count + SINGLES)
     project = ready.project
     ready.finish(range(count))
@@ -235,7 +246,7 @@ def time_per_ticket(sandbox, count):
         has_files = sound_on_main(project) == list(range(count))
         return has_files and ready.has_landed(range(count)) and check.has_guarded_main()
 
-    together = ms(land_all, is_right) / count
+    together = [figure / count for figure in ms_and_cpu(sandbox, land_all, is_right)]
 
     # Any check needs the project's files. Without the landed ones, only the tickets and their history differ in size.
     project.git("rm", "-rq", "work")
@@ -248,9 +259,9 @@ def time_per_ticket(sandbox, count):
             assert ready.store.commit(change)
             ready.await_empty_queue()
 
-        singles.append(ms(land_one, lambda _, number=number: sound_on_main(project)[-1] == number))
+        singles.append(ms_and_cpu(sandbox, land_one, lambda _, number=number: sound_on_main(project)[-1] == number))
     assert ready.fleet.wait(ready.id, timeout=600).ok and ready.has_landed(range(count + SINGLES))
-    return together, statistics.median(singles)
+    return *together, *map(statistics.median, zip(*singles, strict=True))
 
 
 def growth(most=10_000):
@@ -259,7 +270,8 @@ def growth(most=10_000):
         rounds = [time_per_ticket(sandbox, 100) for _ in range(4)][1:]
         few = map(statistics.median, zip(*rounds, strict=True))
         many = time_per_ticket(sandbox, most)
-    kinds = ("landing a ticket, {:,} ready at once", "landing one ticket alone, after {:,}")
+    ways = ("landing a ticket, {:,} ready at once", "landing one ticket alone, after {:,}")
+    kinds = [f"{way}{clock}" for way in ways for clock in ("", ": the worker's CPU")]
     for what, of_few, of_many in zip(kinds, few, many, strict=True):
         report(what.format(100), of_few)
         report(what.format(most), of_many)

@@ -8,6 +8,7 @@
   and `authorship` tells the agent's commits from those of others.
 - Conflicts: `merges` begins a merge in a checkout, and `resolutions` judges what has been made of it.
 - Landing: `squashes` puts a branch's work onto a tip as one commit, and `branches` moves a branch that people use.
+  `housekeeping` packs the objects that this leaves.
 - Commits between machines: `remotes` fetches and pushes; `packs` needs no remote, with `lfs` for large files and `wire`
   for the model that travels.
 - The scan for secrets: `credentials` finds those of a copied file, and `copies` searches commits for them.

@@ -7,6 +7,7 @@ from pomelo.core.errors import PomeloError, Unavailable
 from pomelo.core.settings import Home
 from pomelo.fleet import environments
 from pomelo.fleet.landing import checks, returns, sharing
+from pomelo.fleet.landing.bisection import Bisection
 from pomelo.fleet.landing.checks import Checker, Failure
 from pomelo.fleet.landing.lineup import Entry, LineUp
 from pomelo.fleet.landing.queue import Queue, StaleQueue
@@ -17,7 +18,7 @@ from pomelo.store import landing
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError, Store
 from pomelo.store.landing import Lander
-from pomelo.vcs import git, repairs
+from pomelo.vcs import git, housekeeping, repairs
 
 LOOK_AGAIN_MS = 3000  # for a new tip, or for files that a person has committed
 FETCH_AGAIN_MS = 15_000  # the same, when looking means asking origin
@@ -119,6 +120,7 @@ class Round:
             return False
         line = LineUp(queue, self._target, self._tip).build()
         if line:
+            housekeeping.pack_if_cluttered(self._target.repo)
             return self._work_through(line)
         queue.end_pause()
         queue.save()
@@ -131,27 +133,27 @@ class Round:
 
         Each part that passes lands at once. A ticket is blamed only for a check that has failed with it alone.
         """
-        suspects = len(line)  # the first bad ticket is among this many
-        count = len(line)
-        while suspects:
-            failure = self._check(line[:count])
+        search = Bisection(len(line))
+        while search.suspects:
+            count = search.next_count
+            failure = search.repeated_failure(checks.required(self._queue, [line[0].row])) or self._check(line[:count])
             if failure is None:
                 if not self._land(line[:count]):
                     return True
                 line = line[count:]
-                suspects -= count
-            else:
+                search.note_passed()
+                continue
+            if count == 1 or self._queue.state.pause:  # until then, a part that passes may yet clear the tip
                 red_tip = self._checker.failure_of_tip(self._tip, failure)
                 if red_tip:
                     self._pause_for(red_tip)
                     return False
                 self._queue.end_pause()
-                if count == 1:
-                    returns.for_failure(self._queue, self._target, line[0].row, line[0].work, self._tip, failure)
-                    self._queue.save()
-                    return True
-                suspects = count
-            count = max(1, suspects // 2)
+            if count == 1:
+                returns.for_failure(self._queue, self._target, line[0].row, line[0].work, self._tip, failure)
+                self._queue.save()
+                return True
+            search.note_failed(failure)
         return True
 
     def _check(self, entries: list[Entry]) -> Failure | None:
