@@ -58,6 +58,7 @@ def register(parser: Parser) -> None:
     verb("cancel", _cancel, "end tickets; their work so far is kept", "3f2a9c1b7d10 PROJ-12", required=True)
     retry = verb("retry", _retry, "run again what is blocked, failed, skipped or cancelled", "3f2a9c1b7d10 --wait")
     _batch_options(retry)
+    retry.add_argument("--base", metavar="REV", help="start over from there (default: the present tip of each base)")
     retry.add_argument(
         "--only",
         choices=("budget", "trust", "login", "agent", "project", "environment", "disk", "network", "failed", "errands"),
@@ -176,7 +177,7 @@ def _submit(args: argparse.Namespace) -> int:
 def _retry(args: argparse.Namespace) -> int:
     calls = FleetCalls(connect(args))
     selection = _selection(args)
-    reply = calls.retry(**selection, **_settings(args), only=args.only)
+    reply = calls.retry(**selection, **_settings(args), only=args.only, base=args.base)
     return _show_or_wait(args, calls, reply, selection)
 
 

@@ -62,7 +62,7 @@ class Fleet:
         return wire.Status.model_validate(self._calls.receive(reply))
 
     def retry(self, batch: str | None = None, *tickets: str, **options: Any) -> wire.Status:
-        """Try again what has failed or is blocked. Options: only, concurrency, budget, trust, push."""
+        """Try again what has failed or is blocked. Options: only, base, concurrency, budget, trust, push."""
         return wire.Status.model_validate(self._calls.retry(batch, list(tickets), **options))
 
     def revise(self, ticket: str, text: str, **options: Any) -> wire.Status:

@@ -58,7 +58,9 @@ class FleetCalls:
         return {**reply, "notices": [*file.notices, *reply["notices"]]}
 
     def retry(self, batch: str | None, tickets: list[str], **fields: Any) -> Json:
-        origin = self._survey(batch, tickets, lambda ticket: ticket["state"] != "done")
+        origin = self._survey(
+            batch, tickets, lambda ticket: ticket["state"] != "done", is_retry=True, base=fields.get("base")
+        )
         return self.receive(self.call("retry", batch=batch, tickets=tickets, origin=origin, **fields))
 
     def revise(self, ticket: str, text: str, **fields: Any) -> Json:
@@ -70,9 +72,18 @@ class FleetCalls:
         return self.call("land", batch=batch, tickets=tickets, onto=onto, origin=origin, **fields)
 
     def _survey(
-        self, batch: str | None, tickets: list[str], goes_on: Callable[[Json], bool], onto: str | None = None
+        self,
+        batch: str | None,
+        tickets: list[str],
+        goes_on: Callable[[Json], bool],
+        onto: str | None = None,
+        is_retry: bool = False,
+        base: str | None = None,
     ) -> Json | None:
-        """Tell another machine's API where this clone has the branches of the tickets that go on, and `onto`."""
+        """Tell another machine's API where this clone has the branches of the tickets that go on, and `onto`.
+
+        For a retry, that includes their bases and `base`.
+        """
         project = self._project()
         if project is None:
             return None
@@ -82,7 +93,9 @@ class FleetCalls:
         branches = {ticket["workspace"] for ticket in status["tickets"] if goes_on(ticket)}
         if onto is None and status["landing"]:
             onto = status["landing"]["onto"]
-        return submitters.survey(project, submitters.landing_bases(onto), branches, shared=True).model_dump()
+        earlier_bases = self.call("bases", batch=status["batch"])["names"] if is_retry else []
+        bases = submitters.later_bases(onto, base)
+        return submitters.survey(project, bases, branches, shared=True, earlier_bases=earlier_bases).model_dump()
 
     def receive(self, status: Json) -> Json:
         """Take in the branches of the tickets that are done, and return the status.

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
-from pomelo.fleet import endings, revising
+from pomelo.fleet import endings, rebasing, revising
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.intake import submission
 from pomelo.fleet.landing import control as landing_control
@@ -94,13 +94,14 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, submitter
             rows = _choose(store, batch, named, asked.only)
             is_landing = landing.count_waiting(store, batch.id) > 0
             _configure(store, change, batch, asked, submitter)
-            _retry_tickets(store, change, batch, rows, submitter)
+            bases = rebasing.NewBases(batch, submitter.clone, asked.base)
+            _retry_tickets(store, change, batch, rows, submitter, bases)
             has_follow_ups = _retry_follow_ups(store, change, batch, named, asked)
             submission.activate(store, change, batch, [row.id for row in rows])
             if lock.commit(change):
                 break
     if rows or has_follow_ups or is_landing:
-        return []
+        return bases.notices()
     return ["nothing had failed or was blocked"]
 
 
@@ -190,7 +191,9 @@ def _choose(store: Store, batch: Batch, named: list[str], only: str | None) -> l
     return list(chosen.values())
 
 
-def _retry_tickets(store: Store, change: Change, batch: Batch, rows: list[TicketRow], submitter: Submitter) -> None:
+def _retry_tickets(
+    store: Store, change: Change, batch: Batch, rows: list[TicketRow], submitter: Submitter, bases: rebasing.NewBases
+) -> None:
     """Have each ticket go on from where it is: only one that has never passed or been revised starts over."""
     ended = {row.id for row in rows if row.ended}
     if any(row.ended and not _only_has_to_land(batch, row) for row in rows):
@@ -207,12 +210,13 @@ def _retry_tickets(store: Store, change: Change, batch: Batch, rows: list[Ticket
             revising.try_again(batch, row, row.progress.resumption, submitter)
             row.enqueue(change)
         elif row.ended:
-            row.start_over(batch.id, tips)
+            row.start_over(batch.id, tips, bases.for_ticket(row))
             starting_over.append(row.id)
             _line_up_again(store, change, row, ended)
         else:
             _try_again_now(change, row, tips)
         row.put(change)
+    bases.note_going_on(len(rows) - len(starting_over))
     tickets.drop_details(change, batch.project, starting_over)
 
 

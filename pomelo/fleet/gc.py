@@ -118,6 +118,8 @@ class _Collector:
                 git_state = row.progress.git
                 for commits in (git_state.base, git_state.commits, git_state.passed, *git_state.inputs):
                     needed += commits.values()
+                if git_state.named_base:
+                    needed += git_state.named_base.commits.values()
                 resumption = row.progress.resumption
                 if resumption:
                     needed += [*resumption.work.values(), *resumption.onto.values()]

@@ -19,6 +19,7 @@ from pomelo.fleet import wire
 from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.progress.budget import Budget
 from pomelo.fleet.progress.machine import Outcome
+from pomelo.fleet.progress.named_base import NamedBase
 from pomelo.fleet.progress.resumption import Resumption
 from pomelo.fleet.requests import Settings, Spec, SubmitterClone
 from pomelo.store import batches, scheduling, tickets, workspaces
@@ -393,13 +394,13 @@ class TicketRow:
         self.ticket.cause = outcome.cause
         self.progress.end()
 
-    def start_over(self, batch_id: str, tips: wire.Commits) -> None:
+    def start_over(self, batch_id: str, tips: wire.Commits, new_base: NamedBase | None = None) -> None:
         """Make an ended ticket a queued one of this batch, with all of its attempts, time and tokens.
 
-        `tips` are the present commits of its branch, from which it goes on.
+        `tips` are the present commits of its branch, from which it goes on. Without `new_base` it keeps its base.
         """
         old = self.ticket
-        self.progress = self.progress.for_retry(tips, wire.tokens(old.usage))
+        self.progress = self.progress.for_retry(tips, new_base, wire.tokens(old.usage))
         self.ticket = wire.Ticket(
             id=old.id,
             workspace=old.workspace,

@@ -84,6 +84,7 @@ def _branch(name: str) -> str:
 
 
 Until = Literal["finished", "settled"]
+Revision = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]{0,300}$")]
 Branch = Annotated[str, AfterValidator(_branch)]
 Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
 Limit = Annotated[int | None, Field(ge=0, description="List only this many tickets, those that need a person first")]
@@ -96,7 +97,7 @@ class Options(requests.Limits):
     model_config = ConfigDict(extra="forbid")
 
     workspace: requests.WorkspaceName | None = None
-    base: str | None = Field(default=None, pattern=r"^[^-\s\x00][^\s\x00]{0,300}$")
+    base: Revision | None = None
     priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000), BeforeValidator(_priority)] | None = None
     check: Command | None = None
     review: Annotated[bool | requests.Prompt, BeforeValidator(_review)] | None = None  # text: what to look for
@@ -126,6 +127,8 @@ class SubmitterClone(Model):
 
     root: str | None = None  # the project's folder in it
     commits: dict[str, Commits] = {}  # of each base that the tickets name; "" is HEAD
+    refs: dict[str, dict[str, str]] = {}  # for each of those, by repository: the branch or the tag that it names
+    behind: dict[str, dict[str, str]] = {}  # likewise: a notice, if that branch is behind its upstream
     tips: dict[str, Commits] = {}  # of the branches that the tickets could meet
     checked_out: list[str] = []  # those of the tickets' branches that the clone is on
     branches: list[str] = []
@@ -189,6 +192,7 @@ class Wait(Look):
 
 
 class Retry(Settings, Look):
+    base: Revision | None = Field(default=None, description="Default: the present tip of what each base named")
     only: Cause | NodeObstacle | Literal["failed", "errands"] | None = Field(
         default=None,
         description="Only the tickets that this has stopped, those that failed, or the pushes and commands that failed",

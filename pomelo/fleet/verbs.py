@@ -4,7 +4,7 @@ import gc
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from pomelo.core import stack
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.requests import Scope
 from pomelo.core.settings import Home, write_private
-from pomelo.fleet import control, environments, requests, stored_packs, views, wire
+from pomelo.fleet import control, environments, rebasing, requests, stored_packs, views, wire
 from pomelo.fleet.intake import submission, submitters, ticket_files
 from pomelo.fleet.records import Batch, Submitter, TicketRow
 from pomelo.fleet.reports import building
@@ -88,10 +88,20 @@ class Verbs:
     @_without_garbage_collection()
     def retry(self, asked: requests.Retry) -> bytes:
         batch, named = self.select(asked)
-        branches = {brief.workspace for brief in control.retryable(self.store, batch)}
-        submitter = self._later_submitter(batch, asked, branches)
+        briefs = control.retryable(self.store, batch)
+        branches = {brief.workspace for brief in briefs}
+        earlier_bases = [] if asked.clone else self._bases_of(batch, briefs)
+        submitter = self._later_submitter(batch, asked, branches, base=asked.base, earlier_bases=earlier_bases)
         notices = control.retry(self.store, batch.id, named, asked, submitter)
         return views.status(self.store, batch, named, asked.limit, notices)
+
+    @_without_garbage_collection()
+    def bases(self, asked: requests.Select) -> wire.Bases:
+        batch, _ = self.select(asked)
+        return wire.Bases(names=self._bases_of(batch, control.retryable(self.store, batch)))
+
+    def _bases_of(self, batch: Batch, briefs: list[tickets.Brief]) -> list[str]:
+        return rebasing.names_to_survey(TicketRow.many(self.store, batch.project, [brief.id for brief in briefs]))
 
     def revise(self, asked: requests.Revise) -> bytes:
         batch, _ = self.select(asked)
@@ -180,9 +190,18 @@ class Verbs:
     # Whose clone a call comes from
 
     def _later_submitter(
-        self, batch: Batch, asked: requests.Settings, branches: Iterable[str], onto: str | None = None
+        self,
+        batch: Batch,
+        asked: requests.Settings,
+        branches: Iterable[str],
+        onto: str | None = None,
+        base: str | None = None,
+        earlier_bases: Collection[str] = (),
     ) -> Submitter:
-        """Describe the caller of a verb that has the batch go on. `onto` replaces the branch that it lands on."""
+        """Describe the caller of a verb that has the batch go on.
+
+        `onto` replaces the branch that it lands on. `base` and `earlier_bases` are those of a retry.
+        """
         place = self._place(asked) if asked.cwd or asked.project else None
         if place is None or place.project != batch.project:
             # The caller is outside the batch's project, so its variables and its clone say nothing about the batch.
@@ -191,7 +210,7 @@ class Verbs:
             asked.clone = None
         if onto is None and batch.landing:
             onto = batch.landing.onto
-        return self._submitter(place, asked, submitters.landing_bases(onto), branches, batch)
+        return self._submitter(place, asked, submitters.later_bases(onto, base), branches, batch, earlier_bases)
 
     def _submitter(
         self,
@@ -200,6 +219,7 @@ class Verbs:
         bases: Iterable[str],
         branches: Iterable[str],
         earlier: Batch | None = None,
+        earlier_bases: Collection[str] = (),
     ) -> Submitter:
         """Describe the caller of `submit`, or of a later verb for the batch `earlier`."""
         node = self.home.node
@@ -222,7 +242,7 @@ class Verbs:
         else:
             project = place.local or projects.find(folders[node])
         shared = _may_gain_nodes(project) or any(other != node for other in folders)
-        clone = submitters.survey(project, bases, branches, shared)
+        clone = submitters.survey(project, bases, branches, shared, earlier_bases)
 
         if asked.env:
             vault = stack.stash(self.home, {"env": asked.env})

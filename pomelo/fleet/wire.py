@@ -166,6 +166,10 @@ class Packs(FleetReply):
     packs: dict[str, Pack]
 
 
+class Bases(FleetReply):
+    names: list[str]
+
+
 class Results(FleetReply):
     branches: dict[str, Commits]
 

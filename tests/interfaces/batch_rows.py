@@ -431,6 +431,7 @@ ROWS = [
         expect={"error": "invalid"},
         shows="{node}",
     ),
+    Row(route="/v1/fleet/bases", fields=BATCH, arrange=done_ticket, expect={"names": []}),
     Row(
         route="/v1/fleet/results",
         fields=BATCH,

@@ -138,6 +138,12 @@ def blocked(asked: requests.Listing, services: WithServices) -> wire.Blocked:
     return _verbs(services).blocked(asked)
 
 
+@router.post("/bases")
+def bases(asked: requests.Select, services: WithServices) -> wire.Bases:
+    """The bases whose present tips a client elsewhere should send with a retry."""
+    return _verbs(services).bases(asked)
+
+
 @router.post("/results")
 def results(asked: requests.Select, services: WithServices) -> wire.Results:
     """The commits that a client elsewhere should have on its branches."""

@@ -1,7 +1,7 @@
 """Storing a checked ticket file as a batch, in one commit."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ from pomelo.agents import registry
 from pomelo.core.requests import PermissionMode
 from pomelo.fleet import stored_packs, wire
 from pomelo.fleet.follow_ups import triggers
-from pomelo.fleet.intake import branches
+from pomelo.fleet.intake import base_refs, branches
 from pomelo.fleet.intake.ticket_files import Problem, TicketFile
 from pomelo.fleet.landing import control as landing
 from pomelo.fleet.progress import TicketProgress
@@ -71,6 +71,7 @@ def submit(
         *file.notices,
         *_repeat_notices(batch_id, known_states.values()),
         *landing_notices,
+        *_behind_notices(batch, (spec for spec in file.specs if spec.id not in known_states), submitter.clone),
         *approval_notices(file.specs, submitter.clone),
     ]
     if submitter.clone.setup_notice:
@@ -190,17 +191,36 @@ def _new_ticket(
     batch: Batch, spec: Spec, workspace: str, rank: int, clone: SubmitterClone, now_ms: int
 ) -> StoredTicket:
     ticket = wire.Ticket(id=spec.id, workspace=workspace, batch=batch.id, title=spec.title, max_tokens=spec.max_tokens)
-    base = clone.commits[spec.base or ""]
-    if batch.landing and batch.landing.lands_all and not spec.base:  # HEAD may have commits that must not land
+    name = _base_name(batch, spec, clone)
+    base = clone.commits.get(name)
+    if base is None:  # the branch to land on is yet to be made
+        assert batch.landing
         base = {"": batch.landing.start}
+    tips = clone.tips.get(workspace, {})
     progress = TicketProgress.initial_json(
-        base=base | clone.tips.get(workspace, {}),
+        base=base | tips,
+        refs={repo: ref for repo, ref in clone.refs.get(name, {}).items() if repo not in tips},
         rank=rank,
         submitted_ms=now_ms,
         own_branch=not spec.workspace,
         only_on=batch.submitter_node if workspace in clone.checked_out else None,
     )
     return StoredTicket(spec.id, _spec_json(spec), ticket.model_dump_json(), progress)
+
+
+def _base_name(batch: Batch, spec: Spec, clone: SubmitterClone) -> str:
+    """Return the name under which the clone has pinned the ticket's base."""
+    if batch.landing and batch.landing.lands_all and not spec.base:  # HEAD may have commits that must not land
+        return landing.ref_in(clone, batch.landing.onto, batch.landing.push)
+    return spec.base or ""
+
+
+def _behind_notices(batch: Batch, specs: Iterable[Spec], clone: SubmitterClone) -> list[str]:
+    """Say which bases of these new tickets are behind their upstream. One whose branch exists goes on from that."""
+    if not clone.behind:
+        return []
+    bases = {_base_name(batch, spec, clone) for spec in specs if spec.workspace not in clone.tips}
+    return base_refs.behind_notices(clone, bases)
 
 
 def _repeat_notices(batch_id: str, known_states: Collection[str]) -> list[str]:

@@ -3,13 +3,14 @@
 The API reads the clone on its own node. A client on another machine reads its own, and sends the result.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import get_args
 
 from pomelo.core import documents, mcp_configs, texts
 from pomelo.core.errors import Invalid
 from pomelo.fleet import wire
+from pomelo.fleet.intake import base_refs
 from pomelo.fleet.intake.branches import PREFIX
 from pomelo.fleet.requests import SubmitterClone
 from pomelo.sessions import restrictions, setups
@@ -20,10 +21,17 @@ _LOCAL = "refs/heads/"
 _REMOTE = "refs/remotes/origin/"
 
 
-def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[str], shared: bool) -> SubmitterClone:
+def survey(
+    project: projects.Project,
+    bases: Iterable[str],
+    branches: Iterable[str],
+    shared: bool,
+    earlier_bases: Collection[str] = (),
+) -> SubmitterClone:
     """Describe a clone for tickets that name these bases and branches.
 
     `shared` says that another clone may run the tickets, and so needs packs of the commits that no remote has.
+    `earlier_bases` are those of tickets that are retried.
     """
     repos = projects.repositories(project.root, project.config)
     named = set(branches)
@@ -39,6 +47,9 @@ def survey(project: projects.Project, bases: Iterable[str], branches: Iterable[s
         branch=projects.current_branch(project, project.root),
     )
     for name, repo in repos.items():
+        base_refs.note_refs(clone, name, repo)
+    for name, repo in repos.items():
+        base_refs.note_present(clone, name, repo, earlier_bases, project.config.default_branch or "main")
         _add_branches(clone, name, repo, named)
         if shared:
             _add_packs(clone, name, repo, named)
@@ -55,6 +66,13 @@ def landing_bases(branch: str | None) -> set[str]:
     if branch is None:
         return set()
     return {"", *refs_of(branch)}
+
+
+def later_bases(onto: str | None, base: str | None) -> set[str]:
+    """Return those of `landing_bases`, with the base that a retry states."""
+    if base is None:
+        return landing_bases(onto)
+    return {base, *landing_bases(onto)}
 
 
 def _pin(repos: dict[str, Path], bases: set[str]) -> dict[str, wire.Commits]:

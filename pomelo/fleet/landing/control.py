@@ -55,10 +55,14 @@ def configure(
 
 def tip_in(clone: SubmitterClone, branch: str, push: bool) -> str | None:
     """Return the tip that tickets land on, as that clone knows it. It was surveyed with `submitters.landing_bases`."""
-    local, remote = _tips_in(clone, branch)
-    if push:
-        return remote or local
-    return local or remote
+    return clone.commits.get(ref_in(clone, branch, push), {}).get("")
+
+
+def ref_in(clone: SubmitterClone, branch: str, push: bool) -> str:
+    """Return the ref that has that tip: the branch or its namesake on origin, as `push` says, or else the other."""
+    local, remote = submitters.refs_of(branch)
+    first, second = (remote, local) if push else (local, remote)
+    return first if first in clone.commits else second
 
 
 def _tips_in(clone: SubmitterClone, branch: str) -> tuple[str | None, str | None]:

@@ -12,6 +12,7 @@ from pomelo.fleet.progress.dialogue import Dialogue
 from pomelo.fleet.progress.git_state import GitState
 from pomelo.fleet.progress.landing import Landing
 from pomelo.fleet.progress.machine import Machine
+from pomelo.fleet.progress.named_base import NamedBase
 from pomelo.fleet.progress.placement import Placement
 from pomelo.fleet.progress.resumption import Resumption
 from pomelo.fleet.wire import Commits
@@ -42,9 +43,19 @@ class TicketProgress(Model):
         return stored
 
     @staticmethod
-    def initial_json(base: Commits, rank: int, submitted_ms: int, own_branch: bool, only_on: str | None) -> str:
+    def initial_json(
+        base: Commits,
+        rank: int,
+        submitted_ms: int,
+        own_branch: bool,
+        only_on: str | None,
+        refs: dict[str, str] | None = None,
+    ) -> str:
         """Return the stored progress of a new ticket. It builds no model, since one submit can have 100,000."""
-        fields = {"rank": rank, "submitted_ms": submitted_ms, "git": {"base": base, "own_branch": own_branch}}
+        git = {"base": base, "own_branch": own_branch}
+        if refs is not None:
+            git["named_base"] = {"refs": refs}
+        fields = {"rank": rank, "submitted_ms": submitted_ms, "git": git}
         if only_on:
             fields["placement"] = {"only_on": only_on}
         return msgspec.json.encode(fields).decode()
@@ -107,12 +118,12 @@ class TicketProgress(Model):
         self.git.set_checkpoint(None)
         self.dialogue.drop_prompt_text()
 
-    def for_retry(self, tips: Commits, tokens_spent: int) -> "TicketProgress":
+    def for_retry(self, tips: Commits, new_base: NamedBase | None, tokens_spent: int) -> "TicketProgress":
         """Return the progress with which an ended ticket starts over. `tips` are the present ones of its branch."""
         return TicketProgress(
             rank=self.rank,
             submitted_ms=self.submitted_ms,
-            git=self.git.for_retry(tips),
+            git=self.git.for_retry(tips, new_base),
             placement=Placement(only_on=self.placement.only_on),
             budget=Budget(usage=self.budget.usage, tokens_before=tokens_spent),
             resumed=self.resumed,

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pomelo.core.wire import Model
 from pomelo.fleet.progress.input_merge import InputMerge
+from pomelo.fleet.progress.named_base import NamedBase
 from pomelo.fleet.wire import Commits
 
 
@@ -23,7 +24,8 @@ class Checkpoint(Model):
 class GitState(Model):
     """A ticket's commits. Each `Commits` has one for each of the project's repositories."""
 
-    base: Commits  # the ticket's `base`, as it was pinned at submit
+    base: Commits  # the ticket's `base` or the tip of its branch, as pinned by `submit` or `retry`
+    named_base: NamedBase | None = None  # None if release 0.1.0 stored the ticket
     own_branch: bool = True  # Pomelo named its branch
     inputs: list[Commits] = Field(default_factory=list)  # its base, and the results of the tickets that it follows
     start: Commits = Field(default_factory=dict)  # its changes are counted from here
@@ -58,6 +60,8 @@ class GitState(Model):
     def follow(self, results: list[Commits]) -> None:
         """Note the results of the tickets whose work this one starts from."""
         self.inputs = [self.base, *results]
+        if self.named_base and self.named_base.commits not in ({}, self.base):  # its branch may lack the new base
+            self.inputs.insert(1, self.named_base.commits)
 
     def note_branch_point(self, repo: str, commit: str) -> None:
         self.before[repo] = commit
@@ -138,10 +142,12 @@ class GitState(Model):
         self.kept_commits = earlier.kept_commits
         self.unsaved = earlier.unsaved
 
-    def for_retry(self, tips: Commits) -> "GitState":
+    def for_retry(self, tips: Commits, new_base: NamedBase | None) -> "GitState":
         """Return the state that the ticket starts over with. `tips` are the present ones of its branch."""
+        base = new_base.commits if new_base else self.base
         return GitState(
-            base=self.base | tips,
+            base=base | tips,
+            named_base=new_base or self.named_base,
             own_branch=self.own_branch,
             agent_commits=self.agent_commits,
             kept_commits=[*self.kept_commits, *self.commits.values()],
