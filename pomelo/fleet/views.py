@@ -158,9 +158,15 @@ def _obstacles(store: Store, batch: Batch) -> list[str]:
     model_pause = paused.get(pauses.of_model(batch))
     if model_pause:
         notices.append(f"new turns are paused, and one is tried now and then: {model_pause.reason}")
-    if not able and store.now_ms() - batch.created_ms > nodes.HEARTBEAT_S * 1000:
+    if not able and not _may_await_first_heartbeat(store, batch):
         notices.append(NO_NODE)
     return notices
+
+
+def _may_await_first_heartbeat(store: Store, batch: Batch) -> bool:
+    """Return whether the batch may have come before its stack's first heartbeat. A drained node has sent one."""
+    is_new = store.now_ms() - batch.created_ms <= nodes.HEARTBEAT_S * 1000
+    return is_new and not any(node.alive and node.draining for node in nodes.every(store))
 
 
 def list_batches(store: Store, project: str | None, limit: int, skip: int = 0) -> wire.Batches:
