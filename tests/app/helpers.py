@@ -78,6 +78,14 @@ def button(where, name):
     return where.get_by_role("button", name=name, exact=True)
 
 
+def region(where, name):
+    return where.get_by_role("region", name=name, exact=True)
+
+
+def figure(page, name):
+    return page.locator(".stats > div", has=page.get_by_text(name, exact=True)).locator("dd")
+
+
 def press(pressed):
     """Clicks or taps a button. The app ignores that if the button moved meanwhile, and a person then presses again."""
     page = pressed.page
@@ -102,7 +110,10 @@ def need(page, name):
 
 
 def asked(page, pressed, accept):
-    """Presses the button, answers the question that it asks first, and returns that question."""
+    """Presses the button, answers the question that it asks first, and returns that question.
+
+    In place of a button, it can be the name of a key.
+    """
     questions = []
 
     def answer(dialog):
@@ -110,7 +121,7 @@ def asked(page, pressed, accept):
         dialog.accept() if accept else dialog.dismiss()
 
     page.once("dialog", answer)
-    press(pressed)
+    page.keyboard.press(pressed) if isinstance(pressed, str) else press(pressed)
     (question,) = questions
     return question
 

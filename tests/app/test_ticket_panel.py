@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from pomelo.testing.script import tool
-from tests.app.helpers import asked, button, need, press
+from tests.app.helpers import asked, button, figure, need, press
 from tests.support import gate
 
 pytestmark = pytest.mark.agent("fake")
@@ -24,10 +24,6 @@ def panel_of(page, ticket):
     expect(panel.get_by_role("heading", level=2)).to_have_text(ticket)
     expect(panel.get_by_text("Prompt")).to_be_visible()
     return panel
-
-
-def figure(page, name):
-    return page.locator(".stats > div", has=page.get_by_text(name, exact=True)).locator("dd")
 
 
 @pytest.mark.agent("claude")
@@ -67,7 +63,7 @@ def test_a_failed_or_conflicted_ticket_says_where_its_work_is_and_retry_takes_on
     tickets = [
         {"id": "left", "prompt": write("same.txt", "left\n")},
         {"id": "right", "prompt": write("same.txt", "right\n")},
-        {"id": "both", "prompt": "::say merged", "after": ["left", "right"]},
+        {"id": "both", "prompt": "::say merged", "after": ["left", "right"], "attempts": 1},
         {"id": "noisy", "prompt": write("try.txt", "a try\n"), "check": NOISY_CHECK, "attempts": 1},
     ]
     fleet = project.client.fleet
@@ -89,7 +85,7 @@ def test_a_failed_or_conflicted_ticket_says_where_its_work_is_and_retry_takes_on
     panel = panel_of(page, "both")
     expect(panel.get_by_role("region", name="Fix")).to_contain_text("merge")
     expect(panel.get_by_role("button")).to_have_text(["Cancel"])
-    expect(panel.get_by_role("link", name="Session")).to_have_count(0)
+    expect(panel.get_by_role("link", name="Session")).to_have_count(1)  # where its agent tried to merge
 
     assert "1 ticket" in asked(page, button(page, "Cancel batch"), accept=True)
     expect(button(page, "Retry all 2")).to_be_visible()

@@ -14,6 +14,11 @@ export function complain(text, tone = "bad") {
   redraw();
 }
 
+/** Shows the notices of a call that has succeeded. */
+export function tell(notices) {
+  if (notices.length) complain(notices.map((text) => `Note: ${text}.`).join("\n"), "wait");
+}
+
 /** Awaits `work`, unless work with the same `key` is under way. */
 export async function act(key, work) {
   if (running.has(key)) return;
@@ -29,14 +34,15 @@ export async function act(key, work) {
   redraw();
 }
 
-/** A button that runs `work(element)`. With `sure`, the person is asked that first. `idle` disables it. */
-export function action(label, key, work, { kind, idle, sure, title } = {}) {
+/** A button that runs `work(element)`. With `sure`, the person is asked that first. `idle` disables it, and
+    `shortcut` names the key with which its page presses it. */
+export function action(label, key, work, { kind, idle, sure, title, shortcut } = {}) {
   function onclick(event) {
     // The second click of a double click would land on whatever has moved under the pointer.
     if (event.detail > 1 || running.has(key) || (sure && !confirm(sure))) return;
     act(key, () => work(event.target));
   }
-  const state = { disabled: idle || !live.connected, "aria-busy": running.has(key) };
+  const state = { disabled: idle || !live.connected, "aria-busy": running.has(key), "aria-keyshortcuts": shortcut };
   // A button with another label or purpose is another element, so it counts as having just appeared.
   return h("button", { type: "button", key: `${label} ${key}`, class: kind, title, onclick, ...state }, label);
 }
@@ -54,5 +60,5 @@ export function toast() {
   if (!message) return null;
   const close = h("button.quiet", { onclick: () => redraw((message = null)) }, "Close");
   const props = { role: "alert", key: "toast", class: message.tone };
-  return h(".notice.toast.row", props, h("span.grow", withCode(message.text)), close);
+  return h(".notice.toast.row", props, h("span.grow.prose", withCode(message.text)), close);
 }

@@ -66,8 +66,10 @@ export function fleetBar({ done, failed, skipped, cancelled, blocked, running },
   return bar({ done, failed, skipped, cancelled, blocked, running }, total);
 }
 
+export const newTicketLink = (params) => h("a.button", { href: page("new", params) }, "New ticket");
+
 /** `name` is the list's name in the API and in the feed. */
-function listPage(title, name, itemView, command) {
+function listPage(title, name, itemView, command, link) {
   const found = search(`app/${name}`, BATCHES_AT_ONCE);
 
   function list({ batches }) {
@@ -77,10 +79,10 @@ function listPage(title, name, itemView, command) {
 
   return {
     title,
-    view: () => card(title, searchBox("Filter batches"), found.show(list)),
+    view: () => card(title, [searchBox("Filter batches"), link], found.show(list)),
     heard: (news) => (news.all || news.beat || news[name]) && found.reload(),
   };
 }
 
-export const fleetsPage = () => listPage("Fleets", "fleets", fleetItem, "pom fleet submit FILE");
+export const fleetsPage = () => listPage("Fleets", "fleets", fleetItem, "pom fleet submit FILE", newTicketLink());
 export const scenariosPage = () => listPage("Scenarios", "scenarios", scenarioItem, "pom scenario run");

@@ -2,7 +2,7 @@
    sections outlive an update. A string only ever becomes a text node. */
 
 const UNSAFE = /(?![\t\n])[\p{Cc}\p{Bidi_Control}\u200b\u2028\u2029\u2060\ufeff]/gu;
-const PROPERTIES = /^(on|value$|disabled$|selected$)/;
+const PROPERTIES = /^(on|value$|disabled$|selected$|checked$)/;
 const described = new WeakMap();
 let paint = () => {};
 let due = false;
@@ -40,6 +40,11 @@ export function redraw() {
     due = false;
     paint();
   });
+}
+
+/** For a key whose effect has to be there before the next key comes. */
+export function drawNow() {
+  paint();
 }
 
 /** Once what is about to be drawn is there. */

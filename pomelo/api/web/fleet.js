@@ -3,54 +3,29 @@
 import { action, button } from "./actions.js";
 import { call } from "./api.js";
 import { fleetBar, fleetState } from "./batches.js";
+import { ticketPanel } from "./detail.js";
 import { focusSoon, h } from "./dom.js";
-import { compact, count, date, duration, page, percent, plural } from "./format.js";
+import { compact, cost, count, date, dollars, duration, page, percent, plural, tokens } from "./format.js";
 import { flowerLink } from "./links.js";
 import { address, exactFirst, filterBy, paging, searchBox, wanted } from "./listing.js";
-import { live, now } from "./live.js";
-import { needsOf } from "./needs.js";
-import { resource } from "./resource.js";
-import { isOpen, needsMore, ticketBadge, ticketPanel } from "./ticket.js";
+import { now } from "./live.js";
+import { budgetRaise, isOpen, matchesTicket, needsMore, ticketBadge } from "./ticket.js";
 import { timeline } from "./timeline.js";
+import { tracking } from "./tracking.js";
 import { badge, bar, card, empty, heading, notice, stats, table, usage } from "./widgets.js";
 
 const STATES = ["blocked", "failed", "running", "queued", "skipped", "cancelled", "done"];
 
-const isSpent = ({ budget, tokens }) => budget !== null && tokens >= budget;
-
 export function fleetPage(params) {
   const { batch } = params;
   const rows = paging(50);
-  let tickets = new Map();
-  let chosen, panel, meanwhile;
-
-  // All tickets are read once. After that the feed brings each one that changes, and the newest batches' totals.
-  const whole = resource(async () => {
-    meanwhile = [];
-    const status = await call("fleet/status", { batch });
-    tickets = new Map(status.tickets.map((ticket) => [ticket.id, ticket]));
-    apply(meanwhile, status.project);
-    meanwhile = null;
-    return status;
-  }, 2000);
-  const told = () => live.fleets.find((one) => one.batch === batch);
-  let older; // the totals of a batch that is too old for the feed, or has been deleted
-
-  function apply(changed, project) {
-    const own = changed.filter((one) => one.project === project && tickets.has(one.id));
-    own.forEach((ticket) => tickets.set(ticket.id, ticket));
-    if (own.some(({ id }) => id === chosen)) panel.reload();
-  }
+  const tracked = tracking(batch, (ids) => ids.includes(chosen) && panel.reload());
+  let chosen, panel;
 
   function heard(message) {
-    meanwhile?.push(...message.tickets);
-    apply(message.tickets, whole.data?.project);
-    if (message.all || (message.beat && whole.error)) whole.reload();
+    tracked.heard(message);
     // Writing a file is no event of a ticket.
-    if (message.beat && tickets.get(chosen)?.state === "running") panel.reload();
-    if (told()) older = null;
-    else if (!older) older = resource(() => call("fleet/status", { batch, limit: 0 }), 1000);
-    else if (message.beat) older.reload();
+    if (message.beat && tracked.tickets.get(chosen)?.state === "running") panel.reload();
   }
 
   function shows(next) {
@@ -69,7 +44,7 @@ export function fleetPage(params) {
 
   function list(byState, link) {
     const [text, only] = [wanted(), address().params.state ?? null];
-    const matches = ({ id, title = "", workspace }) => `${id} ${title} ${workspace}`.toLowerCase().includes(text);
+    const matches = (ticket) => matchesTicket(ticket, text);
     const listed = (only ? [only] : STATES).flatMap((state) => byState.get(state) ?? []);
     const found = text ? exactFirst(listed.filter(matches), ({ id, title = "" }) => [id, title]) : listed;
     const name = (ticket) => [
@@ -82,6 +57,7 @@ export function fleetPage(params) {
       !panel && ["Node", ({ node }) => h("span", { title: node }, node), "wide muted clip"],
       ["Attempts", (ticket) => ticket.attempts, "number wide"],
       ["Tokens", (ticket) => usage(ticket.usage), "number"],
+      !panel && ["Cost", (ticket) => tokens(ticket.usage) > 0 && cost(ticket), "number wide"],
     ].filter(Boolean);
     const choice = (state) => {
       const props = {
@@ -94,7 +70,7 @@ export function fleetPage(params) {
         props,
         state ?? "all",
         " ",
-        count(state ? (byState.get(state)?.length ?? 0) : tickets.size),
+        count(state ? (byState.get(state)?.length ?? 0) : tracked.tickets.size),
       );
     };
     const choices = [null, ...STATES.filter((state) => byState.has(state) || state === only)].map(choice);
@@ -106,13 +82,12 @@ export function fleetPage(params) {
 
   /** Each retry names its tickets, so that it takes those that the person was asked about and no others. */
   function controls(all, status) {
-    const { tokens, errands } = status;
-    const spent = isSpent(status);
-    const again = { batch, limit: 0, ...(spent && { budget: 2 * tokens }) };
-    const raise = spent ? ` The budget is spent, and will be raised to ${count(again.budget)} tokens.` : "";
+    const { errands } = status;
+    const raise = budgetRaise(status);
+    const again = { batch, limit: 0, ...raise.body };
     const retry = (label, some, question) => {
       const work = () => call("fleet/retry", { ...again, tickets: some.map(({ id }) => id) });
-      return action(label, `retry ${batch}`, work, { sure: question + raise });
+      return action(label, `retry ${batch}`, work, { sure: [question, raise.question].join(" ").trim() });
     };
     const ended = all.filter((ticket) => !isOpen(ticket) && ticket.state !== "done");
     const failed = ended.filter(({ state }) => state === "failed");
@@ -136,24 +111,19 @@ export function fleetPage(params) {
           ended,
           `Start ${plural(ended.length, "ticket")} over, the cancelled and skipped ones too?`,
         ),
+      h("a.button", { href: page("morning", { batch }) }, "Report and diffs"),
       flowerLink(batch),
       open > 0 && button("Cancel batch", "fleet/cancel", { batch, limit: 0 }, cancelling),
     ];
   }
 
   function chosenTicket(status) {
-    const { project } = status;
-    const ticket = tickets.get(chosen);
-    if (!ticket) return h("section.card", empty(`This batch has no ticket ${chosen}`));
-    const here = [...live.sessions.values()].filter(
-      (one) => one.project === project && one.workspace === ticket.workspace,
-    );
-    const needs = isOpen(ticket) && here.flatMap(needsOf).map((need) => need.view());
-    return panel.view(ticket, { project, needs, budgetSpent: isSpent(status) });
+    const ticket = tracked.tickets.get(chosen);
+    return ticket ? panel.view(ticket, status) : h("section.card", empty(`This batch has no ticket ${chosen}`));
   }
 
   function view(status) {
-    const all = [...tickets.values()];
+    const all = [...tracked.tickets.values()];
     const byState = Map.groupBy(all, ({ state }) => state);
     const counts = Object.fromEntries(STATES.map((state) => [state, byState.get(state)?.length ?? 0]));
     const took = duration((status.ended_ms ?? now()) - status.created_ms);
@@ -177,7 +147,8 @@ export function fleetPage(params) {
         ["Blocked", count(counts.blocked)],
         ["Failed", count(counts.failed)],
         ["Cancelled", count(counts.cancelled), `and ${count(counts.skipped)} skipped`],
-        ["Tokens", compact(status.tokens), budgetUse(status)],
+        ["Tokens", compact(status.tokens), tokenUse(status)],
+        status.tokens > 0 && ["Cost", cost(status), moneyUse(status)],
       ),
       fleetBar(counts, all.length),
       timeline(all, now(), link),
@@ -185,20 +156,24 @@ export function fleetPage(params) {
     ];
   }
 
-  function current(status) {
-    if (older?.error?.code === "not_found") return empty("This batch has been deleted");
-    return view(told() ?? older?.data ?? status);
-  }
-
   shows(params);
-  return { title: `Fleet ${batch}`, view: () => whole.show(current), shows, heard };
+  return { title: `Fleet ${batch}`, view: () => tracked.show(view), shows, heard };
 }
 
-function budgetUse({ tokens, budget }) {
-  if (!budget) return "no budget";
-  const state = tokens >= budget ? "failed" : "running";
+function tokenUse({ tokens, budget, budget_usd }) {
+  if (budget) return budgetUse(tokens, budget, compact);
+  return budget_usd ? null : "no budget";
+}
+
+function moneyUse({ cost_usd, budget_usd }) {
+  if (!budget_usd) return null;
+  return cost_usd == null ? `of ${dollars(budget_usd)}` : budgetUse(cost_usd, budget_usd, dollars);
+}
+
+function budgetUse(spent, budget, format) {
+  const state = spent >= budget ? "failed" : "running";
   return [
-    `${percent(tokens / budget)} of ${compact(budget)}`,
-    bar({ [state]: Math.min(tokens, budget) }, budget, "Budget used"),
+    `${percent(spent / budget)} of ${format(budget)}`,
+    bar({ [state]: Math.min(spent, budget) }, budget, "Budget used"),
   ];
 }

@@ -3,10 +3,10 @@
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const PERCENT = new Intl.NumberFormat("en", { style: "percent", roundingMode: "halfEven" });
 const TONES = {
-  good: "idle done pass end_turn up live better",
-  busy: "starting thinking tool_use compacting running",
-  wait: "awaiting_input needs_trust blocked paused unfinished stale error draining",
-  bad: "died failed fail down worse",
+  good: "idle done pass end_turn up live better landed added",
+  busy: "starting thinking tool_use compacting running renamed",
+  wait: "awaiting_input needs_trust blocked paused unfinished stale error draining binary",
+  bad: "died failed fail down worse deleted",
 };
 
 export const count = (number) => number.toLocaleString("en");
@@ -32,6 +32,19 @@ export function moment(ms) {
 
 /** What a fleet's budget counts: every kind. */
 export const tokens = (usage) => Object.values(usage).reduce((sum, amount) => sum + amount, 0);
+
+/** An amount below a cent keeps more digits, so that it does not look free. */
+export function dollars(usd) {
+  if (usd > 0 && usd < 0.0001) return "<$0.0001";
+  const minimumFractionDigits = usd > 0 && usd < 0.01 ? 4 : 2;
+  return usd.toLocaleString("en", { style: "currency", currency: "USD", minimumFractionDigits });
+}
+
+/** An estimated cost. If some tokens have no price it is "$1.20+?", and "unknown" if none has one. */
+export function cost({ cost_usd, priced_usd }) {
+  if (cost_usd != null) return dollars(cost_usd);
+  return priced_usd ? `${dollars(priced_usd)}+?` : "unknown";
+}
 
 /** Only all and none are shown as 100% and 0%. */
 export function percent(share) {

@@ -57,7 +57,7 @@ export function workspacePage({ project, name }, handle) {
   };
 }
 
-function goTo(address) {
+export function goTo(address) {
   location.replace(address);
   return { title: "Pomelo", view: loading };
 }

@@ -8,16 +8,18 @@ import { page } from "./format.js";
 import { flowerLink, flowerPage, taskPage, workspacePage } from "./links.js";
 import { address } from "./listing.js";
 import { follow, live } from "./live.js";
+import { morningPage } from "./morning.js";
 import { allNeeds } from "./needs.js";
 import { overviewPage } from "./overview.js";
 import { loading } from "./resource.js";
 import { comparePage, scenarioPage } from "./scenario.js";
 import { sessionPage } from "./session.js";
 import { ignoreStrayClicks, watchButtons } from "./steady.js";
+import { submitPage } from "./submit.js";
 import { badge, empty } from "./widgets.js";
 
 // Each makes {title, view} from the address's parameters. It may add `kind`, `leave`, `heard` and `lost` for the
-// feed, and `shows`, which takes new parameters and says whether the page can stay.
+// feed, `pressed` for keys, and `shows`, which takes new parameters and says whether the page can stay.
 const PAGES = new Map(
   Object.entries({
     "": overviewPage,
@@ -25,6 +27,8 @@ const PAGES = new Map(
     workspace: workspacePage,
     fleets: fleetsPage,
     fleet: fleetPage,
+    morning: morningPage,
+    new: submitPage,
     scenarios: scenariosPage,
     scenario: scenarioPage,
     compare: comparePage,
@@ -81,7 +85,8 @@ function view() {
       h("span.wide", "Pomelo"),
     ),
     tab("Overview", "", "session", "workspace"),
-    tab("Fleets", "fleets", "fleet"),
+    tab("Morning", "morning"),
+    tab("Fleets", "fleets", "fleet", "new"),
     tab("Scenarios", "scenarios", "scenario", "compare"),
     flowerLink("", "Flower", null),
     h("span.grow"),
@@ -105,8 +110,9 @@ function view() {
 
 addEventListener("hashchange", () => current && route());
 addEventListener("keydown", (event) => {
+  current?.pressed?.(event);
   const filter = document.querySelector("input[type=search]");
-  if (event.key !== "/" || !filter || event.target.matches("input, textarea")) return;
+  if (event.key !== "/" || !filter || event.target.matches("input, textarea, select")) return;
   event.preventDefault();
   filter.focus();
 });

@@ -11,6 +11,8 @@ const BLANK_LINES = /\n(?:[ \t]*\n){4,}/;
 const BLANKS = /[ \t]{100,}/;
 const HIDING = new RegExp(`(${[BLANK_LINES, BLANKS, INVISIBLE, LOOKALIKE].map((one) => one.source).join("|")})`, "u");
 
+export const LINE_KINDS = { "+": "good", "-": "bad", "@": "busy", "\\": "muted" }; // by the mark of a diff's line
+
 const STYLE_CODE = /\x1b(?:\[([\d;:]*)m|\[[0-2]?K|\(B)/;
 const COLOURS = ["", "red", "green", "yellow", "blue", "magenta", "cyan", ""];
 const [HEAD_LINES, TAIL_LINES] = [5, 20];
@@ -18,6 +20,18 @@ const [HEAD_LINES, TAIL_LINES] = [5, 20];
 /** `text` with a visible mark in place of whatever could hide or disguise a part of it. */
 export function revealed(text) {
   return text.split(HIDING).map((part, place) => (place % 2 ? mark(part) : part));
+}
+
+/** `text` with each invisible character spelled out, for a reader that gets no marks. */
+export const spelled = (text) => text.replace(new RegExp(INVISIBLE, "gu"), spell);
+
+/** A file's name. Unlike in other text, a tab, a line break and a blank at the end of a part are marked too. */
+export function pathName(path) {
+  const parts = path.split(/([\t\n]|(?<=^|\/| ) | (?=$|\/))/);
+  return h(
+    "code.path.exact",
+    parts.map((part, place) => (place % 2 ? h("mark", spell(part)) : revealed(part))),
+  );
 }
 
 function mark(hiding) {
@@ -35,15 +49,9 @@ export function screenText(text) {
   return h("pre.code.screen", { tabindex: 0 }, rows.replace(/^\n+|\n+$/g, ""));
 }
 
-/** Each line starts with its mark. From git's `diff --git` to the next hunk, the lines are a file's header. */
+/** Each line starts with its mark. */
 export function diff(lines) {
-  let inHeader = false;
-  function line(text) {
-    if (text.startsWith("diff --git ")) inHeader = true;
-    else if (text.startsWith("@")) inHeader = false;
-    const kind = inHeader ? "plain" : { "+": "good", "-": "bad", "@": "busy", "\\": "muted" }[text[0]];
-    return h("div", { class: kind }, revealed(text || " "));
-  }
+  const line = (text) => h("div", { class: LINE_KINDS[text[0]] }, revealed(text || " "));
   return h("pre.code.diff.exact", lines.map(line));
 }
 
