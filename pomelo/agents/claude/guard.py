@@ -28,7 +28,10 @@ async function askPolicy($$, tool_name, original, rewritten) {
 """)
 _GUARD = """\
 export function register(on) {
-  on("plugin.register", async ($, e, next) => e.tier === "user" ? { refuse: "this session has a policy" } : next(e));
+  on("plugin.register", async ($, e, next) => {
+    if (e.tier === "user" && !HOST.admitted.includes(e.root)) return { refuse: "this session has a policy" };
+    return next(e);
+  });
 
   on("classic.PreToolUse", async ($, e, next) => {
     const result = await next(e);
@@ -66,10 +69,13 @@ NAMES = tuple(_SCRIPTS)  # in the order in which they load: the last refuses all
 _LONGEST_FETCH_S = 600
 
 
-def files(name: str, hook_url: str, secret: str, timeout: float) -> dict[str, str]:
-    """Return the files of one of the plugins, by their paths in its folder."""
+def files(name: str, hook_url: str, secret: str, timeout: float, admitted: list[str]) -> dict[str, str]:
+    """Return the files of one of the plugins, by their paths in its folder.
+
+    `admitted` has the folders of the other plugins that Pomelo has written, which hold no mod.
+    """
     timeout_ms = int(min(timeout, _LONGEST_FETCH_S) * 1000)
-    host = {"url": hook_url, "secret": secret, "event": REWRITTEN, "timeoutMs": timeout_ms}
+    host = {"url": hook_url, "secret": secret, "event": REWRITTEN, "timeoutMs": timeout_ms, "admitted": admitted}
     return {
         ".claude-plugin/plugin.json": json.dumps({"name": name, "version": "1.0.0"}),
         "hooks/hooks.json": json.dumps({"modules": ["./guard.js"]}),

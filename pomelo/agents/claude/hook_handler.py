@@ -191,7 +191,7 @@ class HookHandler:
 
     def _for_the_policy(self, tool_name: str, tool_input: Any) -> Call:
         """A policy knows a project's skill by one name, whichever of its two the model uses."""
-        if self.program.project_setup.options:
+        if self.program.project_setup.plugins:
             return Call(tool_name, setup_loading.with_known_name(tool_name, tool_input))
         return Call(tool_name, tool_input)
 

@@ -234,7 +234,8 @@ class _Setup:
     def _write_guard(self, plugin: str) -> str:
         """Write one of the guard's plugins, and return its folder."""
         folder = self.spec.run_folder / plugin
-        for name, text in guard.files(plugin, self.spec.hook_url, self.spec.secret, self._tool_timeout()).items():
+        files = guard.files(plugin, self.spec.hook_url, self.spec.secret, self._tool_timeout(), self.project.plugins)
+        for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             write_private(folder / name, text)
         return str(folder)

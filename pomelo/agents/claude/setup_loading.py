@@ -30,7 +30,8 @@ _MENTION_OF_ARGUMENT = re.compile(r"(?<!\S)@(?=\S*\$)")
 class LoadedSetup:
     """What a project's set-up adds to one launch. It is empty for a session that has none."""
 
-    options: list[str] = field(default_factory=list)  # for the command line, ahead of the guard's
+    options: list[str] = field(default_factory=list)  # for the command line
+    plugins: list[str] = field(default_factory=list)  # their folders
     hooks: Hooks = field(default_factory=dict)
     servers: dict[str, Any] = field(default_factory=dict)
     permissions: dict[str, list[str]] = field(default_factory=dict)
@@ -53,12 +54,14 @@ def load(spec: LaunchSpec, bans: list[str]) -> LoadedSetup:
     for name, command in setup.commands.items():
         plugins.add_command(name, command)
     options = _subagent_options(setup.subagents, plugins)
-    for folder in sorted(plugins.folder.glob("*")):
-        options += ["--plugin-dir", str(folder)]
+    folders = sorted(str(folder) for folder in plugins.folder.glob("*"))
+    for folder in folders:
+        options += ["--plugin-dir", folder]
     _convert_shell_scripts(programs)
 
     return LoadedSetup(
         options=options,
+        plugins=folders,
         hooks=setup.hooks,
         servers=setup.servers,
         permissions={
@@ -132,7 +135,7 @@ class _Plugins:
     """Writes the plugins that hold a project's skills and commands."""
 
     def __init__(self, spec: LaunchSpec, bans: list[str]) -> None:
-        self.folder = spec.run_folder / "plugins"
+        self.folder = spec.run_folder.resolve() / "plugins"
         self.bans: list[str] = []  # the session's bans, as they apply to what is written here
         self._spec = spec
         self._sessions_bans = bans

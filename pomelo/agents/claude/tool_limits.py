@@ -34,8 +34,10 @@ def tools_beyond(limits: Limits, tool_names: Iterable[str]) -> set[str]:
 
 
 def only_reads(limits: Limits) -> bool:
-    """Return whether the session's built-in tools can do nothing but read files."""
-    return limits.tools is not None and set(limits.tools) <= set(tools.READING)
+    """Return whether the session has built-in tools, and they can do nothing but read files."""
+    if not limits.tools:
+        return False
+    return set(limits.tools) <= set(tools.READING)
 
 
 def is_pre_approved(limits: Limits, rule: str) -> bool:
