@@ -12,6 +12,7 @@ from pomelo.cli.agent import limit_options
 from pomelo.cli.output import Json
 from pomelo.cli.parsing import Parser, RequestOptions, command, connect, duration, filled, text_file
 from pomelo.client.fleet_calls import FleetCalls, source
+from pomelo.core import money
 
 EPILOG = """\
 BATCH is a batch's id or a ticket's. Without it, a verb means the project's newest batch.
@@ -21,6 +22,19 @@ exit codes of `wait` and `--wait`:
   3 with `--until settled`: tickets have not ended, and none can move without a person
 """
 REVISE_EXAMPLE = 'pom fleet revise PROJ-12 "Keep the old name as an alias" --wait'
+RETRY_ONLY = (
+    "budget",
+    "price",
+    "trust",
+    "login",
+    "agent",
+    "project",
+    "environment",
+    "disk",
+    "network",
+    "failed",
+    "errands",
+)
 PUSH_HELP = "push each done ticket's branch to origin; in a batch that lands, push the branch that it lands on"
 UNTIL = ("finished", "settled")
 UNTIL_HELP = "settled: also return once nothing can move without a person (default: finished)"
@@ -61,7 +75,7 @@ def register(parser: Parser) -> None:
     retry.add_argument("--base", metavar="REV", help="start over from there (default: the present tip of each base)")
     retry.add_argument(
         "--only",
-        choices=("budget", "trust", "login", "agent", "project", "environment", "disk", "network", "failed", "errands"),
+        choices=RETRY_ONLY,
         help="only the tickets that this has stopped; failed: only those; errands: the pushes and commands that failed",
     )
     _revise_options(command(verbs, "revise", _revise, "have a ticket's agent change its finished work", REVISE_EXAMPLE))
@@ -91,8 +105,20 @@ def _batch_options(parser: Parser, pushes: str = PUSH_HELP) -> None:
     add("--until", choices=UNTIL, action=_WaitUntil, help=f"implies --wait; {UNTIL_HELP}")
     add("--trust", action="store_true", help="answer yes if Claude asks whether you trust the project")
     add("--concurrency", metavar="N", help="tickets at once (default: what the nodes can hold)")
-    add("--budget", metavar="TOKENS", help="for the whole batch, such as 20M")
+    add(
+        "--budget",
+        type=_budget,
+        metavar="AMOUNT",
+        help="for the whole batch: dollars, as '$50' or 50USD, or tokens, as 20M",
+    )
     add("--push", action="store_true", help=pushes)
+
+
+def _budget(text: str) -> str:
+    """Refuse a word with no amount. A shell drops an unquoted $5, and the ticket file's name then takes its place."""
+    if not text.strip()[:1].isdigit() and not money.names_a_currency(text):
+        raise argparse.ArgumentTypeError(money.not_a_budget(text))
+    return text
 
 
 def _submit_options(parser: Parser) -> None:
@@ -118,6 +144,7 @@ def _default_options(defaults: RequestOptions) -> None:
     add("--attempts", metavar="N", help="default: 3")
     add("--timeout", metavar="D", help="a ticket's running time (default: 4h)")
     add("--max-tokens", metavar="TOKENS", help="for one ticket, such as 500k")
+    add("--max-cost", metavar="DOLLARS", help="for one ticket, such as 2.50")
     add("--role", help="default: claude")
     add("--system-prompt-file", dest="system_prompt", type=text_file, metavar="FILE")
     add("--extra-mcp-config", "--mcp-config", type=os.path.abspath, metavar="FILE", help="more MCP servers")

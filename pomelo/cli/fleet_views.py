@@ -10,14 +10,14 @@ from typing import Any
 from pomelo.cli import output
 from pomelo.cli.output import Cell, Json
 from pomelo.client.fleet_calls import FleetCalls
-from pomelo.core import durations
+from pomelo.core import durations, money
 
 MOST_ROWS = 100
 LONGEST_SILENCE_S = 60  # of a wait that is not on a terminal
 SHORTEST_SILENCE_S = 5  # between two of its reports of progress
 STATE_STYLES = {"running": "cyan", "blocked": "yellow", "done": "green", "failed": "red"}
 DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}  # by a line's first character
-HEADERS = ("TICKET", "STATE", "BRANCH", "NODE", "ATTEMPTS", "TOKENS", "NOTE")
+HEADERS = ("TICKET", "STATE", "BRANCH", "NODE", "ATTEMPTS", "TOKENS", "COST", "NOTE")
 
 
 def status(reply: Json) -> None:
@@ -34,8 +34,11 @@ def batches(reply: Json) -> None:
     rows = []
     for batch in reply["batches"]:
         age = durations.brief(max(0, now - batch["created_ms"] / 1000))
-        rows.append((batch["batch"], batch["project"], f"{age} ago", _counts(batch), f"{batch['tokens']:,}"))
-    output.print_table(("BATCH", "PROJECT", "SUBMITTED", "TICKETS", "TOKENS"), rows)
+        tokens = batch["tokens"]
+        rows.append(
+            (batch["batch"], batch["project"], f"{age} ago", _counts(batch), f"{tokens:,}", _cost(batch, tokens))
+        )
+    output.print_table(("BATCH", "PROJECT", "SUBMITTED", "TICKETS", "TOKENS", "COST"), rows)
 
 
 def detail(reply: Json) -> None:
@@ -49,6 +52,7 @@ def detail(reply: Json) -> None:
         "work": reply["location"],
         "turns": read_command,
         "summary": ticket.get("summary"),
+        "usage": "\n".join(_model_line(model, usage) for model, usage in reply["usage_by_model"].items()),
         "prompt": reply["prompt"],
         "check": reply["check"],
         "output": reply["output"],
@@ -58,6 +62,16 @@ def detail(reply: Json) -> None:
     for title, text in sections.items():
         if text:
             output.say((f"\n{title}\n", "dim"), text.rstrip())
+
+
+def _model_line(model: str, usage: Json) -> str:
+    cost = "no price"
+    if usage["cost_usd"] is not None:
+        cost = money.show(usage["cost_usd"])
+    return (
+        f"{model}: {usage['input_tokens']:,} in, {usage['output_tokens']:,} out, "
+        f"{usage['cache_read']:,} from cache, {usage['cache_write']:,} to cache; {cost}"
+    )
 
 
 def diff(text: str) -> None:
@@ -155,15 +169,24 @@ def _screen(reply: Json) -> Any:
 
 
 def _row(ticket: Json) -> list[Cell]:
+    tokens = sum(ticket["usage"].values())
     return [
         ticket["id"],
         (ticket["state"], STATE_STYLES.get(ticket["state"], "dim")),
         ticket["workspace"],
         ticket["node"] or "",
         ticket["attempts"],
-        f"{sum(ticket['usage'].values()):,}",
+        f"{tokens:,}",
+        _cost(ticket, tokens),
         _note(ticket),
     ]
+
+
+def _cost(priced: Json, tokens: int) -> str:
+    """Return the estimated cost of a ticket or a batch, or nothing if it has spent no tokens."""
+    if not tokens:
+        return ""
+    return money.show_cost(priced.get("cost_usd"), priced.get("priced_usd"))
 
 
 def _note(ticket: Json) -> str:
@@ -191,6 +214,9 @@ def _footer(reply: Json) -> list[str]:
     hidden = reply["total"] - len(reply["tickets"])
     if hidden:
         lines.append(f"... and {hidden:,} more; `pom fleet status {reply['batch']} --all` lists them")
+    unpriced = [model for model, usage in reply["usage_by_model"].items() if usage["cost_usd"] is None]
+    if unpriced:
+        lines.append(f"note: the cost leaves out {', '.join(unpriced)}; `prices:` in pom.yml gives a model a price")
     return [*lines, *_troubles(reply), _progress(reply)]
 
 
@@ -242,7 +268,12 @@ def _progress(reply: Json) -> str:
         counts += f"; {queue['landed']:,} landed on {queue['onto']}"
         if queue["waiting"]:
             counts += f", {queue['waiting']:,} in its queue"
-    return f"batch {reply['batch']}: {counts}; {tokens} tokens"
+    line = f"batch {reply['batch']}: {counts}; {tokens} tokens"
+    if reply["tokens"] or reply["budget_usd"]:
+        line += f", cost {money.show_cost(reply['cost_usd'], reply.get('priced_usd'))}"
+    if reply["budget_usd"]:
+        line += f" of {money.show(reply['budget_usd'])}"
+    return line
 
 
 def _counts(reply: Json) -> str:

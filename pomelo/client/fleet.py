@@ -10,7 +10,17 @@ from pomelo.fleet import wire
 from pomelo.fleet.reports.wire import Report
 
 Duration = float | str | None
-_BATCH_OPTIONS = ("concurrency", "budget", "trust", "push", "land", "dry_run", "id_column", "prompt_template")
+_BATCH_OPTIONS = (
+    "concurrency",
+    "budget",
+    "budget_usd",
+    "trust",
+    "push",
+    "land",
+    "dry_run",
+    "id_column",
+    "prompt_template",
+)
 
 
 class Fleet:

@@ -47,6 +47,10 @@ def parse_field(value: object) -> object:
     return value
 
 
+def not_a_budget(text: str) -> str:
+    return f"the budget {text[:40]!r} is neither tokens, such as 20M, nor dollars; {QUOTING_HINT}"
+
+
 def show(usd: float) -> str:
     """Return an amount such as `$1,204.50`. One below a cent keeps more digits, so that it does not look free."""
     if 0 < usd < 0.0001:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
-from pomelo.fleet import endings, rebasing, revising
+from pomelo.fleet import endings, rebasing, revising, spending
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.intake import submission
 from pomelo.fleet.landing import control as landing_control
@@ -161,9 +161,9 @@ def _configure(store: Store, change: Change, batch: Batch, asked: Settings, subm
 
 
 def _refuse_spent_budget(store: Store, batch: Batch) -> None:
-    spent = batch.over_budget(store)
-    if spent:
-        raise Invalid(f"{spent.reason}; add a --budget above the {batch.tokens(store):,} that it has used")
+    refusal = spending.refusal(store, batch)
+    if refusal:
+        raise Invalid(refusal)
 
 
 def _choose(store: Store, batch: Batch, named: list[str], only: str | None) -> list[TicketRow]:

@@ -3,21 +3,24 @@
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
+from pomelo.core import metering
+from pomelo.core.costs import Estimate
 from pomelo.core.errors import NotFound
 from pomelo.core.names import MAIN_ROLE
+from pomelo.core.prices import Prices, additions
 from pomelo.core.records import Workspace
 from pomelo.core.requests import PermissionMode
 from pomelo.core.restrictions import Restrictions
-from pomelo.core.wire import Model, Usage
+from pomelo.core.wire import Metered, Model, Usage
 from pomelo.fleet import wire
 from pomelo.fleet.progress import TicketProgress
-from pomelo.fleet.progress.budget import Budget
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.progress.named_base import NamedBase
 from pomelo.fleet.progress.resumption import Resumption
@@ -83,7 +86,9 @@ class Batch(Model):
     permission_mode: PermissionMode | None = None  # that of the submitter's pom.yml
     branch: str | None = None  # the one that the last three were read from
     concurrency: int | None = None
-    budget: int | None = None
+    budget: int | None = None  # in tokens; a batch has at most one of the two
+    budget_usd: float | None = None
+    prices: Prices | None = None  # those of the submitter's pom.yml; None until a clone has been read
     trust: bool = False
     push: bool = False  # the branch of each ticket
     landing: LandingSettings | None = None
@@ -130,16 +135,10 @@ class Batch(Model):
     def tokens(self, store: Store) -> int:
         return batches.tokens(store, self.id)
 
-    def over_budget(self, store: Store, unsaved: int = 0) -> Outcome | None:
-        """Return how its tickets end if its budget is spent. `unsaved` are tokens that the store has yet to count."""
-        if self.budget is None:
-            return None
-        spent = self.tokens(store) + unsaved
-        if spent < self.budget:
-            return None
-        reason = f"the batch has spent its budget of {self.budget:,} tokens"
-        fix = f"pom fleet retry {self.id} --only budget --budget {spent + self.budget}"
-        return Outcome(state="failed", reason=reason, fix=fix, cause="budget")
+    @property
+    def day(self) -> date:
+        """The day whose list prices hold for it."""
+        return datetime.fromtimestamp(self.created_ms / 1000, UTC).date()
 
     def lands(self, row: "TicketRow") -> bool:
         """Return whether that ticket is done only once it has landed."""
@@ -174,7 +173,9 @@ class Batch(Model):
     def apply_settings(self, settings: Settings) -> None:
         """Take over each setting that the caller states, and keep the others."""
         self.concurrency = settings.concurrency or self.concurrency
-        self.budget = settings.budget or self.budget
+        if settings.budget or settings.budget_usd:
+            self.budget = settings.budget
+            self.budget_usd = settings.budget_usd
         self.trust = self.trust or settings.trust
         self.push = self.push or settings.push
 
@@ -216,6 +217,16 @@ class Batch(Model):
         self.needs_policy = clone.has_policy
         self.permission_mode = clone.permission_mode
         self.branch = clone.branch
+
+    def adopt_prices(self, clone: SubmitterClone) -> None:
+        """Take over the clone's prices at first, and later only those of models that have none.
+
+        By then a ticket's work may be in that pom.yml, and it must not make itself cheaper.
+        """
+        if self.prices is None:
+            self.prices = clone.prices
+        else:
+            self.prices = self.prices | additions(clone.prices, self.prices, self.day)
 
     def end(self, now_ms: int) -> None:
         self.ended_ms = now_ms
@@ -317,6 +328,17 @@ class TicketRow:
         """The tokens that the ticket has spent since it was last saved, which its batch has yet to count."""
         return wire.tokens(self.ticket.usage) - self._saved_entry.tokens
 
+    @property
+    def metered(self) -> Metered:
+        """Every token of the ticket's `usage`, by what decides its price."""
+        if not wire.tokens(self.ticket.usage):
+            return {}
+        return metering.covering(self.ticket.usage, self.progress.budget.total_metered)
+
+    @property
+    def unsaved_metered(self) -> Metered:
+        return metering.since(self._saved_entry.metered, self.metered)
+
     def lives_in(self, workspace: Workspace | None) -> bool:
         """Return whether the workspace's record is for the ticket's node."""
         return workspace is not None and workspace.node == self.ticket.node
@@ -359,6 +381,7 @@ class TicketRow:
             placed_on=self.ticket.node if placement.task else None,
             has_slot=not placement.waiting,
             tokens=wire.tokens(self.ticket.usage),
+            metered=self.metered,
         )
 
     def _phase(self) -> Literal["waiting", "working", "ended"]:
@@ -400,7 +423,8 @@ class TicketRow:
         `tips` are the present commits of its branch, from which it goes on. Without `new_base` it keeps its base.
         """
         old = self.ticket
-        self.progress = self.progress.for_retry(tips, new_base, wire.tokens(old.usage))
+        self.progress = self.progress.for_retry(tips, new_base)
+        self.progress.budget.renew_tokens(self.metered)
         self.ticket = wire.Ticket(
             id=old.id,
             workspace=old.workspace,
@@ -408,6 +432,10 @@ class TicketRow:
             usage=old.usage,
             title=old.title,
             max_tokens=old.max_tokens,
+            max_cost=old.max_cost,
+            cost_usd=old.cost_usd,
+            priced_usd=old.priced_usd,
+            unpriced_tokens=old.unpriced_tokens,
             spans=old.spans,
         )
 
@@ -418,10 +446,9 @@ class TicketRow:
         """
         progress = self.progress
         git = progress.git.for_resumption(self.passed_work, tips, was_pushed=bool(self.ticket.pushed))
-        tokens_before = progress.budget.tokens_before
+        budget = progress.budget.for_next_round(attempts_before=self.ticket.attempts)
         if renews_tokens:
-            tokens_before = wire.tokens(self.ticket.usage)
-        budget = Budget(usage=progress.budget.usage, tokens_before=tokens_before, attempts_before=self.ticket.attempts)
+            budget.renew_tokens(self.metered)
         self.progress = progress.for_resumption(resumption, git, budget, self.role)
         self.ticket.batch = batch_id
         self.ticket.cause = None
@@ -489,6 +516,9 @@ class TicketRow:
 
     def record_usage(self, usage: Usage) -> None:
         self.ticket.usage = usage
+
+    def record_cost(self, cost: Estimate) -> None:
+        cost.write_to(self.ticket)
 
     def record_notice(self, notice: str | None) -> None:
         self.ticket.notice = notice

@@ -4,11 +4,21 @@ import re
 import unicodedata
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from pomelo.agents import tool_names
-from pomelo.core import names, requests
+from pomelo.core import money, names, requests
 from pomelo.core.errors import Invalid
+from pomelo.core.prices import Dollars, Prices
 from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Model
 from pomelo.fleet.wire import Cause, Commits, Event, NodeObstacle
@@ -50,6 +60,12 @@ def _count(value: Any) -> Any:
     return re.sub(r"[.,]0{1,2}$", "", text)
 
 
+def _above_zero(usd: float) -> float:
+    if usd <= 0:
+        raise Invalid(f"a limit in dollars must be above zero; {money.QUOTING_HINT}")
+    return usd
+
+
 def _priority(value: Any) -> Any:
     """Turn a word such as `high` into its number."""
     value = _count(value)
@@ -87,6 +103,7 @@ Until = Literal["finished", "settled"]
 Revision = Annotated[str, Field(pattern=r"^[^-\s\x00][^\s\x00]{0,300}$")]
 Branch = Annotated[str, AfterValidator(_branch)]
 Count = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_count)]
+MoneyLimit = Annotated[Dollars, AfterValidator(_above_zero)]
 Limit = Annotated[int | None, Field(ge=0, description="List only this many tickets, those that need a person first")]
 Command = Annotated[requests.Prompt, Field(pattern=r"^[^\x00]*$", max_length=100_000)]
 
@@ -105,6 +122,7 @@ class Options(requests.Limits):
     attempts: Count | None = None
     timeout: Annotated[requests.Seconds, Field(gt=0)] | None = None
     max_tokens: Count | None = None
+    max_cost: MoneyLimit | None = None
     role: Annotated[requests.Role, AfterValidator(_own_role)] | None = None
     trust: bool | None = None
     system_prompt: requests.Prompt | None = None
@@ -137,6 +155,7 @@ class SubmitterClone(Model):
     events: list[Event] = []  # for which pom.yml has commands
     land_check: str | None = None  # that of pom.yml
     permission_mode: requests.PermissionMode | None = None
+    prices: Prices = {}  # those of pom.yml
     has_policy: bool = False
     restrictions: Restrictions | None = None  # None: the caller has no clone
     setup_notice: str | None = None  # what agents do not get of the project's own set-up
@@ -159,7 +178,8 @@ class Settings(requests.Private):
     """What belongs to a batch, and can change while it runs."""
 
     concurrency: Count | None = None
-    budget: Count | None = Field(default=None, description="Tokens for the whole batch")
+    budget: Count | None = Field(default=None, description="Tokens for the whole batch, or a text such as $50")
+    budget_usd: MoneyLimit | None = Field(default=None, description="US dollars for the whole batch")
     trust: bool = False
     push: bool = False
     clone: SubmitterClone | None = Field(
@@ -168,6 +188,26 @@ class Settings(requests.Private):
         serialization_alias="origin",
         description="From a client whose clone is not on the API's node",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tell_dollars_from_tokens(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("budget") is None:
+            return data
+        budget = data["budget"]
+        if data.get("budget_usd") is not None:
+            raise Invalid("a batch has one budget, so give either `budget` or `budget_usd`")
+        if isinstance(budget, str) and money.names_a_currency(budget):
+            return data | {"budget": None, "budget_usd": budget}
+        return data
+
+    @field_validator("budget", mode="wrap")
+    @classmethod
+    def _explain_budget(cls, budget: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(budget)
+        except ValidationError:
+            raise Invalid(money.not_a_budget(str(budget))) from None
 
 
 class Submit(Settings, Source):

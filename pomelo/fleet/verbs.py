@@ -14,7 +14,7 @@ from pomelo.core import stack
 from pomelo.core.errors import Invalid, NotFound
 from pomelo.core.requests import Scope
 from pomelo.core.settings import Home, write_private
-from pomelo.fleet import control, environments, rebasing, requests, stored_packs, views, wire
+from pomelo.fleet import control, environments, rebasing, requests, spending, stored_packs, views, wire
 from pomelo.fleet.intake import submission, submitters, ticket_files
 from pomelo.fleet.records import Batch, Submitter, TicketRow
 from pomelo.fleet.reports import building
@@ -56,6 +56,7 @@ class Verbs:
         bases = {*file.bases, *submitters.landing_bases(asked.land)}
         submitter = self._submitter(place, asked, bases, file.branches)
         submitted = submission.submit(self.store, file, asked, submitter, asked.dry_run, asked.land)
+        submitted.notices.extend(spending.notices(self.store, submitted.batch, asked, submitter.clone))
         if asked.land and not asked.dry_run and submitted.listing.count_states()["done"]:  # from an earlier submit
             settings = requests.Land(push=asked.push)
             control.land(self.store, submitted.batch.id, [], settings, asked.land, submitter)
@@ -93,6 +94,7 @@ class Verbs:
         earlier_bases = [] if asked.clone else self._bases_of(batch, briefs)
         submitter = self._later_submitter(batch, asked, branches, base=asked.base, earlier_bases=earlier_bases)
         notices = control.retry(self.store, batch.id, named, asked, submitter)
+        notices += self._apply_prices(batch.id, asked, submitter)
         return views.status(self.store, batch, named, asked.limit, notices)
 
     @_without_garbage_collection()
@@ -108,7 +110,8 @@ class Verbs:
         row = self._one_ticket(asked)
         submitter = self._later_submitter(batch, asked, [row.ticket.workspace])
         control.revise(self.store, batch.id, row.id, asked, submitter)
-        return views.status(self.store, batch, [row.id], asked.limit)
+        notices = self._apply_prices(batch.id, asked, submitter)
+        return views.status(self.store, batch, [row.id], asked.limit, notices)
 
     @_without_garbage_collection()
     def land(self, asked: requests.Land) -> bytes:
@@ -118,7 +121,14 @@ class Verbs:
             raise Invalid("name the branch to land on, with --onto")
         submitter = self._later_submitter(batch, asked, [], onto)
         notices = control.land(self.store, batch.id, named, asked, onto, submitter)
+        notices += self._apply_prices(batch.id, asked, submitter)
         return views.status(self.store, batch, named, asked.limit, notices)
+
+    def _apply_prices(self, batch_id: str, asked: requests.Settings, submitter: Submitter) -> list[str]:
+        """Price the batch's tickets by what a later caller has brought, and return notices for that caller."""
+        batch = Batch.load(self.store, batch_id)
+        spending.reprice(self.store, batch)
+        return spending.notices(self.store, batch, asked, submitter.clone)
 
     def show(self, asked: requests.Select) -> wire.Detail:
         return views.detail(self.store, self._one_ticket(asked))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from pomelo.core.errors import NotFound
-from pomelo.fleet import wire
+from pomelo.fleet import spending, wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.landing.state import QueueState
 from pomelo.fleet.records import Batch, TicketRow
@@ -92,7 +92,8 @@ def summarise(
     notices = [] if all_ended else _obstacles(store, batch)
     if queue and queue.paused:
         notices.append(f"{NOTHING_LANDS}: {queue.paused}")
-    return wire.Summary(
+    cost = spending.of_batch(store, batch)
+    summary = wire.Summary(
         batch=batch.id,
         project=batch.project,
         finished=finished,
@@ -102,12 +103,16 @@ def summarise(
         total=len(listing),
         counts=counts,
         tokens=batch.tokens(store),
+        usage_by_model=cost.by_model,
         budget=batch.budget,
+        budget_usd=batch.budget_usd,
         concurrency=batch.concurrency,
         landing=queue,
         errands=follow_ups,
         notices=notices,
     )
+    cost.write_to(summary)
+    return summary
 
 
 def _landing_queue(store: Store, batch: Batch, listing: tickets.Listing) -> wire.LandingQueue | None:
@@ -202,6 +207,7 @@ def results(store: Store, batch: Batch) -> wire.Results:
 
 def detail(store: Store, row: TicketRow) -> wire.Detail:
     output, review = tickets.details(store, row.project, row.id, "output", "review")
+    batch = Batch.find(store, row.ticket.batch)  # a ticket that another batch lists can outlive its own
     return wire.Detail(
         ticket=row.ticket,
         prompt=row.spec.prompt,
@@ -211,6 +217,7 @@ def detail(store: Store, row: TicketRow) -> wire.Detail:
         turns=row.progress.dialogue.turns,
         commits=row.progress.git.commits,
         location=_location(row),
+        usage_by_model=spending.of_ticket(batch, row).by_model if batch else {},
         can_retry=_can_retry(store, row),
         starts_over=row.ended and not row.progress.resumption and not row.progress.landing.is_last_step,
     )

@@ -16,7 +16,7 @@ FINAL = ("done", "failed", "skipped", "cancelled")
 NodeObstacle = Literal["trust", "login", "agent", "project", "environment", "disk", "network"]
 Obstacle = Literal["approval", "person", "conflict", "workspace", "node", NodeObstacle]
 BatchOutcome = Literal["unfinished", "done", "failed", "cancelled"]
-Cause = Literal["budget", "trust", "login", "agent"]  # what can end many tickets of a batch alike
+Cause = Literal["budget", "price", "trust", "login", "agent"]  # what can end many tickets of a batch alike
 Event = Literal["done", "failed", "blocked", "settled", "end"]
 Commits = dict[str, str]  # by repository: its name in pom.yml's `repos`, or "" for a project that is one repository
 

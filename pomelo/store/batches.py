@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from pomelo.core.restrictions import Restrictions
+from pomelo.core.wire import Metered
 from pomelo.store import fleet_keys
 from pomelo.store.change import Change
 from pomelo.store.collections import Ranking
@@ -43,10 +44,17 @@ def tokens(store: Store, batch_id: str) -> int:
     return int(fleet_keys.of_batch(batch_id).head.get(store, "tokens") or 0)
 
 
+def spent(store: Store, batch_id: str) -> tuple[int, Metered]:
+    """Return the batch's `tokens` and those of them that were metered, both of one instant."""
+    keys = fleet_keys.of_batch(batch_id)
+    total, metered = store._read_at_once([("HGET", keys.head.key, "tokens"), ("HGETALL", keys.metered.key)])
+    return int(total or 0), {name: int(count) for name, count in metered.items() if int(count)}
+
+
 def delete(change: Change, project: str, batch_id: str) -> None:
     """Delete a batch that has ended. Its tickets stay, since another batch may list them."""
     keys = fleet_keys.of_batch(batch_id)
-    for key in (keys.head, keys.open, keys.slots, keys.ready, keys.later, keys.landing, keys.follow_ups):
+    for key in (keys.head, keys.metered, keys.open, keys.slots, keys.ready, keys.later, keys.landing, keys.follow_ups):
         key.clear(change)
     fleet_keys.BATCHES.drop(change, [batch_id])
     fleet_keys.of_project(project).batches.drop(change, [batch_id])

@@ -44,6 +44,7 @@ class BatchKeys:
         prefix = f"pom:fleet:batch:{batch_id}"
         self.channel = prefix
         self.head = Table(prefix)
+        self.metered = Table(f"{prefix}:metered")
         self.open = Members(f"{prefix}:open")
         self.ready = Ranking(f"{prefix}:ready")
         self.later = Ranking(f"{prefix}:later")

@@ -63,6 +63,7 @@ Fleets. `fleet_keys.py` builds these keys, but for the blobs.
     pom:fleet:batch:B                 hash    batch (Batch), tickets (their ids), tokens, restrictions:N; and of its
                                               landing queue: queue (QueueState), lander (its task and node), pokes;
                                               and for `on_settled` (rests.py): moves, rested, mover
+    pom:fleet:batch:B:metered         hash    its tokens, by all that decides their price (see core.metering)
     pom:fleet:batch:B:open            set     its tickets whose end the dispatcher has not seen
     pom:fleet:batch:B:ready           zset    T -> rank, for those that only lack a slot
     pom:fleet:batch:B:later           zset    T -> when it is ready again

@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from pomelo.core import metering
+from pomelo.core.wire import Metered
 from pomelo.store import blobs, fleet_keys, rests, scheduling
 from pomelo.store.change import Change
 from pomelo.store.collections import Members, read_across
@@ -40,6 +42,7 @@ class IndexEntry:
     placed_on: str | None  # the node on which it has a task
     has_slot: bool  # whether that task counts against the limits of its node and its batch
     tokens: int
+    metered: Metered
 
 
 class Brief(msgspec.Struct, gc=False):
@@ -49,6 +52,7 @@ class Brief(msgspec.Struct, gc=False):
     state: str
     workspace: str
     landed_on: str | None = None
+    unpriced_tokens: int | None = None
 
 
 class Listing:
@@ -187,6 +191,9 @@ def _update_indexes(change: Change, name: TicketName, before: IndexEntry, after:
         rests.count_move(change, after.batch)
     if after.tokens != before.tokens:
         fleet_keys.of_batch(after.batch).head.add(change, "tokens", after.tokens - before.tokens)
+    if after.metered != before.metered:
+        for line, gained in metering.since(before.metered, after.metered).items():
+            fleet_keys.of_batch(after.batch).metered.add(change, line, gained)
 
 
 def _memberships(name: TicketName, entry: IndexEntry) -> set[tuple[Members, str]]:

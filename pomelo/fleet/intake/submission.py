@@ -87,6 +87,7 @@ def configure(store: Store, change: Change, batch: Batch, settings: Settings, su
     project_nodes = workspaces.project_folders(store, batch.project)
     if batch.may_adopt_restrictions(submitter.clone):
         batch.adopt_restrictions(submitter.clone)
+        batch.adopt_prices(submitter.clone)
         batches.drop_restrictions(change, batch.id, project_nodes)
 
     to_lift = [name for node in project_nodes for name in pauses.on_node(paused, batch, node)]
@@ -190,7 +191,15 @@ def _add_new_tickets(
 def _new_ticket(
     batch: Batch, spec: Spec, workspace: str, rank: int, clone: SubmitterClone, now_ms: int
 ) -> StoredTicket:
-    ticket = wire.Ticket(id=spec.id, workspace=workspace, batch=batch.id, title=spec.title, max_tokens=spec.max_tokens)
+    ticket = wire.Ticket(
+        id=spec.id,
+        workspace=workspace,
+        batch=batch.id,
+        title=spec.title,
+        max_tokens=spec.max_tokens,
+        max_cost=spec.max_cost,
+        cost_usd=0,
+    )
     name = _base_name(batch, spec, clone)
     base = clone.commits.get(name)
     if base is None:  # the branch to land on is yet to be made

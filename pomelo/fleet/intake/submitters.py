@@ -41,6 +41,7 @@ def survey(
         events=[event for event in get_args(wire.Event) if getattr(project.config.fleet, f"on_{event}")],
         land_check=project.config.fleet.land_check,
         permission_mode=project.config.agents.permission_mode,
+        prices=project.config.prices,
         has_policy=project.policy != "none",
         restrictions=restrictions.record(project.root),
         setup_notice=setups.notice(project.root),

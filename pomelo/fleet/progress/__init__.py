@@ -118,14 +118,14 @@ class TicketProgress(Model):
         self.git.set_checkpoint(None)
         self.dialogue.drop_prompt_text()
 
-    def for_retry(self, tips: Commits, new_base: NamedBase | None, tokens_spent: int) -> "TicketProgress":
+    def for_retry(self, tips: Commits, new_base: NamedBase | None) -> "TicketProgress":
         """Return the progress with which an ended ticket starts over. `tips` are the present ones of its branch."""
         return TicketProgress(
             rank=self.rank,
             submitted_ms=self.submitted_ms,
             git=self.git.for_retry(tips, new_base),
             placement=Placement(only_on=self.placement.only_on),
-            budget=Budget(usage=self.budget.usage, tokens_before=tokens_spent),
+            budget=self.budget.for_next_round(),
             resumed=self.resumed,
         )
 

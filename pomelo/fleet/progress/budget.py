@@ -2,16 +2,19 @@
 
 from pydantic import Field
 
-from pomelo.core.wire import Model, Usage
+from pomelo.core import metering
+from pomelo.core.wire import Metered, Model, Usage
 
 WATCH_MS = 3000  # how often the time of a running turn is counted
 
 
 class Budget(Model):
-    """What counts against a ticket's `max_tokens`, `timeout` and `attempts`."""
+    """What counts against a ticket's `max_tokens`, `max_cost`, `timeout` and `attempts`."""
 
     usage: dict[str, Usage] = Field(default_factory=dict)  # by conversation id, in all rounds
+    metered: dict[str, Metered] = Field(default_factory=dict)  # the same, as far as their models are known
     tokens_before: int = 0  # those of earlier rounds
+    metered_before: Metered = Field(default_factory=dict)
     attempts_before: int = 0  # those that it had used when it was last given all of them again
     spent_ms: int = 0
     unanswered_ms: int = 0  # the part of `spent_ms` since the model last answered
@@ -21,12 +24,33 @@ class Budget(Model):
     def total_usage(self) -> Usage:
         return sum(self.usage.values(), Usage())
 
-    def note_usage(self, conversation_id: str, usage: Usage) -> None:
+    @property
+    def total_metered(self) -> Metered:
+        return metering.total(self.metered.values())
+
+    def note_usage(self, conversation_id: str, usage: Usage, metered: Metered) -> None:
         self.usage[conversation_id] = usage
+        self.metered[conversation_id] = metered
+
+    def for_next_round(self, attempts_before: int = 0) -> "Budget":
+        """Return a budget with all its time, in which the tokens count on."""
+        return Budget(
+            usage=self.usage,
+            metered=self.metered,
+            tokens_before=self.tokens_before,
+            metered_before=self.metered_before,
+            attempts_before=attempts_before,
+        )
+
+    def renew_tokens(self, spent: Metered) -> None:
+        """Have what the ticket has spent so far no longer count against its limits."""
+        self.tokens_before = sum(spent.values())
+        self.metered_before = spent
 
     def restore_usage(self, earlier: "Budget") -> None:
         """Take over what a receipt says of the ticket's tokens."""
         self.usage = earlier.usage
+        self.metered = earlier.metered
 
     def renew_attempts(self, used: int) -> None:
         self.attempts_before = used

@@ -10,6 +10,7 @@ from pathlib import Path
 from pomelo.core.records import Workspace
 from pomelo.core.settings import write_private
 from pomelo.core.wire import Model
+from pomelo.fleet import spending
 from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.run.ticket_run import TicketRun
@@ -44,6 +45,7 @@ def restore(run: TicketRun) -> Outcome | None:
         return None
     run.row.progress.restore_end(receipt.progress)
     run.row.restore_from(receipt.ticket)
+    run.row.record_cost(spending.of_ticket(run.batch, run.row))
     run.use_workspace(receipt.workspace.model_copy(update={"epoch": run.workspace.epoch}))
     return receipt.outcome
 

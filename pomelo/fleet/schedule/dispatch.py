@@ -13,7 +13,7 @@ from typing import NamedTuple, get_args
 
 from pomelo.core.errors import Unavailable
 from pomelo.core.records import Workspace
-from pomelo.fleet import endings, task_types, wire
+from pomelo.fleet import endings, spending, task_types, wire
 from pomelo.fleet.follow_ups import triggers
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.records import Batch, TicketRow
@@ -225,7 +225,7 @@ class DispatchRound:
 
     def _serve(self, batch: Batch, ticket_id: str) -> bool:
         """Take the ticket off the head of its queue, to start, wait or end. Return False if no node has room."""
-        over_budget = batch.over_budget(self._store)
+        over_budget = spending.over_budget(self._store, batch)
         able = []
         if not over_budget:
             able = self._able_nodes(batch)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import get_args
 
-from pomelo.fleet import wire
+from pomelo.fleet import spending, wire
 from pomelo.fleet.landing.state import QueueState
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.schedule import dependencies, landers, pauses
@@ -133,7 +133,7 @@ class Search:
         return Batch.load(self._store, batch_id)
 
     def _read_is_over_budget(self, batch_id: str) -> bool:
-        return self._batch(batch_id).over_budget(self._store) is not None
+        return spending.over_budget(self._store, self._batch(batch_id)) is not None
 
     def _read_usable_nodes(self, batch_id: str) -> list[str]:
         """Return the nodes that will take the batch's tickets with no help. One that is restarting is among them."""

@@ -98,6 +98,7 @@ def _start_command(run: TicketRun, to: Address, model: str | None) -> host_comma
         ticket=True,
         needs_policy=run.batch.needs_policy,
         restrictions=restrictions_of(run),
+        prices=run.batch.prices or {},
     )
 
 

@@ -94,7 +94,7 @@ def park(run: TicketRun, session: Session, deadline_ms: int | None = None) -> Pa
     Under a budget, or during a probe, each message of any of the ticket's sessions also ends the wait.
     """
     topics = [sessions.topic(session, what) for what in ("idle", "input", "answered", "gone", "retrying")]
-    if run.placement.probing or run.spec.max_tokens or run.batch.budget:
+    if run.placement.probing or limits.is_limited(run):
         topics += [sessions.topic(peer, "usage") for peer in run.read_sessions()]
     run.expect_session_unchanged()
     return Park(deadline_ms, topics)
