@@ -88,6 +88,15 @@ def test_a_laptop_gets_its_branches_from_all_nodes_without_a_push(cluster, mine,
     assert mine.client.fleet.status().ok and mine.git("branch", "--list", "pom/a") == ""
 
 
+def test_a_laptops_retry_starts_from_commits_that_it_has_not_pushed(mine):
+    batch = run(mine, light("mend", "touch work", check="ls mended", attempts=1)).batch
+    mine.write({"mended": ""})
+    mine.git("add", ".")
+    mine.git("commit", "-m", "Mend")
+    mine.git("switch", "--detach", "HEAD~1")
+    assert finish(mine, mine.client.fleet.retry(batch).batch).ok and files(mine, "pom/mend") == {"mended", "work"}
+
+
 def test_a_shared_branch_follows_its_tickets_from_node_to_node_and_reaches_the_submitters_node(cluster, tmp_path):
     home = cluster.nodes["small"].clone
     waiting = f"touch e; {until(tmp_path / 'go')}"

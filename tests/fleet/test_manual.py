@@ -1,3 +1,5 @@
+import pytest
+
 from pomelo.testing.script import tool
 from tests.fleet.helpers import files, write
 from tests.release.test_manual import follow
@@ -28,3 +30,12 @@ def test_the_page_on_landing_can_be_followed(pomelo_projects):
     project.model.on("Make the limit a setting", write("settings.py"))
     assert follow("docs/landing.md", project)
     assert project.git("show", "main:CHANGELOG.md") == "limit\ntimeout" and "settings.py" in files(project, "main")
+
+
+@pytest.mark.agent("fake")
+def test_the_page_on_reports_can_be_followed(pomelo_projects):
+    project = pomelo_projects({"Makefile": MAKEFILE})
+    project.model.on("^Allow five", write("limit.py"))
+    project.model.on("^End a session", write("session.py"))
+    assert follow("docs/reports.md", project)
+    assert "its check exited with 2" in (project.path / "night.html").read_text()
