@@ -13,9 +13,9 @@ from tests.support import bash
 pytestmark = pytest.mark.agent("fake")
 
 ODD_CHANGES = r"""
-mv moved.txt 'new name.txt'; chmod +x run.sh; printf '\0\1' > logo.png; ln -s run.sh link
+mv moved.txt 'new name.txt'; chmod +x run.sh; printf '\0\1' > logo.png; ln -s run.sh link; echo small > z.txt
 printf 'a\r\nb\r\n' > dos.txt; printf 'if admin\342\200\256 p\320\260ss\n' > "$(printf 'a\nb\342\200\256.txt')"
-seq 7000 > zz-long.txt
+seq 7000 > long.txt
 """
 
 
@@ -161,9 +161,9 @@ def test_a_diff_hides_nothing_and_keys_walk_its_files(browser, pomelo_projects):
             "These lines end in CRLF.",
             "It is a symbolic link.",
             "Git takes it for binary",
+            "+7,000",
             "moved.txt → new name.txt",
             "It was a plain file, and is now an executable file.",
-            "+7,000",
         ]
     )
     expect(files.first.locator(".line mark")).to_have_text([r"\u202e", r"\u0430"])
@@ -171,10 +171,12 @@ def test_a_diff_hides_nothing_and_keys_walk_its_files(browser, pomelo_projects):
 
     page.keyboard.type("nnnp")
     expect(files.nth(1)).to_be_focused()
-    more = files.last.locator("footer button")
+    expect(files.last).to_contain_text("+small")
+    long = page.locator('article[aria-label="long.txt"]')
+    more = long.locator("footer button")
     expect(more).to_have_text(re.compile(r"Show more \(1,0\d\d lines left\)"))
     more.click()
-    files.last.locator('[aria-label="Comment on line 7000"]').click()
+    long.locator('[aria-label="Comment on line 7000"]').click()
     page.keyboard.type("The last one.")
     page.reload()
-    expect(files.last.locator("textarea")).to_have_value("The last one.")
+    expect(long.locator("textarea")).to_have_value("The last one.")

@@ -34,9 +34,12 @@ def test_a_ticket_from_the_form_runs_with_the_last_batchs_variables_and_lands(br
     page.get_by_label("Land on").fill("mian")
     expect(page.get_by_role("main")).to_contain_text("There is no such branch yet")
     page.get_by_label("Land on").fill("main")
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
     page.get_by_label("Land on").press("Enter")
     press(button(page, "Submit"))
     expect(page.get_by_role("alert")).to_contain_text("give it a new id")
+    assert sum(url.endswith("/app/submit") for url in requested) == 1
 
     page.reload()
     expect(page.get_by_label("Prompt")).to_have_value("Write a file")

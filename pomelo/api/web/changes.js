@@ -63,16 +63,20 @@ const isOn = (comment, line) =>
 const placeOf = (comment, file) => file.lines.findIndex((line) => isOn(comment, line));
 
 function prepared(files) {
-  let left = LINES_AT_ONCE;
-  return files.map((file, place) => {
+  const all = files.map((file, place) => {
     const content = file.lines.filter((line) => "+- ".includes(line[0]));
     // Where only some lines end so, each of them shows its mark.
     const crlf = content.length > 0 && content.every((line) => line.endsWith("\r"));
-    const lines = numbered(file.lines, crlf);
-    const [shown, cost] = fitting(lines, left);
-    left -= cost;
-    return { ...file, place, crlf, lines, shown, memory: new Map() };
+    return { ...file, place, crlf, lines: numbered(file.lines, crlf), memory: new Map() };
   });
+  // The shortest files come first, so that a long one that was generated does not crowd them out.
+  let left = LINES_AT_ONCE;
+  for (const file of all.toSorted((a, b) => a.lines.length - b.lines.length)) {
+    const [shown, cost] = fitting(file.lines, left);
+    file.shown = shown;
+    left -= cost;
+  }
+  return all;
 }
 
 /** A line of the file has a `side` and its `number` there: in the old version if it is removed, else in the new. */

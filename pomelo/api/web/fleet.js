@@ -1,6 +1,6 @@
 /* A fleet batch: its progress, its timeline and its tickets. */
 
-import { action, button } from "./actions.js";
+import { action, button, tell } from "./actions.js";
 import { call } from "./api.js";
 import { fleetBar, fleetState } from "./batches.js";
 import { ticketPanel } from "./detail.js";
@@ -86,7 +86,8 @@ export function fleetPage(params) {
     const raise = budgetRaise(status);
     const again = { batch, limit: 0, ...raise.body };
     const retry = (label, some, question) => {
-      const work = () => call("fleet/retry", { ...again, tickets: some.map(({ id }) => id) });
+      const work = async () =>
+        tell((await call("fleet/retry", { ...again, tickets: some.map(({ id }) => id) })).notices);
       return action(label, `retry ${batch}`, work, { sure: [question, raise.question].join(" ").trim() });
     };
     const ended = all.filter((ticket) => !isOpen(ticket) && ticket.state !== "done");

@@ -152,7 +152,9 @@ function batchMorning(batch) {
         ".desk",
         { key: "desk" },
         h("aside", list(project), card("Keys", null, keyList(shortcuts))),
-        reader ? reader.view(tracked.tickets.get(reader.id), status) : h("section.card", nothing),
+        reader
+          ? reader.view(tracked.tickets.get(reader.id), status)
+          : h("section.card", { class: !chosen() && "unchosen" }, nothing),
       ),
     ];
   }

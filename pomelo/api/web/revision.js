@@ -4,6 +4,7 @@ import { action } from "./actions.js";
 import { call } from "./api.js";
 import { drawNow, h } from "./dom.js";
 import { draft } from "./drafts.js";
+import { isCtrlEnter } from "./shortcuts.js";
 import { pathName, revealed, spelled } from "./texts.js";
 import { section } from "./widgets.js";
 
@@ -50,8 +51,9 @@ export function revision(project, batch, id) {
   function box(comment) {
     const remove = () => kept.change({ comments: others(comment) });
     const oninput = ({ target }) => kept.change({ comments: [...others(comment), { ...comment, text: target.value }] });
-    function onkeydown({ key, target, isComposing }) {
-      if (key !== "Escape" || isComposing) return;
+    function onkeydown(event) {
+      const { key, target, isComposing } = event;
+      if (isComposing || (key !== "Escape" && !isCtrlEnter(event))) return;
       target.parentNode.previousSibling?.focus(); // its line
       if (!target.value.trim()) remove();
     }
@@ -77,7 +79,7 @@ export function revision(project, batch, id) {
     }
 
     function onkeydown(event) {
-      if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+      if (!isCtrlEnter(event)) return;
       drawNow();
       const pressed = event.target.closest("section").querySelector("button.primary");
       if (pressed.disabled) return;

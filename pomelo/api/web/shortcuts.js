@@ -5,6 +5,8 @@ import { drawNow, h } from "./dom.js";
 const FIELDS = "textarea, select, input:not([type=checkbox])";
 const NAMES = { ArrowDown: "↓", ArrowUp: "↑", Escape: "Esc" };
 
+export const isCtrlEnter = ({ key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey);
+
 /** Each of `shortcuts` has `keys`, `does`, which says what for, and `run(place of the key)`, which may decline with false. */
 export function obey(event, shortcuts) {
   if (event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;

@@ -9,6 +9,7 @@ import { date, page } from "./format.js";
 import { address, filterBy } from "./listing.js";
 import { live } from "./live.js";
 import { resource } from "./resource.js";
+import { isCtrlEnter } from "./shortcuts.js";
 import { card, empty } from "./widgets.js";
 
 const BLANK = { name: "", prompt: "", check: "", review: false, tools: "", limit: "", land: "", push: false };
@@ -81,8 +82,8 @@ export function submitPage() {
     // Enter in a field of one line would start an agent on half a ticket.
     function onkeydown(event) {
       if (event.key !== "Enter" || event.isComposing) return;
-      if (event.ctrlKey || event.metaKey) event.currentTarget.requestSubmit();
-      if (event.ctrlKey || event.metaKey || event.target.matches("input")) event.preventDefault();
+      if (isCtrlEnter(event)) event.currentTarget.requestSubmit();
+      if (isCtrlEnter(event) || event.target.matches("input")) event.preventDefault();
     }
 
     return h(

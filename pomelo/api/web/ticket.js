@@ -1,6 +1,6 @@
 /* How a ticket stands, and the buttons that free or end it. */
 
-import { button } from "./actions.js";
+import { button, tell } from "./actions.js";
 import { h } from "./dom.js";
 import { count, dollars, page, plural } from "./format.js";
 import { live } from "./live.js";
@@ -46,10 +46,14 @@ export function ticketButtons(tickets, project, batch, { canRetry = true, starts
     startsOver && ticket.files_changed > 0
       ? `Start ${named} over? It gets a new conversation, and begins without the work of its earlier attempts.`
       : (several || shortcut) && `Try ${named} again?`;
+  const done = ({ notices }) => tell(notices);
   return [
     ticket.blocked_on === "trust" && button("Trust", "fleet/retry", { ...body, trust: true }, { kind: "primary" }),
     takenOver && button("Release", "agent/release", target),
-    canRetry && !takenOver && !needsMore(ticket) && button(`Retry${all}`, "fleet/retry", body, { sure, shortcut }),
+    canRetry &&
+      !takenOver &&
+      !needsMore(ticket) &&
+      button(`Retry${all}`, "fleet/retry", body, { sure, shortcut, done }),
     isOpen(ticket) && button(`Cancel${all}`, "fleet/cancel", body, { kind: "danger", sure: `Cancel ${named}?` }),
     !several && ticket.handle && h("a.button", { href: page("session", target) }, "Session"),
   ];
