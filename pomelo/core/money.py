@@ -18,33 +18,25 @@ def names_a_currency(text: str) -> bool:
 
 def parse(text: str) -> float:
     """Return the dollars of a text such as `$50`, `50 USD`, `$1,000`, `0,50` or `$1.5k`, or raise Invalid."""
-    shown = repr(text[:40])
     if _OTHER_CURRENCY.search(_plain(text)):
-        raise Invalid(f"{shown}: prices are in US dollars, so write an amount such as $50")
+        raise Invalid("prices are in US dollars, so write an amount such as $50")
     number = _DOLLARS.sub(" ", _plain(text)).strip()
     factor = 1
     if number.endswith("k"):
         number = number.removesuffix("k").strip()
         factor = 1000
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", number):
-        raise Invalid(f"{shown} can be read in two ways; write it without the dot, or with a further 0")
+        raise Invalid(
+            "a dot before three digits can be read in two ways; write the amount without it, or with a further 0"
+        )
     grouped = re.fullmatch(r"([1-9]\d{0,2}([,.'’_ ])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d{1,2}))?", number)
     if grouped:
         number = re.sub(r"\D", "", grouped[1]) + "." + (grouped[3] or "0")
     elif re.fullmatch(r"\d+,\d{1,2}", number):
         number = number.replace(",", ".")
     if not re.fullmatch(r"\d{1,12}(\.\d*)?|\.\d+", number):
-        raise Invalid(f"{shown} is not an amount of dollars, such as $50 or $0.50; {QUOTING_HINT}")
+        raise Invalid(f"write an amount of dollars such as $50 or $0.50 ({QUOTING_HINT})")
     return float(number) * factor
-
-
-def parse_field(value: object) -> object:
-    """Turn an amount as people write it into a number. Any other value is left for pydantic to judge."""
-    if isinstance(value, bool):
-        raise Invalid(f"{str(value).lower()} is not an amount of dollars, such as $50 or $0.50")
-    if isinstance(value, str):
-        return parse(value)
-    return value
 
 
 def not_a_budget(text: str) -> str:

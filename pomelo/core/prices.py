@@ -10,15 +10,28 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
 
 from pomelo.core import money
-from pomelo.core.metering import Line
+from pomelo.core.errors import Invalid
+from pomelo.core.metering import UNKNOWN_MODEL, Line
 from pomelo.core.wire import Model
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
 
-Dollars = Annotated[float, Field(ge=0, le=money.MOST_USD), BeforeValidator(money.parse_field)]
+
+def _amount(value: Any) -> Any:
+    """Turn an amount as people write it into a number. It fails in pydantic's way, which names the field."""
+    if not isinstance(value, str | bool):
+        return value
+    try:
+        return money.parse(str(value))
+    except Invalid as error:
+        raise PydanticCustomError("dollars", "{why}", {"why": error.message}) from None
+
+
+Dollars = Annotated[float, Field(ge=0, le=money.MOST_USD), BeforeValidator(_amount)]
 # For each kind of token, the list's prices that can apply to it. The first that the model has does.
 _LISTED_AS = {
     "input_tokens": ("input_mtok",),
@@ -73,6 +86,8 @@ def rate(line: Line, own: Prices, day: date) -> float | None:
     price = _own_price(line.model, own)
     if price:
         return price.rate(line.kind)
+    if line.model == UNKNOWN_MODEL:
+        return None
     return _listed_rate(line.model, line.kind, line.context_over, line.fast, day)
 
 
@@ -81,7 +96,7 @@ def has_price(model: str, own: Prices, day: date) -> bool:
 
 
 def additions(stated: Prices, own: Prices, day: date) -> Prices:
-    """Return those of the stated prices whose models have none yet. Adding them to `own` changes no other price."""
+    """Return those of the stated prices whose models have none yet, in `own` or in the list."""
     return {model: price for model, price in stated.items() if not has_price(model, own, day)}
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pomelo.agents.claude.transcript import CONVERSATION, UNKNOWN_FORM, Entry, Transcript
-from pomelo.agents.claude.usage import Meter, is_compaction
+from pomelo.agents.claude.usage import Meter, is_compaction, model_of
 from pomelo.core.durations import timestamp
 
 
@@ -77,7 +77,7 @@ class SideWork:
         if entry["type"] != "assistant":
             return
         del self._unanswered[path]
-        self._meter.count_message(entry["message"])
+        self._meter.count_message(entry["message"], model_of(entry))
         if entry["message"].get("stop_reason") == "tool_use":
             self._replied.discard(path)
         else:

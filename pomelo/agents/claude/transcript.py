@@ -12,7 +12,7 @@ from typing import Any
 
 from pomelo.agents.claude.files import loads
 from pomelo.agents.claude.prompts import TERMINAL_CODES
-from pomelo.agents.claude.usage import SYNTHETIC_MODEL, Meter
+from pomelo.agents.claude.usage import SYNTHETIC_MODEL, Meter, model_of
 from pomelo.core import metering, wire
 from pomelo.core.durations import timestamp
 
@@ -60,18 +60,18 @@ class Transcript:
             end = self.offset
             while end > 0:
                 start = text.rfind(b"\n", 0, end - 1) + 1
-                model = _model_of(text[start:end])
+                model = _model_in(text[start:end])
                 if model:
                     return model
                 end = start
         return None
 
 
-def _model_of(line: bytes) -> str | None:
+def _model_in(line: bytes) -> str | None:
     try:
         entry = loads(line)
         if entry["type"] == "assistant" and entry["message"]["model"] != SYNTHETIC_MODEL:
-            return str(entry["message"]["model"])
+            return model_of(entry)
     except UNKNOWN_FORM:
         pass
     return None
@@ -282,7 +282,7 @@ class TurnReader:
             return
         self.closed = False
         self.failure = None
-        self._meter.count_message(message)
+        self._meter.count_message(message, model_of(entry))
         self.turn.model_stop = message.get("stop_reason") or None
         for block in _blocks(message["content"]):
             if block["type"] == "text":

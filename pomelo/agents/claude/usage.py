@@ -18,6 +18,18 @@ def is_compaction(entry: dict[str, Any]) -> bool:
     return entry.get("subtype") == "compact_boundary" or bool(entry.get("isCompactSummary"))
 
 
+def model_of(entry: dict[str, Any]) -> str | None:
+    """Return the model that wrote an assistant's entry.
+
+    Bedrock answers with the model's plain name, and only the requested one has the region that sets the price.
+    """
+    answered: str | None = entry["message"].get("model")
+    requested: str = entry.get("requestedModel") or ""
+    if answered and f"anthropic.{answered}" in requested:
+        return requested
+    return answered
+
+
 class Meter:
     """Counts each message once, though it has an entry for each block and may be in several files."""
 
@@ -26,11 +38,11 @@ class Meter:
         self._counted: dict[str, tuple[dict[str, int], wire.Metered]] = {}
         self._untaken: list[wire.Metered] = []
 
-    def count_message(self, message: dict[str, Any]) -> None:
+    def count_message(self, message: dict[str, Any], model: str | None = None) -> None:
         usage = message.get("usage") or {}
         tokens = {ours: usage.get(theirs) or 0 for ours, theirs in _FIELDS.items()}
         tokens["cache_write_1h"] = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0
-        self._count(message.get("id", ""), message.get("model"), tokens, fast=usage.get("speed") == "fast")
+        self._count(message.get("id", ""), model, tokens, fast=usage.get("speed") == "fast")
 
     def count_compaction(self, entry: dict[str, Any], model: str | None) -> None:
         """Count the conversation that a compaction read, or the summary that it wrote.
