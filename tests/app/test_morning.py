@@ -106,6 +106,7 @@ def test_the_report_leads_to_tickets_that_keys_retry_and_land_through_a_queue_th
     page = browser.open(project, "morning")
     ticket, queue = region(page, "Ticket"), region(page, "Landing")
     expect(figure(page, "Done, not landed")).to_have_text("2")
+    expect(figure(page, "Cost")).to_have_text("unknown")
     expect(region(page, "Failed").get_by_role("link")).to_have_text(["flaky"])
     region(page, "Failed").get_by_text("Output and Fix").click()
     expect(region(page, "Failed")).to_contain_text("<b>2 failed</b>")
@@ -146,6 +147,21 @@ def test_the_report_leads_to_tickets_that_keys_retry_and_land_through_a_queue_th
         "second.txt",
     ]
     expect(region(queue, "Landed")).to_contain_text(fleet.wait(batch, timeout=90)["flaky"].landed[:8])
+
+
+def test_a_retry_asks_to_raise_a_budget_in_dollars_that_is_spent(browser, pomelo_projects):
+    project = pomelo_projects({"pom.yml": "prices:\n  fake: {input: 1, output: 0, cache_read: 0, cache_write: 0}\n"})
+    project.model.usage["input_tokens"] = 3_000_000
+    fleet = project.client.fleet
+    batch = fleet.submit([{"id": "dear", "prompt": "::say no", "check": "false", "attempts": 1}], budget="$2").batch
+    assert fleet.wait(batch, timeout=90)["dear"].state == "failed"
+    page = browser.open(project, "morning", batch=batch, ticket="dear")
+    expect(figure(page, "Cost")).to_have_text("$3.00 of $2.00")
+    expect(region(page, "Ticket")).to_contain_text("cost $3.00")
+    project.model.usage["input_tokens"] = 1_000_000
+    assert asked(page, button(page, "Retry"), accept=True).endswith("will be raised to $6.00.")
+    expect(figure(page, "Cost")).to_have_text("$4.00 of $6.00")
+    fleet.wait(batch, timeout=90)
 
 
 def test_a_diff_hides_nothing_and_keys_walk_its_files(browser, pomelo_projects):

@@ -20,10 +20,10 @@ export function ticketDetail(batch, id) {
   const detail = resource(() => call("fleet/show", { batch, tickets: [id] }), 250);
   const known = (ticket) => (detail.data?.ticket.state === ticket.state ? detail.data : null);
 
-  /** The options of its Retry. Once the budget is spent, only the batch's own retry can start it over. */
+  /** The options of its Retry. */
   function retry(ticket, status) {
-    const canRetry = Boolean(known(ticket)?.can_retry) && (isOpen(ticket) || !budgetRaise(status).body);
-    return { canRetry, startsOver: known(ticket)?.starts_over };
+    const { can_retry = false, starts_over } = known(ticket) ?? {};
+    return { canRetry: can_retry, startsOver: starts_over, raise: isOpen(ticket) ? {} : budgetRaise(status) };
   }
 
   function standing(ticket, project) {

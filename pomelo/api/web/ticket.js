@@ -32,8 +32,9 @@ export function budgetRaise({ budget, tokens, budget_usd, cost_usd, priced_usd }
   return budget_usd && spent >= budget_usd ? raise(`$${doubled.toFixed(2)}`, dollars(doubled)) : {};
 }
 
-/** For one ticket, or several that stand alike. `batch` is one that lists them. A Retry with a `shortcut` always asks. */
-export function ticketButtons(tickets, project, batch, { canRetry = true, startsOver = false, shortcut } = {}) {
+/** For one ticket, or several that stand alike. `batch` is one that lists them. A Retry with a `shortcut` always asks,
+    and so does one with a `raise`, which is a `budgetRaise`. */
+export function ticketButtons(tickets, project, batch, { canRetry = true, startsOver, raise = {}, shortcut } = {}) {
   const [ticket] = tickets;
   const body = { batch, tickets: tickets.map(({ id }) => id), limit: 0 };
   const several = tickets.length > 1;
@@ -42,10 +43,11 @@ export function ticketButtons(tickets, project, batch, { canRetry = true, starts
   const target = { project, handle: ticket.handle };
   const isItsSession = (session) => session.alive && session.project === project && session.handle === ticket.handle;
   const takenOver = isOpen(ticket) && [...live.sessions.values()].find(isItsSession)?.lease === "person";
-  const sure =
-    startsOver && ticket.files_changed > 0
-      ? `Start ${named} over? It gets a new conversation, and begins without the work of its earlier attempts.`
-      : (several || shortcut) && `Try ${named} again?`;
+  const dropsWork = startsOver && ticket.files_changed > 0;
+  const question = dropsWork
+    ? `Start ${named} over? It gets a new conversation, and begins without the work of its earlier attempts.`
+    : `Try ${named} again?`;
+  const sure = (dropsWork || several || shortcut || raise.question) && [question, raise.question].join(" ").trim();
   const done = ({ notices }) => tell(notices);
   return [
     ticket.blocked_on === "trust" && button("Trust", "fleet/retry", { ...body, trust: true }, { kind: "primary" }),
@@ -53,7 +55,7 @@ export function ticketButtons(tickets, project, batch, { canRetry = true, starts
     canRetry &&
       !takenOver &&
       !needsMore(ticket) &&
-      button(`Retry${all}`, "fleet/retry", body, { sure, shortcut, done }),
+      button(`Retry${all}`, "fleet/retry", { ...body, ...raise.body }, { sure, shortcut, done }),
     isOpen(ticket) && button(`Cancel${all}`, "fleet/cancel", body, { kind: "danger", sure: `Cancel ${named}?` }),
     !several && ticket.handle && h("a.button", { href: page("session", target) }, "Session"),
   ];
