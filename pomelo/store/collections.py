@@ -105,8 +105,11 @@ def read_across(store: Store, tables: Sequence[Table], names: Sequence[str]) -> 
 
 
 def members_of(store: Store, sets: Iterable[Members]) -> list[list[str]]:
-    """Return the members of each set, in one round trip."""
-    return [sorted(found) for found in store._read_each(("SMEMBERS", members.key) for members in sets)]
+    """Return the members of each set. That takes one command if all are empty, and else a second round trip."""
+    names = [members.key for members in sets]
+    if not names or not store._redis.exists(*names):
+        return [[] for _ in names]
+    return [sorted(found) for found in store._read_each(("SMEMBERS", name) for name in names)]
 
 
 def exist(store: Store, keys: Iterable[Key]) -> list[bool]:

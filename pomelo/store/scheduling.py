@@ -184,8 +184,9 @@ def awaits(store: Store, follower: TicketName, earlier_id: str) -> bool:
 
 
 def awaited(store: Store, project: str, ids: Sequence[str]) -> dict[str, list[str]]:
-    """Return the tickets that each of these awaits, in one round trip."""
-    return dict(zip(ids, members_of(store, map(fleet_keys.of_project(project).awaits, ids)), strict=True))
+    """Return the tickets that each of these awaits. One that awaits none is left out."""
+    found = members_of(store, map(fleet_keys.of_project(project).awaits, ids))
+    return {ticket_id: earlier for ticket_id, earlier in zip(ids, found, strict=True) if earlier}
 
 
 def count_awaited(store: Store, follower: TicketName) -> int:

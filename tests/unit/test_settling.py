@@ -214,14 +214,19 @@ def test_a_round_reads_few_tickets_whether_the_batch_runs_waits_for_another_or_r
     followers = [{"id": f"t{number}", "after": "first"} for number in range(600)]
     batch = fleet.submit([{"id": "first", "workspace": "shared"}, *followers])
     read = []
-    monkeypatch.setattr(tickets, "read", lambda *given, real=tickets.read: read.extend(given[2]) or real(*given))
+
+    def counting(real):
+        return lambda store, project, ids: read.extend(ids) or real(store, project, ids)
+
+    monkeypatch.setattr(tickets, "read", counting(tickets.read))
+    monkeypatch.setattr(tickets, "listing", counting(tickets.listing))
 
     def tickets_read_by_a_later_round():
         fleet.is_settled(batch)
         read.clear()
         fleet.dispatch()
         settling.tell_if_settled(fleet.store, batch)
-        return len(read)
+        return len(set(read))
 
     assert tickets_read_by_a_later_round() == 1
     fleet.finish("theirs")

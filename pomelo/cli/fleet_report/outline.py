@@ -125,12 +125,13 @@ def _troubles(title: str, tone: Tone, troubles: list[Json]) -> Section:
 def _cause(trouble: Json) -> Cause:
     members = []
     for ticket in trouble["tickets"]:
-        reason = ticket.get("reason") if trouble["mixed"] else None
-        fix = None if trouble["fix"] else ticket.get("fix")
-        members.append(Member(ticket["id"], None if reason == trouble["reason"] else reason, fix))
+        own_reason = None
+        if trouble["mixed"]:
+            own_reason = ticket.get("reason", "").removeprefix(trouble["reason"]).removeprefix(": ")
+        members.append(Member(ticket["id"], own_reason, None if trouble["fix"] else ticket.get("fix")))
     reason = trouble["reason"]
-    if trouble["mixed"] and trouble["kind"] == "failed":
-        reason += " (with various causes)"
+    if trouble["mixed"] and not any(member.reason for member in members):
+        reason += ", each in its own way"
     if trouble["count"] == 1 and members:
         return Cause(members[0].id, reason, [], 0, trouble["output"], trouble["fix"] or members[0].fix)
     subject = _count_of_tickets(trouble["count"]) if trouble["count"] else ""

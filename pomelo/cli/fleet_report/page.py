@@ -57,8 +57,7 @@ def _section(section: Section, number: int) -> _Markup:
         "section",
         _tag("h2", section.title, count),
         *_folded([_cause(cause) for cause in section.causes], "causes"),
-        *_folded([_row(row) for row in section.rows], "tickets"),
-        _hidden(section.hidden),
+        *_folded([_row(row) for row in section.rows], "tickets", section.hidden),
         _command(section.command),
         id=f"part-{number}",
         class_=section.tone,
@@ -70,42 +69,36 @@ def _cause(cause: Cause) -> _Markup:
     members = []
     for member in cause.members:
         if cause.members_differ:
-            reason = member.reason and f" {member.reason}"
-            members.append(_tag("div", _tag("code", member.id), reason, _command(member.fix), class_="member"))
+            own = _tag("div", member.reason, _command(member.fix))
+            members.append(_tag("div", _tag("code", member.id), own, class_="member"))
         else:
             members.append(_tag("code", member.id, class_="id"))
     return _tag(
         "article",
         _tag("p", subject, cause.reason),
-        *_folded(members, "tickets"),
-        _hidden(cause.hidden),
+        *_folded(members, "tickets", cause.hidden),
         cause.output and _tag("pre", cause.output),
         _command(cause.fix),
     )
 
 
 def _row(row: Row) -> _Markup:
-    note = _tag("div", row.note, class_="note")
+    note = _tag("div", row.note)
     if len(row.note) > NOTE_CHARS:
-        note = _tag("details", _tag("summary", f"{row.note[:NOTE_CHARS]}..."), note)
+        note = _tag("details", _tag("summary", f"{row.note[:NOTE_CHARS]}..."), _tag("div", row.note, class_="note"))
     where = _tag("code", row.where, class_="muted")
     return _tag("div", _tag("strong", row.name), where, _tag("span", row.cost, class_="cost"), note, class_="row")
 
 
-def _folded(items: list[_Markup], noun: str) -> list[_Markup]:
+def _folded(items: list[_Markup], noun: str, hidden: int = 0) -> list[_Markup]:
+    """Return the first items, and the rest behind a click. `hidden` counts those that the page does not have."""
     rest = items[MOST_UNFOLDED:]
-    if len(rest) <= 1:
+    if len(rest) <= 1 and not hidden:
         return items
-    return [
-        *items[:MOST_UNFOLDED],
-        _tag("details", _tag("summary", f"{len(rest):,} more {noun}"), *rest, class_="rest"),
-    ]
-
-
-def _hidden(count: int) -> _Markup | None:
-    if not count:
-        return None
-    return _tag("p", f"{count:,} more are not in this file; --all lists them.", class_="muted")
+    summary = _tag("summary", f"{len(rest) + hidden:,} more {noun}")
+    if hidden:
+        rest.append(_tag("p", f"{hidden:,} of them are not in this file; --all lists them.", class_="muted"))
+    return [*items[:MOST_UNFOLDED], _tag("details", summary, *rest, class_="rest")]
 
 
 def _command(command: str | None) -> _Markup | None:

@@ -10,6 +10,8 @@ STYLES = {"wait": "bold yellow", "bad": "bold red", "good": "bold green", "busy"
 
 def show(outline: Outline) -> None:
     output.say((outline.title, "bold"), f": {outline.headline}")
+    counted = [section for section in outline.sections if section.count]
+    output.say(" | ".join(f"{section.title}: {section.count:,}" for section in counted))
     output.say(f"Cost: {outline.cost}")
     for notice in outline.notices:
         output.say(f"note: {_one_line(notice)}")

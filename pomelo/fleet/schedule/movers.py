@@ -4,17 +4,26 @@ from collections.abc import Iterable
 from functools import cache
 from typing import get_args
 
+import msgspec
+
 from pomelo.fleet import spending, wire
 from pomelo.fleet.landing.state import QueueState
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.schedule import dependencies, landers, pauses
-from pomelo.store import landing, nodes, scheduling, workspaces
+from pomelo.store import landing, nodes, scheduling, tickets, workspaces
 from pomelo.store.connection import Store
 from pomelo.store.queue import jobs
 
 ROWS_PER_READ = 500
 LASTING_PAUSE_S = 60  # a landing queue whose pause has grown this long will hardly get past its error by itself
 _NODE_OBSTACLES = get_args(wire.NodeObstacle)
+
+
+class _Brief(msgspec.Struct, gc=False):
+    id: str
+    state: str
+    workspace: str
+    batch: str
 
 
 class Search:
@@ -33,9 +42,10 @@ class Search:
     def first_among(self, ids: Iterable[str]) -> str | None:
         """Return the first of a few tickets that can move right now. Those after it are not read."""
         for ticket_id in ids:
-            row = TicketRow.find(self._store, self._project, ticket_id)
-            if row and not row.ended and self._look_at([row])[0]:
-                return ticket_id
+            unfinished = [brief for brief in self._read([ticket_id]) if brief.state not in wire.FINAL]
+            mover, _ = self._look_at(unfinished)
+            if mover:
+                return mover
         return None
 
     def any_behind(self, ids: list[str]) -> str | None:
@@ -47,19 +57,27 @@ class Search:
         seen = set(ids)
         while to_read:
             chunk, to_read = to_read[:ROWS_PER_READ], to_read[ROWS_PER_READ:]
-            mover, awaited = self._look_at(TicketRow.many(self._store, self._project, chunk))
+            mover, awaited = self._look_at(self._read(chunk))
             if mover:
                 return mover
             to_read += awaited - seen
             seen |= awaited
         return None
 
-    def _look_at(self, rows: list[TicketRow]) -> tuple[str | None, set[str]]:
-        """Return the first of the tickets that can move, or else the tickets that they wait for."""
-        ahead = self._ahead_of([row for row in rows if row.ticket.state == "queued"])
-        awaited: set[str] = set()
-        for row in rows:
-            others = ahead.get(row.id) or self._ahead_in_landing(row)
+    def _read(self, ids: list[str]) -> list[_Brief]:
+        return msgspec.json.decode(tickets.listing(self._store, self._project, ids).json_array, type=list[_Brief])
+
+    def _look_at(self, briefs: list[_Brief]) -> tuple[str | None, set[str]]:
+        """Return one of the tickets that can move, or else the tickets that they wait for.
+
+        Most tickets of a large batch are queued, and these are read whole only if nothing plainly holds them up.
+        """
+        queued = [brief for brief in briefs if brief.state == "queued"]
+        ahead = self._ahead_of(queued)
+        held = {brief.id for brief in queued if brief.id in ahead or self._has_no_way_on(brief.batch)}
+        awaited = {other for others in ahead.values() for other in others}
+        for row in TicketRow.many(self._store, self._project, [brief.id for brief in briefs if brief.id not in held]):
+            others = self._ahead_in_landing(row)
             if not others and self._can_move(row):
                 return row.id, set()
             awaited.update(others)
@@ -67,13 +85,13 @@ class Search:
 
     # Waiting for other tickets
 
-    def _ahead_of(self, queued: list[TicketRow]) -> dict[str, list[str]]:
-        """Return whom each queued ticket waits for: those in its `after`, or else the occupant of its workspace."""
-        ahead = scheduling.awaited(self._store, self._project, [row.id for row in queued if row.spec.after])
-        occupants = scheduling.occupants(self._store, self._project, [row.ticket.workspace for row in queued])
-        for row, occupant in zip(queued, occupants, strict=True):
-            if occupant and occupant != row.id and not ahead.get(row.id):
-                ahead[row.id] = [occupant]
+    def _ahead_of(self, queued: list[_Brief]) -> dict[str, list[str]]:
+        """Return whom queued tickets wait for: those in their `after`, or else the occupant of their workspace."""
+        ahead = scheduling.awaited(self._store, self._project, [brief.id for brief in queued])
+        occupants = scheduling.occupants(self._store, self._project, [brief.workspace for brief in queued])
+        for brief, occupant in zip(queued, occupants, strict=True):
+            if occupant and occupant != brief.id:
+                ahead.setdefault(brief.id, [occupant])
         return ahead
 
     def _ahead_in_landing(self, row: TicketRow) -> list[str]:
@@ -128,6 +146,10 @@ class Search:
         return bool(dependencies.possible_nodes(row, usable, dependencies.bound_node(row, workspace)))
 
     # What all tickets of a batch share
+
+    def _has_no_way_on(self, batch_id: str) -> bool:
+        """Return whether the batch's queued tickets are neither started nor skipped."""
+        return not self._usable_nodes(batch_id) and not self._is_over_budget(batch_id)
 
     def _read_batch(self, batch_id: str) -> Batch:
         return Batch.load(self._store, batch_id)
