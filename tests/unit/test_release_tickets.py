@@ -11,9 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from pomelo.core.settings import Home
-from pomelo.fleet import task_types, views, wire
-from pomelo.fleet.records import TicketRow
-from pomelo.fleet.requests import REVIEWER
+from pomelo.fleet import control, rebasing, task_types, views, wire
+from pomelo.fleet.records import Submitter, TicketRow
+from pomelo.fleet.reports import building
+from pomelo.fleet.requests import REVIEWER, Retry, SubmitterClone
 from pomelo.fleet.run.agent import activity
 from pomelo.fleet.run.results import Next, Park
 from pomelo.fleet.run.steps import review, turn
@@ -125,3 +126,19 @@ def test_a_ticket_in_review_gets_a_commit_to_review_and_a_new_reviewer(run_of):
 
 def test_the_reviewer_is_not_told_that_a_person_sent_the_tickets_own_prompt(run_of):
     assert activity.additions(run_of("review")) == []
+
+
+def test_the_batch_has_a_report(store):
+    report = building.build(store, views.newest(store, PROJECT), [], None)
+    troubles = [*report.waiting, *report.failed, *report.dropped]
+    stopped = [ticket.id for trouble in troubles for ticket in trouble.tickets]
+    assert stopped == ["blocked", "failed", "skipped"] and (report.unlanded.count, report.settled) == (1, False)
+
+
+def test_a_failed_ticket_starts_over_from_the_branch_that_has_its_base(store):
+    [name] = rebasing.names_to_survey([TicketRow.load(store, PROJECT, "failed")])
+    mended = {"": "1" * 40}
+    clone = SubmitterClone(commits={name: mended}, refs={name: {"": "refs/heads/main"}})
+    control.retry(store, views.newest(store, PROJECT).id, ["failed"], Retry(), Submitter(PROJECT, clone, NODE))
+    state = TicketRow.load(store, PROJECT, "failed").progress.git
+    assert (state.base, state.named_base.refs) == (mended, {"": "refs/heads/main"})

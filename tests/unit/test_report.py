@@ -138,7 +138,9 @@ def test_the_costliest_tickets_are_ranked_by_price_and_an_unpriced_one_is_not_fr
     def done(tokens, **cost):
         return {"state": "done", "usage": Usage(input_tokens=tokens), **cost}
 
-    batch = stored(fleet, a=done(900, cost_usd=0.5), b=done(100, cost_usd=2), c=done(50, cost_usd=None, unpriced_tokens=50), d={})
+    batch = stored(
+        fleet, a=done(900, cost_usd=0.5), b=done(100, cost_usd=2), c=done(50, cost_usd=None, unpriced_tokens=50), d={}
+    )
     report = report_of(fleet, batch)
     assert [ticket.id for ticket in report.costliest] == ["b", "a", "c"]
     rows = printed(report, capsys).partition("Costliest tickets\n")[2].splitlines()
