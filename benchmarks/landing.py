@@ -127,6 +127,7 @@ class ReadyBatch:
         rows = TicketRow.many(self.store, batch.project, [f"t{number}" for number in numbers])
         change = Change()
         for row, commit in zip(rows, make_branches(self.project, numbers, bad), strict=True):
+            row.assign(batch.submitter_node, "benchmark", self.store.now_ms())  # else its branch would be fetched
             state = row.progress.git
             state.follow([])
             state.start_from(start)
@@ -143,6 +144,7 @@ class ReadyBatch:
         for first in range(0, len(numbers), 1000):
             assert self.store.commit(self.commit(numbers[first : first + 1000], bad))
         eventually(lambda: not scheduling.has_unhandled_ends(self.store), 600)
+        assert not self.fleet.status(self.id).errands
 
     def land(self, check):
         self.fleet.land(self.id, onto="main", check=check.command)

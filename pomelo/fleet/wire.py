@@ -45,7 +45,7 @@ class Ticket(Priced):
     usage: Usage = Field(default_factory=Usage)
     batch: str  # the one whose limits it runs under
     title: str | None = omitted()
-    step: str | None = omitted()  # while it runs: setup, turn, check, review, commit or land
+    step: str | None = omitted()  # while it runs: setup, merge, turn, check, review, commit or land
     blocked_on: Obstacle | None = omitted()
     cause: Cause | None = omitted()  # of its end, if that was no fault of its own
     reason: str | None = omitted()
