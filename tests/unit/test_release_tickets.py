@@ -131,8 +131,10 @@ def test_the_reviewer_is_not_told_that_a_person_sent_the_tickets_own_prompt(run_
 def test_the_batch_has_a_report(store):
     report = building.build(store, views.newest(store, PROJECT), [], None)
     troubles = [*report.waiting, *report.failed, *report.dropped]
-    stopped = [ticket.id for trouble in troubles for ticket in trouble.tickets]
-    assert stopped == ["blocked", "failed", "skipped"] and (report.unlanded.count, report.settled) == (1, False)
+    stopped = [(trouble.kind, ticket.id) for trouble in troubles for ticket in trouble.tickets]
+    # The `on_done` of one ticket waits for its node, which is down here.
+    assert stopped == [("blocked", "blocked"), ("errand", "done"), ("failed", "failed"), ("skipped", "skipped")]
+    assert (report.unlanded.count, report.settled) == (1, False)
 
 
 def test_a_failed_ticket_starts_over_from_the_branch_that_has_its_base(store):
