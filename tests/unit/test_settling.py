@@ -250,3 +250,12 @@ def test_a_rest_is_not_told_if_a_ticket_moves_while_the_dispatcher_looks(fleet, 
     settling.tell_if_settled(fleet.store, batch)
     assert batch.follow_ups(fleet.store) == []
     assert fleet.is_settled(batch) and fleet.runs == 1
+
+
+def test_a_named_ticket_that_goes_on_while_it_is_looked_at_is_not_settled(fleet, monkeypatch):
+    batch = fleet.submit([{"id": "a"}])
+    fleet.dispatch()
+    fleet.block("a")
+    assert fleet.is_settled(batch, "a")
+    monkeypatch.setattr(jobs, "is_parked", lambda *given, real=jobs.is_parked: fleet.go_on("a") or real(*given))
+    assert not settling.is_settled(fleet.store, batch.id, ["a"])

@@ -11,6 +11,7 @@ from pomelo.fleet.landing.state import QueueState
 from pomelo.fleet.records import Batch, TicketRow
 from pomelo.fleet.schedule import dependencies, landers, pauses
 from pomelo.store import landing, nodes, scheduling, tickets, workspaces
+from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.queue import jobs
 
@@ -136,7 +137,10 @@ class Search:
         if row.ticket.blocked_on in _NODE_OBSTACLES and not placement.waiting:
             return row.ticket.node in self._usable_nodes(row.ticket.batch)
         has_news = row.ticket.blocked_on in ("approval", "person") or placement.wanted or row.progress.machine.cancelled
-        return has_news and not jobs.is_parked(self._store, placement.task)
+        if not has_news:
+            return False
+        # Since the ticket was read, its task may have gone on, and parked again to wait for its agent.
+        return not jobs.is_parked(self._store, placement.task) or not self._store.commit(row.unchanged(Change()))
 
     def _can_be_placed(self, row: TicketRow) -> bool:
         usable = self._usable_nodes(row.ticket.batch)
