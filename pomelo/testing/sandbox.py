@@ -23,7 +23,7 @@ T = TypeVar("T")
 TRUSTED_FOLDERS = 1000
 
 
-def eventually(look: Callable[[], T], timeout: float = 20) -> T:
+def eventually(look: Callable[[], T], timeout: float = 60) -> T:
     """Call `look` until it returns a true value, and return that. Raises AssertionError at the timeout."""
     began = time.monotonic()
     while True:

@@ -191,6 +191,17 @@ def test_a_named_ticket_lands_with_those_that_it_follows_and_one_merged_by_hand_
     assert status["c"].landed == status["c"].commit and status["d"].landed is None
 
 
+def test_a_ticket_that_lands_a_looser_policy_is_still_revised_under_its_batchs(pomelo_projects):
+    allows = """echo '{"decision": "allow"}'"""
+    policy = f"""#!/bin/sh\nif grep -q '"Bash"'; then echo '{{"decision": "deny"}}'; else {allows}; fi\n"""
+    project = pomelo_projects({"pom.yml": "agents: {policy: ./policy}", "policy": policy})
+    assert run(project, ticket("a", write("policy", f"#!/bin/sh\n{allows}\n")), land="main", allowed_tools="Bash").ok
+    assert "deny" not in (project.path / "policy").read_text()
+    land(project)
+    revised = project.client.fleet.revise("a", "\n".join([bash("touch forbidden"), write("more.txt")]))
+    assert finish(project, revised.batch).ok and files(project, "main") == {"policy", "more.txt"}
+
+
 def test_what_cannot_land_is_refused_before_any_ticket_runs(project):
     with pytest.raises(Invalid, match="not the name of a branch"):
         project.client.fleet.submit([ticket("a")], land="a..b")

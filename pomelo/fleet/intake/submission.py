@@ -15,7 +15,7 @@ from pomelo.fleet.intake.ticket_files import Problem, TicketFile
 from pomelo.fleet.landing import control as landing
 from pomelo.fleet.progress import TicketProgress
 from pomelo.fleet.records import Batch, Submitter
-from pomelo.fleet.requests import UNATTENDED_MODE, Settings, Spec, SubmitterClone
+from pomelo.fleet.requests import UNATTENDED_MODE, Land, Revise, Settings, Spec, SubmitterClone
 from pomelo.fleet.schedule import dependencies, dispatch, pauses
 from pomelo.store import batches, scheduling, tickets, workspaces
 from pomelo.store.change import Change
@@ -80,12 +80,16 @@ def submit(
 
 
 def configure(store: Store, change: Change, batch: Batch, settings: Settings, submitter: Submitter) -> None:
-    """Apply to a batch what a caller of `submit` or `retry` brings. Whatever paused it is tried again at once."""
+    """Apply to a batch what a caller brings. Whatever paused it is tried again at once.
+
+    `land` and `revise` leave its policy and prices as they are, since work that has landed may have changed the files.
+    """
     batch.apply_settings(settings)
     batch.adopt_submitter(submitter)
     paused = pauses.every(store)
     project_nodes = workspaces.project_folders(store, batch.project)
-    if batch.may_adopt_restrictions(submitter.clone):
+    keeps_restrictions = isinstance(settings, Land | Revise) and batch.restrictions is not None
+    if not keeps_restrictions and batch.may_adopt_restrictions(submitter.clone):
         batch.adopt_restrictions(submitter.clone)
         batch.adopt_prices(submitter.clone)
         batches.drop_restrictions(change, batch.id, project_nodes)
