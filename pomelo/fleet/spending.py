@@ -3,6 +3,8 @@
 import math
 import shlex
 
+import msgspec
+
 from pomelo.core import costs, metering, money
 from pomelo.core.wire import Metered
 from pomelo.fleet import wire
@@ -15,6 +17,11 @@ from pomelo.store.connection import Store
 
 FEWEST_LIKELY_TOKENS = 1000  # a smaller budget is probably what a shell has left of one in dollars
 REPRICED_PER_COMMIT = 500
+
+
+class _Listed(msgspec.Struct, gc=False):
+    id: str
+    unpriced_tokens: int | None = None
 
 
 def of_ticket(batch: Batch, row: TicketRow) -> costs.Estimate:
@@ -137,7 +144,8 @@ def reprice(store: Store, batch: Batch) -> None:
     """Give their cost to the batch's tickets whose model has got a price since they ran."""
     if not batch.prices:
         return
-    ids = [brief.id for brief in batch.listing(store).briefs if brief.unpriced_tokens]
+    listed = msgspec.json.decode(batch.listing(store).json_array, type=list[_Listed])
+    ids = [ticket.id for ticket in listed if ticket.unpriced_tokens]
     for first in range(0, len(ids), REPRICED_PER_COMMIT):
         while not store.commit(_repricing(store, batch, ids[first : first + REPRICED_PER_COMMIT])):
             pass  # one of them was saved meanwhile

@@ -52,7 +52,6 @@ class Brief(msgspec.Struct, gc=False):
     state: str
     workspace: str
     landed_on: str | None = None
-    unpriced_tokens: int | None = None
 
 
 class Listing:
