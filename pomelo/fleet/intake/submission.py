@@ -82,17 +82,18 @@ def submit(
 def configure(store: Store, change: Change, batch: Batch, settings: Settings, submitter: Submitter) -> None:
     """Apply to a batch what a caller brings. Whatever paused it is tried again at once.
 
-    `land` and `revise` leave its policy and prices as they are, since work that has landed may have changed the files.
+    `land` and `revise` leave its policy as it is, since work that has landed may have changed its files.
     """
     batch.apply_settings(settings)
     batch.adopt_submitter(submitter)
     paused = pauses.every(store)
     project_nodes = workspaces.project_folders(store, batch.project)
     keeps_restrictions = isinstance(settings, Land | Revise) and batch.restrictions is not None
-    if not keeps_restrictions and batch.may_adopt_restrictions(submitter.clone):
-        batch.adopt_restrictions(submitter.clone)
+    if batch.may_adopt_restrictions(submitter.clone):
         batch.adopt_prices(submitter.clone)
-        batches.drop_restrictions(change, batch.id, project_nodes)
+        if not keeps_restrictions:
+            batch.adopt_restrictions(submitter.clone)
+            batches.drop_restrictions(change, batch.id, project_nodes)
 
     to_lift = [name for node in project_nodes for name in pauses.on_node(paused, batch, node)]
     if pauses.of_model(batch) in paused:
