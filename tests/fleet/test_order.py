@@ -134,7 +134,9 @@ def test_the_conflicts_of_several_repositories_are_resolved_in_one_turn(pomelo_p
 @pytest.mark.parametrize("is_later", [False, True])
 def test_the_follower_of_conflicting_tickets_lands_with_them(project, is_later):
     project.model.on("these files have conflicts", bash("sed '/^[<=>|]/d' same.txt | sort -u > new; mv new same.txt"))
-    listed = [*rivals(), ticket("c", bash("echo c >> same.txt"), after="a, b")]
+    # Without a base, the rival that starts later could begin on the other's landed work, and overwrite it.
+    listed = [{**rival, "base": "HEAD"} for rival in rivals()]
+    listed.append(ticket("c", bash("echo c >> same.txt"), after="a, b"))
     status = run(project, *listed, allowed_tools="Bash", land=None if is_later else "main")
     if is_later:
         status = finish(project, project.client.fleet.land(status.batch, onto="main").batch)
