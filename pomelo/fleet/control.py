@@ -1,6 +1,7 @@
 """What a person does to tickets after `submit`: cancelling, retrying, revising and landing them."""
 
 from collections import defaultdict
+from contextlib import AbstractContextManager
 
 from pomelo.core.errors import Invalid
 from pomelo.core.records import Workspace
@@ -86,8 +87,7 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, submitter
 
     Return notices for the caller.
     """
-    size = len(Batch.load(store, batch_id).ticket_ids(store))
-    with scheduling.queue_lock(store, seconds=60 + size / 1000) as lock:
+    with _queue_lock_for(store, batch_id) as lock:
         while True:
             batch = Batch.load(store, batch_id)
             change = Change()
@@ -129,10 +129,11 @@ def land(store: Store, batch_id: str, named: list[str], asked: Land, onto: str, 
 
     Return notices for the caller.
     """
-    size = len(Batch.load(store, batch_id).ticket_ids(store))
-    with scheduling.queue_lock(store, seconds=60 + size / 1000) as lock:
+    with _queue_lock_for(store, batch_id) as lock:
         while True:
             batch = Batch.load(store, batch_id)
+            if named:
+                landing_control.refuse_to_leave_others(store, batch, onto)
             change = Change()
             submission.configure(store, change, batch, asked.model_copy(update={"push": False}), submitter)
             notices = landing_control.configure(store, change, batch, submitter, onto, asked.push, asked.check)
@@ -145,6 +146,12 @@ def land(store: Store, batch_id: str, named: list[str], asked: Land, onto: str, 
     if not rows and batch.ended_ms:
         remarks.append("no ticket had work that could land")
     return [*notices, *remarks, *submission.unchecked_notices(batch, [row.spec for row in rows])]
+
+
+def _queue_lock_for(store: Store, batch_id: str) -> AbstractContextManager[scheduling.QueueLock]:
+    """Return the queue lock, for long enough to change every ticket of the batch."""
+    size = len(Batch.load(store, batch_id).ticket_ids(store))
+    return scheduling.queue_lock(store, seconds=60 + size / 1000)
 
 
 def _configure(store: Store, change: Change, batch: Batch, asked: Settings, submitter: Submitter) -> None:

@@ -110,6 +110,30 @@ def test_a_conflict_that_is_not_resolved_fails_the_ticket_and_a_retry_keeps_its_
     assert project.git("show", "main:README.md") == "# Example\na\nb"
 
 
+def test_a_follower_that_resolves_a_conflict_lets_a_revision_of_its_prerequisite_land_first(project, tmp_path):
+    project.model.on("^Your work cannot land", f"::until {tmp_path}/go", bash("sed -i '/^[<=>]/d' README.md"))
+    assert run(project, ticket("a"), ticket("b", bash("echo b >> README.md"), after="a"), allowed_tools="Bash").ok
+    commit(project, {"README.md": "# Example\nmine\n"}, "By hand")
+    batch = project.client.fleet.land(onto="main").batch
+    when(project, "b", step="turn")
+    project.client.fleet.revise("a", bash("sed -i '1i a' README.md"))
+    when(project, "a", reason="it waits while another ticket resolves a conflict in README.md")
+    (tmp_path / "go").touch()
+    assert finish(project, batch).ok and project.git("show", "main:README.md") == "a\n# Example\nmine\nb"
+    assert subjects(project) == ["By hand", "a: Ticket a", "a: Ticket a", "b: Ticket b"]
+
+
+def test_naming_a_ticket_for_another_branch_does_not_take_the_queue_from_those_that_run(project, tmp_path):
+    listed = [ticket("a"), ticket("b", f"::until {tmp_path}/go", write("b.txt"))]
+    batch = project.client.fleet.submit(listed, land="main").batch
+    when(project, "a", state="done")
+    with pytest.raises(Invalid, match="is landing on main"):
+        project.client.fleet.land("a", onto="release")
+    (tmp_path / "go").touch()
+    assert finish(project, batch)["b"].landed_on == "main"
+    assert land(project, "a", onto="release")["a"].landed_on == "release"
+
+
 def test_a_tip_that_is_red_by_itself_pauses_the_queue_until_it_is_mended(project):
     assert run(project, ticket("a"), ticket("b")).ok
     commit(project, {"broken": ""}, "By hand")

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from pomelo.core.errors import Invalid
-from pomelo.fleet import endings
+from pomelo.fleet import endings, wire
 from pomelo.fleet.intake import branches, submitters
+from pomelo.fleet.landing.state import QueueState
 from pomelo.fleet.records import Batch, LandingSettings, Submitter, TicketRow
 from pomelo.fleet.requests import SubmitterClone
 from pomelo.store import landing
@@ -26,7 +27,7 @@ def configure(
         return []
     if earlier and earlier.onto != onto:
         if landing.count_waiting(store, batch.id):
-            raise Invalid(f"the batch is landing on {earlier.onto}; wait for that, or cancel the tickets that are left")
+            raise _still_landing(earlier)
         landing.start_anew(change, batch.id)
         earlier = None
     if earlier:
@@ -51,6 +52,22 @@ def configure(
     if tip is None:
         return [f"there is no branch {onto} yet, so it begins at {start[:12]}"]
     return []
+
+
+def refuse_to_leave_others(store: Store, batch: Batch, onto: str) -> None:
+    """Raise if landing some tickets on that branch would take the queue from others, which then would not land."""
+    earlier = batch.landing
+    if earlier is None or earlier.onto == onto:
+        return
+    unfinished = {brief.id for brief in batch.listing(store).briefs if brief.state not in wire.FINAL}
+    if not earlier.lands_all:
+        unfinished.intersection_update(QueueState.load(store, batch.id).absent)
+    if unfinished:
+        raise _still_landing(earlier)
+
+
+def _still_landing(settings: LandingSettings) -> Invalid:
+    return Invalid(f"the batch is landing on {settings.onto}; wait for that, or cancel the tickets that are left")
 
 
 def tip_in(clone: SubmitterClone, branch: str, push: bool) -> str | None:

@@ -122,6 +122,7 @@ class LineUp:
                 self._queue.end(waiter.row, Outcome(state="skipped", reason=reason))
             else:
                 self._queue.show_waiting(waiter.row, f"it lands after {other.id}")
+                self._queue.release_files(waiter.row.id)  # a revision of the other may be waiting for them
             return True
         return False
 

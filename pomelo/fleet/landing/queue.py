@@ -131,6 +131,12 @@ class Queue:
     def forget_absence(self, ticket_id: str) -> None:
         self.state.absent.pop(ticket_id, None)
 
+    def release_files(self, ticket_id: str) -> None:
+        """Let others change the files whose conflicts a ticket has resolved, although it has not landed yet."""
+        if ticket_id in self.state.absent:
+            self.forget_absence(ticket_id)
+            self.has_moved_on = True
+
     # Its tickets
 
     def show_waiting(self, row: TicketRow, reason: str | None, files: list[str] | None = None) -> None:
