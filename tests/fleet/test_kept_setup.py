@@ -62,7 +62,8 @@ def test_submit_and_doctor_name_what_they_leave_out_and_a_file_that_is_broken(po
         return next(check for check in checks if check["name"] == "project")
 
     left_out = "(the command deploy; the hook Stop); to load it, put `project_config: true` under `agents:` in pom.yml"
-    assert project.client.fleet.submit([ticket("a")], dry_run=True).notices[-1].endswith(left_out)
+    notices = project.client.fleet.submit([ticket("a")], dry_run=True).notices  # also of pauses that others have left
+    assert sum(notice.endswith(left_out) for notice in notices) == 1
     check = doctors_word()
     assert check["ok"] and check["detail"].endswith(left_out)
 
