@@ -17,6 +17,7 @@ LONGEST_SILENCE_S = 60  # of a wait that is not on a terminal
 SHORTEST_SILENCE_S = 5  # between two of its reports of progress
 STATE_STYLES = {"running": "cyan", "blocked": "yellow", "done": "green", "failed": "red"}
 DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}  # by a line's first character
+SHOW_COMMAND = "pom fleet show "
 HEADERS = ("TICKET", "STATE", "BRANCH", "NODE", "ATTEMPTS", "TOKENS", "COST", "NOTE")
 
 
@@ -57,11 +58,19 @@ def detail(reply: Json) -> None:
         "check": reply["check"],
         "output": reply["output"],
         "review": reply["review"],
-        "fix": ticket.get("fix"),
+        "fix": _fix_after_showing(ticket),
     }
     for title, text in sections.items():
         if text:
             output.say((f"\n{title}\n", "dim"), text.rstrip())
+
+
+def _fix_after_showing(ticket: Json) -> str:
+    """Return the ticket's fix. If that is to show it, the reader has done so, and the next step is to retry it."""
+    fix: str = ticket.get("fix") or ""
+    if fix.startswith(SHOW_COMMAND):
+        return f"pom fleet retry {fix.removeprefix(SHOW_COMMAND)}"
+    return fix
 
 
 def _model_line(model: str, usage: Json) -> str:

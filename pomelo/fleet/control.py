@@ -1,6 +1,7 @@
 """What a person does to tickets after `submit`: cancelling, retrying, revising and landing them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from pomelo.core.errors import Invalid
@@ -105,23 +106,24 @@ def retry(store: Store, batch_id: str, named: list[str], asked: Retry, submitter
     return ["nothing had failed or was blocked"]
 
 
-def revise(store: Store, batch_id: str, ticket_id: str, asked: Revise, submitter: Submitter) -> None:
-    """Have the agent of a ticket that has ended go on with what a person asks."""
+def revise(store: Store, batch_id: str, ticket_id: str, asked: Revise, submitter: Submitter) -> list[str]:
+    """Have the agent of a ticket that has ended go on with what a person asks. Return notices for the caller."""
     with scheduling.queue_lock(store) as lock:
         while True:
             batch = Batch.load(store, batch_id)
             row = TicketRow.load(store, batch.project, ticket_id)
             if row.progress.resumption and row.progress.resumption.request_id == asked.request_id:
-                return  # its caller has repeated the call
+                return []  # its caller has repeated the call
             change = Change()
             _configure(store, change, batch, asked, submitter)
             _refuse_spent_budget(store, batch)
             revising.revise(batch, row, asked.text, asked.request_id, submitter)
             row.enqueue(change)
             row.put(change)
-            submission.activate(store, change, batch, [row.id])
+            followers = _revive_followers(store, change, batch, [row.id], submitter)
+            submission.activate(store, change, batch, [row.id, *followers])
             if lock.commit(change):
-                return
+                return _revival_notices(followers)
 
 
 def land(store: Store, batch_id: str, named: list[str], asked: Land, onto: str, submitter: Submitter) -> list[str]:
@@ -137,12 +139,16 @@ def land(store: Store, batch_id: str, named: list[str], asked: Land, onto: str, 
             change = Change()
             submission.configure(store, change, batch, asked.model_copy(update={"push": False}), submitter)
             notices = landing_control.configure(store, change, batch, submitter, onto, asked.push, asked.check)
+            landing.end_pause(store, change, batch.id)
             if not named:
                 batch.land_all()
             rows, remarks = landing_control.take_finished(store, change, batch, named)
-            submission.activate(store, change, batch, [row.id for row in rows])
+            ids = [row.id for row in rows]
+            followers = _revive_followers(store, change, batch, ids, submitter)
+            submission.activate(store, change, batch, [*ids, *followers])
             if lock.commit(change):
                 break
+    remarks += _revival_notices(followers)
     if not rows and batch.ended_ms:
         remarks.append("no ticket had work that could land")
     return [*notices, *remarks, *submission.unchecked_notices(batch, [row.spec for row in rows])]
@@ -164,7 +170,7 @@ def _configure(store: Store, change: Change, batch: Batch, asked: Settings, subm
     if settings and pushes_landing and not settings.push:
         landing_control.configure(store, change, batch, submitter, settings.onto, push=True)
     if settings:
-        landing.poke(change, batch.id)
+        landing.end_pause(store, change, batch.id)
 
 
 def _refuse_spent_budget(store: Store, batch: Batch) -> None:
@@ -181,28 +187,70 @@ def _choose(store: Store, batch: Batch, named: list[str], only: str | None) -> l
     if not named and not only:
         return list(rows.values())
 
+    chosen = [rows[ticket_id] for ticket_id in named or rows if ticket_id in rows]
+    if only:
+        chosen = [row for row in chosen if only in (row.ticket.state, row.ticket.cause, row.ticket.blocked_on)]
+    return [*chosen, *_skipped_for([row.id for row in chosen], rows.values())]
+
+
+def _skipped_for(ids: list[str], rows: Iterable[TicketRow]) -> list[TicketRow]:
+    """Return the other `rows` that are skipped and follow one of these tickets, directly or through each other."""
     skipped_after = defaultdict(list)
-    for row in rows.values():
+    for row in rows:
         if row.ticket.state == "skipped":
             for earlier_id in row.spec.after or []:
                 skipped_after[earlier_id].append(row)
 
-    to_visit = [rows[ticket_id] for ticket_id in named or rows if ticket_id in rows]
-    if only:
-        to_visit = [row for row in to_visit if only in (row.ticket.state, row.ticket.cause, row.ticket.blocked_on)]
-    chosen = {}
+    found = []
+    seen = set(ids)
+    to_visit = list(ids)
     while to_visit:
-        row = to_visit.pop()
-        chosen[row.id] = row
-        to_visit += skipped_after.pop(row.id, [])
-    return list(chosen.values())
+        for row in skipped_after.pop(to_visit.pop(), []):
+            if row.id not in seen:
+                seen.add(row.id)
+                found.append(row)
+                to_visit.append(row.id)
+    return found
+
+
+def _revive_followers(store: Store, change: Change, batch: Batch, ids: list[str], submitter: Submitter) -> list[str]:
+    """Have the tickets that were skipped for these wait for them again, on the bases that they had. Return their ids.
+
+    The store still has these tickets as they ended.
+    """
+    briefs = batch.listing(store).briefs
+    skipped_ids = [brief.id for brief in briefs if brief.state == "skipped"]
+    if not skipped_ids or spending.refusal(store, batch):
+        return []
+    done = {brief.id for brief in briefs if brief.state == "done"}
+    not_done = [ticket_id for ticket_id in ids if ticket_id not in done]
+    skipped = TicketRow.many(store, batch.project, sorted(set(skipped_ids).difference(ids)))
+    followers = _skipped_for(not_done, skipped)
+    _retry_tickets(store, change, batch, followers, submitter, bases=None, going_on=not_done)
+    return [row.id for row in followers]
+
+
+def _revival_notices(followers: list[str]) -> list[str]:
+    if not followers:
+        return []
+    subject = f"{followers[0]} is" if len(followers) == 1 else f"{len(followers):,} tickets that follow are"
+    return [f"{subject} no longer skipped"]
 
 
 def _retry_tickets(
-    store: Store, change: Change, batch: Batch, rows: list[TicketRow], submitter: Submitter, bases: rebasing.NewBases
+    store: Store,
+    change: Change,
+    batch: Batch,
+    rows: list[TicketRow],
+    submitter: Submitter,
+    bases: rebasing.NewBases | None,
+    going_on: Iterable[str] = (),
 ) -> None:
-    """Have each ticket go on from where it is: only one that has never passed or been revised starts over."""
-    ended = {row.id for row in rows if row.ended}
+    """Have each ticket go on from where it is: only one that has never passed or been revised starts over.
+
+    Without `bases` it keeps its base. `going_on` are further ended tickets that the same change has go on.
+    """
+    ended = {row.id for row in rows if row.ended}.union(going_on)
     if any(row.ended and not _only_has_to_land(batch, row) for row in rows):
         _refuse_spent_budget(store, batch)
     starting_over = []
@@ -217,13 +265,14 @@ def _retry_tickets(
             revising.try_again(batch, row, row.progress.resumption, submitter)
             row.enqueue(change)
         elif row.ended:
-            row.start_over(batch.id, tips, bases.for_ticket(row))
+            row.start_over(batch.id, tips, bases.for_ticket(row) if bases else None)
             starting_over.append(row.id)
             _line_up_again(store, change, row, ended)
         else:
             _try_again_now(change, row, tips)
         row.put(change)
-    bases.note_going_on(len(rows) - len(starting_over))
+    if bases:
+        bases.note_going_on(len(rows) - len(starting_over))
     tickets.drop_details(change, batch.project, starting_over)
 
 

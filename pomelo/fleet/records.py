@@ -21,6 +21,7 @@ from pomelo.core.restrictions import Restrictions
 from pomelo.core.wire import Metered, Model, Usage
 from pomelo.fleet import wire
 from pomelo.fleet.progress import TicketProgress
+from pomelo.fleet.progress.landing import Description
 from pomelo.fleet.progress.machine import Outcome
 from pomelo.fleet.progress.named_base import NamedBase
 from pomelo.fleet.progress.resumption import Resumption
@@ -306,6 +307,11 @@ class TicketRow:
         return self.progress.git.passed
 
     @property
+    def _shows_passed_work(self) -> bool:
+        """Whether its summary and its count of files are those of `passed_work`, and not of a later round."""
+        return self.ticket.state == "done" or self.progress.landing.is_last_step
+
+    @property
     def ended_ms(self) -> int:
         """When the ticket last left a node, or 0 if it never did."""
         return max((span.ended_ms or 0 for span in self.ticket.spans or []), default=0)
@@ -445,6 +451,9 @@ class TicketRow:
         `tips` are the present commits of its branch. Its tokens count on, unless `renews_tokens`.
         """
         progress = self.progress
+        if self._shows_passed_work:
+            shown = Description(summary=self.ticket.summary, files_changed=self.ticket.files_changed)
+            progress.landing.note_passed(shown)
         git = progress.git.for_resumption(self.passed_work, tips, was_pushed=bool(self.ticket.pushed))
         budget = progress.budget.for_next_round(attempts_before=self.ticket.attempts)
         if renews_tokens:
@@ -465,6 +474,10 @@ class TicketRow:
     def wait_to_land(self, batch_id: str, onto: str, remark: str | None, now_ms: int) -> None:
         """Have the ticket's passed work wait in the landing queue of this batch. Only `endings` calls this."""
         if self.ended:
+            passed = self.progress.landing.passed
+            if passed and not self._shows_passed_work:
+                self.ticket.summary = passed.summary
+                self.ticket.files_changed = passed.files_changed
             self.progress.landing.start_anew(was_done=self.ticket.state == "done")
             self.progress.git.return_to(self.passed_work)
             self.ticket.commit = self.progress.git.commits[""]

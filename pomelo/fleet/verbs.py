@@ -109,8 +109,8 @@ class Verbs:
         batch, _ = self.select(asked)
         row = self._one_ticket(asked)
         submitter = self._later_submitter(batch, asked, [row.ticket.workspace])
-        control.revise(self.store, batch.id, row.id, asked, submitter)
-        notices = self._apply_prices(batch.id, asked, submitter)
+        notices = control.revise(self.store, batch.id, row.id, asked, submitter)
+        notices += self._apply_prices(batch.id, asked, submitter)
         return views.status(self.store, batch, [row.id], asked.limit, notices)
 
     @_without_garbage_collection()

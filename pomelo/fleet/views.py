@@ -133,7 +133,7 @@ def _landing_queue(store: Store, batch: Batch, listing: tickets.Listing) -> wire
     if node and not nodes.is_alive(store, node):
         queue.paused = f"the node {node}, which moves {settings.onto}, is down"
         queue.fix = "pom node ls"
-    elif state.pause:
+    elif state.pause and state.pause.pokes >= landing.pauses_from(store, batch.id):
         queue.paused = state.pause.reason
         queue.fix = state.pause.fix
     else:
@@ -242,9 +242,19 @@ def _location(row: TicketRow) -> str | None:
                 f"Its work is the commit {commit} in the project's clone on {ticket.node}. It is on no branch; "
                 f"`git switch --detach {commit}` checks it out."
             )
+    if row.ended and ticket.state != "done" and row.passed_work and not row.progress.landing.is_last_step:
+        sentences.append(_earlier_work(row))
     if ticket.worktree:
         sentences.append(f"Its files stay in {ticket.worktree} on {ticket.node}.")
     return " ".join(sentences) or None
+
+
+def _earlier_work(row: TicketRow) -> str:
+    """Say where the work is that had passed before the ticket came to its end."""
+    record = row.progress.landing
+    if record.work and record.work in row.passed_work.values():
+        return f"The work that had passed before has landed on {record.onto}, and stays there."
+    return f"The work that had passed before is on the branch {row.ticket.workspace}, and `pom fleet land` takes that."
 
 
 def _can_retry(store: Store, row: TicketRow) -> bool:

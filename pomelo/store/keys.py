@@ -61,7 +61,8 @@ Fleets. `fleet_keys.py` builds these keys, but for the blobs.
     pom:fleet:node:N:placed           set     P:T of the tickets that have a task on N
     pom:fleet:node:N:slots            set     those of them that wait for nobody
     pom:fleet:batch:B                 hash    batch (Batch), tickets (their ids), tokens, restrictions:N; and of its
-                                              landing queue: queue (QueueState), lander (its task and node), pokes;
+                                              landing queue: queue (QueueState), lander (its task and node), pokes,
+                                              pauses_from (the pokes at a person's last call);
                                               and for `on_settled` (rests.py): moves, rested, mover
     pom:fleet:batch:B:metered         hash    its tokens, by all that decides their price (see core.metering)
     pom:fleet:batch:B:open            set     its tickets whose end the dispatcher has not seen

@@ -91,6 +91,17 @@ def pokes(store: Store, batch_id: str) -> int:
     return int(fleet_keys.of_batch(batch_id).head.get(store, "pokes") or 0)
 
 
+def end_pause(store: Store, change: Change, batch_id: str) -> None:
+    """Poke the queue for a person, who may have mended what paused it. A pause from before no longer counts."""
+    fleet_keys.of_batch(batch_id).head.put(change, {"pauses_from": pokes(store, batch_id) + 1})
+    poke(change, batch_id)
+
+
+def pauses_from(store: Store, batch_id: str) -> int:
+    """Return the count of pokes that a pause must have seen to be newer than the last `end_pause`."""
+    return int(fleet_keys.of_batch(batch_id).head.get(store, "pauses_from") or 0)
+
+
 def expect_pokes(change: Change, batch_id: str, count: int) -> Change:
     """Make the change hold only if nobody has called `poke` since `pokes` gave that count."""
     return fleet_keys.of_batch(batch_id).head.holds(change, "pokes", count or None)

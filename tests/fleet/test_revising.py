@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pomelo.core.errors import Invalid
-from tests.fleet.helpers import files, finish, run, ticket, turns, when, with_remote, write
+from tests.fleet.helpers import files, finish, run, says, states, ticket, turns, until, when, with_remote, write
 from tests.realistic import commit
 from tests.support import STALL, bash, prompts, reply
 
@@ -71,3 +71,53 @@ def test_only_a_ticket_that_has_ended_with_work_can_be_revised(project):
     project.client.fleet.cancel(batch)
     with pytest.raises(Invalid, match="pom fleet retry"):
         project.client.fleet.revise("b", "More")
+
+
+def test_the_tickets_that_were_skipped_for_a_failed_one_run_after_its_revision(project):
+    failing = {"check": "test -f mended.txt", "attempts": 1}
+    followers = [ticket("b", after="a"), ticket("c", after="b"), ticket("both", after=["a", "other"])]
+    status = run(project, ticket("a", **failing), ticket("other", **failing), *followers, land="main")
+    assert status.counts["skipped"] == 3
+    accepted = project.client.fleet.revise("a", write("mended.txt"))
+    assert "3 tickets that follow are no longer skipped" in accepted.notices
+    status = finish(project, status.batch)
+    assert states(status) == {"a": "done", "b": "done", "c": "done", "other": "failed", "both": "skipped"}
+    assert status["both"].reason == "it follows other, which failed"
+    assert files(project, "main") == {"a.txt", "mended.txt", "b.txt", "c.txt"}
+
+
+def test_a_ticket_that_failed_to_land_is_landed_by_hand_and_its_follower_runs(project, tmp_path):
+    project.model.on("^Your work cannot land", "::say I cannot.")
+    first = ticket("a", write("a.txt", "theirs\n"), base="HEAD~", attempts=1)
+    commit(project, {"a.txt": "mine\n"}, "By hand")
+    status = run(project, first, ticket("b", after="a"), land="main")
+    assert states(status) == {"a": "failed", "b": "skipped"}
+    shown = project.pom("fleet", "show", "a").stdout
+    assert "had passed before is on the branch pom/a" in shown and f"pom fleet retry {status.batch} a" in shown
+
+    project.git("switch", "-q", "pom/a")
+    project.git("merge", "-q", "--no-edit", "--strategy-option", "ours", "main")
+    project.git("switch", "-q", "main")
+    assert "b is no longer skipped" in project.client.fleet.land("a").notices
+    assert finish(project, status.batch).ok and files(project, "main") == {"a.txt", "b.txt"}
+
+
+def test_a_failed_revision_does_not_hide_the_work_that_has_landed(project):
+    landed = run(project, ticket("a", write("a.txt"), "::say I wrote it."), land="main")["a"].landed
+    for _ in range(2):
+        assert revise(project, "a", "::say I would rather not.").state == "failed"
+    assert "had passed before has landed on main" in project.client.fleet.show("a").location
+    found = finish(project, project.client.fleet.land("a").batch)["a"]
+    assert (found.state, found.landed, found.summary, found.files_changed) == ("done", landed, "I wrote it.", 1)
+
+
+def test_a_retry_does_not_repeat_why_the_queue_was_paused(project, tmp_path):
+    assert run(project, ticket("a")).ok
+    check = f"if ls {tmp_path}/mended; then {until(tmp_path / 'go')}; else false; fi"
+    batch = project.client.fleet.land(onto="main", check=check).batch
+    says(project, batch, "main is red by itself")
+    (tmp_path / "mended").touch()
+    retried = project.client.fleet.retry(batch)
+    (tmp_path / "go").touch()
+    assert retried.landing.paused is None and not retried.notices
+    assert finish(project, batch).ok

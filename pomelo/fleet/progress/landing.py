@@ -5,6 +5,13 @@ from pydantic import Field
 from pomelo.core.wire import Model
 
 
+class Description(Model):
+    """What a ticket shows of one result."""
+
+    summary: str | None = None
+    files_changed: int | None = None
+
+
 class Landing(Model):
     """What a ticket keeps of the landing queue, also while it is back with its agent."""
 
@@ -16,6 +23,7 @@ class Landing(Model):
     returns: int = 0  # how often the queue has sent it back since a person last did something for it
     held_by: list[str] = Field(default_factory=list)  # it waits until nobody else is changing these files
     sealed: bool = False  # the branch is moving to its work, so only the queue can tell whether it has landed
+    passed: Description | None = None  # of its last work that passed, which can land even if a later round fails
 
     work: str | None = None  # its commit that landed last
     tip: str | None = None  # the checked commit that the branch then moved to
@@ -41,6 +49,9 @@ class Landing(Model):
     def leave_for_agent(self) -> None:
         self.is_last_step = False
         self.held_by = []
+
+    def note_passed(self, description: Description) -> None:
+        self.passed = description
 
     def count_return(self) -> None:
         self.returns += 1
