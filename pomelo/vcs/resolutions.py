@@ -8,12 +8,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from pomelo.vcs import git, snapshots, staging
 from pomelo.vcs.flaws import Flaw
 
 Lines = Counter[bytes]
+Side = Literal["ours", "theirs"]
 _MARKER = re.compile(rb"(<{7,}|>{7,}|\|{7,})( .*)?|={7}", re.DOTALL)
 _WORD = re.compile(rb"\w+")
 
@@ -23,7 +26,7 @@ class Resolution:
 
     def __init__(self, checkout: Path, ours: str, theirs: str, tree: str) -> None:
         self._checkout = checkout
-        self._sides = (ours, theirs)
+        self._sides: dict[Side, str] = {"ours": ours, "theirs": theirs}
         self._tree = tree
         self._automatic, conflicts = snapshots.attempt_merge(checkout, ours, theirs)
         self.conflicts = conflicts or []
@@ -37,19 +40,44 @@ class Resolution:
         return staging.tree_with(self._checkout, self._automatic, resolved)
 
     def flaws(self) -> list[Flaw]:
-        results = {path: self._read(self._tree, path) for path in sorted({*self.conflicts, *self._edits})}
-        anywhere = {line for lines in results.values() for line in lines}  # a change may move to another file
         found = []
-        for path, result in results.items():
-            base, ours, theirs = (self._read_or_renamed(commit, path) for commit in (self._base, *self._sides))
+        for path, result in self._results.items():
+            base, ours, theirs = self._versions(path)
             if any(_MARKER.fullmatch(line) for line in result - (ours + theirs - base)):
                 found.append(Flaw(f"{path} has an unresolved conflict", "Resolve it, and leave no marker."))
                 continue
-            for commit, side, other in zip(self._sides, (ours, theirs), (theirs, ours), strict=True):
-                if _is_dropped(set(base), set(side), set(other), set(result), anywhere):
-                    what = f"{path} has lost the change that {commit[:12]} made to it"
-                    found.append(Flaw(what, "Keep the work of both sides."))
+            for side in self._dropped(result, base, ours, theirs):
+                what = f"{path} has lost the change that {self._sides[side][:12]} made to it"
+                found.append(Flaw(what, "Keep the work of both sides."))
         return found
+
+    def dropped_in_conflicts(self) -> list[tuple[str, Side]]:
+        """Return the files in conflict that have lost a change, each with the side that had made it."""
+        found = []
+        for path in self.conflicts:
+            found += [(path, side) for side in self._dropped(self._results[path], *self._versions(path))]
+        return found
+
+    @cached_property
+    def _results(self) -> dict[str, Lines]:
+        return {path: self._read(self._tree, path) for path in sorted({*self.conflicts, *self._edits})}
+
+    @cached_property
+    def _kept(self) -> set[bytes]:
+        """The lines of all results, since a change may move to another file."""
+        return {line for lines in self._results.values() for line in lines}
+
+    def _versions(self, path: str) -> list[Lines]:
+        """Return the file as the base, ours and theirs have it."""
+        return [self._read_or_renamed(commit, path) for commit in (self._base, *self._sides.values())]
+
+    def _dropped(self, result: Lines, base: Lines, ours: Lines, theirs: Lines) -> list[Side]:
+        sides: list[Side] = []
+        if _is_dropped(set(base), set(ours), set(theirs), set(result), self._kept):
+            sides.append("ours")
+        if _is_dropped(set(base), set(theirs), set(ours), set(result), self._kept):
+            sides.append("theirs")
+        return sides
 
     def _read_or_renamed(self, commit: str, path: str) -> Lines:
         return self._read(commit, path) or self._read(commit, self._old_names.get(path, path), known_as=path)

@@ -135,18 +135,22 @@ def prepare(run: TicketRun, resumption: Resumption) -> None:
 
 def _begin_merge(run: TicketRun, name: str, commit: str, onto: str | None) -> bool:
     """Return False if git refuses, as it does when the project's set-up has changed one of the files."""
-    checkout = run.checkouts[name]
-    bases = None
-    if onto:
-        bases = _bases(run, name, onto, commit)
-        for base in bases:
-            if not git.commit_of(checkout, base):
-                clones.bring(checkout, run.repos[name], base)
+    bases = bring_bases(run, name, onto, commit) if onto else None
     try:
-        merges.begin(checkout, commit, bases)
+        merges.begin(run.checkouts[name], commit, bases)
     except PomeloError:
         return False
     return True
+
+
+def bring_bases(run: TicketRun, name: str, onto: str, commit: str) -> list[str]:
+    """Return the bases from which the commit is merged into that tip, and see that the checkout has them."""
+    checkout = run.checkouts[name]
+    bases = _bases(run, name, onto, commit)
+    for base in bases:
+        if not git.commit_of(checkout, base):
+            clones.bring(checkout, run.repos[name], base)
+    return bases
 
 
 def _bases(run: TicketRun, name: str, onto: str, commit: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from pomelo.core.errors import PomeloError
 from pomelo.fleet.run import prompts
-from pomelo.fleet.run.commits import capturing, hooks, messages, publishing
+from pomelo.fleet.run.commits import capturing, hooks, landing_merge, messages, publishing
 from pomelo.fleet.run.commits.capturing import Captures
 from pomelo.fleet.run.results import Finish, Result, Rework, rework
 from pomelo.fleet.run.ticket_run import TicketRun
@@ -30,6 +30,9 @@ def propose(run: TicketRun) -> Captures | Result:
         captures = _capture_through_pre_commit(run, signed)
         if isinstance(captures, Result):
             return captures
+        losses = landing_merge.flaws(run, captures)
+        if losses:
+            return rework(prompts.flawed(losses), losses[0].what)
         commits = _commit_all(run, captures, signed)
         if isinstance(commits, Result):
             return commits
