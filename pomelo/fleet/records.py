@@ -452,7 +452,10 @@ class TicketRow:
         """
         progress = self.progress
         if self._shows_passed_work:
-            shown = Description(summary=self.ticket.summary, files_changed=self.ticket.files_changed)
+            ticket = self.ticket
+            shown = Description(
+                summary=ticket.summary, files_changed=ticket.files_changed, message=progress.git.message
+            )
             progress.landing.note_passed(shown)
         git = progress.git.for_resumption(self.passed_work, tips, was_pushed=bool(self.ticket.pushed))
         budget = progress.budget.for_next_round(attempts_before=self.ticket.attempts)
@@ -478,6 +481,7 @@ class TicketRow:
             if passed and not self._shows_passed_work:
                 self.ticket.summary = passed.summary
                 self.ticket.files_changed = passed.files_changed
+                self.progress.git.note_message(passed.message)
             self.progress.landing.start_anew(was_done=self.ticket.state == "done")
             self.progress.git.return_to(self.passed_work)
             self.ticket.commit = self.progress.git.commits[""]

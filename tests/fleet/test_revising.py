@@ -63,6 +63,23 @@ def test_a_revision_that_changes_nothing_or_is_red_fails_and_leaves_the_branch_a
     assert files(project, "main") == {"a.txt"}
 
 
+def test_work_that_lands_after_a_red_revision_has_its_own_message(project):
+    assert run(project, ticket("a", write("a.txt"), "::say I wrote it.", check="! test -f bad.txt", attempts=1)).ok
+    assert revise(project, "a", write("bad.txt"), "::say I added bad.txt.").state == "failed"
+    assert finish(project, project.client.fleet.land("a", onto="main").batch).ok
+    assert project.git("log", "-1", "--format=%b", "main").startswith("I wrote it.")
+
+
+def test_a_follower_lands_although_the_revision_of_what_it_follows_has_failed(project, tmp_path):
+    follower = ticket("b", f"::until {tmp_path}/go", write("b.txt"), after="a")
+    batch = project.client.fleet.submit([ticket("a"), follower], land="main").batch
+    when(project, "b", step="turn")
+    project.client.fleet.revise("a", "::say I would rather not.")
+    when(project, "a", state="failed")
+    (tmp_path / "go").touch()
+    assert finish(project, batch)["b"].state == "done" and files(project, "main") == {"a.txt", "b.txt"}
+
+
 def test_only_a_ticket_that_has_ended_with_work_can_be_revised(project):
     batch = project.client.fleet.submit([ticket("a", STALL), ticket("b", after="a")]).batch
     when(project, "a", step="turn")

@@ -117,6 +117,8 @@ class LineUp:
         for other in waiter.followed:
             if other.id in ahead or other.ticket.state == "done":
                 continue
+            if other.ended and other.progress.landing.has_landed_on(self._target.branch):  # only its revision failed
+                continue
             if other.ended:
                 reason = f"it follows {other.id}, which did not land"
                 self._queue.end(waiter.row, Outcome(state="skipped", reason=reason))

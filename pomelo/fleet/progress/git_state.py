@@ -94,7 +94,7 @@ class GitState(Model):
     def require_merges(self, to_merge: dict[str, list[str]]) -> None:
         self.to_merge = to_merge
 
-    def note_message(self, message: str) -> None:
+    def note_message(self, message: str | None) -> None:
         self.message = message
 
     def note_agent_commits(self, commits: Iterable[str]) -> None:

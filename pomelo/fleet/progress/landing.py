@@ -6,10 +6,11 @@ from pomelo.core.wire import Model
 
 
 class Description(Model):
-    """What a ticket shows of one result."""
+    """What is said of one result of a ticket."""
 
     summary: str | None = None
     files_changed: int | None = None
+    message: str | None = None  # of its commit
 
 
 class Landing(Model):
@@ -27,6 +28,10 @@ class Landing(Model):
 
     work: str | None = None  # its commit that landed last
     tip: str | None = None  # the checked commit that the branch then moved to
+
+    def has_landed_on(self, branch: str) -> bool:
+        """Return whether any of the ticket's work has landed there."""
+        return self.work is not None and self.onto == branch
 
     def join(self, onto: str, now_ms: int, remark: str | None) -> None:
         """Join a queue. A ticket that was sent back keeps its place."""
