@@ -40,12 +40,6 @@ UNTIL = ("finished", "settled")
 UNTIL_HELP = "settled: also return once nothing can move without a person (default: finished)"
 
 
-class _WaitUntil(argparse.Action):
-    def __call__(self, parser: Any, args: argparse.Namespace, value: Any, option: str | None = None) -> None:
-        args.until = value
-        args.wait = True
-
-
 def register(parser: Parser) -> None:
     parser.epilog = EPILOG
     verbs = parser.add_subparsers(metavar="VERB")
@@ -102,7 +96,7 @@ def _revise_options(parser: Parser) -> None:
 def _batch_options(parser: Parser, pushes: str = PUSH_HELP) -> None:
     add = parser.add_argument
     add("--wait", action="store_true", help="until every ticket has ended")
-    add("--until", choices=UNTIL, action=_WaitUntil, help=f"implies --wait; {UNTIL_HELP}")
+    add("--until", choices=UNTIL, help=f"implies --wait; {UNTIL_HELP}")
     add("--trust", action="store_true", help="answer yes if Claude asks whether you trust the project")
     add("--concurrency", metavar="N", help="tickets at once (default: what the nodes can hold)")
     add(
@@ -156,10 +150,14 @@ def _row_limit(args: argparse.Namespace) -> int | None:
     return None if args.json else views.MOST_ROWS
 
 
+def _waits(args: argparse.Namespace) -> bool:
+    return bool(args.wait or args.until)
+
+
 def _settings(args: argparse.Namespace) -> Json:
     """Return the fields that `submit`, `retry`, `revise` and `land` share."""
     return {
-        "limit": 0 if args.wait else _row_limit(args),
+        "limit": 0 if _waits(args) else _row_limit(args),
         "concurrency": args.concurrency,
         "budget": args.budget,
         "trust": args.trust,
@@ -184,6 +182,7 @@ def _submit(args: argparse.Namespace) -> int:
         Parser(prog="pom fleet submit").error("name a ticket file, or pipe one in")
     if args.dry_run:
         args.wait = False
+        args.until = None
     calls = FleetCalls(connect(args))
     with output.spinner(args, "Submitting"):
         reply = calls.submit(
@@ -195,7 +194,7 @@ def _submit(args: argparse.Namespace) -> int:
             prompt_template=args.prompt_template,
             defaults=_ticket_defaults(args),
         )
-    if args.wait:
+    if _waits(args):
         return _wait_after(args, calls, reply, {"batch": reply["batch"]})
     _show_accepted(args, reply, dry_run=args.dry_run)
     return 0
@@ -224,7 +223,7 @@ def _land(args: argparse.Namespace) -> int:
 
 def _show_or_wait(args: argparse.Namespace, calls: FleetCalls, reply: Json, selection: Json) -> int:
     """Show the reply of a verb that has the selected tickets go on, or wait for them. Return the exit status."""
-    if args.wait:
+    if _waits(args):
         if not selection["batch"]:
             selection = {"batch": reply["batch"]}
         return _wait_after(args, calls, reply, selection)
