@@ -145,11 +145,9 @@ class AgentCli(Protocol):
 
     def describe_setup(self, folder: Path) -> list[str]:
         """Return a phrase for each kind of thing in the set-up of a project's folder, even if a file is broken."""
-        return []
 
     def setup_files(self, folder: Path) -> SetupFiles:
         """Return what to copy so that `prepare` can load that set-up. Raise Invalid, naming it, for a broken file."""
-        return SetupFiles()
 
     # A session's limits, whose tool names and rules are in the agent CLI's own syntax
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fake_agent import program
 from fake_agent.conversation import FakeLaunch
-from pomelo.agents.cli import AgentCli, Capabilities, ToolUse
+from pomelo.agents.cli import AgentCli, Capabilities, SetupFiles, ToolUse
 from pomelo.agents.conversation import RecoveredTurn
 from pomelo.core import wire
 from pomelo.core.errors import Invalid
@@ -72,6 +72,12 @@ class FakeCli(AgentCli):
 
     def unreadable(self, files, limits, project_rules, workspace, env):
         return set()
+
+    def describe_setup(self, folder):
+        return []
+
+    def setup_files(self, folder):
+        return SetupFiles()
 
     def has_tool(self, limits, tool_name):
         is_barred = tool_name in (limits.disallowed_tools or [])
