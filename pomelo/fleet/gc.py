@@ -122,7 +122,7 @@ class _Collector:
                     needed += git_state.named_base.commits.values()
                 resumption = row.progress.resumption
                 if resumption:
-                    needed += [*resumption.work.values(), *resumption.onto.values()]
+                    needed += [*resumption.work.values(), *resumption.first_work.values(), *resumption.onto.values()]
                 if row.progress.landing.tip:
                     needed.append(row.progress.landing.tip)
             self._commit(lock, Change())  # it extends the lock

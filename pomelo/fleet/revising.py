@@ -29,7 +29,8 @@ def revise(batch: Batch, row: TicketRow, text: str, request_id: str, submitter: 
 def try_again(batch: Batch, row: TicketRow, earlier: Resumption, submitter: Submitter) -> None:
     """Have a ticket repeat the later round in which it ended, from the work that it left."""
     work, start = _latest_work(row)
-    _resume(batch, row, earlier.model_copy(update={"work": work, "start": start, "onto": {}}), submitter)
+    changes = {"work": work, "start": start, "onto": {}, "first_work": earlier.first_work or earlier.work}
+    _resume(batch, row, earlier.model_copy(update=changes), submitter)
 
 
 def _resume(batch: Batch, row: TicketRow, resumption: Resumption, submitter: Submitter) -> None:

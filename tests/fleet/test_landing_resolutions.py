@@ -51,3 +51,6 @@ def test_a_revision_may_drop_only_the_tickets_own_side(project, side, state):
     commit(project, {"README.md": "# Example\ncolleague\n"}, "By hand")
     found, lines = outcome(project, project.client.fleet.revise("a", f"{takes(side)}\n{bash('touch mended.txt')}"))
     assert (found.state, lines) == (state, ["colleague"])
+    if state == "failed":
+        found, lines = outcome(project, project.client.fleet.retry("a"))
+        assert (found.state, lines) == ("failed", ["colleague"]) and "README.md has lost" in found.reason

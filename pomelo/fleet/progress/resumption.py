@@ -16,6 +16,7 @@ class Resumption(Model):
     check: str | None = None  # the landing check that it has failed, and now has to pass beside its own
     request_id: str | None = None  # of the call that asked for it, if it is a person's revision
     unrevised: Commits = Field(default_factory=dict)  # work that was done, and that a revision has to change
+    first_work: Commits = Field(default_factory=dict)  # at a retry: the `work` that the round's first try had
     conflicts: list[str] = Field(default_factory=list)  # the files that its set-up has left for the agent to resolve
     unmerged: list[str] = Field(default_factory=list)  # the commits that its set-up could not begin to merge
 

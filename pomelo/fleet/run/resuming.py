@@ -67,7 +67,7 @@ def choose_heads(run: TicketRun, resumption: Resumption, local_tips: Commits) ->
     heads = {}
     to_merge = {}
     for name, repo in run.repos.items():
-        for commits in state.inputs:
+        for commits in filter(None, (*state.inputs, resumption.first_work)):
             packs.obtain(repo, commits[name], partial(stored_packs.load, run.store, run.row.project))
         state.note_branch_point(name, local_tips.get(name, state.base[name]))
         state.note_agent_commits([resumption.work[name]])

@@ -44,7 +44,7 @@ def _work(run: TicketRun, name: str) -> str:
     state = run.git_state
     assert run.resumption
     if run.resumption.is_revision:
-        return run.resumption.work[name]
+        return (run.resumption.first_work or run.resumption.work)[name]
     if state.own_branch:  # a person may have resolved the conflicts there
         return state.base[name]
     return state.passed[name]
