@@ -33,6 +33,11 @@ SHOWN = """([selector, text]) => new Promise((resolve, reject) => {
 })"""
 
 
+def new_page(playwright):
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    return playwright.chromium.launch(executable_path=program).new_page()
+
+
 def store_sessions(sandbox, project_id):
     store = Store(sandbox.home.redis_url)
     for number in range(SESSIONS - 2):
@@ -113,4 +118,4 @@ def main(sandbox, page):
 
 if __name__ == "__main__":
     with Sandbox() as scratch, sync_playwright() as playwright:
-        main(scratch, playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page())
+        main(scratch, new_page(playwright))

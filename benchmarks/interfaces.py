@@ -8,12 +8,12 @@ same work.
 
 import os
 import shlex
-import shutil
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from app import new_page
 from measuring import as_text, ms, report
 from playwright.sync_api import sync_playwright
 from scale import memory
@@ -72,7 +72,7 @@ def time_row(w, row):
 def measure(scale, names):
     """In a process of its own, since Celery signatures take their stack from the environment."""
     with Sandbox() as sandbox, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page = new_page(playwright)
         os.environ.update({name: value for name, value in sandbox.env.items() if name.startswith("POM_")})
         w = World(sandbox, page, scale)
         w.fill()

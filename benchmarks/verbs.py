@@ -312,6 +312,8 @@ def fleets(w):
         return Row(f"fleet {verb}{mark}", f"fleet {verb} {of['batch']}", call, f"fleet/{verb}", of, **more)
 
     yield row("status", "*", batch, app=(f"fleet?{urlencode(batch)}", "tbody", "-9"), **counted("queued"))
+    queued = {**counted("queued"), "printed": f"Queued ({w.tickets:,})"}
+    yield row("report", "*", batch, app=(f"morning?{urlencode(batch)}", "main", "-9"), **queued)
     yield row("cancel", "*", batch, before=lambda _: f.retry(**batch), rounds=1, **counted("cancelled"))
     yield row("retry", "*", batch, before=lambda _: f.cancel(**batch), rounds=1, **counted("queued"))
     yield row("wait", "", real, holds='"done":1', printed="1 done")
