@@ -194,6 +194,10 @@ class PomeloTask(celery_task.JobTask):
         if job.id in worker.running or not self.claim(worker.store, job, worker.name):
             self.end_delivery()
         job.params.setdefault(task_log.BEGAN, time.time())
+        # A worker can die after Celery has stored the result and before the job is dropped. That result must stand.
+        earlier = jobs.earlier_result(worker.store, job.id)
+        if earlier:
+            return Result(jobs.outcome(earlier))
         if job.params.get(PARKED) and jobs.is_abandoned(worker.store, job.id):
             self.end_as_revoked(worker.store, job, worker.name)
         while True:

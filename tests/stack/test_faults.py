@@ -1,5 +1,6 @@
 """Parts of the stack are killed in the middle of a turn."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,9 +14,10 @@ import pytest
 from pomelo.core import stack
 from pomelo.core.errors import Died, PomeloError
 from pomelo.store import keys
+from pomelo.store.change import Change
 from pomelo.store.connection import Store
 from pomelo.store.queue import queues
-from pomelo.store.queue.jobs import Job, claim
+from pomelo.store.queue.jobs import Job, claim, is_unfinished
 from pomelo.testing.sandbox import eventually
 from pomelo.workers.host.journal import KEEP_STORED_S
 from tests.fleet.helpers import store_of
@@ -226,3 +228,19 @@ def test_a_signature_that_is_delivered_again_after_its_end_does_not_run(project)
     job = Job("pomelo.stop", queues.SHARED, "work/claude", {})
     store._redis.set(keys.result(job.id), "{}")
     assert not claim(store, job, "worker", recorded=False)
+
+
+@pytest.mark.parametrize("was_refused", [False, True])
+def test_a_task_whose_worker_died_just_after_its_result_keeps_that_result(project, handle, was_refused):
+    store = store_of(project.sandbox)
+    options = {"project": session(project, handle).project, "handle": handle, "text": "too late"}
+    job = Job("pomelo.send", queues.SHARED, "", {"args": [], "kwargs": options})
+    told = {"status": "SUCCESS", "result": {"handle": handle, "turn": None}}
+    if was_refused:
+        error = {"exc_type": "Died", "exc_module": Died.__module__, "exc_message": list(Died("it has ended").args)}
+        told = {"status": "FAILURE", "result": error}
+    store._redis.set(keys.result(job.id), json.dumps({**told, "task_id": job.id}))
+    store.commit(job.move(Change()))  # as the sweep does when the claim lapses
+    eventually(lambda: not is_unfinished(store, job.id))
+    assert told.items() <= json.loads(store._redis.get(keys.result(job.id))).items()
+    assert project.client.ask(handle, "the only one").turn == 1

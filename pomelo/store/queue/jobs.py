@@ -253,6 +253,14 @@ def has_result(store: Store, task_id: str) -> bool:
     return bool(store._redis.exists(keys.result(task_id)))
 
 
+def earlier_result(store: Store, task_id: str) -> str | None:
+    """Return the value or error that Celery has stored for the task, in the form that `outcome` reads."""
+    stored: str | None = store._redis.get(keys.result(task_id))
+    if stored and msgspec.json.decode(stored)["status"] in ("SUCCESS", "FAILURE"):
+        return stored
+    return None
+
+
 def outcome(stored: str | bytes) -> Any:
     """Return the value in a result that Celery stored, or raise the task's error."""
     meta = msgspec.json.decode(stored)
