@@ -10,6 +10,7 @@ import pytest
 
 from pomelo.testing.sandbox import eventually
 from pomelo.testing.script import tool
+from tests.sessions.helpers import give_home
 from tests.support import Attached, bash, calls, events, failure, mcp, reach, reply, session
 
 WORK = "work/claude"
@@ -25,10 +26,8 @@ def says(decision, before=""):
 @pytest.fixture
 def guarded(shared_projects):
     """Its agent may use Bash unasked, so a policy that failed open would let it run."""
-    # The timeout at the start also sets how long Claude waits for a host that does not answer.
-    project = shared_projects({"pom.yml": HASTY_CONFIG, "policy.sh": says("allow")}, allowed_tools=["Bash"])
+    project = shared_projects({"pom.yml": CONFIG, "policy.sh": says("allow")}, allowed_tools=["Bash"])
     project.client.project = session(project, WORK).project  # so that calls go through while pom.yml is broken
-    project.write({"pom.yml": CONFIG})
     yield project
     project.write({"pom.yml": CONFIG})
 
@@ -174,12 +173,16 @@ def test_a_policy_that_comes_after_the_start_covers_calls_and_mentions(project, 
     assert "swordfish" not in project.model.bodies[-1] and not (tmp_path / "made").exists()
 
 
-def test_an_unreachable_host_denies(guarded, tmp_path):
-    guarded.write({"policy.sh": says("allow")})
+def test_an_unreachable_host_denies(pomelo_projects, tmp_path):
+    # The timeout at the start also sets how long Claude waits for a host that does not answer.
+    guarded = pomelo_projects({"pom.yml": HASTY_CONFIG, "policy.sh": says("allow")})
+    # Nobody reads the terminal while the host is stopped, and Claude would stand still once its spinner had filled it.
+    give_home(guarded, tmp_path, {"settings.json": {"prefersReducedMotion": True}})
+    guarded.client.start("work", allowed_tools=["Bash"])
     guarded.client.ask(WORK, "so that there is a transcript")
     turn = guarded.client.send(WORK, f"::until {tmp_path}/stopped\n" + bash(f"touch {tmp_path}/made")).turn
     eventually(lambda: len(guarded.model.requests) == 2)
-    (transcript,) = guarded.sandbox.user_home.glob(f".claude/projects/*/{session(guarded, WORK).session_id}.jsonl")
+    (transcript,) = tmp_path.glob(f".claude/projects/*/{session(guarded, WORK).session_id}.jsonl")
     host = guarded.sandbox.pid("host")
     os.kill(host, signal.SIGSTOP)
     (tmp_path / "stopped").touch()
