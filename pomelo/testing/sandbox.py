@@ -63,6 +63,7 @@ class Sandbox:
             "ANTHROPIC_BASE_URL": self.model.url,
             "ANTHROPIC_AUTH_TOKEN": "dummy-token",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",  # it would clone from GitHub, also over ssh
             "DISABLE_INSTALLATION_CHECKS": "1",  # they ask the package manager, for a tenth of a short session's CPU
             **(env or {}),
         }

@@ -1,9 +1,12 @@
 """The scripted model, as the vendor's own SDK and the real Claude Code see it."""
 
+import json
+
 import pytest
 
 from pomelo.testing import failures
 from pomelo.testing.model import ScriptedModel
+from pomelo.testing.sandbox import eventually
 
 TOOLS = [{"name": "Bash", "input_schema": {"type": "object"}}]
 
@@ -62,3 +65,9 @@ def test_claude_with_its_own_retries_outlasts_errors_and_asks_for_the_rest_of_a_
     assert len(project.model.requests) == 3
     turn = client.ask(handle, "::stop max_tokens\n::say first half\n::say second half").result
     assert " ".join(item.text for item in turn.items).replace(" ", "") == "firsthalfsecondhalf"
+
+
+def test_claude_code_in_a_scratch_stack_does_not_try_to_clone_its_marketplace(project, handle):
+    config = project.sandbox.user_home / ".claude.json"
+    reason = eventually(lambda: json.loads(config.read_text()).get("officialMarketplaceAutoInstallFailReason"))
+    assert reason == "policy_blocked"

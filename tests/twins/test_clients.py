@@ -55,6 +55,7 @@ def test_claude_code_works_across_twins(tmp_path):
     env |= {
         "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{model.server_port}",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
     }
     try:
         with twins.serve(map(twins.load_seed, names)) as run:
