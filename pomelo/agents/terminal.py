@@ -17,6 +17,8 @@ ROWS = 48
 _LEAVE_FULL_SCREEN = b"\x1b[?1049l"
 _FULL_SCREEN_MODE = 1049
 _RESET_SCREEN = b"\x1b[0m\x1b[H\x1b[2J"
+_ASK_ATTRIBUTES = b"\x1b[c"
+_ATTRIBUTES = b"\x1b[?62;22c"  # a VT220 with colours
 
 
 class Terminal:
@@ -142,8 +144,19 @@ class Terminal:
             self._closed()
             return
         self._feed(output)
+        self._answer_queries(output)
         for listener in list(self._listeners):
             listener(output)
+
+    def _answer_queries(self, output: bytes) -> None:
+        """Answer the one query that every terminal answers, unless a listener's own terminal may do so.
+
+        A program sends it after its other queries, to learn that no more answers will come. Claude Code waits a
+        quarter of a second for that answer when it exits.
+        """
+        if not self._listeners:
+            for _ in range(output.count(_ASK_ATTRIBUTES)):
+                self.write(_ATTRIBUTES)
 
     def _feed(self, output: bytes) -> None:
         before, leaving, after = output.partition(_LEAVE_FULL_SCREEN)
