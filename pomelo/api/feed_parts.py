@@ -26,6 +26,7 @@ Json = dict[str, Any]
 # The fields of a `wire.Session` that the app shows.
 _SESSION_FIELDS = {
     "handle",
+    "driver",
     "project",
     "workspace",
     "role",

@@ -50,10 +50,10 @@ function dismissButton(label, sessions) {
 
 /** How a dead session ended, and what resuming it needs. */
 export function causeOfDeath(session) {
-  const { node, cause, death } = session;
+  const { node, cause, death, driver } = session;
   return [
     death && h("p.prose", sentence(death)),
-    cause === "auth_failed" && h("p.muted", `Log Claude Code in on ${node}, then resume.`),
+    cause === "auth_failed" && h("p.muted", "Log ", h("code", driver), ` in on ${node}, then resume.`),
     isNodeDown(session) && h("p.muted", `The node ${node} is down. Resuming needs it to be back.`),
   ];
 }

@@ -41,7 +41,7 @@ function trust(session) {
   return sessionCard(
     session,
     { key: "trust", what: "asks whether you trust its folder" },
-    h("p.muted", "Claude Code will be able to read, edit and run the files in ", h("code", session.folder)),
+    h("p.muted", "The agent will be able to read, edit and run the files in ", h("code", session.folder)),
     h(
       ".row",
       button("Trust", "agent/start", { project, workspace, role, trust: true }, { kind: "primary" }),
