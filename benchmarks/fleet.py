@@ -150,7 +150,7 @@ def bare_script(project, count):
         child.wait()
         impatience.cancel()
         project.git("-C", folder, "add", "--all")
-        project.git("-C", folder, "commit", "--message", "TicketProgress")
+        project.git("-C", folder, "commit", "--message", "Add a file")
         with one_at_a_time:
             project.git("worktree", "remove", folder)
 
