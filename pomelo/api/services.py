@@ -50,7 +50,7 @@ class Services:
 
     async def stash_env(self, env: dict[str, str] | None) -> str | None:
         """Keep a caller's environment in this node's vault. Return its reference, or None if there is none to keep."""
-        return await self.call(stack.stash_given, self.home, {"env": env})
+        return await self.call(stack.stash_given, self.home, env)
 
     @asynccontextmanager
     async def within(self, timeout: float | None) -> AsyncIterator[None]:

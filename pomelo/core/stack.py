@@ -313,9 +313,20 @@ def stash(home: Home, secrets: Secrets) -> str:
     return _call_vault(home, lambda supervisor: supervisor.stash(secrets))
 
 
-def stash_given(home: Home, secrets: Secrets) -> str | None:
-    """Stash the secrets that have a value. Returns None if there is nothing to keep."""
-    given = {name: value for name, value in secrets.items() if value}
+def stash_given(
+    home: Home,
+    env: dict[str, str] | None,
+    mcp_config: dict[str, Any] | None = None,
+    settings: dict[str, Any] | None = None,
+) -> str | None:
+    """Stash what a caller has given. Returns None if there is nothing to keep."""
+    given = Secrets()
+    if env:
+        given["env"] = env
+    if mcp_config:
+        given["mcp_config"] = mcp_config
+    if settings:
+        given["settings"] = settings
     if not given:
         return None
     return stash(home, given)

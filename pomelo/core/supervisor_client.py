@@ -9,7 +9,18 @@ from typing import Any, NotRequired, TypedDict
 from pomelo.core import rpc
 from pomelo.core.settings import Home
 
-Secrets = dict[str, Any]  # one entry of the vault, such as a caller's `env` and `mcp_config`
+
+class Secrets(TypedDict, total=False):
+    """One entry of the vault."""
+
+    # What a caller brings to a session, a workspace or a batch of tickets
+    env: dict[str, str]
+    mcp_config: dict[str, Any]
+    settings: dict[str, Any]
+
+    # The variables of a batch of scenario runs
+    agent: dict[str, str]
+    judge: dict[str, str]
 
 
 class ProcessStatus(TypedDict):

@@ -9,7 +9,7 @@ the report. A `Hold` says which task, on which node, has a run.
 import os
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
@@ -204,7 +204,7 @@ def stash(home: Home, variables: Variables | None) -> str:
     """Put the variables in this node's vault and return their reference, or "" if there are none."""
     if variables is None:
         return ""
-    return stack.stash(home, asdict(variables))
+    return stack.stash(home, {"agent": variables.agent, "judge": variables.judge})
 
 
 def kept_variables(home: Home, batch: Batch, vault: str) -> Variables | None:

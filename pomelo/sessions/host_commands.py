@@ -126,7 +126,9 @@ def start(asked: requests.Start, workspace: Workspace, caller: Caller = None) ->
     )
 
 
-def send(asked: requests.Send, to: Address, conversation_id: str, caller: Caller = None) -> Send:
+def send(
+    asked: requests.Send, to: Address, conversation_id: str, caller: Caller = None, deadline_ms: int | None = None
+) -> Send:
     """Return the send for a request. A repeat of the request, or of its key, gives a send with the same id.
 
     A key counts within one conversation and for one sender.
@@ -147,4 +149,5 @@ def send(asked: requests.Send, to: Address, conversation_id: str, caller: Caller
         queue=asked.queue,
         take=asked.take,
         as_person=asked.as_person,
+        deadline_ms=deadline_ms,
     )

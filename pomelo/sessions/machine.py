@@ -1,7 +1,7 @@
 """A session's state machine: its states, turns, requests and lease.
 
-Only this file assigns the fields of a session's record. It does no I/O: each step adds to a Change, which the caller
-takes and stores.
+Only this file assigns the fields of a session's record and of a send. It does no I/O: each step adds to a Change, which
+the caller takes and stores.
 """
 
 import time
@@ -40,6 +40,17 @@ def name_of(caller: Caller, as_person: bool = False) -> str:
     if as_person:
         return "person"
     return "operator"
+
+
+def admit_send(send: Send, depth: int) -> None:
+    """Note that the guard rails let a send through, and how many agents it has passed on its way."""
+    send.depth = depth
+
+
+def claim_send(change: Change, send: Send) -> None:
+    """Have the change mark a queued send as one that its host is about to type."""
+    send.claims += 1
+    sessions.put_claimed(change, send)
 
 
 class Machine:

@@ -106,9 +106,10 @@ class Verbs:
         )
         guards.check(attempt)
         session = sessions.get(self.store, to)
-        send = host_commands.send(asked, to, session.conversation_id, self.caller)
+        deadline_ms = None
         if asked.timeout is not None and not asked.detach:
-            send.deadline_ms = self.store.now_ms() + int(max(asked.timeout, deadlines.SHORTEST_S) * 1000)
+            deadline_ms = self.store.now_ms() + int(max(asked.timeout, deadlines.SHORTEST_S) * 1000)
+        send = host_commands.send(asked, to, session.conversation_id, self.caller, deadline_ms)
         node: str | None = session.node
         if asked.queue:
             self._enqueue(send, session)
@@ -197,7 +198,7 @@ class Verbs:
         command = host_commands.start(asked, workspace, self.caller)
         if not self.caller:  # a session that an agent starts gets that agent's environment and files
             if workspace.node == own_node:
-                command.vault = stack.stash_given(self.home, {**files.model_dump(), "env": asked.env})
+                command.vault = stack.stash_given(self.home, asked.env, files.mcp_config, files.settings)
             else:
                 mcp_configs.refuse_credentials(files.model_dump())  # they would pass through Redis
                 command.inline = files

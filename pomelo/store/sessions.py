@@ -231,9 +231,8 @@ def dequeue(change: Change, address: Address, send_id: str) -> None:
     change.wake(send_topic(send_id))
 
 
-def claim(change: Change, send: Send) -> None:
-    """Have the change mark a queued send as one that its host is about to type. It keeps its place in the queue."""
-    send.claims += 1
+def put_claimed(change: Change, send: Send) -> None:
+    """Have the change store a queued send that its host is about to type. It keeps its place in the queue."""
     change._add(PutSend(send.id, send.model_dump_json(), expires=False))
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from pomelo.core.errors import Died, NotSubmitted
 from pomelo.core.records import Address
+from pomelo.sessions.machine import claim_send
 from pomelo.store import nodes, sessions
 from pomelo.store.change import Change
 from pomelo.testing.cluster import Cluster
@@ -24,7 +25,7 @@ def claim_first_send(cluster, role):
     """As its host does just before it types."""
     address = Address(project=cluster.project, workspace="work", role=role)
     (send,) = eventually(lambda: sessions.queued(cluster.store, address))
-    sessions.claim(change := Change(), send)
+    claim_send(change := Change(), send)
     cluster.store.commit(change)
 
 

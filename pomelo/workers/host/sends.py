@@ -9,7 +9,7 @@ from pomelo.core.background import spawn
 from pomelo.core.errors import NotSubmitted, PomeloError, Refused, Unavailable
 from pomelo.core.records import Send, Session
 from pomelo.sessions import guards, withdrawals
-from pomelo.sessions.machine import lease_of
+from pomelo.sessions.machine import admit_send, claim_send, lease_of
 from pomelo.store import sessions, workspaces
 from pomelo.store.change import Change
 from pomelo.store.connection import RedisError
@@ -74,7 +74,7 @@ class Sends:
             guards.check(attempt)
             if running is None:
                 raise Unavailable(f"{send.to.handle} is not on this node")
-            send.depth = attempt.depth
+            admit_send(send, attempt.depth)
             if await self._deliver(running, send, spend, deadline):
                 return send
 
@@ -220,7 +220,7 @@ class Sends:
         workspaces.fenced(change, session.project, session.workspace, session.epoch)
         if send is not None and self._is_still_queued(send):
             deadline = await self._deadline(send)
-            sessions.claim(change, send)
+            claim_send(change, send)
             if not _takes_queue(running) or send_id in self._delivering:
                 return
             if await self._deliver(running, send, change, deadline):
