@@ -67,7 +67,7 @@ def reading(w):
         "agent/read",
         {**handle, "since": 1},
         mcp=lambda: w.mcp("agent_read", role="peer", since=1),
-        holds=f'{{"turn":{w.turns // 2},',
+        holds=f'"turn":{w.turns // 2},"origin"',
         printed=f"Turn {w.turns // 2}, from",
     )
     yield Row("attach", f"agent attach {PEER}", shows="You drive")
