@@ -1,6 +1,7 @@
 """The FastAPI application."""
 
 import asyncio
+import gc
 import importlib
 import pkgutil
 from collections.abc import AsyncIterator
@@ -79,6 +80,7 @@ class McpEndpoint:
         """Load the SDK, and keep its handler running until cancelled."""
         module = await asyncio.to_thread(importlib.import_module, "pomelo.api.mcp_server")
         self._manager = module.manager(self._services)
+        gc.freeze()  # all is loaded now, and scanning it would stall whichever request meets a full collection
         async with self._manager.run():
             self._loaded.set()
             await asyncio.Future()
