@@ -219,6 +219,41 @@ def test_one_ticket_tries_a_node_whose_pause_has_run_out(redis_url):
     assert fleet.running() == ["b"]
 
 
+@pytest.mark.parametrize("late_ms", [0, 5000])
+def test_a_ticket_that_was_handed_back_goes_to_a_node_without_a_pause(redis_url, late_ms):
+    fleet = Fleet(redis_url, own=2, other=1)
+    fleet.submit([{"id": "a"}])
+    fleet.dispatch()
+    assert fleet.row("a").ticket.node == OWN_NODE
+    fleet.hand_back("a")
+    fleet.store.clock_ms += late_ms
+    fleet.dispatch()
+    assert tickets.placed_on(fleet.store, "other") == [(PROJECT, "a")]
+
+
+@pytest.mark.parametrize("obstacle", ["full", "pinned"])
+def test_a_ticket_that_cannot_move_tries_its_own_node_again(redis_url, obstacle):
+    fleet = Fleet(redis_url, own=2, other=1)
+    fleet.submit([{"id": name} for name in ("abc" if obstacle == "full" else "a")])
+    fleet.dispatch()
+    if obstacle == "pinned":
+        fleet.pin("a")
+    fleet.hand_back("a")
+    fleet.store.clock_ms += 5000
+    fleet.dispatch()
+    assert (PROJECT, "a") in tickets.placed_on(fleet.store, OWN_NODE)
+
+
+def test_a_pause_that_begins_during_a_round_holds_in_that_round(fleet):
+    fleet.submit([{"id": "a"}])
+    fleet.dispatch()
+    with scheduling.queue_lock(fleet.store) as lock:
+        this_round = dispatch.DispatchRound(lock, OWN_NODE)
+        fleet.hand_back("a")
+        this_round.run()
+    assert tickets.placed_on(fleet.store, OWN_NODE) == []
+
+
 def test_gc_keeps_the_tickets_that_a_newer_batch_lists_and_the_packs_that_they_need(fleet):
     change = Change()
     for commit, needs in {BASE: ["parent"], "parent": [], "unused": []}.items():

@@ -228,6 +228,7 @@ class DispatchRound:
         over_budget = spending.over_budget(self._store, batch)
         able = []
         if not over_budget:
+            self._pauses = pauses.every(self._store)  # this ticket may have been handed back since the round began
             able = self._able_nodes(batch)
             if not any(self._free_slots[node] > 0 for node in able):
                 return False
@@ -291,10 +292,17 @@ class DispatchRound:
         self._start(change, batch, row, node)
 
     def _choose_node(self, batch: Batch, row: TicketRow, able: list[str], bound_to: str | None) -> str | None:
-        """Return the best node with room for the ticket: one that has had no pause, then the emptiest."""
+        """Return the best node with room for the ticket: one that has had no pause, then the emptiest.
+
+        A ticket leaves a node whose pause has merely run out, if it can go on at once on one that has had none.
+        """
+        unpaused = [node for node in able if not pauses.on_node(self._pauses, batch, node)]
         candidates = dependencies.possible_nodes(row, able, bound_to)
+        if bound_to and bound_to not in unpaused:
+            avoided = row.progress.placement.avoided_nodes
+            sound = [node for node in unpaused if self._free_slots[node] > 0 and node not in avoided]
+            candidates = dependencies.possible_nodes(row, sound, bound_to) or candidates
         room = {node: self._free_slots[node] for node in candidates if self._free_slots[node] > 0}
-        unpaused = [node for node in room if not pauses.on_node(self._pauses, batch, node)]
         return placing.best_node(room, preferred=unpaused)
 
     def _postpone(self, change: Change, batch: Batch, row: TicketRow) -> None:
