@@ -27,6 +27,7 @@ ENTER_SCREEN = b"\x1b[?1049h"
 LEAVE_SCREEN = b"\x1b[<u\x1b[>4m\x1b[?1000;1002;1003;1004;1006;2004;2026;2031l\x1b[r\x1b[0m\x1b[?25h\x1b[?1049l"
 # The end of output that stops in the middle of an escape sequence or of a character.
 UNFINISHED = re.compile(rb"(\x1b(\[[0-?]*|\][^\x07\x1b]*)?|[\x80-\xff])\Z")
+SCROLL_ALL_ROWS = b"\x1b[r"
 # What wakes the thread that reads keys.
 RESIZED = b"r"
 ENDED = b"x"
@@ -89,6 +90,7 @@ class _Screen:
         self.status: Json = {}
         self.wake_read, self.wake_write = os.pipe()
         self.failure: Exception | None = None
+        self.confined: tuple[bytes, os.terminal_size] | None = None  # the scrolling region last set, and for what size
 
     def run(self) -> Json:
         """Return the last status, or the API's error, once the person detaches or the session ends."""
@@ -130,13 +132,29 @@ class _Screen:
                 output = frame if isinstance(frame, bytes) else b""
                 if output:
                     is_unfinished = bool(UNFINISHED.search(output[-200:]))
+                    output = output.replace(SCROLL_ALL_ROWS, self._scrolling_region())
                 if not is_unfinished:
-                    output += self._status_line()
+                    output += self._confine_scrolling() + self._status_line()
                 _write(output)
         except (OSError, WebSocketException) as error:
             self.failure = error
         finally:
             os.write(self.wake_write, ENDED)
+
+    def _scrolling_region(self) -> bytes:
+        """Return the sequence that lets only the session's rows scroll, so that the status line stays below them."""
+        window_rows = os.get_terminal_size().lines - 1
+        rows = min(window_rows, self.status.get("rows", window_rows))
+        return f"\x1b[1;{rows}r".encode()
+
+    def _confine_scrolling(self) -> bytes:
+        """Return what sets the scrolling region, if that has changed or a resize of the window has cleared it."""
+        region = self._scrolling_region()
+        wanted = (region, os.get_terminal_size())
+        if wanted == self.confined:
+            return b""
+        self.confined = wanted
+        return b"\x1b7" + region + b"\x1b8"
 
     def _status_line(self) -> bytes:
         if self.status.get("lease") == "person":
