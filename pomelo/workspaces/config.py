@@ -39,6 +39,8 @@ class Section(Model):
     @classmethod
     def _as_typed(cls, data: Any) -> Any:
         """Accept keys in any letter case, with dashes or underscores. An empty value counts as none."""
+        if isinstance(data, str) and ":\xa0" in data:  # YAML takes such a line for plain text
+            raise ValueError("replace the no-break space after the colon with a plain one")
         if not isinstance(data, dict):
             raise ValueError("expected `key: value` lines")
         return {_plain(key): value for key, value in data.items() if value is not None}

@@ -150,6 +150,7 @@ def test_a_config_as_people_save_it(tmp_path, text):
         ("agents:\n\tpolicy: x\n", ":2: bad YAML.*not tabs"),
         ("```yaml\nagents: {policy: x}\n```\n", ":1: .*Markdown fence"),
         ("agents:\n  policy:\xa0x\n  max_started: 1\n", "no-break space"),
+        ("agents:\n  project_config:\xa0true\n", "no-break space"),
         ("just words", "key: value"),
     ],
 )
