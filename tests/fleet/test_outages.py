@@ -3,6 +3,7 @@
 Claude Code has its default retries here. A ticket that only stands by runs on the stand-in.
 """
 
+import os
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -216,6 +217,31 @@ def test_a_batch_keeps_its_environment_when_the_supervisor_is_killed(project, tm
     go.touch()
     assert finish(project, batch).ok
     assert project.git("show", "pom/b:b.txt") == "kept"
+
+
+def test_a_supervisor_that_is_away_costs_a_follow_up_no_try(pomelo_projects, tmp_path):
+    began, go, told = tmp_path / "began", tmp_path / "go", tmp_path / "told"
+    fails_once = f"test -e {began} || {{ touch {began}; {until(go)}; exit 1; }}; echo once >> {told}"
+    project = pomelo_projects({"pom.yml": f"fleet:\n  on_done: '{fails_once}'\n"})
+    batch = project.client.fleet.submit([light("a")], allowed_tools="Bash").batch
+    eventually(began.exists)
+
+    def held_follow_ups():
+        return [found for found in project.client.fleet.status(batch).errands if "supervisor" in (found.reason or "")]
+
+    # A standby would replace a killed one at once, and one that runs would mend its socket.
+    supervisor = psutil.Process(project.sandbox.pid("worker")).parent()
+    address = project.sandbox.home.socket("supervisor")
+    supervisor.suspend()
+    os.rename(address, f"{address}.away")
+    try:
+        go.touch()
+        (held,) = eventually(held_follow_ups)
+    finally:
+        os.rename(f"{address}.away", address)
+        supervisor.resume()
+    assert (held.state, held.tries) == ("pending", 1)
+    assert finish(project, batch).ok and told.read_text() == "once\n"
 
 
 @pytest.mark.parametrize("process", ["api", "redis"])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pomelo.core.errors import NotFound, PomeloError
+from pomelo.core.errors import NotFound, PomeloError, Unavailable
 from pomelo.core.settings import Home
 from pomelo.fleet import environments, wire
 from pomelo.fleet.follow_ups import steps
@@ -17,7 +17,7 @@ from pomelo.vcs import git
 from pomelo.workspaces import projects
 
 MOST_TRIES = 4
-PROJECT_AWAY_RETRY_MS = 3000  # while the project's folder is gone, no try counts
+OUTAGE_RETRY_MS = 3000  # while the project's folder is gone or a part of the stack does not answer, no try counts
 
 
 def run(store: Store, home: Home, host: HostClient, batch_id: str, follow_up_id: str) -> int | None:
@@ -46,14 +46,18 @@ class _Try:
 
     def run(self) -> int | None:
         if self._project_is_away():  # without its pom.yml, it would seem to have no commands to run
-            return PROJECT_AWAY_RETRY_MS
+            return OUTAGE_RETRY_MS
         try:
             with git.environment(partial(environments.load, self.home, self.batch)):
                 failures = self._run_steps()
+        except Unavailable as error:
+            self.follow_up.reason = str(error)
+            self.store.commit(batches.announce(self._put(Change()), self.batch.id))
+            return OUTAGE_RETRY_MS
         except (PomeloError, OSError) as error:
             failures = [str(error)]
         if failures and self._project_is_away():
-            return PROJECT_AWAY_RETRY_MS
+            return OUTAGE_RETRY_MS
 
         change = Change()
         if failures:
