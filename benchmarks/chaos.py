@@ -269,7 +269,11 @@ def audit_leaks(cluster, home):
     yield from (f"left behind: {stray}" for stray in strays())
     yield from (f"a checkpoint is left: {key}" for key in cluster.store._redis.scan_iter("*:checkpoint:*"))
     home.client.fleet.gc(0)
-    yield from (f"a key is left after gc: {key}" for key in settled_leftovers(cluster.store, 30))
+    for key in settled_leftovers(cluster.store, 30):
+        yield f"a key is left after gc: {key}"
+        if key == "unacked":
+            yield f"at {time.time():.0f} it holds {cluster.store._redis.hvals(key)}"
+            yield f"they were delivered at {cluster.store._redis.zrange('unacked_index', 0, -1, withscores=True)}"
 
 
 def main(seed, stand_ins, real, land):
